@@ -1,0 +1,73 @@
+import ale_py
+import gymnasium
+import pytest
+import torch
+from torchrl.envs import GymEnv, GymWrapper, StepCounter, VmasEnv
+
+from test.helpers import TensorLogger, mean_error
+from torchrl_video import PixelRenderTransform, VideoRecorder, list_clips
+
+gymnasium.register_envs(ale_py)
+
+
+def test_atari(run):
+    env = GymEnv("ALE/Seaquest-v5", from_pixels=True)
+    env = env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True))
+    data = env.append_transform(StepCounter(150)).rollout(300, break_when_any_done=False)
+    env.close()
+    for clip, episode in zip(list_clips(run), data.split(150), strict=True):
+        assert mean_error(clip.read()[1:], episode["next", "pixels"].movedim(-1, 1)) < 5
+        assert clip.episode_return == episode["next", "reward"].sum()
+
+
+@pytest.mark.parametrize("source", ["pixels", "observation", "render"])
+def test_gymnasium_vector_envs_that_reset_in_the_same_step(source):
+    def make(limit):
+        env = gymnasium.make("CartPole-v1", render_mode="rgb_array", max_episode_steps=limit)
+        return env if source == "render" else gymnasium.wrappers.AddRenderObservation(env)
+
+    vector = gymnasium.vector.SyncVectorEnv(
+        [lambda: make(3), lambda: make(5)], autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP
+    )
+    if source == "pixels":
+        vector = gymnasium.wrappers.vector.TransformObservation(
+            vector,
+            lambda image: {"pixels": image},
+            gymnasium.spaces.Dict(pixels=vector.observation_space),
+        )
+        vector.autoreset_mode = gymnasium.vector.AutoresetMode.SAME_STEP
+    env, logger, clips = GymWrapper(vector), TensorLogger(), []
+    key = "observation" if source == "observation" else "pixels"
+    if source == "render":
+        env = env.append_transform(PixelRenderTransform())
+    recorder = VideoRecorder(logger, "t", [key], per_env=True, keep=lambda c: not clips.append(c))
+    data = env.append_transform(recorder).rollout(14, break_when_any_done=False)
+    recorder.flush()
+    assert len(clips) == 6
+    for clip, video in zip(clips, logger.videos, strict=True):
+        length = 3 + 2 * clip.env_index
+        episode = data[clip.env_index, clip.episode * length :][:length]
+        # Gymnasium passes on the true last frame only for the key "observation".
+        last = [episode["next", key][-1:]] if source == "observation" else []
+        assert torch.equal(video.movedim(1, -1), torch.cat([episode[key], *last]))
+        assert video.flatten(1).float().mean(1).min() > 200
+        assert (clip.episode_return, clip.terminated, clip.complete) == (length, False, True)
+
+
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_vmas(run, virtual_screen, on_demand):
+    env = VmasEnv("flocking", num_envs=3, max_steps=4, n_agents=3, seed=0)
+    env = env.append_transform(PixelRenderTransform(mode="rgb_array", on_demand=on_demand))
+    env.append_transform(VideoRecorder(run, "t", per_env=True, env_indices=[0]))
+    data = env.rollout(8, break_when_any_done=False)
+    env.close()
+    for clip, episode in zip(list_clips(run), data[0].split(4), strict=True):
+        frames = clip.read()
+        assert frames.shape == (5, 3, 700, 700)
+        assert mean_error(frames[0], frames[-1]) > 0.01
+        assert clip.episode_return == pytest.approx(
+            episode["next", "agents", "reward"].sum(), abs=1e-4
+        )
+        if not on_demand:
+            last = torch.as_tensor(episode[-1]["next", "pixels"])
+            assert mean_error(frames[-1], last.movedim(-1, 0)) < 1

@@ -1,0 +1,1 @@
+"""The encoder process, the ring that feeds it, and its client. Imports no torch."""

@@ -1,0 +1,144 @@
+"""Clips in the encoder process, which is started on demand and replaced if it dies."""
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from weakref import WeakValueDictionary
+
+from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
+from torchrl_video.media.draft import Draft
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.runs.clip import Clip
+
+MAX_OPEN_CLIPS = 256
+
+
+class RemoteClip:
+    """A clip that the encoder process is writing.
+
+    Faults never raise here. Lost frames go to ``on_error``, from any thread, and a failed
+    command fails its reply and may be sent again.
+    """
+
+    def __init__(self, job: Job, on_error: Callable[[Exception], None]) -> None:
+        check_room(1)
+        self.job = job
+        self.damaged = False
+        self._on_error = on_error
+        self._key = next(_client.keys)
+        self._process: EncoderProcess | None = None
+        _client.clips[self._key] = self
+        _client.open_keys.add(self._key)
+
+    def seal(self, clip: Clip) -> Reply:
+        """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
+        return self._end("seal", clip)
+
+    def publish(self, clip: Clip) -> Reply:
+        """Like `seal`, and move the file into the job's run folder."""
+        return self._end("publish", clip)
+
+    def discard(self) -> Reply:
+        return self._end("discard", self.job.clip)
+
+    def read(self) -> Iterator[Pixels]:
+        """The frames sent so far."""
+        reply = self._request("cut")
+        while not wait([reply], timeout=0.1).done:
+            check_progress()
+        reply.result()
+        return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
+
+    def _end(self, op: str, clip: Clip) -> Reply:
+        _client.open_keys.discard(self._key)
+        self.job = replace(self.job, clip=clip)
+        return self._request(op)
+
+    def _request(self, op: str) -> Reply:
+        try:
+            return _client.running().request(op, self._key, self.job)
+        except EncoderError as error:
+            failed: Reply = Future()
+            failed.set_exception(error)
+            return failed
+
+    def _lose_frames(self, cause: object) -> None:
+        self.damaged = True
+        self._on_error(EncoderError(f"{cause}, so frames are missing from a clip"))
+
+
+def send_frames(clips: Sequence[RemoteClip], frames: Pixels) -> None:
+    """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
+    try:
+        process = _client.running()
+    except EncoderError as error:
+        for clip in clips:
+            clip._lose_frames(error)
+        return
+    for clip in clips:
+        if clip._process is not process:
+            process.send_command("open", clip._key, clip.job)
+            clip._process = process
+    process.send_frames([clip._key for clip in clips], frames)
+
+
+def check_room(count: int) -> None:
+    """Refuse to go on if ``count`` more clips could not be open."""
+    if len(_client.open_keys) + count > MAX_OPEN_CLIPS:
+        raise ValueError(
+            f"{len(_client.open_keys) + count} clips would be open at once in this process, and "
+            f"the limit is {MAX_OPEN_CLIPS}. Record fewer envs with env_indices, or close() the "
+            "recorders that are no longer in use."
+        )
+
+
+def check_progress() -> None:
+    """Call this often while waiting for a reply, so that a hang ends the wait."""
+    if _client.process is not None:
+        _client.process.check_progress()
+
+
+def stop_encoder() -> None:
+    """End the encoder process. The next frame starts another."""
+    if _client.process is not None:
+        _client.process.stop()
+
+
+class _Client:
+    """This process's encoder and clips. A forked child starts with neither."""
+
+    def __init__(self) -> None:
+        self.process: EncoderProcess | None = None
+        self.start_over()
+
+    def start_over(self) -> None:
+        if self.process is not None:
+            self.process.disown()
+        self.process = None
+        self.clips: WeakValueDictionary[int, RemoteClip] = WeakValueDictionary()
+        self.open_keys: set[int] = set()
+        self.keys = itertools.count()
+        self._lock = threading.Lock()
+
+    def running(self) -> EncoderProcess:
+        with self._lock:
+            if self.process is None or not self.process.alive:
+                try:
+                    self.process = EncoderProcess(self._on_error)
+                except OSError as error:
+                    raise EncoderError(f"the encoder process could not start ({error})") from error
+            return self.process
+
+    def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
+        for candidate in list(self.open_keys) if key is None else [key]:
+            clip = self.clips.get(candidate)
+            if clip is not None and clip._process is process:
+                clip._lose_frames(cause)
+
+
+_client = _Client()
+os.register_at_fork(after_in_child=_client.start_over)

@@ -1,0 +1,51 @@
+"""Everything that the encoder process needs to know about one clip."""
+
+import base64
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torchrl_video.media.encoding import Encoding, Size
+from torchrl_video.runs.clip import Clip, Source, describe
+
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Job:
+    """Each command carries the whole job, so a new process can finish what a dead one began.
+
+    Attributes:
+        folder: The clip's draft folder.
+        home: The run folder that gets the clip when it is published or its owner dies.
+    """
+
+    folder: Path
+    home: Path | None
+    encoding: Encoding
+    size: Size
+    clip: Clip
+
+    def to_json(self) -> dict[str, Any]:
+        rewards = self.clip._rewards
+        return {
+            "version": VERSION,
+            "folder": str(self.folder),
+            "home": self.home and str(self.home),
+            "encoding": asdict(self.encoding),
+            "size": self.size,
+            "clip": describe(self.clip),
+            "rewards": base64.b64encode(rewards).decode() if isinstance(rewards, bytes) else None,
+        }
+
+    @classmethod
+    def from_json(cls, job: dict[str, Any]) -> "Job":
+        fields = job["clip"] | {"source": Source(**job["clip"]["source"])}
+        rewards = job["rewards"] and base64.b64decode(job["rewards"])
+        return cls(
+            folder=Path(job["folder"]),
+            home=job["home"] and Path(job["home"]),
+            encoding=Encoding(**job["encoding"]),
+            size=tuple(job["size"]),
+            clip=Clip(**fields, _rewards=rewards),
+        )

@@ -1,0 +1,196 @@
+"""The recording process's end of one encoder process."""
+
+import itertools
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from struct import pack
+from typing import Any
+
+import numpy as np
+
+from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Ring, create_memory
+from torchrl_video.media.pixels import Pixels
+
+HANG_SECONDS = 60.0
+"""How long the encoder may do nothing, with work waiting, before it is replaced."""
+
+Reply = Future[dict[str, Any]]
+
+
+class EncoderError(RuntimeError):
+    pass
+
+
+class EncoderProcess:
+    """Starts the process and talks to it. Any thread may send.
+
+    Args:
+        on_error: Called, from a thread, with a clip's key and what went wrong in it. The key is
+            ``None`` when the process itself has died.
+    """
+
+    def __init__(self, on_error: Callable[["EncoderProcess", int | None, str], None]) -> None:
+        self.alive = True
+        self._on_error = on_error
+        self._lock = threading.RLock()
+        self._requests: dict[int, Reply] = {}
+        self._request_numbers = itertools.count()
+        self._cause: str | None = None
+        self._seen: tuple[tuple[int, int] | None, float, float] = (None, 0.0, 0.0)
+        with ExitStack() as theirs, ExitStack() as ours:
+            memory = create_memory()
+            theirs.callback(os.close, memory)
+            self._ring = Ring(memory)
+            their_bells, self._bells = os.pipe()
+            theirs.callback(os.close, their_bells)
+            ours.callback(os.close, self._bells)
+            self._replies, their_replies = os.pipe()
+            theirs.callback(os.close, their_replies)
+            ours.callback(os.close, self._replies)
+            self._process = _launch(memory, their_bells, their_replies)
+            ours.pop_all()
+        self._listener = threading.Thread(
+            target=self._listen, name="torchrl-video-replies", daemon=True
+        )
+        self._listener.start()
+
+    def send_frames(self, keys: Sequence[int], frames: Pixels) -> None:
+        """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
+        frame_bytes = frames.size // len(keys)
+        with self._lock:
+            if frame_bytes > MAX_PAYLOAD:
+                for key, frame in zip(keys, frames, strict=True):
+                    pieces = np.array_split(frame, 1 + 2 * frame_bytes // MAX_PAYLOAD)
+                    for number, piece in enumerate(pieces):
+                        self._write(_frames_header(number, [key]), piece, piece is not pieces[-1])
+                return
+            count = min(MAX_PAYLOAD // frame_bytes, 4096)
+            for start in range(0, len(keys), count):
+                header = _frames_header(0, keys[start : start + count])
+                self._write(header, frames[start : start + count])
+
+    def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
+        header = json.dumps({"op": op, "clip": key, "request": request}).encode()
+        with self._lock:
+            self._write(header, np.frombuffer(json.dumps(job.to_json()).encode(), np.uint8))
+
+    def request(self, op: str, key: int, job: Job) -> Reply:
+        """Send a command whose reply matters. The reply fails if the process dies first."""
+        reply: Reply = Future()
+        number = next(self._request_numbers)
+        self._requests[number] = reply
+        try:
+            self.send_command(op, key, job, number)
+        except BaseException:
+            self._requests.pop(number, None)
+            raise
+        if not self.alive:
+            self._fail_requests()
+        return reply
+
+    def check_progress(self) -> None:
+        """Call this often while waiting for the process: it kills one that hangs."""
+        progress, now = self._ring.progress, time.monotonic()
+        seen, since, checked = self._seen
+        # A gap between checks means a new wait, or that the whole job was suspended.
+        if progress != seen or now - checked > 5:
+            since = now
+        self._seen = (progress, since, now)
+        if now - since > HANG_SECONDS:
+            self._cause = f"did nothing for {HANG_SECONDS:g} s and was stopped"
+            self._process.kill()
+
+    def stop(self) -> None:
+        """Let the process finish what it holds, and wait for it to exit."""
+        self.alive = False
+        self._close_bells()
+        while self._listener.is_alive():
+            self._listener.join(0.1)
+            self.check_progress()
+
+    def disown(self) -> None:
+        """In a forked child: let go of a process that belongs to the parent."""
+        self.alive = False
+        self._process.returncode = 0
+        for descriptor in (self._bells, self._replies):
+            if descriptor >= 0:
+                os.close(descriptor)
+        self._bells = self._replies = -1
+
+    def _write(self, header: bytes, payload: Pixels, continued: bool = False) -> None:
+        """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
+        while self.alive and self._cause is None:
+            position = self._ring.try_write(header, payload, continued)
+            if position is not None:
+                with suppress(BrokenPipeError):
+                    os.write(self._bells, BELL.pack(position))
+                return
+            time.sleep(0.0005)
+            self.check_progress()
+
+    def _listen(self) -> None:
+        pending = b""
+        while received := os.read(self._replies, 1 << 16):
+            *lines, pending = (pending + received).split(b"\n")
+            for line in lines:
+                self._dispatch(json.loads(line))
+        expected, self.alive = not self.alive, False
+        status = self._process.wait()
+        self._cause = self._cause or f"ended with status {status}"
+        if not expected:
+            self._on_error(self, None, f"the encoder process {self._cause}")
+        self._fail_requests()
+        self._close_bells()
+        replies, self._replies = self._replies, -1
+        os.close(replies)
+
+    def _dispatch(self, reply: dict[str, Any]) -> None:
+        if "request" not in reply:
+            self._on_error(self, reply["clip"], reply["error"])
+        elif (future := self._requests.pop(reply["request"], None)) is not None:
+            if "error" in reply:
+                future.set_exception(EncoderError(reply["error"]))
+            else:
+                future.set_result(reply)
+
+    def _fail_requests(self) -> None:
+        with suppress(KeyError):
+            while True:
+                _, future = self._requests.popitem()
+                future.set_exception(EncoderError(f"the encoder process {self._cause or 'ended'}"))
+
+    def _close_bells(self) -> None:
+        with self._lock:
+            bells, self._bells = self._bells, -1
+            if bells >= 0:
+                os.close(bells)
+
+
+def _frames_header(piece: int, keys: Sequence[int]) -> bytes:
+    return pack(f"<cQ{len(keys)}Q", b"F", piece, *keys)
+
+
+def _launch(memory: int, bells: int, replies: int) -> "subprocess.Popen[bytes]":
+    # The owner's search path finds the same packages, however they were installed.
+    paths = [*(path for path in sys.path if os.path.isabs(path)), str(Path(__file__).parents[2])]
+    script = (
+        "import sys; sys.path[:] = sys.argv[1:]; from torchrl_video.encoder.server import main; "
+        f"main({memory}, {replies}, {os.getpid()})"
+    )
+    return subprocess.Popen(
+        [sys.executable, "-c", script, *paths],
+        stdin=bells,
+        stdout=subprocess.DEVNULL,
+        pass_fds=(memory, replies),
+        start_new_session=True,
+        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"},
+    )

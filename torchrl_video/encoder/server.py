@@ -1,0 +1,177 @@
+"""The encoder process: reads commands and frames from the ring until its owner is gone."""
+
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Record, Ring
+from torchrl_video.encoder.work import Work
+from torchrl_video.media.part import usable_cores
+from torchrl_video.media.pixels import Pixels
+
+_POLL_SECONDS = 0.2
+_MAX_LANES = 8
+_MAX_UNFINISHED = 64
+
+
+class Server:
+    """Encodes the open clips side by side, and finishes them in order on a thread of its own."""
+
+    def __init__(self, ring: Ring, replies: int) -> None:
+        self._ring = ring
+        self._replies = os.fdopen(replies, "wb", buffering=0)
+        self._reply_lock = threading.Lock()
+        self._works: dict[int, Work] = {}
+        self._queued: dict[Work, list[Pixels]] = defaultdict(list)
+        self._pieces = bytearray()
+        self._lanes = ThreadPoolExecutor(min(_MAX_LANES, usable_cores()))
+        self._finisher = ThreadPoolExecutor(1)
+        self._backlog = threading.Semaphore(_MAX_UNFINISHED)
+
+    def serve(self, batches: Iterator[bytes]) -> None:
+        try:
+            for bells in batches:
+                self._handle_batch(bells)
+        finally:
+            self._finisher.shutdown()
+            list(self._lanes.map(self._rescue, self._works.values()))
+
+    def _handle_batch(self, bells: bytes) -> None:
+        held = 0
+        for record in self._ring.read(bells):
+            self._handle(record)
+            held += record.payload.size
+            if held >= MAX_PAYLOAD:
+                self._encode_queued()
+                self._ring.release(record.end)
+                held = 0
+        self._encode_queued()
+        self._ring.release(record.end)
+
+    def _handle(self, record: Record) -> None:
+        if not record.header.startswith(b"{"):
+            self._queue_frames(record)
+            return
+        command = json.loads(record.header)
+        key = command["clip"]
+        job = Job.from_json(json.loads(record.payload.tobytes()))
+        work = self._works.get(key)
+        if work is None:
+            work = self._works[key] = Work(job, partial(self._report, key))
+        if command["op"] == "open":
+            return
+        self._encode_queued()
+        work.cut()
+        self._backlog.acquire()
+        self._finisher.submit(self._answer, command, partial(self._run, command, work, job))
+
+    def _queue_frames(self, record: Record) -> None:
+        """The header holds the record's place among the pieces of a large frame, then clips."""
+        piece, *keys = np.frombuffer(record.header, "<u8", offset=1).tolist()
+        payload = record.payload
+        if piece or record.continued:
+            if not piece:
+                self._pieces = bytearray()
+            self._pieces += payload.data
+            if record.continued:
+                return
+            payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
+        for key, frame in zip(keys, payload.reshape(len(keys), -1), strict=True):
+            work = self._works[key]
+            self._queued[work].append(frame.reshape(*work.job.size, 3))
+
+    def _encode_queued(self) -> None:
+        spread = self._lanes.map if len(self._queued) > 1 else map
+        list(spread(Work.add, self._queued.keys(), self._queued.values()))
+        self._queued.clear()
+
+    def _run(self, command: dict[str, Any], work: Work, job: Job) -> dict[str, Any]:
+        result: dict[str, Any] = {}
+        if command["op"] == "cut":
+            return result
+        if command["op"] == "discard":
+            work.discard()
+        else:
+            result = work.finish(job, publishing=command["op"] == "publish")
+        if command["op"] != "seal" or not result["num_frames"]:
+            self._works.pop(command["clip"], None)
+        return result
+
+    def _answer(self, command: dict[str, Any], run: Callable[[], dict[str, Any]]) -> None:
+        try:
+            reply = run()
+        except Exception as error:
+            reply = {"error": _explain(error)}
+        finally:
+            self._backlog.release()
+        self._reply({"request": command["request"], **reply})
+
+    def _report(self, key: int, error: Exception) -> None:
+        self._reply({"clip": key, "error": _explain(error)})
+
+    def _reply(self, reply: dict[str, Any]) -> None:
+        with self._reply_lock:
+            try:
+                self._replies.write(json.dumps(reply).encode() + b"\n")
+            except BrokenPipeError:
+                return  # The owner is gone; its clips are still worth finishing.
+
+    @staticmethod
+    def _rescue(work: Work) -> None:
+        try:
+            work.rescue()
+        except Exception as error:
+            print(
+                f"torchrl_video: could not finish a clip ({_explain(error)}). "
+                f"Its frames are in {work.job.folder}.",
+                file=sys.stderr,
+            )
+
+
+def _explain(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}"
+
+
+def _batches(bells: int, owner: int) -> Iterator[bytes]:
+    """Yield the positions sent, until the pipe closes or the owner dies.
+
+    Both are watched, since a process that the owner forked may keep the pipe open.
+    """
+    while True:
+        orphaned = os.getppid() != owner
+        if select.select([bells], [], [], 0 if orphaned else _POLL_SECONDS)[0]:
+            if not (batch := os.read(bells, 64 * BELL.size)):
+                return
+            yield batch
+        elif orphaned:
+            return
+
+
+def _report_work(ring: Ring) -> None:
+    """Let the owner tell a long job from a hang: only the first uses the CPU."""
+    while True:
+        before = time.process_time()
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - before > _POLL_SECONDS / 50:
+            ring.report_work()
+
+
+def main(memory: int, replies: int, owner: int) -> None:
+    # Signals for the whole job must not stop us before the owner's last frames are on disk.
+    for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
+        signal.signal(name, signal.SIG_IGN)
+    ring = Ring(memory)
+    threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
+    Server(ring, replies).serve(_batches(sys.stdin.fileno(), owner))

@@ -1,0 +1,93 @@
+"""One clip inside the encoder process, from its first frame to its place in the index."""
+
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchrl_video.encoder.job import Job
+from torchrl_video.media.draft import Draft
+from torchrl_video.media.encoding import RAW
+from torchrl_video.media.part import usable_cores
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.runs.folder import make_draft_folder, publish
+
+_RETRY_SECONDS = 1.0
+_MAX_THREADS = 4
+
+
+class Work:
+    def __init__(self, job: Job, report: Callable[[Exception], None]) -> None:
+        self.job = job
+        self._report = report
+        # One core is left to the process that records.
+        threads = max(1, min(_MAX_THREADS, usable_cores() - 1))
+        self._draft = Draft(job.folder, job.encoding, job.size, threads)
+        self._sealed: tuple[Path, int] | None = None
+        self._has_folder = False
+        self._retry_at = 0.0
+
+    def add(self, frames: Iterable[Pixels]) -> None:
+        """Encode frames. After a failed write they are dropped for a moment, then tried again."""
+        if time.monotonic() < self._retry_at:
+            return
+        try:
+            if not self._has_folder:
+                make_draft_folder(self.job.folder)
+                (self.job.folder / "job.json").write_text(json.dumps(self.job.to_json()))
+                self._has_folder = True
+            for frame in frames:
+                self._draft.add(frame)
+        except Exception as error:
+            self._has_folder = False
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            self._report(error)
+
+    def cut(self) -> None:
+        try:
+            self._draft.cut()
+        except Exception as error:
+            self._report(error)
+
+    def finish(self, job: Job, publishing: bool) -> dict[str, Any]:
+        """Make the file, and move it to its run folder if ``publishing``. Safe to repeat."""
+        self.job = job
+        if self._sealed is None:
+            self._sealed = self._draft.seal() if job.folder.is_dir() else (job.folder, 0)
+        file, num_frames = self._sealed
+        if not num_frames or not job.folder.is_dir():
+            self.discard()
+            return {"num_frames": 0}
+        result = {"path": str(file), "num_frames": num_frames, "bytes": file.stat().st_size}
+        if publishing:
+            assert job.home is not None
+            try:
+                clip = publish(job.home, file, replace(job.clip, num_frames=num_frames))
+            except OSError:
+                self._sealed = None
+                raise
+            self.discard()
+            result["path"] = str(clip.path)
+        return result
+
+    def discard(self) -> None:
+        with suppress(Exception):
+            self._draft.cut()
+        shutil.rmtree(self.job.folder, ignore_errors=True)
+
+    def rescue(self) -> None:
+        """Publish the clip as it stands, because its owner is gone."""
+        self.cut()
+        if self.job.home is None:
+            self.discard()
+            return
+        if self.job.encoding.format == RAW:
+            spool = self._draft
+            self._draft = Draft(spool.folder, replace(spool.encoding, format="mp4"), self.job.size)
+            self._sealed = None
+            self.add(spool.frames())
+        self.finish(self.job, publishing=True)

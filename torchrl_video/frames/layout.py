@@ -1,0 +1,60 @@
+"""Finds the channels of an image tensor."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+LAYOUTS = ("hwc", "chw", "hw")
+
+# How strongly a size suggests channels: four could as well be a tiny image's side.
+_CHANNEL_RANK = {1: 2, 3: 2, 4: 1}
+
+
+def check_layout(layout: str | None) -> None:
+    if layout is not None and layout not in LAYOUTS:
+        raise ValueError(f"layout must be 'hwc', 'chw' or 'hw', got {layout!r}.")
+
+
+def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
+    """Check or infer the layout of ``shape``, which has no known batch dimensions left."""
+    shape = tuple(shape)
+    if len(shape) < 2 or 0 in shape:
+        raise ValueError(
+            f"{what} has shape {shape}, which is not an image. "
+            "An image is (H, W), (H, W, C) or (C, H, W)."
+        )
+    fits = {"hw": 0}
+    if len(shape) > 2:
+        fits |= {
+            name: _CHANNEL_RANK[size]
+            for name, size in (("hwc", shape[-1]), ("chw", shape[-3]))
+            if size in _CHANNEL_RANK
+        }
+    if layout is not None:
+        if layout not in fits:
+            raise ValueError(
+                f"{what} has shape {shape}, but layout={layout!r} needs 1, 3 or 4 channels in "
+                "that place. Correct layout, or leave it out."
+            )
+        return layout
+    best = [name for name, rank in fits.items() if rank == max(fits.values())]
+    if len(best) > 1:
+        raise ValueError(
+            f"{what} has shape {shape}, so its channels could be first or last. "
+            "Pass layout='chw' or layout='hwc'."
+        )
+    if best == ["hw"] and len(shape) > 2:
+        raise ValueError(
+            f"{what} has shape {shape}, with no dimension of 1, 3 or 4 channels. "
+            "If it is a stack of grey images, pass layout='hw'."
+        )
+    return best[0]
+
+
+def channels_last(images: Tensor, layout: str) -> Tensor:
+    """A ``(..., H, W, C)`` view with one or three channels: alpha is dropped."""
+    if layout == "hw":
+        return images.unsqueeze(-1)
+    if layout == "chw":
+        images = images.movedim(-3, -1)
+    return images[..., :3] if images.shape[-1] == 4 else images

@@ -1,0 +1,245 @@
+"""A logger that writes plain files into a run folder."""
+
+import itertools
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from tensordict.utils import print_directory_tree
+from torch import Tensor
+from torchrl.record.loggers.common import Logger
+
+from torchrl_video._checks import text, whole_number
+from torchrl_video.frames.painter import as_tensor
+from torchrl_video.media.encoding import FORMATS, parse_fps
+from torchrl_video.runs.clip import Clip, TensorShape
+from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
+from torchrl_video.runs.index import append_line, list_clips
+from torchrl_video.runs.names import claim, safe_path
+from torchrl_video.runs.source import current_source
+from torchrl_video.video import write_video
+
+TENSOR_FORMATS = ("pt", "memmap")
+
+_COUNTERS = ("scalars_counter", "videos_counter", "text_counter")
+
+
+class CSVExperiment:
+    """The files of one experiment. It holds no open file and no logged value, only counters."""
+
+    def __init__(self, log_dir: str, *, video_format: str = "pt", video_fps: float = 30) -> None:
+        self.run = make_run_folder(log_dir)
+        self.log_dir = log_dir
+        self.video_format = video_format
+        self.video_fps = video_fps
+        self.scalars_counter: dict[str, int] = {}
+        self.videos_counter: dict[str, int] = {}
+        self.text_counter: dict[str, int] = {}
+        for kind in ("scalars", "videos", "texts"):
+            (self.run / kind).mkdir(exist_ok=True)
+        for clip in list_clips(self.run):
+            self.videos_counter[clip.tag] = self.videos_counter.get(clip.tag, 0) + 1
+
+    def add_scalar(self, name: str, value: float, global_step: int | None = None) -> None:
+        path = self._path("scalars", name, ".csv")
+        try:
+            number = float(value.detach() if isinstance(value, Tensor) else value)
+        except (TypeError, ValueError, RuntimeError) as error:
+            raise TypeError(
+                f"The scalar {name!r} must be one number, got {value!r:.80}. "
+                "Reduce it first, or use log_histogram."
+            ) from error
+        if name not in self.scalars_counter:
+            self.scalars_counter[name] = _count_rows(path)
+        append_line(path, f"{_step_or(global_step, self.scalars_counter[name])},{number}")
+        self.scalars_counter[name] += 1
+
+    def add_histogram(
+        self, name: str, data: Any, global_step: int | None = None, bins: Any = None
+    ) -> None:
+        values = as_tensor(data, f"The histogram {name!r}").cpu().double().numpy()
+        counts, edges = np.histogram(values[np.isfinite(values)], 10 if bins is None else bins)
+        path = self._path("histograms", name, ".csv")
+        step = _last_step(path) + 1 if global_step is None else whole_number("step", global_step)
+        rows = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
+        append_line(path, "\n".join(f"{step},{low},{high},{count}" for low, high, count in rows))
+
+    def add_video(
+        self, tag: str, vid_tensor: Any, global_step: int | None = None, **kwargs: Any
+    ) -> Clip:
+        video = as_tensor(vid_tensor, f"The video {tag!r}")
+        if video.ndim < 4 or video.shape[-3] not in (1, 3) or not video.numel():
+            raise _shape_error(tag, video)
+        fps = kwargs.pop("fps", None)
+        format = kwargs.pop("format", None) or self.video_format
+        _check_format(format)
+        clip = Clip(
+            tag=text("name", tag),
+            step=_step_or(global_step, self.videos_counter.get(tag, 0)),
+            num_frames=video.shape[:-3].numel(),
+            fps=parse_fps(self.video_fps if fps is None else fps),
+            caption=None if (caption := kwargs.pop("caption", None)) is None else str(caption),
+            source=current_source(),
+        )
+        if format in TENSOR_FORMATS:
+            clip = store_tensor(self.run, format, video, clip)
+        else:
+            with draft_folder(self.run) as folder:
+                frames, options = video.flatten(0, -4), kwargs | {"layout": "chw"}
+                file = write_video(folder / f"video.{format}", frames, clip.fps, **options)
+                clip = publish(self.run, file, clip)
+        if global_step is None:
+            self.videos_counter[tag] = clip.step + 1
+        return clip
+
+    def add_text(self, tag: str, text: str, global_step: int | None = None) -> None:
+        if global_step is None:
+            steps = itertools.count(self.text_counter.get(tag, 0))
+            global_step = next(
+                step for step in steps if not self._path("texts", tag, f"{step}.txt").exists()
+            )
+            self.text_counter[tag] = global_step + 1
+        with draft_folder(self.run) as folder:
+            file = folder / "text"
+            file.write_text(text, encoding="utf-8")
+            claim(file, self._path("texts", tag, f"{whole_number('step', global_step)}.txt"))
+
+    def _path(self, kind: str, name: str, ending: str) -> Path:
+        path = self.run / kind / safe_path(text("name", name), ending)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path
+
+    def __repr__(self) -> str:
+        return f"CSVExperiment(log_dir={self.log_dir})"
+
+
+class CSVLogger(Logger):
+    """Writes scalars, videos and texts under ``<log_dir>/<exp_name>``, which is a run folder.
+
+    Nothing is overwritten, and a resumed run counts on from what the folder holds.
+
+    Args:
+        exp_name: The name of the experiment's folder.
+        log_dir: Where that folder is made. Defaults to ``csv_logs``.
+        video_format: ``"pt"`` or ``"memmap"`` for the exact tensor; ``"mp4"``, ``"webm"`` or
+            ``"gif"`` for a playable file.
+        video_fps: The frame rate of videos that bring none.
+    """
+
+    experiment: CSVExperiment
+
+    def __init__(
+        self,
+        exp_name: str,
+        log_dir: str | os.PathLike[str] | None = None,
+        video_format: str = "pt",
+        video_fps: float = 30,
+    ) -> None:
+        _check_format(video_format)
+        parse_fps(video_fps, "video_fps")
+        self.video_format = video_format
+        self.video_fps = video_fps
+        folder = "csv_logs" if log_dir is None else os.path.expanduser(log_dir)
+        super().__init__(exp_name=exp_name, log_dir=folder)
+
+    def _create_experiment(self) -> CSVExperiment:
+        return CSVExperiment(
+            os.path.join(self.log_dir, self.exp_name),
+            video_format=self.video_format,
+            video_fps=self.video_fps,
+        )
+
+    def log_scalar(self, name: str, value: float, step: int | None = None) -> None:
+        """Append ``step,value`` to ``scalars/<name>.csv``. The step defaults to the row number."""
+        self.experiment.add_scalar(name, value, step)
+
+    def log_video(self, name: str, video: Tensor, step: int | None = None, **kwargs: Any) -> None:
+        """Write an ``(N, T, C, H, W)`` tensor to ``videos/<name>_<step>``, and index it.
+
+        ``kwargs`` are ``fps``, ``caption``, ``format`` and the options of `write_video`.
+        """
+        video = as_tensor(video, f"The video {name!r}")
+        if video.ndim != 5:
+            raise _shape_error(name, video)
+        self.experiment.add_video(name, video, step, **kwargs)
+
+    def log_hparams(self, cfg: Mapping[Any, Any]) -> None:
+        """Write sorted ``key: value`` lines to ``texts/hparams<n>.txt``."""
+        items = sorted(cfg.items(), key=lambda item: str(item[0]))
+        self.experiment.add_text("hparams", "\n".join(f"{key}: {value}" for key, value in items))
+
+    def log_histogram(
+        self, name: str, data: Any, *, step: int | None = None, bins: Any = None
+    ) -> None:
+        """Append a ``step,low,high,count`` row for each bin to ``histograms/<name>.csv``."""
+        self.experiment.add_histogram(name, data, step, bins)
+
+    def print_log_dir(self) -> None:
+        print_directory_tree(self.log_dir)
+
+    def _checkpoint_state(self) -> dict[str, Any]:
+        return {name: dict(getattr(self.experiment, name)) for name in _COUNTERS}
+
+    def _load_checkpoint_state(self, state_dict: Mapping[str, Any]) -> None:
+        # TorchRL's own logger saves every row where this one saves their number.
+        rows = {name: len(values) for name, values in state_dict.get("scalars", {}).items()}
+        saved = {"scalars_counter": rows, **state_dict}
+        for name in _COUNTERS:
+            setattr(self.experiment, name, dict(saved.get(name, {})))
+
+    def __repr__(self) -> str:
+        return f"CSVLogger(exp_name={self.exp_name}, experiment={self.experiment!r})"
+
+
+def store_tensor(run: Path, format: str, video: Tensor, clip: Clip) -> Clip:
+    """Publish a tensor exactly, as a ``.pt`` or ``.memmap`` file."""
+    video = video.cpu()
+    bare = None
+    with draft_folder(run) as folder:
+        path = folder / f"video.{format}"
+        with path.open("wb") as file:
+            if format == "pt":
+                is_slice = video.untyped_storage().nbytes() > video.nbytes
+                torch.save(video.clone() if is_slice else video, file)
+            else:
+                bare = TensorShape(str(video.dtype).removeprefix("torch."), tuple(video.shape))
+                for frame in video.flatten(0, -4):
+                    file.write(frame.flatten().contiguous().view(torch.uint8).numpy().data)
+        return publish(run, path, replace(clip, _bare=bare))
+
+
+def _check_format(format: str) -> None:
+    if format not in (known := (*TENSOR_FORMATS, *FORMATS)):
+        raise ValueError(f"video_format must be one of {', '.join(known)}, got {format!r}.")
+
+
+def _shape_error(name: str, video: Tensor) -> ValueError:
+    return ValueError(
+        f"The video {name!r} must be a non-empty (N, T, C, H, W) tensor with C of 1 or 3, "
+        f"got {tuple(video.shape)}."
+    )
+
+
+def _step_or(step: int | None, default: int) -> int:
+    return default if step is None else whole_number("step", step)
+
+
+def _count_rows(path: Path) -> int:
+    if not path.exists():
+        return 0
+    with path.open("rb") as rows:
+        return sum(1 for row in rows if row.strip())
+
+
+def _last_step(path: Path) -> int:
+    """The step in the last row of a file, or -1."""
+    if not path.exists():
+        return -1
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 256))
+        step = file.read().strip().rpartition(b"\n")[2].partition(b",")[0]
+    return int(step) if step.isdigit() else -1

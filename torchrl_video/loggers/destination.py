@@ -1,0 +1,34 @@
+"""What a logger needs in order to get a clip."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from torchrl_video.runs.clip import Clip
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Picklable whenever its logger is.
+
+    Attributes:
+        format: The kind of file to make: a video format, or raw for a logger that takes tensors.
+        run: The logger's run folder, if it has one.
+        send: Hands over a clip whose file is temporary, and returns it if a file remains. Without
+            it, the encoder process delivers by publishing into ``run``.
+        any_thread: Whether ``send`` is safe outside the user's thread.
+        rescue: The run folder for clips that a killed process could not send.
+        prefix: Goes before every tag.
+        fps: The logger's own frame rate.
+    """
+
+    format: str
+    run: Path | None = None
+    send: Callable[[Clip], Clip | None] | None = None
+    any_thread: bool = False
+    rescue: Path | None = None
+    prefix: str = ""
+    fps: float | None = None
+
+    def name(self, tag: str) -> str:
+        return self.prefix + tag.lstrip("/") if self.prefix else tag

@@ -1,0 +1,1 @@
+"""Turns uint8 arrays into video files and back. Imports no torch."""

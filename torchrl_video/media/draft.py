@@ -1,0 +1,103 @@
+"""A video in the making: a folder of parts that becomes one file when it is sealed."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import av
+import numpy as np
+
+from torchrl_video.media.encoding import RAW, Encoding, Size
+from torchrl_video.media.gif import PaletteSampler, write_gif
+from torchrl_video.media.part import PartWriter, join_parts
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.raw import RawWriter, map_raw
+from torchrl_video.media.reader import iter_frames
+
+
+class Draft:
+    """Frames go into a part; a new part begins after `cut`, a write error or a restart.
+
+    All that was written is in the folder, so another process can take the draft over.
+    """
+
+    def __init__(self, folder: Path, encoding: Encoding, size: Size, max_threads: int = 1) -> None:
+        self.folder = folder
+        self.encoding = encoding
+        self._size = size
+        self._max_threads = max_threads
+        self._writer: PartWriter | RawWriter | None = None
+
+    def add(self, frame: Pixels) -> None:
+        """Append one ``(H, W, 3)`` frame."""
+        if self._writer is None:
+            self._writer = self._open(frame)
+        try:
+            self._writer.add(frame)
+        except Exception:
+            with suppress(Exception):
+                self.cut()
+            raise
+
+    def cut(self) -> None:
+        """Close the current part, which puts every frame so far on disk."""
+        writer, self._writer = self._writer, None
+        if writer is not None:
+            writer.close()
+
+    def frames(self) -> Iterator[Pixels]:
+        """The frames up to the last `cut`."""
+        if self.encoding.format == RAW:
+            yield from map_raw(self._raw_file, self._size)
+            return
+        for part in self._parts():
+            # A part that a crash cut short ends in a frame that does not decode.
+            with suppress(ValueError):
+                yield from iter_frames(part)
+
+    def seal(self) -> tuple[Path, int]:
+        """Make the finished file, inside the folder; return it and its number of frames."""
+        self.cut()
+        if self.encoding.format == RAW:
+            return self._raw_file, len(map_raw(self._raw_file, self._size))
+        target = self.folder / f"video.{self.encoding.format}"
+        target.unlink(missing_ok=True)  # It may be a hard link to a published file.
+        if self.encoding.format != "gif":
+            return target, join_parts(self._parts(), target, self.encoding)
+        sampler = PaletteSampler()
+        for frame in self.frames():
+            sampler.add(frame)
+        if not sampler.samples:
+            return target, 0
+        with target.open("wb") as file:
+            return target, write_gif(file, self.frames(), sampler.samples, self.encoding.fps)
+
+    @property
+    def _raw_file(self) -> Path:
+        return self.folder / "frames.raw"
+
+    def _parts(self) -> list[Path]:
+        return sorted(self.folder.glob("part-*.mp4"))
+
+    def _open(self, first: Pixels) -> PartWriter | RawWriter:
+        if self.encoding.format == RAW:
+            return RawWriter(self._raw_file, self._size)
+        path = self.folder / f"part-{len(self._parts()):08d}.mp4"
+        return PartWriter(path, self.encoding, first, self._max_threads)
+
+
+def try_encoding(encoding: Encoding) -> None:
+    """Encode one frame with a user's own codec settings, so that bad ones fail early."""
+    if not (encoding.options or encoding.video_codec or encoding.pixel_format):
+        return
+    with tempfile.TemporaryDirectory(prefix="torchrl-video-") as folder:
+        draft = Draft(Path(folder), encoding, (256, 256))
+        try:
+            draft.add(np.zeros((256, 256, 3), np.uint8))
+            draft.seal()
+        except (av.FFmpegError, ValueError) as error:
+            raise ValueError(
+                f"Cannot write {encoding.format} with video_codec={encoding.codec!r} and "
+                f"options={encoding.options}: {error}. Correct them, or leave them out."
+            ) from error

@@ -1,0 +1,147 @@
+"""Encodes frames into a fragmented mp4, which stays readable if the writer is killed."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.pixels import Converter, Pixels, Yuv420Converter
+
+_FRAGMENTED = {
+    "movflags": "+frag_keyframe+empty_moov+default_base_moof+delay_moov",
+    "frag_duration": "1000000",
+    "flush_packets": "1",
+}
+_BT709 = 1
+_LIMITED_RANGE = 1
+# Below this, x264's frame threads cost more in hand-offs than they save.
+_PIXELS_PER_THREAD = 250_000
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+class PartWriter:
+    """One run of an encoder into one file, set up for frames like ``sample``."""
+
+    def __init__(self, path: Path, encoding: Encoding, sample: Pixels, max_threads: int) -> None:
+        size = sample.shape[:2]
+        is_rgb = av.VideoFormat(encoding.pix_fmt).is_rgb
+        height, width = size if is_rgb else (side + side % 2 for side in size)
+        self._padding = ((0, height - size[0]), (0, width - size[1]), (0, 0))
+        self._padded = (height, width) != size
+        self._convert: Callable[[Pixels], av.VideoFrame] = (
+            Yuv420Converter(height, width)
+            if encoding.pix_fmt == "yuv420p"
+            else Converter(encoding.pix_fmt)
+        )
+        self._count = 0
+        self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
+        try:
+            self._stream: Any = self._container.add_stream(encoding.codec, rate=encoding.rate)
+            context: Any = self._stream.codec_context
+            context.height, context.width, context.pix_fmt = height, width, encoding.pix_fmt
+            context.thread_type = "FRAME"
+            context.thread_count = min(max_threads, 1 + height * width // _PIXELS_PER_THREAD)
+            if not is_rgb:
+                context.colorspace = context.color_primaries = context.color_trc = _BT709
+                context.color_range = _LIMITED_RANGE
+            context.options = encoding.codec_options(_is_flat(sample))
+            context.open()
+            if unknown := sorted(context.options.keys() & encoding.options.keys()):
+                raise ValueError(f"{encoding.codec} has no option {', '.join(map(repr, unknown))}")
+        except BaseException:
+            self._container.close()
+            raise
+
+    def add(self, rgb: Pixels) -> None:
+        if self._padded:
+            rgb = np.pad(rgb, self._padding, mode="edge")
+        frame = self._convert(np.ascontiguousarray(rgb))
+        frame.pts = self._count
+        self._count += 1
+        self._mux(frame)
+
+    def close(self) -> None:
+        with self._container:
+            self._mux(None)
+
+    def _mux(self, frame: av.VideoFrame | None) -> None:
+        for packet in self._stream.encode(frame):
+            packet.duration = 1
+            self._container.mux_one(packet)
+
+
+def _is_flat(rgb: Pixels) -> bool:
+    """Whether nearly every pixel repeats its left neighbour, as in 2-D games."""
+    rows = rgb[::4]
+    return bool(np.count_nonzero(rows[:, 1:] != rows[:, :-1]) < 0.04 * rows.size)
+
+
+def _read_packets(part: Path) -> Iterator[Any]:
+    """The whole packets of a part, which may have been cut anywhere."""
+    try:
+        with av.open(str(part), format="mp4", options={"fflags": "+nofillin"}) as container:
+            for packet in container.demux() if container.streams.video else ():
+                if packet.is_corrupt:
+                    return
+                if packet.size:
+                    yield packet
+    except (av.InvalidDataError, av.EOFError):
+        return
+
+
+def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
+    """Copy the parts' frames, without re-encoding, into one file with its index first.
+
+    Returns the number of frames.
+    """
+    rate = encoding.rate
+    tick = 1 / rate
+    # A time scale that the rate divides keeps the duration exact.
+    options = {"movflags": "+faststart", "movie_timescale": str(_time_scale(rate))}
+    delay = max((_reorder_delay(part, rate) for part in parts), default=0)
+    count = 0
+    stream = None
+    with av.open(
+        str(target),
+        "w",
+        format=encoding.format,
+        container_options=options if encoding.format == "mp4" else {},
+    ) as output:
+        for part in parts:
+            shift = None
+            for packet in _read_packets(part):
+                if stream is None:
+                    stream = output.add_stream_from_template(packet.stream, opaque=True)
+                    stream.time_base = tick
+                if shift is None:
+                    scale = float(packet.time_base * rate)
+                    shift = count - round(packet.pts * scale)
+                packet.pts = round(packet.pts * scale) + shift
+                packet.dts = count - delay
+                packet.stream = stream
+                packet.time_base = tick
+                packet.duration = 1
+                output.mux_one(packet)
+                count += 1
+    return count
+
+
+def _reorder_delay(part: Path, rate: Fraction) -> int:
+    """By how many frames decoding runs ahead of display."""
+    for packet in _read_packets(part):
+        return int(round((packet.pts - packet.dts) * packet.time_base * rate))
+    return 0
+
+
+def _time_scale(rate: Fraction) -> int:
+    return rate.numerator * -(-1000 // rate.numerator)

@@ -1,0 +1,46 @@
+"""Decodes any video that FFmpeg knows into RGB arrays."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import cast
+
+import av
+import numpy as np
+from av.video.reformatter import Interpolation, VideoReformatter
+
+from torchrl_video.media.pixels import Pixels
+
+# swscale's default path darkens every pixel by a level or two.
+_ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+
+
+def iter_frames(path: Path) -> Iterator[Pixels]:
+    """Yield the frames of a file as ``(H, W, 3)`` arrays, upright and all of one size."""
+    reformatter = VideoReformatter()
+    size = None
+    # An open file keeps FFmpeg from reading the name as a URL or a pattern.
+    with path.open("rb") as file:
+        try:
+            with av.open(file, "r") as container:
+                if not container.streams.video:
+                    raise ValueError(f"{path} has no video stream.")
+                for frame in container.decode(video=0):
+                    size = size or (frame.width, frame.height)
+                    rgb = reformatter.reformat(
+                        frame, *size, "rgb24", interpolation=_ACCURATE, threads=1
+                    )
+                    yield np.rot90(cast(Pixels, rgb.to_ndarray()), round(frame.rotation / 90))
+        except (av.FFmpegError, OSError) as error:
+            raise ValueError(f"{path} is not a video, or is damaged: {error}") from error
+
+
+def read_frames(path: Path) -> Pixels:
+    """Return all frames of a file as one ``(T, H, W, 3)`` array."""
+    content = bytearray()  # Grows in place, where a list and a stack would take twice the memory.
+    shape = None
+    for frame in iter_frames(path):
+        shape = frame.shape
+        content += frame.tobytes()
+    if shape is None:
+        raise ValueError(f"{path} holds no frames.")
+    return np.frombuffer(content, np.uint8).reshape(-1, *shape)

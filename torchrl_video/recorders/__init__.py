@@ -1,0 +1,1 @@
+"""The transforms. Only this package knows what an env is."""

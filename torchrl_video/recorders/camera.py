@@ -1,0 +1,142 @@
+"""One key of the observation, as images of the watched envs."""
+
+import weakref
+from typing import Any
+
+import torch
+from tensordict import NonTensorData, NonTensorStack, TensorDictBase
+from tensordict.utils import NestedKey
+from torch import Tensor
+from torchrl.envs import EnvBase
+
+from torchrl_video.frames.geometry import grid_size, tile
+from torchrl_video.frames.layout import channels_last, find_layout
+from torchrl_video.frames.levels import Bounds
+from torchrl_video.frames.painter import Painter, as_tensor
+from torchrl_video.media.encoding import check_size
+from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
+from torchrl_video.recorders.render import PixelRenderTransform, is_scene
+from torchrl_video.recorders.settings import Settings
+
+
+class Camera:
+    """A *shot* is ``(envs, views, H, W, C)``, with the values that the env gave.
+
+    An env has several views when its image has leading dimensions, such as one for each agent.
+    A scene, one image of a whole batch, is a shot of one env.
+
+    Attributes:
+        held: A copy of each env's last true image, for clips that learn later that they need it.
+    """
+
+    def __init__(
+        self,
+        key: NestedKey,
+        settings: Settings,
+        gridded: bool,
+        declared: Bounds | None,
+        renderer: PixelRenderTransform | None,
+        env: EnvBase | None,
+    ) -> None:
+        self.painter = Painter(settings.style, repr(key), declared)
+        self.renderer = renderer
+        self.on_demand = renderer is not None and renderer.on_demand
+        self.held: Tensor | None = None
+        self._key = key
+        self._settings = settings
+        self._gridded = gridded
+        self._env = None if env is None else weakref.ref(env)
+        self._shape: torch.Size | None = None
+        self._layout = ""
+
+    def shoot(self, td: TensorDictBase, batch: Batch) -> Tensor:
+        images, scene = self._fetch(td, batch)
+        images = images.unsqueeze(0) if scene else batch.pick(images)
+        if images.shape != self._shape:
+            self._learn(images, scene and batch.size > 1)
+        images = channels_last(images, self._layout)
+        return images.unsqueeze(1) if images.ndim == 4 else images.flatten(1, -4)
+
+    def hold(self, shot: Tensor, rows: Mask) -> None:
+        """Copy the images of ``rows`` into `held`."""
+        held = self.held
+        if held is None or _kind(held) != _kind(shot):
+            with torch.inference_mode(False):
+                held = self.held = torch.empty_like(shot)
+            rows = rows | True
+        target: Any = held
+        source: Any = shot
+        # torch would wake its thread pool for this copy, and that spins on the encoder's core.
+        if shot.is_cpu and shot.dtype != torch.bfloat16:
+            target, source = held.numpy(), shot.numpy()
+        if all_of(rows) or (len(shot) == 1 and any_of(rows)):
+            target[...] = source
+        elif len(shot) > 1:
+            target[rows] = source[rows]
+
+    def pictures(self, shot: Tensor) -> Tensor:
+        """The uint8 ``(frames, H, W, 3)`` of a shot: one for each env, one grid, or one a view."""
+        grid = self._settings.grid
+        images = self.painter(shot)
+        if self._settings.schedule.per_env:
+            return tile(images)
+        if not self._gridded:
+            return images.flatten(0, 1)
+        return tile(images.flatten(0, 1).unsqueeze(0), grid.columns, grid.padding)
+
+    def _fetch(self, td: TensorDictBase, batch: Batch) -> tuple[Tensor, bool]:
+        """The images, and whether they are a scene."""
+        if self.on_demand and self.renderer is not None and self._env is not None:
+            images = self.renderer._render(self._env(), td)
+            return images, is_scene(images.shape, batch.shape)
+        value = td.get(self._key, None)
+        if isinstance(value, Tensor):
+            return value.detach() if value.requires_grad else value, False
+        if isinstance(value, NonTensorStack):
+            return as_tensor(value.tolist(), repr(self._key)), False
+        if isinstance(value, NonTensorData):
+            images = as_tensor(value.data, repr(self._key))
+            return images, is_scene(images.shape, batch.shape)
+        found = ", ".join(sorted(map(repr, td.keys(include_nested=True, leaves_only=True))))
+        raise KeyError(
+            f"There is no image under {self._key!r}. The keys are: {found}. Name one in in_keys, "
+            "build the env with from_pixels=True, or put a PixelRenderTransform before the "
+            "recorder, in the same env."
+        )
+
+    def _learn(self, images: Tensor, shows_many: bool) -> None:
+        """Find the layout of images of a new shape, and refuse what cannot be recorded."""
+        settings = self._settings
+        per_env = settings.schedule.per_env
+        if per_env and shows_many:
+            raise ValueError(
+                f"{self._key!r} is one image for the whole batch, so per_env cannot split it. "
+                "Name the env that it shows in env_indices, as in env_indices=[0]."
+            )
+        self._layout = find_layout(images.shape[1:], settings.style.layout, repr(self._key))
+        *lead, height, width, _ = channels_last(images, self._layout).shape
+        tiles = torch.Size(lead[1:] if per_env else lead).numel() if self._gridded else 1
+        size = settings.style.painted_size((height, width))
+        check_size(
+            grid_size(tiles, size, settings.grid.columns, settings.grid.padding),
+            "Record fewer envs with env_indices, or smaller images with resize.",
+        )
+        self._shape = images.shape
+
+
+def _kind(images: Tensor) -> tuple[Any, ...]:
+    return images.shape, images.dtype, images.device
+
+
+def blank_rows(shot: Tensor, rows: Mask) -> Mask:
+    """Which of ``rows`` hold the filler that stands for a lost observation: 0, -1 or NaN."""
+    if len(shot) == 1:
+        values = shot.flatten(1)
+    else:
+        values = shot[torch.from_numpy(rows.nonzero()[0]).to(shot.device)].flatten(1)
+    least, most = torch.aminmax(values, dim=1)
+    # A transform may have rescaled a float filler, which then is still one value throughout.
+    blank = ~(least < most) if shot.is_floating_point() else (least == most) & (most <= 0)
+    result = rows.copy()
+    result[rows] = blank.cpu().numpy()
+    return result

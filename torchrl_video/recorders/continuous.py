@@ -1,0 +1,107 @@
+"""Clips that run from dump to dump, with the frames that TorchRL's counter keeps."""
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrl_video.recorders.batch import Batch, Mask, all_of
+from torchrl_video.recorders.outbox import Outbox, Take
+from torchrl_video.recorders.rig import Rig
+from torchrl_video.recorders.settings import Settings
+from torchrl_video.recorders.signals import Signals
+from torchrl_video.recorders.stream import Stream, sizes_of
+from torchrl_video.recorders.survey import AutoReset
+
+
+class ContinuousStream(Stream):
+    """Reads nothing from the device at a step, unless the env puts fillers in its frames."""
+
+    def __init__(self, settings: Settings, rig: Rig, outbox: Outbox) -> None:
+        super().__init__(settings, rig, outbox)
+        self._watched: tuple[Batch, Signals] | None = None
+        self._take: Take | None = None
+        self._clip_steps = 0
+
+    def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None:
+        if paused:
+            return
+        batch, signals = self._watch(reset_td)
+        signals.forget()
+        rows = signals.reset_rows(td)
+        # After a partial reset the other rows are stale. The next step shows them all.
+        if rows is None or all_of(rows):
+            self._see(reset_td, batch, batch.everyone)
+
+    def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None:
+        if paused:
+            return
+        batch, signals = self._watched or self._watch(next_td)
+        next_td, moved = signals.widen(next_td)
+        true = batch.everyone if moved is None else moved
+        if self.rig.facts.auto_reset is AutoReset.BLANK:
+            done = signals.flagged(next_td, "done")
+            if done is not None and done.any():
+                true = true & ~self.rig.blank(next_td, batch, done)
+        self.steps += 1
+        self._clip_steps += 1
+        self._see(next_td, batch, true)
+
+    def after_step(self, next_td: TensorDictBase, paused: bool) -> None:
+        if self._watched is not None and not paused:
+            self._watched[1].revise(next_td)
+
+    def take_batch(self, td: TensorDictBase, paused: bool) -> None:
+        """Record data that comes from no env. Laid out along time, each image is a frame."""
+        if paused or not td.batch_size.numel():
+            return
+        batch, _ = self._watch(td)
+        if self.rig.gridded:
+            self._see(td, batch, batch.everyone)
+            return
+        shots = [shot.flatten(0, 1).unsqueeze(1) for shot in self.rig.shoot(td, batch)]
+        first = -(self.count + 1) % self.skip
+        self.count += len(shots[0])
+        if first < len(shots[0]) and self._room(self._take) != 0:
+            self._write([shot[first :: self.skip][: self._room(self._take)] for shot in shots])
+
+    def end(self, closing: bool) -> None:
+        take, self._take = self._take, None
+        if take is not None:
+            if closing and self.rig.facts.in_env and self._clip_steps <= 1:
+                self._discard(take)
+            else:
+                self._finish(take, complete=True)
+        self.count = self._clip_steps = 0
+
+    def first_take(self) -> Take | None:
+        return self._take
+
+    def _watch(self, td: TensorDictBase) -> tuple[Batch, Signals]:
+        if self._watched is None or self._watched[0].shape != td.batch_size:
+            batch = Batch(td.batch_size, self._settings.env_indices)
+            self.rig.check(td, batch)
+            self._watched = (batch, Signals(self.rig.facts, batch))
+        return self._watched
+
+    def _see(self, td: TensorDictBase, batch: Batch, true: Mask) -> None:
+        """Count a frame. An env outside ``true`` goes on showing its last image."""
+        facts = self.rig.facts
+        self.count += 1
+        keep = self.count % self.skip == 0 and self._room(self._take) != 0
+        if facts.auto_reset is AutoReset.BLANK or (batch.shape and not facts.batch_locked):
+            self.rig.hold(td, batch, true, render=keep)
+            if keep:
+                self._write(self.rig.held())
+        elif keep:
+            self._write(self.rig.shoot(td, batch))
+
+    def _write(self, shots: list[Tensor]) -> None:
+        pictures = self.rig.pictures(shots)
+        sizes = sizes_of(pictures)
+        if self._take is not None and self._take.sizes != sizes:
+            take, self._take = self._take, None
+            self._finish(take, complete=True)
+        if self._take is None:
+            self._take = self._open(sizes)
+        if (room := self._room(self._take)) is not None:
+            pictures = [frames[:room] for frames in pictures]
+        self._send([self._take] * len(pictures[0]), pictures)

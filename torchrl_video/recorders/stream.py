@@ -1,0 +1,104 @@
+"""What one recorder does with the frames of one env: the part that every schedule shares."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+from tensordict import TensorDictBase
+from torch import Tensor
+
+from torchrl_video.media.encoding import Size
+from torchrl_video.recorders.conveyor import Conveyor
+from torchrl_video.recorders.outbox import Outbox, Take
+from torchrl_video.recorders.rig import Rig
+from torchrl_video.recorders.settings import Settings
+from torchrl_video.runs.source import current_source
+
+DEFAULT_FPS = 30.0
+
+
+def default_skip(in_env: bool, batched: bool) -> int:
+    return 2 if in_env and not batched else 1
+
+
+class Stream(ABC):
+    """Sees an env's resets and steps, and decides which frames go into which clip.
+
+    Attributes:
+        count: The resets and steps since the last dump.
+        steps: All steps so far.
+    """
+
+    def __init__(self, settings: Settings, rig: Rig, outbox: Outbox) -> None:
+        facts = rig.facts
+        self.rig = rig
+        self.count = 0
+        self.steps = 0
+        self.skip = settings.schedule.skip or default_skip(facts.in_env, facts.batched)
+        self._settings = settings
+        self._outbox = outbox
+        real_time = DEFAULT_FPS if facts.frame_rate is None else facts.frame_rate / self.skip
+        self._fps = settings.fps or real_time
+        self._source = current_source(facts.worker)
+        self._conveyors = [Conveyor() for _ in rig.cameras]
+
+    @abstractmethod
+    def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None: ...
+
+    @abstractmethod
+    def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None: ...
+
+    @abstractmethod
+    def after_step(self, next_td: TensorDictBase, paused: bool) -> None:
+        """See a step's result as the last transform left it."""
+
+    def before_reset(self, td: TensorDictBase | None, paused: bool) -> None:  # noqa: B027
+        """The last moment at which the old episode can be rendered."""
+
+    def native_reset(self, td: TensorDictBase, paused: bool) -> None:  # noqa: B027
+        """Learn which envs TorchRL takes to have reset themselves."""
+
+    @abstractmethod
+    def end(self, closing: bool) -> None:
+        """End the open clips. ``closing`` drops those of at most one step, which probes leave."""
+
+    @abstractmethod
+    def first_take(self) -> Take | None: ...
+
+    def episodes_begun(self) -> list[int]:
+        return []
+
+    def resume(self, steps: int, episodes: list[int]) -> None:
+        self.steps = steps
+
+    def drain(self) -> None:
+        for conveyor in self._conveyors:
+            conveyor.drain()
+
+    def _room(self, take: Take | None) -> int | None:
+        """How many more frames a clip may have, or ``None`` for any number."""
+        limit = self._settings.schedule.max_frames
+        return limit if limit is None or take is None else limit - take.num_frames
+
+    def _open(self, sizes: list[Size], **fields: Any) -> Take:
+        return self._outbox.open(sizes, self._fps, source=self._source, **fields)
+
+    def _send(self, takes: Sequence[Take], pictures: Sequence[Tensor]) -> None:
+        """Append each camera's ``pictures[i]`` to ``takes[i]``."""
+        for camera, frames in enumerate(pictures):
+            self._conveyors[camera].send([take.clips[camera] for take in takes], frames)
+        for take in takes:
+            take.num_frames += 1
+        self._outbox.frames += len(takes) * len(pictures)
+
+    def _finish(self, take: Take, complete: bool, **fields: Any) -> None:
+        self.drain()
+        self._outbox.finish(take, complete, **fields)
+
+    def _discard(self, take: Take) -> None:
+        self.drain()
+        self._outbox.discard(take)
+
+
+def sizes_of(pictures: Sequence[Tensor]) -> list[Size]:
+    return [(frames.shape[1], frames.shape[2]) for frames in pictures]

@@ -1,0 +1,318 @@
+"""The VideoRecorder transform: a thin handle that passes TorchRL's calls to its session."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from tensordict.utils import NestedKey
+from torch import Tensor
+from torchrl.envs import EnvBase, ObservationTransform, Transform
+from torchrl.record import VideoRecorder as TorchRLVideoRecorder
+
+from torchrl_video._checks import optional_whole_number, text
+from torchrl_video.frames.painter import Style, as_tensor
+from torchrl_video.loggers.routing import find_destination
+from torchrl_video.media.encoding import parse_fps
+from torchrl_video.recorders import checkpoint, preview
+from torchrl_video.recorders.handle import Handle
+from torchrl_video.recorders.keep import Keep
+from torchrl_video.recorders.schedule import Schedule, Trigger
+from torchrl_video.recorders.session import Session, Stats
+from torchrl_video.recorders.settings import (
+    Grid,
+    Settings,
+    choose_encoding,
+    parse_env_indices,
+    parse_keys,
+)
+from torchrl_video.recorders.stream import default_skip
+from torchrl_video.recorders.survey import declared_bounds
+from torchrl_video.runs.clip import Clip
+
+
+class VideoRecorder(TorchRLVideoRecorder):
+    """Records an env's images as video, while the env runs.
+
+    It takes the arguments of TorchRL's recorder, and subclasses it only so that ``isinstance``
+    finds it. Observations pass through unchanged.
+
+    Args:
+        logger: Any logger; the path of a run folder, which gets mp4 files; or ``None``.
+        tag: The name of the clips.
+        in_keys: The images to record. Defaults to ``"pixels"``. Several keys are several
+            cameras, with a clip ``<tag>/<key>`` each.
+        skip: Keep every n-th frame. Defaults to 2 in a single env, else 1.
+        center_crop: The side of a square to cut from the middle of each image.
+        make_grid: Tile a batch into one frame (the default in an env), or lay it out along time.
+        out_keys: Where the untouched images are also written. Defaults to ``in_keys``.
+        fps: Defaults to the logger's ``video_fps``, else the env's real time, else 30.
+        max_frames: The most frames in a clip.
+        dump_on_done: End a clip with its episode. A grid ends once every env has finished one.
+        layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape.
+        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is; other
+            dtypes go by the spec's bounds, else as 0..1 or 0..255 by the first frame.
+        colormap: For one-channel images: ``"viridis"``, ``"magma"``, ``"inferno"``, ``"plasma"``,
+            ``"turbo"``, ``"gray"``, or ``"labels"`` for class numbers.
+        resize: ``(height, width)`` or a scale factor, for each image.
+        grid_cols: Defaults to the square root of the number of images, rounded up.
+        grid_padding: Black pixels between and around the tiles.
+        dump_on_reset: End the clip at a full reset, and start the next.
+        per_env: One clip for each episode of each env.
+        env_indices: Record only these envs, by their flat index in the batch.
+        episode_trigger: Says from its number whether to record an episode; an int is every n-th.
+        step_trigger: Says from its number whether a step starts a clip; an int is every n-th.
+        video_length: The steps in a triggered clip. By default it lasts until its episode ends.
+        keep: `Best` or `Worst`, or a function that says whether to deliver a `Clip`.
+        step_fn: Returns the training step, which is read when a clip ends.
+        **kwargs: ``format``, ``caption`` and the options of `write_video`. A logger that takes
+            tensors gets them all, untouched.
+
+    Example:
+        >>> env = env.append_transform(VideoRecorder("runs/demo", "eval", per_env=True))
+        >>> env.rollout(500, policy, break_when_any_done=False)
+        >>> env.close()
+    """
+
+    def __init__(
+        self,
+        logger: Any,
+        tag: str | None,
+        in_keys: Sequence[NestedKey] | None = None,
+        skip: int | None = None,
+        center_crop: int | None = None,
+        make_grid: bool | None = None,
+        out_keys: Sequence[NestedKey] | None = None,
+        fps: float | None = None,
+        max_frames: int | None = None,
+        dump_on_done: bool = False,
+        *,
+        layout: str | None = None,
+        value_range: tuple[float, float] | str | None = None,
+        colormap: str | None = None,
+        resize: tuple[int, int] | float | None = None,
+        grid_cols: int | None = None,
+        grid_padding: int = 0,
+        dump_on_reset: bool = False,
+        per_env: bool = False,
+        env_indices: Sequence[int] | None = None,
+        episode_trigger: Trigger | int | None = None,
+        step_trigger: Trigger | int | None = None,
+        video_length: int | None = None,
+        keep: Keep = None,
+        step_fn: Callable[[], int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        keys = parse_keys("in_keys", "pixels" if in_keys is None else in_keys)
+        copies = keys if out_keys is None else parse_keys("out_keys", out_keys)
+        if len(copies) != len(keys):
+            raise ValueError(f"out_keys needs one key for each of in_keys {keys}, got {copies}.")
+        if step_fn is not None and not callable(step_fn):
+            raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
+        ObservationTransform.__init__(self, in_keys=list(keys), out_keys=list(copies))
+        self._copies = [pair for pair in zip(keys, copies, strict=True) if pair[0] != pair[1]]
+        schedule = Schedule.parse(
+            skip=skip,
+            max_frames=max_frames,
+            dump_on_done=dump_on_done,
+            dump_on_reset=dump_on_reset,
+            per_env=per_env,
+            episode_trigger=episode_trigger,
+            step_trigger=step_trigger,
+            video_length=video_length,
+            keep=keep,
+        )
+        rate = None if fps is None else parse_fps(fps)
+        destination = find_destination(logger, kwargs if fps is None else kwargs | {"fps": fps})
+        settings = Settings(
+            destination=destination,
+            tag="video" if tag is None and logger is None else text("tag", tag),
+            keys=keys,
+            env_indices=parse_env_indices(env_indices),
+            style=Style.parse(layout, value_range, colormap, center_crop, resize),
+            grid=Grid.parse(make_grid, grid_cols, grid_padding, schedule.per_env),
+            schedule=schedule,
+            encoding=choose_encoding(destination, kwargs),
+            fps=rate or destination.fps,
+            caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
+            step_fn=step_fn,
+        )
+        self._handle = Handle(settings, {})
+
+    def dump(
+        self, suffix: str | None = None, step: int | None = None, *, wait: bool = True
+    ) -> list[Clip]:
+        """End the open clips and the ``keep`` contest, and return those clips once delivered.
+
+        Args:
+            suffix: Names the clips ``<tag>_<suffix>``.
+            step: Outranks ``step_fn`` and the count of earlier clips and dumps.
+            wait: If false, return ``[]`` at once and deliver later.
+
+        Raises:
+            RuntimeError: A write or a delivery has failed since the last call. What could be kept
+                is kept, and a later call delivers it.
+        """
+        label = None if suffix is None else str(suffix)
+        return self._session.dump(label, optional_whole_number("step", step), wait)
+
+    def flush(self) -> None:
+        """Deliver the clips that have ended, and end none."""
+        self._session.flush()
+
+    def close(self) -> None:
+        """A last `dump`, which drops clips of at most one step. Recording may go on after it."""
+        self._session.close(self)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Neither record nor count inside the block."""
+        self._session.pauses += 1
+        try:
+            yield
+        finally:
+            self._session.pauses -= 1
+
+    def to_animation(
+        self,
+        *,
+        title: str | None = None,
+        interval: int = 50,
+        repeat_delay: int = 1000,
+        clear: bool = False,
+    ) -> Any:
+        """Return `obs` as a matplotlib animation. ``clear`` then discards the open clips."""
+        animation = preview.animate(self.obs, title, interval, repeat_delay)
+        if clear:
+            self._session.clear()
+        return animation
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @property
+    def obs(self) -> preview.Frames:
+        """The frames of the open clip: exact for a tensor logger or ``None``, else decoded."""
+        return preview.Frames(self._session.open_take(self))
+
+    @property
+    def stats(self) -> Stats:
+        return self._session.stats
+
+    @property
+    def tag(self) -> str:
+        return self._session.settings.tag
+
+    @property
+    def count(self) -> int:
+        """The resets and steps since the last dump."""
+        stream = self._session.shown(self)
+        return 0 if stream is None else stream.count
+
+    @property
+    def iter(self) -> int:
+        """The clips and empty dumps so far."""
+        return self._session.outbox.count
+
+    @property
+    def skip(self) -> int:
+        env = self.container
+        default = default_skip(env is not None, env is not None and bool(env.batch_size))
+        return self._session.settings.schedule.skip or default
+
+    @property
+    def make_grid(self) -> bool:
+        enabled = self._session.settings.grid.enabled
+        return self.container is not None if enabled is None else enabled
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(tag={self.tag!r}, keys={self.in_keys})"
+
+    # What TorchRL calls
+
+    @property
+    def _session(self) -> Session:
+        return self._handle.session
+
+    def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._tell("before_reset", tensordict)
+        return tensordict
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self._tell("reset", tensordict, tensordict_reset)
+        return self._pass_on(tensordict_reset)
+
+    def _reset_on_native_autoreset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self._tell("native_reset", tensordict)
+        return tensordict_reset
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        self._tell("step", tensordict, next_tensordict)
+        return self._pass_on(next_tensordict)
+
+    def _post_step_mdp_hooks(
+        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        self._tell("after_step", tensordict.get("next"))
+        return tensordict, tensordict_
+
+    @torch.compiler.disable
+    def _tell(self, event: str, *data: Any) -> None:
+        self._handle.session.tell(self, event, *data)
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Record the images in a tensordict, as a replay buffer's transform or by hand."""
+        if self._session.settings.schedule.episodic:
+            raise ValueError(
+                "This recorder follows episodes, which needs an env: use env.append_transform. "
+                "To record plain tensordicts, leave out dump_on_done, dump_on_reset, per_env, "
+                "keep and the triggers, and call dump() yourself."
+            )
+        self._session.tell(None, "take_batch", tensordict)
+        return self._pass_on(tensordict)
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self.forward(next_tensordict)
+
+    def _apply_transform(self, observation: Tensor) -> Tensor:
+        self.forward(TensorDict(dict.fromkeys(self.in_keys, as_tensor(observation, "The image"))))
+        return observation
+
+    def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
+        for in_key, out_key in self._copies:
+            if (value := td.get(in_key, None)) is not None:
+                td.set(out_key, value)
+        return td
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        for in_key, out_key in zip(self.in_keys, self.out_keys, strict=True):
+            if (spec := observation_spec.get(in_key, None)) is None:
+                continue
+            if (bounds := declared_bounds(spec)) is not None:
+                self._session.bounds[in_key] = bounds
+            if out_key != in_key:
+                observation_spec[out_key] = spec.clone()
+        return observation_spec
+
+    def set_container(self, container: Transform | EnvBase) -> None:
+        Transform.set_container(self, container)
+        self._session.unbind(self)
+
+    def _check_batched_worker_compat(self) -> None:
+        """Recording in workers is fine, so this drops TorchRL's warning."""
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        checkpoint.save(self._session, self, destination, prefix)
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        checkpoint.load(self._session, self, state_dict, prefix)

@@ -1,0 +1,1 @@
+"""The run folder: its clips, their names and their index. Imports no torch."""

@@ -1,0 +1,104 @@
+"""A recorded video and what is known about it."""
+
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    import torch
+
+
+class Source(NamedTuple):
+    """Where a clip was made."""
+
+    host: str
+    rank: int | None = None
+    worker: int | None = None
+
+
+class StoredRewards(NamedTuple):
+    """Where in a run's index the per-frame rewards of a clip lie."""
+
+    path: Path
+    offset: int
+    length: int
+
+
+class TensorShape(NamedTuple):
+    """How to read a file of bare tensor bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Clip:
+    """One video. The episode fields are ``None`` unless the clip follows an episode.
+
+    Attributes:
+        path: The file, or ``None`` when no file outlives delivery to the logger.
+        tag: The name under which it was logged.
+        step: The step at which it was logged.
+        env_index: The flat index of the env in its batch.
+        episode: The number of the episode in that env, from 0.
+        episode_return: The sum of the episode's rewards, over every step.
+        episode_length: The number of the episode's steps.
+        terminated: Whether the episode reached a terminal state.
+        complete: False if the clip shows only a part of its episode or window, or if its
+            process was killed while it was open.
+        source: The host, distributed rank and worker that recorded it.
+    """
+
+    path: Path | None = None
+    tag: str
+    step: int
+    num_frames: int = 0
+    fps: float
+    caption: str | None = None
+    env_index: int | None = None
+    episode: int | None = None
+    episode_return: float | None = None
+    episode_length: int | None = None
+    terminated: bool | None = None
+    complete: bool = True
+    source: Source
+    _rewards: bytes | StoredRewards | None = field(default=None, repr=False, compare=False)
+    _bare: TensorShape | None = field(default=None, repr=False, compare=False)
+
+    def read(self) -> "torch.Tensor":
+        """Return the frames as a ``(T, C, H, W)`` tensor.
+
+        A video decodes to uint8. A ``.pt`` or ``.memmap`` file keeps the dtype that was logged.
+        """
+        from torchrl_video.runs.tensors import read_tensor
+
+        if self.path is None:
+            raise ValueError(
+                f"The clip {self.tag!r} went to a logger and left no file. "
+                "To keep files, record into a folder or a CSVLogger."
+            )
+        return read_tensor(self.path, self._bare)
+
+    def rewards(self) -> "torch.Tensor | None":
+        """Return, for each frame, the reward earned since the frame before, as float32 ``(T,)``.
+
+        Only a clip of one env's episode has rewards; for others this is ``None``.
+        """
+        import numpy as np
+        import torch
+
+        content = self._rewards
+        if content is None:
+            return None
+        if isinstance(content, StoredRewards):
+            with content.path.open("rb") as file:
+                file.seek(content.offset)
+                content = file.read(4 * content.length)
+        return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
+
+
+def describe(clip: Clip) -> dict[str, Any]:
+    """The fields of a clip that are plain values, for JSON."""
+    names = (field.name for field in fields(clip))
+    described = {name: getattr(clip, name) for name in names if not name.startswith(("_", "path"))}
+    return described | {"source": clip.source._asdict()}

@@ -1,0 +1,64 @@
+"""Puts finished files into a run folder."""
+
+import os
+import secrets
+import shutil
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.index import add_to_index
+from torchrl_video.runs.names import claim, safe_path
+
+
+def make_run_folder(path: str | os.PathLike[str]) -> Path:
+    """Create a run folder, and return its absolute path, which a later ``chdir`` cannot move."""
+    run = Path(path).expanduser().absolute()
+    try:
+        run.mkdir(parents=True, exist_ok=True)
+        if not os.access(run, os.W_OK | os.X_OK):
+            raise PermissionError(0, "Permission denied")
+    except OSError as error:
+        raise type(error)(
+            f"Cannot write into {run}: {error.strerror}. Choose another folder."
+        ) from error
+    return run
+
+
+def new_draft_path(parent: Path | None) -> Path:
+    """A name for a folder of unfinished work in ``parent``, or among the temporary files."""
+    token = secrets.token_hex(8)
+    if parent is None:
+        return Path(tempfile.gettempdir(), f"torchrl-video-{token}")
+    return parent / f".partial-{token}"
+
+
+@contextmanager
+def draft_folder(parent: Path | None) -> Iterator[Path]:
+    folder = new_draft_path(parent)
+    make_draft_folder(folder)
+    try:
+        yield folder
+    finally:
+        shutil.rmtree(folder, ignore_errors=True)
+
+
+def make_draft_folder(folder: Path) -> None:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+
+
+def publish(run: Path, file: Path, clip: Clip) -> Clip:
+    """Name a finished file of a draft folder ``videos/<tag>_<step>``, and index it."""
+    wanted = run / "videos" / safe_path(clip.tag, f"_{clip.step}{file.suffix}")
+    if file.parent.parent != run:  # It may be on another file system.
+        with draft_folder(run) as folder:
+            return publish(run, Path(shutil.copy(file, folder)), clip)
+    path = claim(file, wanted)
+    try:
+        return add_to_index(run, replace(clip, path=path))
+    except OSError:
+        path.unlink()  # The caller still has the frames, and will try again.
+        raise

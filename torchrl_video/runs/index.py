@@ -1,0 +1,151 @@
+"""The index of a run folder: one append-only file of JSON lines per writing process.
+
+No two processes share a file, so there is nothing to lock, also on network file systems.
+"""
+
+import json
+import math
+import os
+import secrets
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from torchrl_video.runs.clip import Clip, Source, StoredRewards, TensorShape, describe
+
+VERSION = 1
+
+_NONE = type(None)
+_FIELD_TYPES: dict[str, tuple[type, ...]] = {
+    "tag": (str,),
+    "step": (int,),
+    "num_frames": (int,),
+    "fps": (int, float),
+    "caption": (str, _NONE),
+    "env_index": (int, _NONE),
+    "episode": (int, _NONE),
+    "episode_return": (int, float, _NONE),
+    "episode_length": (int, _NONE),
+    "terminated": (bool, _NONE),
+    "complete": (bool,),
+}
+
+
+class _Writer:
+    """This process's name in every index, and the order of its entries."""
+
+    def __init__(self) -> None:
+        self.start_over()
+
+    def start_over(self) -> None:
+        self.name = secrets.token_hex(8)
+        self.lock = threading.Lock()
+        self.last_time = 0
+
+
+_writer = _Writer()
+os.register_at_fork(after_in_child=_writer.start_over)
+
+
+def add_to_index(run: Path, clip: Clip) -> Clip:
+    """Record a clip whose file is in ``run``; return it as `list_clips` will."""
+    assert clip.path is not None
+    entry = {"version": VERSION, "file": clip.path.relative_to(run).as_posix(), **describe(clip)}
+    if clip.episode_return is not None and not math.isfinite(clip.episode_return):
+        entry["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity.
+    if clip._bare is not None:
+        entry["tensor"] = clip._bare._asdict()
+    index_file = run / "index" / f"{_writer.name}.jsonl"
+    index_file.parent.mkdir(exist_ok=True)
+    with _writer.lock:
+        if isinstance(clip._rewards, bytes):
+            rewards_file = index_file.with_suffix(".rewards")
+            with rewards_file.open("ab") as file:
+                stored = StoredRewards(rewards_file, file.tell(), len(clip._rewards) // 4)
+                file.write(clip._rewards)
+            entry["rewards"] = [stored.offset, stored.length]
+            clip = replace(clip, _rewards=stored)
+        entry["time_us"] = _writer.last_time = max(time.time_ns() // 1000, _writer.last_time + 1)
+        append_line(index_file, json.dumps(entry))
+    return clip
+
+
+def append_line(path: Path, line: str) -> None:
+    """Append a line, on a line of its own even if the last write was cut short."""
+    with path.open("a+b") as file:
+        if file.tell():
+            file.seek(-1, os.SEEK_END)
+            if file.read(1) != b"\n":
+                line = "\n" + line
+        file.write(f"{line}\n".encode())
+
+
+def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
+    """Return the clips of a run folder, in the order in which they were finished.
+
+    A damaged entry is left out with a warning.
+    """
+    folder = Path(run).expanduser().absolute()
+    if not folder.is_dir():
+        raise FileNotFoundError(
+            f"{folder} is not a folder. Pass the path that the recorder was given, "
+            "or <log_dir>/<exp_name> of a CSVLogger."
+        )
+    timed = [pair for file in sorted(folder.glob("index/*.jsonl")) for pair in _read(file)]
+    return [clip for _, clip in sorted(timed, key=lambda pair: pair[0])]
+
+
+class _NewerVersionError(RuntimeError):
+    pass
+
+
+def _read(index_file: Path) -> Iterator[tuple[int, Clip]]:
+    with index_file.open("rb") as lines:
+        for number, line in enumerate(lines, start=1):
+            try:
+                if line.strip():
+                    yield _parse(json.loads(line), index_file)
+            except (ValueError, TypeError, KeyError, RecursionError) as error:
+                warnings.warn(
+                    f"Line {number} of {index_file} is damaged and was left out ({error!r}).",
+                    stacklevel=4,
+                )
+
+
+def _parse(entry: dict[str, Any], index_file: Path) -> tuple[int, Clip]:
+    if entry["version"] > VERSION:
+        raise _NewerVersionError(
+            f"{index_file} has format version {entry['version']}, and this release reads up to "
+            f"{VERSION}. Upgrade torchrl_video."
+        )
+    if entry["episode_return"] in ("nan", "inf", "-inf"):
+        entry["episode_return"] = float(entry["episode_return"])
+    for name, types in (_FIELD_TYPES | {"time_us": (int,)}).items():
+        if not isinstance(entry[name], types):
+            raise TypeError(f"{name} is {entry[name]!r}")
+    file = PurePosixPath(entry["file"])
+    if file.is_absolute() or ".." in file.parts:
+        raise ValueError(f"{file} is outside the run folder")
+    rewards = bare = None
+    if "rewards" in entry:
+        offset, length = _sizes(entry["rewards"])
+        rewards = StoredRewards(index_file.with_suffix(".rewards"), offset, length)
+    if "tensor" in entry:
+        bare = TensorShape(str(entry["tensor"]["dtype"]), _sizes(entry["tensor"]["shape"]))
+    return entry["time_us"], Clip(
+        path=index_file.parent.parent / file,
+        source=Source(**entry["source"]),
+        _rewards=rewards,
+        _bare=bare,
+        **{name: entry[name] for name in _FIELD_TYPES},
+    )
+
+
+def _sizes(values: list[Any]) -> tuple[int, ...]:
+    if not all(isinstance(value, int) and value >= 0 for value in values):
+        raise ValueError(f"{values!r} are not sizes")
+    return tuple(values)

@@ -1,0 +1,24 @@
+"""Tells where this code runs."""
+
+import multiprocessing
+import os
+import socket
+import sys
+
+from torchrl_video.runs.clip import Source
+
+
+def current_source(worker: int | None = None) -> Source:
+    if worker is None:
+        # TorchRL starts the workers of ParallelEnv and of its collectors with this argument.
+        worker = getattr(multiprocessing.current_process(), "_kwargs", {}).get("worker_idx")
+    return Source(socket.gethostname(), current_rank(), worker)
+
+
+def current_rank() -> int | None:
+    """The distributed rank, from the process group or else from the launcher."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return int(distributed.get_rank())
+    rank = os.environ.get("RANK", "")
+    return int(rank) if rank.isdecimal() else None

@@ -1,0 +1,166 @@
+"""Write and read videos as tensors, without an env or a logger."""
+
+import io
+import os
+import shutil
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torchrl_video.frames.layout import channels_last, find_layout
+from torchrl_video.frames.painter import Painter, Style, as_tensor
+from torchrl_video.media.draft import Draft, try_encoding
+from torchrl_video.media.encoding import FORMATS, Size, check_size, parse_encoding, parse_fps
+from torchrl_video.media.gif import PaletteSampler, write_gif
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.reader import read_frames
+from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path
+
+
+class VideoWriter:
+    """Writes a video frame by frame, in constant memory.
+
+    The file gets its name, replacing any other, when the writer is closed. If an exception
+    leaves the ``with`` block, the frames so far are saved.
+
+    Args:
+        path: Its suffix chooses the format: ``.mp4``, ``.webm`` or ``.gif``.
+        fps: Any positive real.
+        layout: ``"hwc"``, ``"chw"`` or ``"hw"``; by default inferred from the shape.
+        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is, and other
+            dtypes as 0..1 or 0..255, by the first frame that is not all zero.
+        **options: ``lossless``, ``crf``, ``preset``, ``video_codec`` and codec ``options``.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        fps: float = 30,
+        *,
+        layout: str | None = None,
+        value_range: tuple[float, float] | str | None = None,
+        **options: Any,
+    ) -> None:
+        self.path = Path(path).expanduser().absolute()
+        format = self.path.suffix.lower().removeprefix(".")
+        if format not in FORMATS:
+            raise ValueError(f"Cannot tell the format of {path}. End it in .mp4, .webm or .gif.")
+        if self.path.is_dir():
+            raise IsADirectoryError(f"{path} is a folder. Pass the path of a file.")
+        self._encoding = parse_encoding(format, fps, options)
+        try_encoding(self._encoding)
+        self._frames = _Frames(layout, value_range)
+        self._folder = new_draft_path(make_run_folder(self.path.parent))
+        self._draft: Draft | None = None
+        self._closed = False
+
+    def add(self, frame: Any) -> None:
+        """Append one ``(H, W, C)``, ``(C, H, W)`` or ``(H, W)`` tensor or array."""
+        if self._closed:
+            raise ValueError(f"The writer of {self.path} is closed. Open a new VideoWriter.")
+        rgb = self._frames.convert(frame)
+        if self._draft is None:
+            make_draft_folder(self._folder)
+            self._draft = Draft(self._folder, self._encoding, (rgb.shape[0], rgb.shape[1]))
+        self._draft.add(rgb)
+
+    def close(self) -> None:
+        """Finish the file. If this fails, as on a full disk, it may be called again."""
+        if self._closed:
+            return
+        if self._draft is None:
+            self._closed = True
+            raise ValueError(f"No frame was added, so {self.path} was not written.")
+        file, _ = self._draft.seal()
+        file.replace(self.path)
+        self._closed = True
+        shutil.rmtree(self._folder)
+        self._frames.painter.levels.warn_if_clamped()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is None or self._draft is not None:
+            self.close()
+
+
+def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Any) -> Path:
+    """Write a video, and return its path. The options are those of `VideoWriter`.
+
+    Args:
+        video: ``(T, C, H, W)``, ``(T, H, W, C)`` or ``(T, H, W)``, or an iterable of frames. A
+            leading batch, as in ``(N, T, C, H, W)``, is joined along time.
+    """
+    with VideoWriter(path, fps, **options) as writer:
+        for frame in _split(video):
+            writer.add(frame)
+    return writer.path
+
+
+def read_video(path: str | os.PathLike[str]) -> Tensor:
+    """Return the frames of a video file as a uint8 ``(T, 3, H, W)`` tensor."""
+    return torch.from_numpy(read_frames(Path(path).expanduser())).permute(0, 3, 1, 2)
+
+
+def encode_gif(frames: Any, fps: float) -> bytes:
+    """Return ``(T, H, W, C)`` frames as an animated GIF with one palette."""
+    rate = parse_fps(fps)
+    converter = _Frames("hwc", None)
+    converted = [converter.convert(frame) for frame in _split(frames)]
+    if not converted:
+        raise ValueError("frames is empty. A GIF needs at least one frame.")
+    sampler = PaletteSampler()
+    for frame in converted:
+        sampler.add(frame)
+    file = io.BytesIO()
+    write_gif(file, converted, sampler.samples, rate)
+    converter.painter.levels.warn_if_clamped()
+    return file.getvalue()
+
+
+class _Frames:
+    """Converts the frames of one video to ``(H, W, 3)`` arrays."""
+
+    def __init__(self, layout: str | None, value_range: Any) -> None:
+        self._layout = layout
+        self._size: Size | None = None
+        self.painter = Painter(Style.parse(layout, value_range), "The video")
+
+    def convert(self, frame: Any) -> Pixels:
+        tensor = as_tensor(frame, "A frame")
+        image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
+        if image.ndim != 3:
+            raise ValueError(
+                f"Expected one frame, got shape {tuple(tensor.shape)}. Add them one by one."
+            )
+        size = (image.shape[0], image.shape[1])
+        check_size(size, "Resize the video.")
+        if self._size not in (None, size):
+            raise ValueError(
+                f"A frame has height and width {size}, but the video has {self._size}. "
+                "Resize it, or start another video."
+            )
+        self._size = size
+        rgb: Pixels = self.painter(image).cpu().numpy()
+        return rgb
+
+
+def _split(video: Any) -> Any:
+    """An iterable of the frames in ``video``."""
+    if not hasattr(video, "shape"):
+        return video
+    if not 3 <= len(video.shape) <= 5:
+        raise ValueError(
+            f"A video has shape (T, C, H, W), (T, H, W, C), (T, H, W) or (N, T, C, H, W), "
+            f"got {tuple(video.shape)}."
+        )
+    return (frame for clip in video for frame in clip) if len(video.shape) == 5 else video
