@@ -14,11 +14,11 @@ from torchrl_video import VideoWriter, encode_gif, read_video, write_video
 
 @pytest.mark.parametrize("suffix", ["mp4", "webm", "gif"])
 def test_round_trip(tmp_path, suffix):
-    video = moving_ramp()
+    video = moving_ramp() // (4 if suffix == "gif" else 1)  # 255 colours cannot span the cube.
     path = write_video(tmp_path / "new" / f"a: 100%d #.{suffix}", video, fps=20)
     decoded = read_video(path)
     assert decoded.dtype == torch.uint8
-    assert mean_error(decoded, video) < (12 if suffix == "gif" else 3)
+    assert mean_error(decoded, video) < 4
     assert duration(path) == pytest.approx(0.5)
     assert not leftovers(tmp_path)
 

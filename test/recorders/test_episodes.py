@@ -71,7 +71,7 @@ def test_clips_equal_the_rollouts_own_episodes(run, seed):
         env = native(env) if style == "native" else env
     watched = rng.sample(range(count), rng.randint(1, count)) if rng.random() < 0.4 else None
     transforms = [VideoRecorder(run, "t", skip=skip, per_env=True, env_indices=watched)]
-    others = [InitTracker(), ExcludeTransform("nothing")] if style != "agents" else []
+    others = [InitTracker(), ExcludeTransform("who")] if style != "agents" else []
     if not self_resetting:
         others.append(StepCounter(rng.randint(2, 5)))
     if source == "observed" and style != "blank":
@@ -208,7 +208,7 @@ def test_a_step_mask_holds_an_env_still(run):
 
 def test_a_late_truncation_in_bare_steps_shows_in_the_reset_mask(run):
     recorder = VideoRecorder(run, "t", per_env=True)
-    env = TransformedEnv(PaintedEnv(), Compose(recorder, ExcludeTransform("x"), StepCounter(3)))
+    env = TransformedEnv(PaintedEnv(), Compose(recorder, ExcludeTransform("who"), StepCounter(3)))
     td = env.reset()
     for _ in range(6):
         td = env.maybe_reset(env.step_mdp(env.rand_step(td)))

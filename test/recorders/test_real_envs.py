@@ -20,24 +20,21 @@ def test_atari(run):
         assert clip.episode_return == episode["next", "reward"].sum()
 
 
-@pytest.mark.parametrize("source", ["pixels", "observation", "render"])
+@pytest.mark.parametrize("source", ["observation", "filler", "render"])
 def test_gymnasium_vector_envs_that_reset_in_the_same_step(source):
     def make(limit):
         env = gymnasium.make("CartPole-v1", render_mode="rgb_array", max_episode_steps=limit)
-        return env if source == "render" else gymnasium.wrappers.AddRenderObservation(env)
+        if source == "render":
+            return env
+        return gymnasium.wrappers.AddRenderObservation(env)
 
     vector = gymnasium.vector.SyncVectorEnv(
         [lambda: make(3), lambda: make(5)], autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP
     )
-    if source == "pixels":
-        vector = gymnasium.wrappers.vector.TransformObservation(
-            vector,
-            lambda image: {"pixels": image},
-            gymnasium.spaces.Dict(pixels=vector.observation_space),
-        )
-        vector.autoreset_mode = gymnasium.vector.AutoresetMode.SAME_STEP
     env, logger, clips = GymWrapper(vector), TensorLogger(), []
-    key = "observation" if source == "observation" else "pixels"
+    key = "pixels" if source == "render" else "observation"
+    if source == "filler":  # As for every key but "observation", no true last frame comes along.
+        env.insert_transform(0, lambda td: td.exclude("final"))
     if source == "render":
         env = env.append_transform(PixelRenderTransform())
     recorder = VideoRecorder(logger, "t", [key], per_env=True, keep=lambda c: not clips.append(c))
@@ -47,7 +44,6 @@ def test_gymnasium_vector_envs_that_reset_in_the_same_step(source):
     for clip, video in zip(clips, logger.videos, strict=True):
         length = 3 + 2 * clip.env_index
         episode = data[clip.env_index, clip.episode * length :][:length]
-        # Gymnasium passes on the true last frame only for the key "observation".
         last = [episode["next", key][-1:]] if source == "observation" else []
         assert torch.equal(video.movedim(1, -1), torch.cat([episode[key], *last]))
         assert video.flatten(1).float().mean(1).min() > 200
@@ -66,7 +62,7 @@ def test_vmas(run, virtual_screen, on_demand):
         assert frames.shape == (5, 3, 700, 700)
         assert mean_error(frames[0], frames[-1]) > 0.01
         assert clip.episode_return == pytest.approx(
-            episode["next", "agents", "reward"].sum(), abs=1e-4
+            episode["next", "agents", "reward"].sum().item(), abs=1e-4
         )
         if not on_demand:
             last = torch.as_tensor(episode[-1]["next", "pixels"])

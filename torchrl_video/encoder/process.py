@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -107,7 +108,9 @@ class EncoderProcess:
         self._seen = (progress, since, now)
         if now - since > HANG_SECONDS:
             self._cause = f"did nothing for {HANG_SECONDS:g} s and was stopped"
-            self._process.kill()
+            if self._process.returncode is None:
+                with suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
 
     def stop(self) -> None:
         """Let the process finish what it holds, and wait for it to exit."""
@@ -184,10 +187,14 @@ def _launch(memory: int, bells: int, replies: int) -> "subprocess.Popen[bytes]":
     paths = [*(path for path in sys.path if os.path.isabs(path)), str(Path(__file__).parents[2])]
     script = (
         "import sys; sys.path[:] = sys.argv[1:]; from torchrl_video.encoder.server import main; "
-        f"main({memory}, {replies}, {os.getpid()})"
+        f"main({memory}, {replies})"
     )
+    command = [sys.executable, "-c", script, *paths]
+    if "RAY_RAYLET_PID" in os.environ:
+        # Ray kills the children of an actor that ends, and spares their children.
+        command = ["sh", "-c", '"$@"; exit $?', "sh", *command]
     return subprocess.Popen(
-        [sys.executable, "-c", script, *paths],
+        command,
         stdin=bells,
         stdout=subprocess.DEVNULL,
         pass_fds=(memory, replies),

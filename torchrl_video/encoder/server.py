@@ -144,13 +144,14 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _batches(bells: int, owner: int) -> Iterator[bytes]:
+def _batches(bells: int) -> Iterator[bytes]:
     """Yield the positions sent, until the pipe closes or the owner dies.
 
     Both are watched, since a process that the owner forked may keep the pipe open.
     """
+    parent = os.getppid()
     while True:
-        orphaned = os.getppid() != owner
+        orphaned = os.getppid() != parent
         if select.select([bells], [], [], 0 if orphaned else _POLL_SECONDS)[0]:
             if not (batch := os.read(bells, 64 * BELL.size)):
                 return
@@ -168,10 +169,10 @@ def _report_work(ring: Ring) -> None:
             ring.report_work()
 
 
-def main(memory: int, replies: int, owner: int) -> None:
+def main(memory: int, replies: int) -> None:
     # Signals for the whole job must not stop us before the owner's last frames are on disk.
     for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(name, signal.SIG_IGN)
     ring = Ring(memory)
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
-    Server(ring, replies).serve(_batches(sys.stdin.fileno(), owner))
+    Server(ring, replies).serve(_batches(sys.stdin.fileno()))

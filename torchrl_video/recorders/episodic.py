@@ -117,14 +117,15 @@ class EpisodicStream(Stream):
         self.count = 0
         if self._shape is None:
             return
-        self._episodes_ended(self._tracker.review(), env_unchanged=True)
+        # TorchRL closes an env before its transforms, so nothing can be rendered then.
+        self._episodes_ended(self._tracker.review(), env_unchanged=not closing)
         lanes = [lane for lane in self._lanes_of(None) if lane.steps]
         probes = [lane for lane in lanes if closing and lane.steps == 1 and not self._is_over(lane)]
         for lane in probes:
             take, lane.take, lane.unsent = lane.take, None, False
             if take is not None:
                 self._discard(take)
-        self._close(lanes, env_unchanged=True)
+        self._close(lanes, env_unchanged=not closing)
         for lane in lanes:  # The rest of the episode or window makes a clip of its own.
             self._follow(lane.index, whole=False).steps_left = lane.steps_left
 

@@ -70,11 +70,14 @@ class Rig:
 
     def hold(self, td: TensorDictBase, batch: Batch, rows: Mask, render: bool = True) -> None:
         """Hold the images of ``rows``. Without ``render``, `catch_up` can still render them."""
+        due = rows
+        if self._unrendered is not None and self._unrendered[1] is batch:
+            due = rows | self._unrendered[2]  # Envs that stand still are rendered along.
         for camera in self.cameras:
             if render or not camera.on_demand:
-                camera.hold(camera.shoot(td, batch), rows)
+                camera.hold(camera.shoot(td, batch), due if camera.on_demand else rows)
         late = self.on_demand and not render
-        self._unrendered = (td, batch, rows, threading.get_ident()) if late else None
+        self._unrendered = (td, batch, due, threading.get_ident()) if late else None
 
     def catch_up(self, env_unchanged: bool) -> bool:
         """Render what `hold` put off; return whether the held images are now the latest."""
@@ -83,7 +86,7 @@ class Rig:
         td, batch, rows, thread = self._unrendered
         env = None if self.env is None else self.env()
         # A graphics context belongs to the thread that steps the env.
-        if not env_unchanged or env is None or env.is_closed or thread != threading.get_ident():
+        if not env_unchanged or env is None or thread != threading.get_ident():
             return False
         self._unrendered = None
         for camera in self.cameras:

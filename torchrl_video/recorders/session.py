@@ -70,6 +70,10 @@ class Session:
         started = time.perf_counter()
         with self.lock:
             stream = None if transform is None else self._stream_of.get(transform)
+            if stream is None and event == "before_reset":
+                stream = self.find(transform)
+                if stream is None:
+                    return  # There is nothing to end, and the env's workers may not run yet.
             stream = stream or self._bind(transform)
             getattr(stream, event)(*data, self.pauses > 0 or stream.rig.switched_off)
             if self.outbox.dispatch.due:

@@ -1,0 +1,25 @@
+"""Runs the benchmarks and prints their results as Markdown."""
+
+import argparse
+from functools import partial
+
+from benchmarks import episodes, recorders
+from benchmarks.workloads import WORKLOADS
+
+PARTS = {
+    **{name: partial(recorders.compare, name) for name in WORKLOADS},
+    "cold-start": recorders.cold_start,
+    "idle": episodes.idle_trigger,
+    "unwatched": episodes.unwatched_envs,
+    "episodes": lambda _: episodes.many_episodes(),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; by default all")
+    parser.add_argument("--repeats", type=int, default=5)
+    arguments = parser.parse_args()
+    if unknown := set(arguments.parts) - set(PARTS):
+        parser.error(f"no such part: {', '.join(unknown)}")
+    for part in arguments.parts or PARTS:
+        PARTS[part](arguments.repeats)

@@ -1,0 +1,84 @@
+"""The recorders that are compared. Each records every frame of a workload into one mp4."""
+
+import imageio
+from gymnasium.wrappers import RecordVideo
+from torchrl.envs import Transform
+from torchrl.record import CSVLogger as TorchRLCSVLogger
+from torchrl.record import VideoRecorder as TorchRLRecorder
+from torchvision.utils import make_grid
+
+from torchrl_video import VideoRecorder
+
+FPS = 30
+
+
+class Nothing(Transform):
+    """The baseline, which pays for a TransformedEnv as every recorder's env does."""
+
+    def _call(self, td):
+        return td
+
+
+class Collect(Transform):
+    """Keeps every frame in a list, as scripts do that call ``imageio.mimsave`` at the end."""
+
+    def __init__(self):
+        super().__init__()
+        self.frames = []
+
+    def _reset(self, td, reset_td):
+        return self._call(reset_td)
+
+    def _call(self, td):
+        pixels = td["pixels"]
+        if pixels.ndim == 4:
+            pixels = make_grid(pixels.movedim(-1, 1), nrow=4, padding=0).movedim(0, -1)
+        self.frames.append(pixels.numpy().copy())
+        return td
+
+
+def nothing(workload, folder):
+    return workload.make().append_transform(Nothing()), lambda: None
+
+
+def ours(workload, folder):
+    recorder = VideoRecorder(folder, "clip", skip=1, fps=FPS)
+    return workload.make().append_transform(recorder), recorder.dump
+
+
+def torchrl(workload, folder):
+    logger = TorchRLCSVLogger("run", folder, video_format="mp4", video_fps=FPS)
+    recorder = TorchRLRecorder(logger, "clip", skip=1)
+    return workload.make().append_transform(recorder), recorder.dump
+
+
+def gymnasium(workload, folder):
+    wrappers = []
+
+    def wrap(env):
+        options = {"episode_trigger": lambda _: False, "video_length": 10**9, "gc_trigger": None}
+        wrappers.append(RecordVideo(env, str(folder / "gym"), fps=FPS, **options))
+        return wrappers[0]
+
+    env = workload.make(wrap).append_transform(Nothing())
+    wrappers[0].start_recording("clip")
+    return env, wrappers[0].stop_recording
+
+
+def mimsave(workload, folder):
+    collect = Collect()
+
+    def save():
+        # By default imageio would rescale each side to a multiple of 16.
+        imageio.mimsave(folder / "clip.mp4", collect.frames, fps=FPS, macro_block_size=2)
+
+    return workload.make().append_transform(collect), save
+
+
+RECORDERS = {
+    "none": nothing,
+    "torchrl_video": ours,
+    "TorchRL": torchrl,
+    "RecordVideo": gymnasium,
+    "mimsave": mimsave,
+}
