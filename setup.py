@@ -52,7 +52,13 @@ setup(
         "torchrl>=0.15.0,<0.16",
         "torchvision>=0.29.1,<1",
     ],
-    extras_require={"demo": DEMO, "test": TEST, "check": CHECK, "bench": BENCH},
+    extras_require={
+        "demo": DEMO,
+        "test": TEST,
+        "check": CHECK,
+        "bench": BENCH,
+        "dist": ["build>=1.6"],
+    },
     classifiers=[
         "Operating System :: POSIX",
         "Programming Language :: Python :: 3.11",

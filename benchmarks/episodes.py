@@ -8,7 +8,7 @@ import psutil
 import torch
 from tensordict import TensorDict
 from torchrl.data import Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase, GymEnv
+from torchrl.envs import Compose, EnvBase, GymEnv, TransformedEnv
 
 from benchmarks.measure import added_memory, print_table
 from benchmarks.peers import Nothing
@@ -57,17 +57,18 @@ def replay_env(envs, frames, recorder):
 def idle_trigger(repeats):
     renders = []
     with tempfile.TemporaryDirectory() as folder:
-        base, idle = (GymEnv(WORKLOADS["atari"].env_id, render_mode="rgb_array") for _ in range(2))
-        base = base.append_transform(Nothing())
+        atari = GymEnv(WORKLOADS["atari"].env_id, render_mode="rgb_array")
         renderer = PixelRenderTransform(on_demand=True, preproc=lambda x: renders.append(1) or x)
-        idle = idle.append_transform(renderer)
-        idle.append_transform(VideoRecorder(folder, "clip", episode_trigger=lambda _: False))
+        recorder = VideoRecorder(folder, "clip", episode_trigger=lambda _: False)
+        base, idle = (
+            TransformedEnv(atari, Compose(renderer.clone(), last)) for last in (Nothing(), recorder)
+        )
         ratios = [
             loop(idle, start(idle), 300) / loop(base, start(base), 300) for _ in range(10 * repeats)
         ]
     print(
-        f"A recorder whose trigger is off adds {median(ratios) - 1:.1%} to an Atari loop with a "
-        f"transform that does nothing, and renders {len(renders)} frames.\n"
+        f"A recorder whose trigger is off adds {median(ratios) - 1:.1%} to an Atari loop, over a "
+        f"transform that does nothing in its place, and renders {len(renders)} frames.\n"
     )
 
 

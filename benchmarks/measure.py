@@ -50,12 +50,12 @@ def _footprint(process):
 
 
 def psnr(path, frames):
-    """In dB, over all RGB values of the video."""
+    """In dB, over all RGB values of the video; and how many of the frames it holds."""
     errors = [
         np.square(decoded.astype(np.float32) - frame).mean()
-        for decoded, frame in zip(iter_frames(path), frames, strict=True)
+        for decoded, frame in zip(iter_frames(path), frames, strict=False)
     ]
-    return float(10 * np.log10(255**2 / np.mean(errors)))
+    return float(10 * np.log10(255**2 / np.mean(errors))), len(errors)
 
 
 def print_table(header, rows):

@@ -20,7 +20,6 @@ from torchrl_video.encoder.client import stop_encoder
 def record(name, workload, folder, steps, ready=lambda: None):
     """Return the seconds in all and in the dump, for a fresh env and recorder."""
     env, dump = RECORDERS[name](workload, Path(folder))
-    env.set_seed(0)  # Starts the sub-envs, which is no cost of recording.
     gc.collect()
     ready()
     seconds = loop(env, start(env), steps)
@@ -61,14 +60,23 @@ def compare(title, repeats):
                     stalls[name].append(stall)
                 else:
                     (path,) = Path(folder).rglob("*.mp4")
-                    files[name] = (path.stat().st_size, psnr(path, frames))
+                    files[name] = (path.stat().st_size, *psnr(path, frames))
     del frames
     memory = {
         name: added_memory(record_for_memory, name, workload, workload.steps)[0] for name in names
     }
     print(f"### {title}: {workload.steps} steps, {median(alone):.2f} s without a recorder\n")
     print_table(
-        ["Recorder", "Added time", "Range", "Stall at dump", "Added memory", "Size", "PSNR"],
+        [
+            "Recorder",
+            "Added time",
+            "Range",
+            "Stall at dump",
+            "Added memory",
+            "Size",
+            "PSNR",
+            "Frames",
+        ],
         [
             [
                 name,
@@ -78,6 +86,7 @@ def compare(title, repeats):
                 f"{memory[name] - memory['none']:.0f} MB",
                 f"{files[name][0] / 1e3:.0f} kB ({files[name][0] / files['TorchRL'][0]:.2f})",
                 f"{files[name][1]:.2f} dB",
+                files[name][2],
             ]
             for name in names[1:]
         ],

@@ -31,7 +31,9 @@ class Workload:
             env = gymnasium.make(self.env_id, render_mode="rgb_array")
             return GymWrapper(wrap(env), from_pixels=True, pixels_only=True)
 
-        return single() if self.envs == 1 else SerialEnv(self.envs, single)
+        env = single() if self.envs == 1 else SerialEnv(self.envs, single)
+        env.set_seed(0)
+        return env
 
 
 WORKLOADS = {
@@ -43,7 +45,6 @@ WORKLOADS = {
 
 
 def start(env):
-    env.set_seed(0)
     torch.manual_seed(0)
     return env.reset()
 

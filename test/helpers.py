@@ -60,7 +60,7 @@ def duration(path):
 
 
 def leftovers(folder):
-    return [path for path in Path(folder).rglob(".*")]
+    return list(Path(folder).rglob(".*"))
 
 
 def wait_until(condition, seconds=30):

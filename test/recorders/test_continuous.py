@@ -180,10 +180,11 @@ def test_a_replay_buffer_skips_frames_not_batches(run):
         storage=LazyTensorStorage(20),
         sampler=SamplerWithoutReplacement(shuffle=False),
         batch_size=8,
-        transform=recorder,
+        transform=Compose(recorder),
     )
     buffer.extend(PaintedEnv().rollout(20))
     assert [len(batch) for batch in buffer] == [8, 8, 4]
+    assert (recorder.skip, recorder.make_grid, len(recorder.obs)) == (3, False, 6)
     assert steps(recorder.dump()[0].read()) == [3, 6, 9, 12, 15, 18]
 
 

@@ -1,5 +1,6 @@
 """Clips that follow episodes, checked against the rollout's own data."""
 
+import itertools
 import math
 import random
 
@@ -108,7 +109,7 @@ def test_clips_equal_the_rollouts_own_episodes(run, seed):
         rewards = [reward for reward, _, _ in rows]
         assert clip.episode_return == pytest.approx(sum(rewards))
         edges = [0, *frames[:-1], len(rows)]
-        per_frame = [sum(rewards[a:b]) for a, b in zip(edges, edges[1:], strict=False)]
+        per_frame = [sum(rewards[a:b]) for a, b in itertools.pairwise(edges)]
         assert clip.rewards().tolist() == pytest.approx(per_frame)
     assert not leftovers(run)
 

@@ -10,6 +10,10 @@ from torchrl_video import PixelRenderTransform, VideoRecorder, list_clips
 gymnasium.register_envs(ale_py)
 
 
+def lose_final(td):
+    return td.set("final", td["final"].apply(torch.zeros_like)) if "final" in td else td
+
+
 def test_atari(run):
     env = GymEnv("ALE/Seaquest-v5", from_pixels=True)
     env = env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True))
@@ -34,7 +38,7 @@ def test_gymnasium_vector_envs_that_reset_in_the_same_step(source):
     env, logger, clips = GymWrapper(vector), TensorLogger(), []
     key = "pixels" if source == "render" else "observation"
     if source == "filler":  # As for every key but "observation", no true last frame comes along.
-        env.insert_transform(0, lambda td: td.exclude("final"))
+        env.insert_transform(0, lose_final)
     if source == "render":
         env = env.append_transform(PixelRenderTransform())
     recorder = VideoRecorder(logger, "t", [key], per_env=True, keep=lambda c: not clips.append(c))

@@ -1,6 +1,14 @@
 import pytest
 import torch
-from torchrl.envs import GymEnv, ParallelEnv, SerialEnv, StepCounter, check_env_specs
+from torchrl.envs import (
+    Compose,
+    GymEnv,
+    ParallelEnv,
+    SerialEnv,
+    StepCounter,
+    TransformedEnv,
+    check_env_specs,
+)
 
 from test.envs import PaintedEnv, read, steps
 from test.helpers import mean_error
@@ -110,7 +118,7 @@ def test_switch_reaches_clones_and_pauses_the_recorder(run):
 
 def test_on_demand_renders_the_last_frame_before_a_reset_takes_it(run):
     base = PaintedEnv(pixels=False)
-    env = base.append_transform(PixelRenderTransform(on_demand=True))
+    env = TransformedEnv(base, Compose(PixelRenderTransform(on_demand=True)))
     env.append_transform(VideoRecorder(run, "t", skip=4, per_env=True)).append_transform(
         StepCounter(6)
     )

@@ -21,6 +21,7 @@ BELL = struct.Struct("<Q")
 
 # At most 1024 records are in flight, so their positions fit in any pipe and sending never blocks.
 _MIN_RECORD = CAPACITY // 1024
+_WARM_BYTES = 8 << 20
 _ALIGN = 64
 _LENGTHS = struct.Struct("<II?")
 
@@ -62,11 +63,13 @@ class Ring:
         length = _record_length(start, payload.size)
         tail = max(self._counters[0], self._floor)
         position = self._head
+        offset = position % CAPACITY
+        # While the reader keeps up, start over early and stay in memory that the CPU has cached.
+        keeps_up = offset > _WARM_BYTES and 4 * max(position - tail, length) < offset
         if tail == position:
-            # An empty ring starts over, so a reader that keeps up touches little memory.
-            tail = position = self._floor = self._head = position + -position % CAPACITY
-        elif position % CAPACITY + length > CAPACITY:
-            position += -position % CAPACITY
+            tail = position = self._floor = self._head = position + -offset % CAPACITY
+        elif keeps_up or offset + length > CAPACITY:
+            position += CAPACITY - offset
         if position + length - tail > CAPACITY:
             return None
         offset = position % CAPACITY

@@ -22,6 +22,8 @@ from torchrl_video.media.part import usable_cores
 from torchrl_video.media.pixels import Pixels
 
 _POLL_SECONDS = 0.2
+_NAP_SECONDS = 0.002
+_NAPS = 10
 _MAX_LANES = 8
 _MAX_UNFINISHED = 64
 
@@ -150,14 +152,21 @@ def _batches(bells: int) -> Iterator[bytes]:
     Both are watched, since a process that the owner forked may keep the pipe open.
     """
     parent = os.getppid()
+    naps = 0
     while True:
         orphaned = os.getppid() != parent
-        if select.select([bells], [], [], 0 if orphaned else _POLL_SECONDS)[0]:
+        if select.select([bells], [], [], 0 if orphaned or naps else _POLL_SECONDS)[0]:
             if not (batch := os.read(bells, 64 * BELL.size)):
                 return
             yield batch
+            naps = _NAPS
         elif orphaned:
             return
+        elif naps:
+            # Waking a process that waits on the pipe costs the sender more than copying a small
+            # frame does. While frames keep coming, we look for them instead.
+            time.sleep(_NAP_SECONDS)
+            naps -= 1
 
 
 def _report_work(ring: Ring) -> None:

@@ -20,6 +20,15 @@ _X264_PRESETS = (
     *("ultrafast", "superfast", "veryfast", "faster", "fast"),
     *("medium", "slow", "slower", "veryslow", "placebo"),
 )
+_X264_TUNING = (
+    # With a fixed quantiser and no look-ahead, each frame leaves the encoder as it enters: an
+    # open clip holds little memory and ends at once.
+    "scenecut=0:bframes=0:weightp=0:sync-lookahead=0",
+    # Fine keyframes pay for themselves, since most of an env's picture stands still.
+    "ipratio=2",
+    # The same stream headers under either preset, so that the parts of a draft can be joined.
+    "stitchable=1:cabac=1:8x8dct=1:partitions=i4x4,i8x8:chroma-qp-offset=-3",
+)
 _CODEC_ALIASES = {"h264": "libx264", "vp9": "libvpx-vp9"}
 
 
@@ -78,12 +87,10 @@ class Encoding:
             return {}
         if self.options.keys() & {"crf", "qp", "b"}:
             return {"preset": "veryfast"}
-        # A fixed quantiser needs no look-ahead: each frame leaves the encoder as it enters, so
-        # an open clip holds little memory and ends at once. Fine keyframes pay for themselves,
-        # since most of an env's picture stands still. Plain colours cost few bits and show every
-        # flaw, so they get a finer quantiser than textures.
-        tuning = "ipratio=2:scenecut=0:bframes=0:weightp=0:sync-lookahead=0:stitchable=1"
-        return {"preset": "superfast", "qp": "25" if flat else "29", "x264-params": tuning}
+        # Plain colours cost few bits and show every flaw, so they get a finer quantiser. They
+        # also move by whole pixels, so the cheapest motion search does as well as any.
+        preset, quantiser = ("ultrafast", "26") if flat else ("superfast", "29")
+        return {"preset": preset, "qp": quantiser, "x264-params": ":".join(_X264_TUNING)}
 
 
 def parse_encoding(format: str, fps: Any, arguments: Mapping[str, Any]) -> Encoding:

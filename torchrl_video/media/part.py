@@ -139,7 +139,7 @@ def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
 def _reorder_delay(part: Path, rate: Fraction) -> int:
     """By how many frames decoding runs ahead of display."""
     for packet in _read_packets(part):
-        return int(round((packet.pts - packet.dts) * packet.time_base * rate))
+        return round(float((packet.pts - packet.dts) * packet.time_base * rate))
     return 0
 
 

@@ -1,6 +1,7 @@
 """The envs of a batch that a recorder watches."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -11,12 +12,20 @@ Mask = NDArray[np.bool_]
 
 
 def any_of(mask: Mask) -> bool:
-    """Several times faster than ``mask.any()`` on the short masks of every step."""
-    return bool(np.count_nonzero(mask))
+    """Many times faster than ``mask.any()`` on the short masks of every step."""
+    return 1 in mask.tobytes()
 
 
 def all_of(mask: Mask) -> bool:
-    return bool(np.count_nonzero(mask) == mask.size)
+    return 0 not in mask.tobytes()
+
+
+def as_array(values: Tensor) -> Any:
+    """A NumPy view where there is one, else the tensor.
+
+    To copy a frame, torch would wake its thread pool, which then spins on the encoder's core.
+    """
+    return values.numpy() if values.is_cpu and values.dtype != torch.bfloat16 else values
 
 
 class Batch:
@@ -34,6 +43,7 @@ class Batch:
         self.size = len(self.indices)
         self.everyone = np.ones(self.size, bool)
         self._rows = None if env_indices is None or not shape else np.array(env_indices)
+        self._coordinates = () if self._rows is None else np.unravel_index(self._rows, shape)
         self._on_device: dict[torch.device, tuple[Tensor, ...]] = {}
 
     def pick(self, values: Tensor) -> Tensor:
@@ -42,13 +52,16 @@ class Batch:
             return values.unsqueeze(0)
         if self._rows is None:
             return values.flatten(0, len(self.shape) - 1)
+        if values.is_cpu:
+            return torch.as_tensor(as_array(values)[self._coordinates])
         index = self._on_device.get(values.device)
         if index is None:
-            coordinates = np.unravel_index(self._rows, self.shape)
             with torch.inference_mode(False):
-                index = tuple(torch.tensor(axis, device=values.device) for axis in coordinates)
+                index = tuple(
+                    torch.tensor(axis, device=values.device) for axis in self._coordinates
+                )
             self._on_device[values.device] = index
-        return values.index_select(0, index[0]) if len(index) == 1 else values[index]
+        return values[index]
 
     def flags(self, values: Tensor) -> Mask:
         """Read a bool entry from the device, as ``(size, flags per env)``."""

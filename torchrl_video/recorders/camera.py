@@ -14,7 +14,7 @@ from torchrl_video.frames.layout import channels_last, find_layout
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.frames.painter import Painter, as_tensor
 from torchrl_video.media.encoding import check_size
-from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
+from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of, as_array
 from torchrl_video.recorders.render import PixelRenderTransform, is_scene
 from torchrl_video.recorders.settings import Settings
 
@@ -64,11 +64,7 @@ class Camera:
             with torch.inference_mode(False):
                 held = self.held = torch.empty_like(shot)
             rows = rows | True
-        target: Any = held
-        source: Any = shot
-        # torch would wake its thread pool for this copy, and that spins on the encoder's core.
-        if shot.is_cpu and shot.dtype != torch.bfloat16:
-            target, source = held.numpy(), shot.numpy()
+        target, source = as_array(held), as_array(shot)
         if all_of(rows) or (len(shot) == 1 and any_of(rows)):
             target[...] = source
         elif len(shot) > 1:

@@ -35,8 +35,10 @@ class ContinuousStream(Stream):
         if paused:
             return
         batch, signals = self._watched or self._watch(next_td)
-        next_td, moved = signals.widen(next_td)
-        true = batch.everyone if moved is None else moved
+        true = batch.everyone
+        if not self.rig.facts.batch_locked:
+            next_td, moved = signals.widen(next_td)
+            true = true if moved is None else moved
         if self.rig.facts.auto_reset is AutoReset.BLANK:
             done = signals.flagged(next_td, "done")
             if done is not None and done.any():
@@ -45,9 +47,9 @@ class ContinuousStream(Stream):
         self._clip_steps += 1
         self._see(next_td, batch, true)
 
-    def after_step(self, next_td: TensorDictBase, paused: bool) -> None:
+    def after_step(self, td: TensorDictBase, paused: bool) -> None:
         if self._watched is not None and not paused:
-            self._watched[1].revise(next_td)
+            self._watched[1].revise(td.get("next"))
 
     def take_batch(self, td: TensorDictBase, paused: bool) -> None:
         """Record data that comes from no env. Laid out along time, each image is a frame."""

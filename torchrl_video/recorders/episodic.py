@@ -96,22 +96,31 @@ class EpisodicStream(Stream):
         next_td, moved = tracker.enter(td, next_td)
         if auto_reset is not None and any_of(unreset := moved & tracker.episodes.over):
             self._restart(self._leave(unreset, env_unchanged=False), None)
-        self._start_windows(moved)
-        lanes = self._lanes_of(self._any(moved)) if self._lanes else []
-        self._write([lane for lane in lanes if lane.unsent and not lane.steps])
-        ended = tracker.step(next_td, moved)
+        trigger = self._schedule.step_trigger
+        if trigger is not None and trigger(self.steps):
+            self._start_windows(moved)
+        lanes = []
+        if self._lanes:
+            lanes = self._lanes_of(self._any(moved))
+            self._write([lane for lane in lanes if lane.unsent and not lane.steps])
+        # Without a step trigger, an episode that is not followed from its start never will be.
+        earning = not self._is_grid and (bool(lanes) or trigger is not None)
+        ended = tracker.step(next_td, moved, earning)
         finished = self._advance_round(moved, ended) if self._is_grid else ended
         self.steps += 1
         self.count += 1
         if lanes or (self._is_grid and auto_reset is not None):
             self._film(lanes, next_td, self._true_rows(next_td, moved, ended), finished)
-        self._conclude(finished, env_unchanged=True)
+        if finished is not None:
+            self._conclude(finished, env_unchanged=True)
         if auto_reset is AutoReset.NATIVE and ended is not None:
             self._restart(self._leave(ended, env_unchanged=False), next_td)
+        # With nothing to end, the reset that follows a late truncation is early enough.
+        self.reviews = bool(self._lanes) or self._is_grid or not self.rig.facts.batch_locked
 
-    def after_step(self, next_td: TensorDictBase, paused: bool) -> None:
+    def after_step(self, td: TensorDictBase, paused: bool) -> None:
         if self._shape is not None and not paused:
-            self._episodes_ended(self._tracker.review(next_td), env_unchanged=True)
+            self._episodes_ended(self._tracker.review(td.get("next")), env_unchanged=True)
 
     def end(self, closing: bool) -> None:
         self.count = 0
@@ -154,7 +163,7 @@ class EpisodicStream(Stream):
         check_room(lanes * len(self.rig.cameras))
         self.rig.check(td, batch)
         self._batch, self._shape = batch, batch.shape
-        self._tracker = EpisodeTracker(self.rig.facts, batch, with_returns=not self._is_grid)
+        self._tracker = EpisodeTracker(self.rig.facts, batch)
         self._units = Episodes(1) if self._is_grid else self._tracker.episodes
         self._units.number[: len(self._resumed)] = self._resumed[:lanes]
         self._waiting = batch.everyone.copy()
@@ -207,11 +216,9 @@ class EpisodicStream(Stream):
             self.rig.hold(first, self._batch, self._batch.everyone if self._is_grid else wanted)
 
     def _start_windows(self, moved: Mask) -> None:
-        trigger = self._schedule.step_trigger
-        if trigger is not None and trigger(self.steps):
-            for index in (self._any(moved) & ~self._units.over).nonzero()[0].tolist():
-                if index not in self._lanes:
-                    self._follow(index, whole=True)
+        for index in (self._any(moved) & ~self._units.over).nonzero()[0].tolist():
+            if index not in self._lanes:
+                self._follow(index, whole=True)
 
     def _follow(self, index: int, whole: bool) -> _Lane:
         trace = None if self._is_grid else RewardTrace(index, self._tracker.returns)

@@ -15,7 +15,7 @@ from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
 from torchrl_video.frames.painter import as_tensor
 from torchrl_video.recorders.settings import parse_keys
-from torchrl_video.recorders.survey import innermost
+from torchrl_video.recorders.survey import env_of, innermost
 from torchrl_video.recorders.workers import has_workers, in_workers
 
 
@@ -76,7 +76,7 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
 
     def set_container(self, container: Transform | EnvBase) -> None:
         Transform.set_container(self, container)
-        if self.container is not None and not has_workers(self._env()):
+        if env_of(self) is not None and not has_workers(self._env()):
             _method(self._env(), self.render_method)
 
     def transform_observation_spec(self, observation_spec: Any) -> Any:
@@ -125,9 +125,9 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
         return as_tensor(image, f"What {self.render_method}() returns")
 
     def _env(self) -> EnvBase:
-        if (container := self.container) is None:
+        if (env := env_of(self)) is None:
             raise RuntimeError("PixelRenderTransform needs an env. Use env.append_transform.")
-        return innermost(container)
+        return env
 
     def _sample(self) -> tuple[torch.Size, torch.dtype]:
         """The shape and dtype of an image."""

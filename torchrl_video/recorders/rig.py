@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 
+import torch
 from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 from torch import Tensor
@@ -11,11 +12,11 @@ from torchrl.envs import Transform
 from torchrl.record import PixelRenderTransform as AnyRenderer
 
 from torchrl_video.frames.levels import Bounds
-from torchrl_video.recorders.batch import Batch, Mask
+from torchrl_video.recorders.batch import Batch, Mask, as_array
 from torchrl_video.recorders.camera import Camera, blank_rows
 from torchrl_video.recorders.render import PixelRenderTransform
 from torchrl_video.recorders.settings import Settings
-from torchrl_video.recorders.survey import innermost, survey, transforms_before
+from torchrl_video.recorders.survey import env_of, survey, transforms_before
 
 
 class Rig:
@@ -29,8 +30,8 @@ class Rig:
     def __init__(
         self, settings: Settings, transform: Transform | None, bounds: Mapping[NestedKey, Bounds]
     ) -> None:
-        earlier = [] if transform is None else transforms_before(transform)
-        env = None if transform is None else innermost(transform.container)
+        earlier = transforms_before(transform)
+        env = env_of(transform)
         renderers = {t._key: t for t in earlier if isinstance(t, PixelRenderTransform)}
         rendered = {
             *renderers,
@@ -45,12 +46,15 @@ class Rig:
             for key in settings.keys
         ]
         self.on_demand = any(camera.on_demand for camera in self.cameras)
-        self._renderers = [camera.renderer for camera in self.cameras if camera.renderer]
+        self._switches = [camera.renderer._shared for camera in self.cameras if camera.renderer]
         self._unrendered: tuple[TensorDictBase, Batch, Mask, int] | None = None
 
     @property
     def switched_off(self) -> bool:
-        return bool(self._renderers) and not all(renderer.enabled for renderer in self._renderers)
+        for switch in self._switches:  # noqa: SIM110  A generator costs more, at every step.
+            if not switch.enabled:
+                return True
+        return False
 
     def check(self, td: TensorDictBase, batch: Batch) -> None:
         """Raise now what a kept frame would raise later."""
@@ -96,7 +100,9 @@ class Rig:
 
     def held(self, rows: Sequence[int] | None = None) -> list[Tensor]:
         shots = [camera.held for camera in self.cameras if camera.held is not None]
-        return [shot if rows is None or len(rows) == len(shot) else shot[rows] for shot in shots]
+        if rows is None or len(rows) == len(shots[0]):
+            return shots
+        return [torch.as_tensor(as_array(shot)[rows]) for shot in shots]
 
     def pictures(self, shots: Sequence[Tensor]) -> list[Tensor]:
         pictures = [camera.pictures(shot) for camera, shot in zip(self.cameras, shots, strict=True)]

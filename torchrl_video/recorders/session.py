@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tensordict.utils import NestedKey
-from torchrl.envs import EnvBase, Transform
+from torchrl.envs import Transform
 
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.recorders import lifetime
@@ -17,7 +17,7 @@ from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
 from torchrl_video.recorders.stream import Stream
-from torchrl_video.recorders.survey import innermost
+from torchrl_video.recorders.survey import env_of
 from torchrl_video.runs.clip import Clip
 
 
@@ -45,6 +45,7 @@ class Session:
         self.settings = settings
         self.bounds = bounds
         self.pauses = 0
+        self.reviews = False
         self.resumed: tuple[int, list[int]] = (0, [])
         self.start_over()
         lifetime.track(self)
@@ -76,6 +77,7 @@ class Session:
                     return  # There is nothing to end, and the env's workers may not run yet.
             stream = stream or self._bind(transform)
             getattr(stream, event)(*data, self.pauses > 0 or stream.rig.switched_off)
+            self.reviews = stream.reviews
             if self.outbox.dispatch.due:
                 self.outbox.dispatch.pump()
             self._seconds += time.perf_counter() - started
@@ -85,7 +87,7 @@ class Session:
 
     def find(self, transform: Transform | None) -> Stream | None:
         """The stream of the transform's env, if it has one yet."""
-        env = _env_of(transform)
+        env = env_of(transform)
         wanted = None if env is None else weakref.ref(env)
         return next((stream for stream in self._streams if stream.rig.env == wanted), None)
 
@@ -110,7 +112,7 @@ class Session:
         """Closing one env leaves the clips of the recorder's other envs open."""
         with self.lock:
             streams = self._streams
-            if _env_of(transform) is not None:
+            if env_of(transform) is not None:
                 streams = [stream for stream in streams if stream is self.find(transform)]
             self._end(streams, True, None, None, wait)
 
@@ -151,7 +153,7 @@ class Session:
     def _bind(self, transform: Transform | None) -> Stream:
         stream = self.find(transform)
         if stream is None:
-            rig = Rig(self.settings, None if _env_of(transform) is None else transform, self.bounds)
+            rig = Rig(self.settings, transform, self.bounds)
             # Building the env's specs for the rig may have reset a clone of this recorder.
             stream = self.find(transform) or self._add_stream(rig)
         if transform is not None:
@@ -165,11 +167,6 @@ class Session:
         self._streams.append(stream)
         lifetime.activate(self)
         return stream
-
-
-def _env_of(transform: Transform | None) -> EnvBase | None:
-    container = None if transform is None else transform.container
-    return None if container is None else innermost(container)
 
 
 def _is_spent(stream: Stream) -> bool:

@@ -32,6 +32,9 @@ class Signals:
 
     def flagged(self, td: TensorDictBase, name: str) -> Mask | None:
         """The envs in which every agent has the flag ``name``, or ``None`` if there are none."""
+        root = td.get(name, None)
+        if root is not None and self._batch.total == 1 == root.numel():  # Spares NumPy's overhead.
+            return self._batch.everyone if root.item() else None
         flags = self._gather(td, name, self._batch)
         if flags is None or not any_of(flags):
             return None

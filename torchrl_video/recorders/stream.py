@@ -27,6 +27,7 @@ class Stream(ABC):
     Attributes:
         count: The resets and steps since the last dump.
         steps: All steps so far.
+        reviews: Whether `after_step` is worth calling for the last step.
     """
 
     def __init__(self, settings: Settings, rig: Rig, outbox: Outbox) -> None:
@@ -34,6 +35,7 @@ class Stream(ABC):
         self.rig = rig
         self.count = 0
         self.steps = 0
+        self.reviews = not facts.batch_locked
         self.skip = settings.schedule.skip or default_skip(facts.in_env, facts.batched)
         self._settings = settings
         self._outbox = outbox
@@ -49,8 +51,8 @@ class Stream(ABC):
     def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None: ...
 
     @abstractmethod
-    def after_step(self, next_td: TensorDictBase, paused: bool) -> None:
-        """See a step's result as the last transform left it."""
+    def after_step(self, td: TensorDictBase, paused: bool) -> None:
+        """See a whole transition as the last transform left it."""
 
     def before_reset(self, td: TensorDictBase | None, paused: bool) -> None:  # noqa: B027
         """The last moment at which the old episode can be rendered."""

@@ -58,9 +58,9 @@ def survey(transform: Transform | None, rendered: bool) -> EnvFacts:
     Args:
         rendered: Whether the frames come from ``render()`` and not from the observation.
     """
-    if transform is None:
+    env = container_of(transform)
+    if env is None:
         return EnvFacts()
-    env = transform.container
     auto_reset, frame_rate = _habits(env, transforms_before(transform), rendered)
     done_keys = [key for key in env.done_keys if _last(key) == "done"]
     return EnvFacts(
@@ -88,14 +88,29 @@ def declared_bounds(spec: Any) -> Bounds | None:
     return (low, high) if -huge < low < high < huge else None
 
 
+def container_of(transform: Transform | None) -> TransformedEnv | None:
+    """Like `Transform.container`, which raises for a Compose that is in no env."""
+    holder = transform
+    while isinstance(holder, Transform):
+        reference = holder.__dict__.get("_container")
+        holder = None if reference is None else reference()
+    return holder
+
+
+def env_of(transform: Transform | None) -> EnvBase | None:
+    """The env under all transforms, which a transform and its clones have in common."""
+    container = container_of(transform)
+    return None if container is None else innermost(container)
+
+
 def innermost(env: EnvBase) -> EnvBase:
     while isinstance(env, TransformedEnv):
         env = env.base_env
     return env
 
 
-def transforms_before(transform: Transform) -> list[Transform]:
-    chain = list(all_transforms(transform.container))
+def transforms_before(transform: Transform | None) -> list[Transform]:
+    chain = list(all_transforms(container_of(transform)))
     return chain[: next((i for i, other in enumerate(chain) if other is transform), 0)]
 
 
@@ -176,5 +191,5 @@ def _worker_index(env: EnvBase) -> int | None:
                 if innermost(member) is env:
                     return index
         elif isinstance(caller, BaseCollector):
-            return cast(int | None, caller.__dict__.get("worker_idx"))
+            return cast(int | None, getattr(caller, "_worker_idx", None))
     return None

@@ -36,7 +36,7 @@ class Episodes:
 
     def advance(self, moved: Mask) -> Mask:
         """Count a step, and return for whom: a step after the end belongs to no episode."""
-        counted = moved & ~self.over
+        counted = moved & ~self.over if any_of(self.over) else moved
         self.length += counted
         return counted
 
@@ -53,11 +53,10 @@ class EpisodeTracker:
     The done flags are read from the device at each step. Returns add up there, and are not.
     """
 
-    def __init__(self, facts: EnvFacts, batch: Batch, with_returns: bool) -> None:
+    def __init__(self, facts: EnvFacts, batch: Batch) -> None:
         self.signals = Signals(facts, batch)
         self.episodes = Episodes(batch.size)
         self.returns: Tensor | None = None  # Replaced, never changed: an old one is a snapshot.
-        self._with_returns = with_returns
         self._reviewed = True
 
     def enter(self, td: TensorDictBase, next_td: TensorDictBase) -> tuple[TensorDictBase, Mask]:
@@ -66,10 +65,10 @@ class EpisodeTracker:
         next_td, moved = self.signals.widen(next_td)
         return next_td, self.signals.moved_rows(td) if moved is None else moved
 
-    def step(self, next_td: TensorDictBase, moved: Mask) -> Mask | None:
-        """Count a step; return the envs whose episode it ends, or ``None``."""
+    def step(self, next_td: TensorDictBase, moved: Mask, earning: bool) -> Mask | None:
+        """Count a step, and its rewards if ``earning``; return the envs whose episode it ends."""
         counted = self.episodes.advance(moved)
-        if self._with_returns and (reward := self.signals.reward(next_td)) is not None:
+        if earning and (reward := self.signals.reward(next_td)) is not None:
             self._earn(reward, counted)
         self._reviewed = False
         return self._end_done(next_td)

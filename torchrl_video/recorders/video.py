@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
-import torch
 from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import NestedKey
 from torch import Tensor
+from torch.compiler import disable, is_compiling
 from torchrl.envs import EnvBase, ObservationTransform, Transform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
@@ -28,8 +28,10 @@ from torchrl_video.recorders.settings import (
     parse_keys,
 )
 from torchrl_video.recorders.stream import default_skip
-from torchrl_video.recorders.survey import declared_bounds
+from torchrl_video.recorders.survey import container_of, declared_bounds
 from torchrl_video.runs.clip import Clip
+
+_tell_uncompiled = disable(Session.tell)
 
 
 class VideoRecorder(TorchRLVideoRecorder):
@@ -220,14 +222,14 @@ class VideoRecorder(TorchRLVideoRecorder):
 
     @property
     def skip(self) -> int:
-        env = self.container
+        env = container_of(self)
         default = default_skip(env is not None, env is not None and bool(env.batch_size))
         return self._session.settings.schedule.skip or default
 
     @property
     def make_grid(self) -> bool:
         enabled = self._session.settings.grid.enabled
-        return self.container is not None if enabled is None else enabled
+        return container_of(self) is not None if enabled is None else enabled
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(tag={self.tag!r}, keys={self.in_keys})"
@@ -261,12 +263,13 @@ class VideoRecorder(TorchRLVideoRecorder):
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        self._tell("after_step", tensordict.get("next"))
+        if self._handle.session.reviews:
+            self._tell("after_step", tensordict)
         return tensordict, tensordict_
 
-    @torch.compiler.disable
     def _tell(self, event: str, *data: Any) -> None:
-        self._handle.session.tell(self, event, *data)
+        tell = _tell_uncompiled if is_compiling() else Session.tell
+        tell(self._handle.session, self, event, *data)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in a tensordict, as a replay buffer's transform or by hand."""
