@@ -7,8 +7,15 @@ HERE = Path(__file__).parent
 VERSION = re.search(r'__version__ = "(.+)"', (HERE / "torchrl_video/__init__.py").read_text())[1]
 
 DEMO = ["gymnasium>=1.4,<2", "pygame-ce>=2.5.8,<3"]
+TRACKERS = {
+    "mlflow": ["mlflow>=3.18.2,<4"],
+    "tensorboard": ["tensorboard>=2.22,<3"],
+    "trackio": ["trackio>=0.47,<1"],
+    "wandb": ["wandb>=0.32,<1"],
+}
 TEST = [
     *DEMO,
+    *(requirement for extra in TRACKERS.values() for requirement in extra),
     "ale-py>=0.12.1",
     "matplotlib>=3.11",
     "psutil>=7.2",
@@ -53,6 +60,7 @@ setup(
         "torchvision>=0.29.1,<1",
     ],
     extras_require={
+        **TRACKERS,
         "demo": DEMO,
         "test": TEST,
         "check": CHECK,

@@ -12,13 +12,23 @@ _MODULES = {
     "Best": "recorders.keep",
     "CSVLogger": "loggers.csv",
     "Clip": "runs.clip",
+    "Counter": "metrics.logger",
+    "JSONLOutput": "metrics.text",
+    "LogRLSamplesCallback": "reports.samples",
+    "LoggerOutput": "metrics.trackers",
+    "MetricsLogger": "metrics.logger",
     "PixelRenderTransform": "recorders.render",
+    "TensorBoardOutput": "metrics.trackers",
+    "TerminalOutput": "metrics.text",
+    "Tracker": "reports.samples",
     "VideoRecorder": "recorders.video",
     "VideoWriter": "video",
     "Worst": "recorders.keep",
     "dump_recorders": "recorders.dumping",
     "encode_gif": "video",
     "list_clips": "runs.index",
+    "log_video": "loggers.sending",
+    "publish_clips": "loggers.publishing",
     "read_video": "video",
     "write_video": "video",
 }
@@ -27,11 +37,21 @@ __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from torchrl_video.loggers.csv import CSVLogger as CSVLogger
+    from torchrl_video.loggers.publishing import publish_clips as publish_clips
+    from torchrl_video.loggers.sending import log_video as log_video
+    from torchrl_video.metrics.logger import Counter as Counter
+    from torchrl_video.metrics.logger import MetricsLogger as MetricsLogger
+    from torchrl_video.metrics.text import JSONLOutput as JSONLOutput
+    from torchrl_video.metrics.text import TerminalOutput as TerminalOutput
+    from torchrl_video.metrics.trackers import LoggerOutput as LoggerOutput
+    from torchrl_video.metrics.trackers import TensorBoardOutput as TensorBoardOutput
     from torchrl_video.recorders.dumping import dump_recorders as dump_recorders
     from torchrl_video.recorders.keep import Best as Best
     from torchrl_video.recorders.keep import Worst as Worst
     from torchrl_video.recorders.render import PixelRenderTransform as PixelRenderTransform
     from torchrl_video.recorders.video import VideoRecorder as VideoRecorder
+    from torchrl_video.reports.samples import LogRLSamplesCallback as LogRLSamplesCallback
+    from torchrl_video.reports.samples import Tracker as Tracker
     from torchrl_video.runs.clip import Clip as Clip
     from torchrl_video.runs.index import list_clips as list_clips
     from torchrl_video.video import VideoWriter as VideoWriter

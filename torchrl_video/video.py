@@ -10,12 +10,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchrl_video.frames.layout import channels_last, find_layout
-from torchrl_video.frames.painter import Painter, Style, as_tensor
+from torchrl_video.frames.sequence import FrameConverter, split_frames
 from torchrl_video.media.draft import Draft, try_encoding
-from torchrl_video.media.encoding import FORMATS, Size, check_size, parse_encoding, parse_fps
-from torchrl_video.media.gif import PaletteSampler, write_gif
-from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.encoding import FORMATS, parse_encoding, parse_fps
+from torchrl_video.media.gif import write_gif
 from torchrl_video.media.reader import read_frames
 from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path
 
@@ -52,7 +50,7 @@ class VideoWriter:
             raise IsADirectoryError(f"{path} is a folder. Pass the path of a file.")
         self._encoding = parse_encoding(format, fps, options)
         try_encoding(self._encoding)
-        self._frames = _Frames(layout, value_range)
+        self._frames = FrameConverter(layout, value_range)
         self._folder = new_draft_path(make_run_folder(self.path.parent))
         self._draft: Draft | None = None
         self._closed = False
@@ -101,7 +99,7 @@ def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **opt
             leading batch, as in ``(N, T, C, H, W)``, is joined along time.
     """
     with VideoWriter(path, fps, **options) as writer:
-        for frame in _split(video):
+        for frame in split_frames(video):
             writer.add(frame)
     return writer.path
 
@@ -114,53 +112,11 @@ def read_video(path: str | os.PathLike[str]) -> Tensor:
 def encode_gif(frames: Any, fps: float) -> bytes:
     """Return ``(T, H, W, C)`` frames as an animated GIF with one palette."""
     rate = parse_fps(fps)
-    converter = _Frames("hwc", None)
-    converted = [converter.convert(frame) for frame in _split(frames)]
+    converter = FrameConverter("hwc", None)
+    converted = [converter.convert(frame) for frame in split_frames(frames)]
     if not converted:
         raise ValueError("frames is empty. A GIF needs at least one frame.")
-    sampler = PaletteSampler()
-    for frame in converted:
-        sampler.add(frame)
     file = io.BytesIO()
-    write_gif(file, converted, sampler.samples, rate)
+    write_gif(file, lambda: converted, rate)
     converter.painter.levels.warn_if_clamped()
     return file.getvalue()
-
-
-class _Frames:
-    """Converts the frames of one video to ``(H, W, 3)`` arrays."""
-
-    def __init__(self, layout: str | None, value_range: Any) -> None:
-        self._layout = layout
-        self._size: Size | None = None
-        self.painter = Painter(Style.parse(layout, value_range), "The video")
-
-    def convert(self, frame: Any) -> Pixels:
-        tensor = as_tensor(frame, "A frame")
-        image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
-        if image.ndim != 3:
-            raise ValueError(
-                f"Expected one frame, got shape {tuple(tensor.shape)}. Add them one by one."
-            )
-        size = (image.shape[0], image.shape[1])
-        check_size(size, "Resize the video.")
-        if self._size not in (None, size):
-            raise ValueError(
-                f"A frame has height and width {size}, but the video has {self._size}. "
-                "Resize it, or start another video."
-            )
-        self._size = size
-        rgb: Pixels = self.painter(image).cpu().numpy()
-        return rgb
-
-
-def _split(video: Any) -> Any:
-    """An iterable of the frames in ``video``."""
-    if not hasattr(video, "shape"):
-        return video
-    if not 3 <= len(video.shape) <= 5:
-        raise ValueError(
-            f"A video has shape (T, C, H, W), (T, H, W, C), (T, H, W) or (N, T, C, H, W), "
-            f"got {tuple(video.shape)}."
-        )
-    return (frame for clip in video for frame in clip) if len(video.shape) == 5 else video

@@ -20,6 +20,10 @@ class Destination:
         rescue: The run folder for clips that a killed process could not send.
         prefix: Goes before every tag.
         fps: The logger's own frame rate.
+        step_fn: The logger's own step, if it counts.
+        also_takes: Other formats that it takes as they are.
+        max_bytes: The size to which its GIFs are thinned.
+        identity: The same for every logger that writes to this place, also in a later job.
     """
 
     format: str
@@ -29,6 +33,10 @@ class Destination:
     rescue: Path | None = None
     prefix: str = ""
     fps: float | None = None
+    step_fn: Callable[[], int] | None = None
+    also_takes: tuple[str, ...] = ()
+    max_bytes: int | None = None
+    identity: str = ""
 
     def name(self, tag: str) -> str:
         return self.prefix + tag.lstrip("/") if self.prefix else tag

@@ -9,6 +9,7 @@ from typing import Any
 
 from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
+from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
 from torchrl_video.loggers.csv import TENSOR_FORMATS, CSVLogger, store_tensor
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
@@ -29,13 +30,16 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any]) -> Destination:
     if isinstance(logger, str | os.PathLike):
         if "://" in os.fspath(logger):
             raise ValueError(f"logger must be a local or mounted folder, not the URL {logger!r}.")
-        return Destination(format or "mp4", run=make_run_folder(logger))
+        run = make_run_folder(logger)
+        return Destination(format or "mp4", run, also_takes=FORMATS, identity=str(run.resolve()))
     inner = unwrap(logger)
-    destination = _to_run_folder(inner, format) or _to_tensor_logger(inner, kwargs)
+    found = (route(inner, format) for route in _ROUTES)
+    destination = next(filter(None, found), None) or _to_tensor_logger(inner, kwargs)
     fps = inner.setting("video_fps")
     return replace(
         destination,
         prefix=inner.prefix,
+        identity=destination.identity or inner.token(),
         fps=parse_fps(fps, "The logger's video_fps") if hasattr(fps, "__float__") else None,
         rescue=inner.rescue_folder(),
     )
@@ -54,18 +58,30 @@ def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
         experiment = logger.handle.experiment
         run = make_run_folder(experiment.run if ours else experiment.log_dir)
     format = format or own_format
+    destination = Destination(format, run, identity=str(run.resolve()))
     if format in TENSOR_FORMATS:
-        return Destination(RAW, run, send=partial(_store, run, format), any_thread=True)
-    return Destination(format, run)
+        return replace(destination, format=RAW, send=partial(_store, run, format), any_thread=True)
+    return destination
+
+
+_ROUTES = (_to_run_folder, tensorboard.route, wandb.route, mlflow.route, trackio.route)
 
 
 def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any]) -> Destination:
     if not callable(getattr(logger.handle, "log_video", None)):
         raise TypeError(
-            "logger must be an object with a log_video method, the path of a folder, or None; "
+            "logger must be an object with a log_video method, a SummaryWriter, a W&B or Trackio "
+            "run, the path of a folder, or None; "
             f"got {type(logger.handle).__name__}."
         )
-    return Destination(RAW, send=partial(_log_tensor, logger.handle, dict(kwargs)))
+    place = [getattr(logger.handle, name, None) for name in ("log_dir", "exp_name")]
+    has_place = all(isinstance(part, str | os.PathLike) for part in place)
+    return Destination(
+        RAW,
+        send=partial(_log_tensor, logger.handle, dict(kwargs)),
+        step_fn=logger.handle._video_step if hasattr(logger.kind, "_video_step") else None,
+        identity=os.path.abspath(os.path.join(*map(str, place))) if has_place else "",
+    )
 
 
 def _drop(clip: Clip) -> None:

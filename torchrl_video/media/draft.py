@@ -9,7 +9,7 @@ import av
 import numpy as np
 
 from torchrl_video.media.encoding import RAW, Encoding, Size
-from torchrl_video.media.gif import PaletteSampler, write_gif
+from torchrl_video.media.gif import write_gif
 from torchrl_video.media.part import PartWriter, join_parts
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.raw import RawWriter, map_raw
@@ -65,13 +65,8 @@ class Draft:
         target.unlink(missing_ok=True)  # It may be a hard link to a published file.
         if self.encoding.format != "gif":
             return target, join_parts(self._parts(), target, self.encoding)
-        sampler = PaletteSampler()
-        for frame in self.frames():
-            sampler.add(frame)
-        if not sampler.samples:
-            return target, 0
         with target.open("wb") as file:
-            return target, write_gif(file, self.frames(), sampler.samples, self.encoding.fps)
+            return target, write_gif(file, self.frames, self.encoding.fps, self.encoding.max_bytes)
 
     @property
     def _raw_file(self) -> Path:

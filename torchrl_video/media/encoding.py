@@ -42,6 +42,7 @@ class Encoding:
     video_codec: str | None = None
     pixel_format: str | None = None
     options: dict[str, str] = field(default_factory=dict)
+    max_bytes: int | None = None  # A larger GIF is thinned.
 
     @property
     def rate(self) -> Fraction:

@@ -1,7 +1,9 @@
 """Writes animated GIFs with one palette for all frames."""
 
-from collections.abc import Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
+from itertools import islice
 from typing import IO, Any
 
 import av
@@ -11,36 +13,61 @@ from PIL import Image, ImageChops, ImageStat
 from torchrl_video.media.pixels import ChangedRows, Pixels
 
 MAX_FPS = 50  # Browsers slow down any GIF that is faster.
+MAX_THINNED_FRAMES = 1000
 
+_MIN_THINNED_FRAMES = 50
 _COLOURS = 255  # The last entry is transparent: the encoder marks unchanged pixels with it.
 _SAMPLE_PIXELS = 40_000
 _SAMPLE_FRAMES = 16
 
 
-class PaletteSampler:
-    """Keeps pixels from frames spread evenly over a video of unknown length."""
-
-    def __init__(self) -> None:
-        self.samples: list[Pixels] = []
-        self._stride = 1
-        self._seen = 0
-
-    def add(self, frame: Pixels) -> None:
-        if self._seen % self._stride == 0:
-            step = max(1, round((frame.size / 3 / _SAMPLE_PIXELS) ** 0.5))
-            start = len(self.samples) % step
-            self.samples.append(frame[start::step, start::step].reshape(-1, 3).copy())
-            if len(self.samples) == 2 * _SAMPLE_FRAMES:
-                del self.samples[1::2]
-                self._stride *= 2
-        self._seen += 1
-
-
 def write_gif(
-    file: IO[bytes], frames: Iterable[Pixels], samples: Sequence[Pixels], fps: float
+    file: IO[bytes],
+    frames: Callable[[], Iterable[Pixels]],
+    fps: float,
+    max_bytes: int | None = None,
 ) -> int:
-    """Write ``(H, W, 3)`` frames with a palette made for ``samples``; return their number."""
+    """Write a GIF in constant memory, and return its number of frames.
+
+    Args:
+        frames: Gives the ``(H, W, 3)`` frames, anew for each pass.
+        max_bytes: Leave out frames, and then pixels, until it fits. The duration stays.
+    """
+    samples, count = _sample(frames())
+    if not count:
+        return 0
     palette = _Palette(samples)
+    stride, shrink = 1 if max_bytes is None else math.ceil(count / MAX_THINNED_FRAMES), 1
+    while True:
+        kept = (frame[::shrink, ::shrink] for frame in islice(frames(), 0, None, stride))
+        written = _encode(file, kept, palette, fps * math.ceil(count / stride) / count)
+        if max_bytes is None or file.tell() <= max_bytes:
+            return written
+        excess = 1.1 * file.tell() / max_bytes
+        if written / excess >= _MIN_THINNED_FRAMES:
+            stride = math.ceil(stride * excess)
+        else:
+            shrink = math.ceil(shrink * math.sqrt(excess))
+        file.seek(0)
+        file.truncate()
+
+
+def _sample(frames: Iterable[Pixels]) -> tuple[list[Pixels], int]:
+    """Pixels from frames spread evenly over a video, and its length."""
+    samples: list[Pixels] = []
+    stride, count = 1, 0
+    for count, frame in enumerate(frames, start=1):
+        if (count - 1) % stride == 0:
+            step = max(1, round((frame.size / 3 / _SAMPLE_PIXELS) ** 0.5))
+            start = len(samples) % min(step, *frame.shape[:2])
+            samples.append(frame[start::step, start::step].reshape(-1, 3).copy())
+            if len(samples) == 2 * _SAMPLE_FRAMES:
+                del samples[1::2]
+                stride *= 2
+    return samples, count
+
+
+def _encode(file: IO[bytes], frames: Iterable[Pixels], palette: "_Palette", fps: float) -> int:
     delay = 100 / min(fps, MAX_FPS)
     changes = ChangedRows()
     count = 0

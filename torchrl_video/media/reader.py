@@ -1,11 +1,13 @@
 """Decodes any video that FFmpeg knows into RGB arrays."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
 
 import av
 import numpy as np
+from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
 from torchrl_video.media.pixels import Pixels
@@ -14,24 +16,37 @@ from torchrl_video.media.pixels import Pixels
 _ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
-def iter_frames(path: Path) -> Iterator[Pixels]:
-    """Yield the frames of a file as ``(H, W, 3)`` arrays, upright and all of one size."""
-    reformatter = VideoReformatter()
-    size = None
+@contextmanager
+def _open(path: Path) -> Iterator[InputContainer]:
     # An open file keeps FFmpeg from reading the name as a URL or a pattern.
     with path.open("rb") as file:
         try:
             with av.open(file, "r") as container:
                 if not container.streams.video:
                     raise ValueError(f"{path} has no video stream.")
-                for frame in container.decode(video=0):
-                    size = size or (frame.width, frame.height)
-                    rgb = reformatter.reformat(
-                        frame, *size, "rgb24", interpolation=_ACCURATE, threads=1
-                    )
-                    yield np.rot90(cast(Pixels, rgb.to_ndarray()), round(frame.rotation / 90))
+                yield container
         except (av.FFmpegError, OSError) as error:
             raise ValueError(f"{path} is not a video, or is damaged: {error}") from error
+
+
+def probe(path: Path) -> tuple[float | None, int]:
+    """The frame rate of a file, if it states one, and its number of frames."""
+    with _open(path) as container:
+        stream = container.streams.video[0]
+        rate = stream.average_rate or stream.guessed_rate
+        count = sum(1 for packet in container.demux(stream) if packet.size)
+        return float(rate) if rate else None, count
+
+
+def iter_frames(path: Path) -> Iterator[Pixels]:
+    """Yield the frames of a file as ``(H, W, 3)`` arrays, upright and all of one size."""
+    reformatter = VideoReformatter()
+    size = None
+    with _open(path) as container:
+        for frame in container.decode(video=0):
+            size = size or (frame.width, frame.height)
+            rgb = reformatter.reformat(frame, *size, "rgb24", interpolation=_ACCURATE, threads=1)
+            yield np.rot90(cast(Pixels, rgb.to_ndarray()), round(frame.rotation / 90))
 
 
 def read_frames(path: Path) -> Pixels:

@@ -1,7 +1,7 @@
 """The arguments of a VideoRecorder, checked and sorted."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tensordict.utils import NestedKey, unravel_key
@@ -95,4 +95,4 @@ def choose_encoding(destination: Destination, kwargs: Mapping[str, Any]) -> Enco
     options = {name: value for name, value in kwargs.items() if name not in ("format", "caption")}
     encoding = parse_encoding(destination.format, Encoding.fps, options)
     try_encoding(encoding)
-    return encoding
+    return replace(encoding, max_bytes=destination.max_bytes)

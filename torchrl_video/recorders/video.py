@@ -138,7 +138,7 @@ class VideoRecorder(TorchRLVideoRecorder):
             encoding=choose_encoding(destination, kwargs),
             fps=rate or destination.fps,
             caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
-            step_fn=step_fn,
+            step_fn=step_fn or destination.step_fn,
         )
         self._handle = Handle(settings, {})
 

@@ -13,6 +13,8 @@ from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.index import add_to_index
 from torchrl_video.runs.names import claim, safe_path
 
+_DRAFT = ".partial-"
+
 
 def make_run_folder(path: str | os.PathLike[str]) -> Path:
     """Create a run folder, and return its absolute path, which a later ``chdir`` cannot move."""
@@ -33,7 +35,7 @@ def new_draft_path(parent: Path | None) -> Path:
     token = secrets.token_hex(8)
     if parent is None:
         return Path(tempfile.gettempdir(), f"torchrl-video-{token}")
-    return parent / f".partial-{token}"
+    return parent / f"{_DRAFT}{token}"
 
 
 @contextmanager
@@ -51,11 +53,11 @@ def make_draft_folder(folder: Path) -> None:
 
 
 def publish(run: Path, file: Path, clip: Clip) -> Clip:
-    """Name a finished file of a draft folder ``videos/<tag>_<step>``, and index it."""
+    """Name a finished file ``videos/<tag>_<step>`` and index it. Others' files are copied."""
     wanted = run / "videos" / safe_path(clip.tag, f"_{clip.step}{file.suffix}")
-    if file.parent.parent != run:  # It may be on another file system.
+    if file.parent.parent != run or not file.parent.name.startswith(_DRAFT):
         with draft_folder(run) as folder:
-            return publish(run, Path(shutil.copy(file, folder)), clip)
+            return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip)
     path = claim(file, wanted)
     try:
         return add_to_index(run, replace(clip, path=path))

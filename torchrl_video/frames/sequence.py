@@ -1,0 +1,47 @@
+"""Turns a whole video, in any of the forms that users have, into RGB frames."""
+
+from typing import Any
+
+from torchrl_video.frames.layout import channels_last, find_layout
+from torchrl_video.frames.painter import Painter, Style, as_tensor
+from torchrl_video.media.encoding import Size, check_size
+from torchrl_video.media.pixels import Pixels
+
+
+class FrameConverter:
+    """Converts the frames of one video to ``(H, W, 3)`` arrays."""
+
+    def __init__(self, layout: str | None, value_range: Any) -> None:
+        self._layout = layout
+        self._size: Size | None = None
+        self.painter = Painter(Style.parse(layout, value_range), "The video")
+
+    def convert(self, frame: Any) -> Pixels:
+        tensor = as_tensor(frame, "A frame")
+        image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
+        if image.ndim != 3:
+            raise ValueError(
+                f"Expected one frame, got shape {tuple(tensor.shape)}. Add them one by one."
+            )
+        size = (image.shape[0], image.shape[1])
+        check_size(size, "Resize the video.")
+        if self._size not in (None, size):
+            raise ValueError(
+                f"A frame has height and width {size}, but the video has {self._size}. "
+                "Resize it, or start another video."
+            )
+        self._size = size
+        rgb: Pixels = self.painter(image).cpu().numpy()
+        return rgb
+
+
+def split_frames(video: Any) -> Any:
+    """An iterable of the frames in ``video``."""
+    if not hasattr(video, "shape"):
+        return video
+    if not 3 <= len(video.shape) <= 5:
+        raise ValueError(
+            f"A video has shape (T, C, H, W), (T, H, W, C), (T, H, W) or (N, T, C, H, W), "
+            f"got {tuple(video.shape)}."
+        )
+    return (frame for clip in video for frame in clip) if len(video.shape) == 5 else video

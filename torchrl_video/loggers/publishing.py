@@ -1,0 +1,83 @@
+"""Sends the clips of a run folder to a logger, each once."""
+
+import fcntl
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from torchrl_video.loggers.routing import find_destination
+from torchrl_video.loggers.sending import send_clip
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.index import append_line, list_clips
+
+VERSION = 1
+
+
+def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
+    """Send the clips in ``run`` that ``logger`` has not had yet, and return them.
+
+    What was sent where is noted in the run folder, so a later job that resumes the same tracker
+    run sends only what is new. If the logger fails, this warns, and the next call tries again.
+    """
+    if logger is None:
+        raise TypeError("publish_clips needs a logger to send the clips to, got None.")
+    clips = list_clips(run)
+    folder = Path(run).expanduser().absolute()
+    destination = find_destination(logger, {})
+    if destination.run is not None and destination.run.samefile(folder):
+        raise ValueError(f"The logger writes into {folder} itself. Publish to another logger.")
+    name = hashlib.sha256(f"{destination.identity}\0{destination.prefix}".encode()).hexdigest()
+    ledger = folder / "published" / f"{name[:16]}.jsonl"
+    sent, failures = [], []
+    with _locked(ledger):
+        done = _read(ledger)
+        for clip in clips:
+            assert clip.path is not None
+            file = clip.path.relative_to(folder).as_posix()
+            if file in done:
+                continue
+            try:
+                send_clip(destination, replace(clip, tag=destination.name(clip.tag)))
+            except Exception as error:
+                failures.append(f"{file}: {type(error).__name__}: {error}")
+                continue
+            append_line(ledger, json.dumps({"version": VERSION, "file": file}))
+            sent.append(clip)
+    if failures:
+        warnings.warn(
+            f"{len(failures)} clip(s) were not sent, and are left for the next publish_clips. "
+            f"The first was {failures[0]}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return sent
+
+
+@contextmanager
+def _locked(ledger: Path) -> Iterator[None]:
+    """Let one publisher go at a time. The lock ends with its process."""
+    ledger.parent.mkdir(exist_ok=True)
+    with ledger.open("ab") as file:
+        with suppress(OSError):  # Some network file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
+def _read(ledger: Path) -> set[str]:
+    files = set()
+    for line in ledger.read_bytes().splitlines():
+        with suppress(ValueError, TypeError, KeyError):  # A torn line: that clip goes again.
+            entry = json.loads(line)
+            if entry["version"] > VERSION:
+                raise RuntimeError(
+                    f"{ledger} has format version {entry['version']}, and this release reads up "
+                    f"to {VERSION}. Upgrade torchrl_video."
+                )
+            files.add(entry["file"])
+    return files

@@ -1,0 +1,40 @@
+"""Trackio, which copies a file into its store and turns its own errors into warnings."""
+
+from functools import partial
+from typing import Any
+
+from torchrl.record.loggers.trackio import TrackioLogger
+
+from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.extras import require
+from torchrl_video.loggers.unwrap import Unwrapped
+from torchrl_video.media.encoding import FORMATS
+from torchrl_video.runs.clip import Clip
+
+
+def route(logger: Unwrapped, format: str | None) -> Destination | None:
+    handle = logger.handle
+    if logger.is_bare("trackio.run", "Run"):
+        send, place = partial(_log, handle), (handle.project, handle.name)
+    elif logger.logs_like(TrackioLogger):
+        require("trackio")
+        send = partial(_log_remotely, handle) if logger.remote else partial(_log, handle.experiment)
+        place = (handle.log_dir, handle.exp_name)
+    else:
+        return None
+    return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"trackio {place}")
+
+
+def _log(run: Any, clip: Clip) -> None:
+    video = _video(clip)
+    run.log({clip.tag: video}, step=clip.step)
+    if video._get_relative_file_path() is None:
+        raise RuntimeError("Trackio did not store the video; its own warning says why")
+
+
+def _log_remotely(logger: Any, clip: Clip) -> None:
+    logger.log_scalar(clip.tag, _video(clip), step=clip.step)
+
+
+def _video(clip: Clip) -> Any:
+    return require("trackio").Video(str(clip.path), caption=clip.caption)

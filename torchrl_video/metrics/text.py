@@ -1,0 +1,56 @@
+"""Outputs that write scalars as text."""
+
+import json
+import math
+import os
+from pathlib import Path
+
+from torchrl_video.metrics.outlet import Metric
+from torchrl_video.runs.index import append_line
+
+
+class TerminalOutput:
+    """Prints ``[step] name value / name value``."""
+
+    def __call__(self, metrics: list[Metric]) -> None:
+        scalars = {name: float(value) for _, name, value in metrics if value.ndim == 0}
+        if scalars:
+            line = " / ".join(f"{name} {_short(value)}" for name, value in scalars.items())
+            print(f"[{max(step for step, _, _ in metrics)}] {line}", flush=True)
+
+
+class JSONLOutput:
+    """Appends objects of ``step`` and scalars to ``<logdir>/metrics.jsonl``.
+
+    Each step has its own line, and so has each repeat of a name. A value that is not finite is
+    ``null``, and a metric called ``step`` is written as ``step_``.
+    """
+
+    def __init__(self, logdir: str | os.PathLike[str]) -> None:
+        if "://" in os.fspath(logdir):
+            raise ValueError(f"logdir must be a local or mounted folder, not the URL {logdir!r}.")
+        self._path = Path(logdir).expanduser().absolute() / "metrics.jsonl"
+
+    def __call__(self, metrics: list[Metric]) -> None:
+        rows: list[dict[str, float | None]] = []
+        for step, name, value in metrics:
+            if value.ndim:
+                continue
+            key = "step_" if name == "step" else name
+            if not rows or rows[-1]["step"] != step or key in rows[-1]:
+                rows.append({"step": step})
+            rows[-1][key] = float(value) if math.isfinite(value) else None
+        if rows:
+            self._path.parent.mkdir(parents=True, exist_ok=True)
+            append_line(self._path, "\n".join(map(json.dumps, rows)))
+
+
+def _short(value: float) -> str:
+    if value == 0:
+        return "0"
+    if not math.isfinite(value):
+        return str(value)
+    if 0.01 < abs(value) < 10000:
+        return f"{value:.2f}".rstrip("0").removesuffix(".")
+    mantissa, exponent = f"{value:.1e}".split("e")
+    return f"{mantissa.removesuffix('.0')}e{int(exponent)}"

@@ -1,0 +1,1 @@
+"""Videos that a model made, logged during training."""
