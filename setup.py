@@ -27,6 +27,7 @@ TEST = [
 ]
 CHECK = ["mypy>=2.5,<2.6", "ruff>=0.17.8,<0.18"]
 BENCH = [
+    *TRACKERS["tensorboard"],
     *DEMO,
     "ale-py>=0.12.1",
     "imageio>=2.39",

@@ -2,6 +2,7 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
 
 import pytest
 
@@ -11,11 +12,25 @@ os.environ.update(
     MPLBACKEND="agg",
     OMP_NUM_THREADS="1",
     RAY_USAGE_STATS_ENABLED="0",
+    WANDB_MODE="offline",
+    WANDB_ERROR_REPORTING="false",
+    WANDB_SILENT="true",
+    MLFLOW_DISABLE_TELEMETRY="true",
+    HF_HUB_OFFLINE="1",
+    HF_HUB_DISABLE_TELEMETRY="1",
 )
 
 # The package must work without these, even where the benchmarks have installed them.
 for name in ("imageio", "imageio_ffmpeg", "moviepy", "tensorflow", "torchcodec"):
     sys.modules[name] = None
+
+
+def pytest_configure(config):
+    """Trackers read where their stores are when they are imported."""
+    home = tempfile.TemporaryDirectory()
+    config.add_cleanup(home.cleanup)
+    for name in ("TRACKIO_DIR", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
+        os.environ[name] = home.name
 
 
 @pytest.fixture(autouse=True)

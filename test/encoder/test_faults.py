@@ -176,13 +176,13 @@ def test_recording_resumes_when_the_encoder_is_lost(run, monkeypatch, fault):
         wait_until(lambda: feed(recorder, [99] * 100) or encoder() != lost)
         feed(recorder, range(10, 20))
 
-    with pytest.warns(RuntimeWarning, match="encoder process .* frames are missing"):
+    with pytest.warns(RuntimeWarning, match="encoder process .* may lack frames"):
         wait_until(lambda: fault == "hangs" or not lost.is_running()) or go_on()
     with pytest.raises(RuntimeError, match="encoder process"):
         recorder.dump()
     (clip,) = list_clips(run)
     assert [step for step in steps(clip.read()) if step != 99] == list(range(20))
-    assert not clip.complete
+    assert clip.complete == (clip.num_frames == recorder.stats.frames)
     assert not leftovers(run)
 
 
@@ -219,6 +219,7 @@ def test_a_full_disk_keeps_what_fits_and_recording_goes_on(run):
         recorder.dump()
     (clip,) = list_clips(run)
     frames = clip.read().movedim(1, -1)
+    assert not clip.complete
     assert torch.equal(frames[:30], video[:30])
     assert torch.equal(frames[-5:], video[-5:])
 
@@ -268,3 +269,21 @@ def test_episodes_leave_no_files_or_threads_open(run):
         counts.append((psutil.Process().num_fds(), threading.active_count(), encoder().num_fds()))
     assert len(list_clips(run)) == 150
     assert all(last <= first for first, last in zip(counts[0], counts[-1], strict=True))
+
+
+def test_a_clip_that_loses_frames_after_it_has_ended_is_not_complete(run):
+    env = PaintedEnv([20]).append_transform(r := VideoRecorder(run, "t", skip=1, per_env=True))
+    last = env.step_mdp(env.rollout(9)[-1])
+    r.obs[0]
+    encoder().suspend()
+    env.rollout(20, tensordict=last, auto_reset=False)
+    encoder().kill()
+    errors = []
+    for _ in range(2):  # The second may be the one to deliver.
+        try:
+            r.flush()
+        except RuntimeError as error:
+            errors.append(error)
+    (clip,) = list_clips(run)
+    assert errors
+    assert (steps(clip.read()), clip.complete, clip.rewards()) == (list(range(10)), False, None)

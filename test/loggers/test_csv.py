@@ -157,15 +157,17 @@ def test_a_recorder_streams_into_the_run_folder(tmp_path, kind, format):
     assert not leftovers(tmp_path)
 
 
-def test_torchrls_pt_logger_and_overriding_subclasses_get_the_tensor(tmp_path):
+def test_torchrls_pt_logger_and_overriding_subclasses_get_the_exact_tensor(tmp_path):
     class Counting(CSVLogger):
         def log_video(self, name, video, step=None, **kwargs):
             self.log_scalar("frames", video.shape[1], step)
 
     record(Counting("sub", tmp_path, "mp4"))
     assert (tmp_path / "sub/scalars/frames.csv").read_text() == "20,60.0\n"
-    record(TorchRLCSVLogger("exp", tmp_path))
+    for count in (59, 9):
+        record(TorchRLCSVLogger("exp", tmp_path), count)
     assert steps(torch.load(tmp_path / "exp/videos/eval_20.pt")[0]) == list(range(60))
+    assert steps(torch.load(tmp_path / "exp/videos/eval_20-1.pt")[0]) == list(range(10))
 
 
 def test_the_process_back_end(tmp_path):

@@ -416,6 +416,7 @@ def test_a_compiled_env(run):
         *[({"resize": size}, "resize") for size in (0, (1, 2, 3), (0, 8), "big")],
         ({"grid_cols": 0}, "grid_cols"),
         ({"grid_cols": 2, "make_grid": False}, "make_grid is False"),
+        ({"logger": None, "per_evn": True}, "Unknown argument 'per_evn'"),
         ({"step_fn": 3}, "step_fn"),
         ({"format": "avi"}, "format"),
         ({"presett": "fast"}, "Did you mean 'preset'"),

@@ -9,10 +9,13 @@ import torch
 from tensordict import TensorDict
 from torchrl.collectors import Collector
 from torchrl.envs import (
+    CatFrames,
     Compose,
     ExcludeTransform,
+    GrayScale,
     InitTracker,
     NoopResetEnv,
+    ObservationNorm,
     SerialEnv,
     StepCounter,
     ToTensorImage,
@@ -330,3 +333,17 @@ def test_env_indices_choose_the_tiles_of_a_grid(run):
 def test_what_does_not_fit_the_batch_raises_at_the_first_reset(run, batch, options, message):
     with pytest.raises(ValueError, match=message):
         PaintedEnv(batch=batch).append_transform(VideoRecorder(run, "t", **options)).reset()
+
+
+@pytest.mark.parametrize("disguise", ["shifted", "stacked"])
+def test_a_filler_is_known_after_pixel_transforms(run, disguise):
+    env = PaintedEnv([3], resets_itself=True, auto_reset=True).append_transform(ToTensorImage())
+    if disguise == "shifted":
+        shift = torch.tensor([0.01, 0.02, 0.03]).view(3, 1, 1)
+        env.append_transform(ObservationNorm(shift, torch.ones(3, 1, 1), in_keys=["pixels"]))
+    else:
+        env.append_transform(GrayScale()).append_transform(CatFrames(3, -3, in_keys=["pixels"]))
+    env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True, value_range=(0, 1)))
+    env.rollout(3)
+    env.close()
+    assert steps(list_clips(run)[0].read()[:, -1:]) == [0, 1, 2]

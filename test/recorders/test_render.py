@@ -1,8 +1,10 @@
 import pytest
 import torch
+from gymnasium.envs.classic_control import CartPoleEnv
 from torchrl.envs import (
     Compose,
     GymEnv,
+    GymWrapper,
     ParallelEnv,
     SerialEnv,
     StepCounter,
@@ -139,3 +141,8 @@ def test_bad_input():
         PixelRenderTransform(out_keys=["a", "b"])
     with pytest.raises(ValueError, match="'on', 'off'"):
         PixelRenderTransform().switch("maybe")
+
+
+def test_an_env_that_renders_nothing_before_its_first_reset():
+    env = GymWrapper(CartPoleEnv(render_mode="rgb_array")).append_transform(PixelRenderTransform())
+    assert env.observation_spec["pixels"].shape == (400, 600, 3)

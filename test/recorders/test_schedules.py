@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from test.envs import PaintedEnv, read, steps
+from test.envs import PaintedEnv, read, read_tiles, steps
 from test.helpers import TensorLogger, leftovers, wait_until
 from torchrl_video import Best, PixelRenderTransform, VideoRecorder, Worst, list_clips
 
@@ -152,3 +152,22 @@ def test_a_grid_has_no_return_to_rank(run):
         record(run, PaintedEnv(batch=(2,)), 1, keep=Best(1))
     with pytest.raises(ValueError, match="k of Best"):
         Best(0)
+
+
+def test_a_trigger_ends_the_open_clip_and_starts_another(run, tmp_path):
+    clips = record(run, PaintedEnv([10]), 10, skip=1, step_trigger=4)
+    assert [steps(clip.read()) for clip in clips] == [[1, 2, 3, 4], [5, 6, 7, 8], [9, 10]]
+    asked = []
+    options = {"episode_trigger": lambda n: not asked.append(n), "video_length": 5}
+    clips = record(tmp_path / "episodes", PaintedEnv([3]), 9, skip=1, **options)
+    assert [(c.episode, steps(c.read())) for c in clips] == [(n, [0, 1, 2, 3]) for n in range(3)]
+    assert asked == [0, 1, 2]
+
+
+def test_a_window_on_a_grid_shows_a_waiting_env_as_it_is_now(run):
+    recorder = VideoRecorder(run, "t", step_trigger=lambda step: step in (0, 16), video_length=2)
+    env = PaintedEnv([3, 10], (2,)).append_transform(recorder)
+    for _ in range(2):
+        env.rollout(10, break_when_any_done=False, break_when_all_done=True)
+    env.close()
+    assert read_tiles(list_clips(run)[1].read()) == [[(0, 1, 3)] * 2, [(1, 1, 7), (1, 1, 8)]]

@@ -108,13 +108,17 @@ COLLECT = """
     import multiprocessing, sys
     from torchrl import collectors
     from test.recorders.test_workers import makers
-    from torchrl_video import dump_recorders
+    from torchrl_video import VideoRecorder, dump_recorders
 
     if __name__ == "__main__":
         kind, method, run = sys.argv[1:]
         multiprocessing.set_start_method(method, force=True)
+        envs = [  # The second recorder has an open clip at any moment.
+            lambda make=make: make().append_transform(VideoRecorder("plain", "t"))
+            for make in makers(run, length=7)
+        ]
         collector = getattr(collectors, kind)(
-            makers(run, length=7), frames_per_batch=10, total_frames=10**6, max_frames_per_traj=3
+            envs, frames_per_batch=10, total_frames=10**6, max_frames_per_traj=3
         )
         for _ in zip(range(4), collector):
             pass
@@ -129,10 +133,11 @@ COLLECT = """
 def test_in_the_workers_of_a_collector(run, kind, method):
     dumped, after = map(int, run_script(COLLECT, kind.__name__, method, run).split()[-2:])
     clips = list_clips(run)
-    assert (sum(clip.step == 1000 for clip in clips), after) == (dumped, 0)
+    assert (sum(clip.step == 1000 for clip in clips), after) == (dumped - 2, 0)
+    assert sorted(c.source.worker for c in list_clips("plain") if c.step == 1000) == [0, 1]
     if kind is MultiSyncCollector:
         assert summary(clips) == both(*((n, 3, True) for n in range(6)), (6, 2, False))
-        assert dumped == 2
+        assert dumped == 4
     for worker in range(2):
         frames = [f for c in clips if c.source.worker == worker for f in read(c.read())]
         assert frames == [(worker, n // 4, n % 4) for n in range(len(frames))]

@@ -27,7 +27,6 @@ class RemoteClip:
     def __init__(self, job: Job, on_error: Callable[[Exception], None]) -> None:
         check_room(1)
         self.job = job
-        self.damaged = False
         self._on_error = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
@@ -67,8 +66,7 @@ class RemoteClip:
             return failed
 
     def _lose_frames(self, cause: object) -> None:
-        self.damaged = True
-        self._on_error(EncoderError(f"{cause}, so frames are missing from a clip"))
+        self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
 
 
 def send_frames(clips: Sequence[RemoteClip], frames: Pixels) -> None:

@@ -1,7 +1,7 @@
 """Everything that the encoder process needs to know about one clip."""
 
 import base64
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +49,10 @@ class Job:
             size=tuple(job["size"]),
             clip=Clip(**fields, _rewards=rewards),
         )
+
+
+def as_made(clip: Clip, result: dict[str, Any]) -> Clip:
+    """Correct a clip's description by what the encoder process says that it has made."""
+    if result["lost"]:  # The rewards would no longer line up with the frames.
+        clip = replace(clip, complete=False, _rewards=None)
+    return replace(clip, path=Path(result["path"]), num_frames=result["num_frames"])

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.job import Job, as_made
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.encoding import RAW
 from torchrl_video.media.part import usable_cores
@@ -62,11 +62,18 @@ class Work:
         if not num_frames or not job.folder.is_dir():
             self.discard()
             return {"num_frames": 0}
-        result = {"path": str(file), "num_frames": num_frames, "bytes": file.stat().st_size}
+        is_thinned = job.encoding.max_bytes is not None and not self._retry_at
+        lost = 0 if is_thinned else max(0, job.clip.num_frames - num_frames)
+        result = {
+            "path": str(file),
+            "num_frames": num_frames,
+            "lost": lost,
+            "bytes": file.stat().st_size,
+        }
         if publishing:
             assert job.home is not None
             try:
-                clip = publish(job.home, file, replace(job.clip, num_frames=num_frames))
+                clip = publish(job.home, file, as_made(job.clip, result))
             except OSError:
                 self._sealed = None
                 raise

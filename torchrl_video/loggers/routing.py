@@ -13,7 +13,7 @@ from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
 from torchrl_video.loggers.csv import TENSOR_FORMATS, CSVLogger, store_tensor
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
-from torchrl_video.media.encoding import FORMATS, RAW, parse_fps
+from torchrl_video.media.encoding import FORMATS, RAW, check_argument_names, parse_fps
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 
@@ -26,6 +26,7 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any]) -> Destination:
     """
     format = kwargs.get("format")
     if logger is None:
+        check_argument_names(kwargs.keys() - {"format", "caption", "fps"})
         return Destination(RAW, send=_drop, any_thread=True)
     if isinstance(logger, str | os.PathLike):
         if "://" in os.fspath(logger):
@@ -50,7 +51,7 @@ def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
     if not (ours or logger.logs_like(TorchRLCSVLogger)):
         return None
     own_format = logger.setting("video_format")
-    if own_format is None or not (ours or own_format in FORMATS):
+    if own_format is None:
         return None
     if logger.remote:
         run = make_run_folder(Path(logger.handle.log_dir, logger.handle.exp_name))

@@ -1,7 +1,7 @@
 """What a video is encoded with: its format, rate and codec settings."""
 
 import difflib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
@@ -98,14 +98,7 @@ def parse_encoding(format: str, fps: Any, arguments: Mapping[str, Any]) -> Encod
     """Check a user's encoding arguments, short of trying the codec."""
     if format not in FORMATS:
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, got {format!r}.")
-    for name in arguments:
-        if name not in _OPTION_NAMES:
-            close = difflib.get_close_matches(name, _OPTION_NAMES, n=1)
-            hint = f" Did you mean {close[0]!r}?" if close else ""
-            raise TypeError(
-                f"Unknown argument {name!r}.{hint} "
-                f"The encoding arguments are {', '.join(_OPTION_NAMES)}."
-            )
+    check_argument_names(arguments)
     given = arguments.get("options") or {}
     if not isinstance(given, Mapping):
         raise TypeError(f"options must be a dict of codec options, got {given!r}.")
@@ -126,6 +119,17 @@ def parse_encoding(format: str, fps: Any, arguments: Mapping[str, Any]) -> Encod
     )
     _check_codec_settings(encoding)
     return encoding
+
+
+def check_argument_names(names: Iterable[str]) -> None:
+    for name in names:
+        if name not in _OPTION_NAMES:
+            close = difflib.get_close_matches(name, _OPTION_NAMES, n=1)
+            hint = f" Did you mean {close[0]!r}?" if close else ""
+            raise TypeError(
+                f"Unknown argument {name!r}.{hint} "
+                f"The encoding arguments are {', '.join(_OPTION_NAMES)}."
+            )
 
 
 def parse_fps(fps: Any, name: str = "fps") -> float:

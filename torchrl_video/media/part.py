@@ -43,7 +43,7 @@ class PartWriter:
             if encoding.pix_fmt == "yuv420p"
             else Converter(encoding.pix_fmt)
         )
-        self._count = 0
+        self._count = self._muxed = 0
         self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
         try:
             self._stream: Any = self._container.add_stream(encoding.codec, rate=encoding.rate)
@@ -76,7 +76,10 @@ class PartWriter:
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
+            # x265 leaves the decoding time of a very short video unset.
+            packet.dts = self._muxed - self._stream.codec_context.reorder_depth
             packet.duration = 1
+            self._muxed += 1
             self._container.mux_one(packet)
 
 

@@ -126,13 +126,15 @@ def _kind(images: Tensor) -> tuple[Any, ...]:
 
 def blank_rows(shot: Tensor, rows: Mask) -> Mask:
     """Which of ``rows`` hold the filler that stands for a lost observation: 0, -1 or NaN."""
-    if len(shot) == 1:
-        values = shot.flatten(1)
+    if len(shot) > 1:
+        shot = shot[torch.from_numpy(rows.nonzero()[0]).to(shot.device)]
+    if shot.is_floating_point():
+        # Transforms may have shifted each channel, or stacked the filler on earlier frames.
+        least, most = torch.aminmax(shot.flatten(2, 3), dim=2)
+        blank = ~(least < most).flatten(1).all(dim=1)
     else:
-        values = shot[torch.from_numpy(rows.nonzero()[0]).to(shot.device)].flatten(1)
-    least, most = torch.aminmax(values, dim=1)
-    # A transform may have rescaled a float filler, which then is still one value throughout.
-    blank = ~(least < most) if shot.is_floating_point() else (least == most) & (most <= 0)
+        least, most = torch.aminmax(shot.flatten(2), dim=2)
+        blank = ((least == most) & (most <= 0)).any(dim=1)
     result = rows.copy()
     result[rows] = blank.cpu().numpy()
     return result

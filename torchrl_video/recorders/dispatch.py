@@ -6,9 +6,9 @@ import warnings
 from collections import deque
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path
 
 from torchrl_video.encoder.client import RemoteClip, check_progress
+from torchrl_video.encoder.job import as_made
 from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.encoding import RAW
@@ -145,12 +145,11 @@ class Dispatch:
         if not made["num_frames"]:
             self.report(EncoderError(f"no frame of a {parcel.clip.tag!r} clip reached the disk"))
             return True
-        clip = replace(
-            parcel.clip,
-            path=Path(made["path"]),
-            num_frames=made["num_frames"],
-            _bare=TensorShape("uint8", job.size) if job.encoding.format == RAW else None,
-        )
+        if made["lost"]:
+            self.report(EncoderError(f"a {parcel.clip.tag!r} clip has lost {made['lost']} frames"))
+        clip = as_made(parcel.clip, made)
+        if job.encoding.format == RAW:
+            clip = replace(clip, _bare=TensorShape("uint8", job.size))
         # A predicate that raises is asked only once: the retry keeps the clip.
         predicate, parcel.predicate = parcel.predicate, None
         if predicate is not None:

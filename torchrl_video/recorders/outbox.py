@@ -78,7 +78,11 @@ class Outbox:
             Parcel(
                 remote,
                 replace(
-                    remote.job.clip, step=step, complete=complete and not remote.damaged, **fields
+                    remote.job.clip,
+                    step=step,
+                    num_frames=take.num_frames,
+                    complete=complete,
+                    **fields,
                 ),
                 predicate=None if isinstance(keep, ByReturn) else keep,
             )

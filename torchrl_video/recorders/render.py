@@ -1,6 +1,7 @@
 """A transform that puts ``env.render()`` into the observation."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -174,11 +175,11 @@ def _make_renderable(env: EnvBase, name: str, stateless: bool, kwargs: dict[str,
     render = _method(env, name)
     if stateless:
         return
-    try:
-        render(**kwargs)
-    except Exception:
-        env.reset()
-        render(**kwargs)
+    with suppress(Exception):
+        if render(**kwargs) is not None:
+            return
+    env.reset()
+    render(**kwargs)
 
 
 def is_scene(shape: torch.Size, batch: torch.Size) -> bool:

@@ -1,0 +1,235 @@
+"""Each real tracker, offline: what goes in is read back from its own store."""
+
+import io
+import pickle
+import sys
+import threading
+import warnings
+
+import pytest
+import torch
+from PIL import Image, ImageSequence
+from torch.utils.tensorboard import SummaryWriter
+from torchrl.envs import ParallelEnv
+
+from test.envs import PaintedEnv, paint, read, steps
+from test.helpers import noise, run_script, wait_until
+from test.loggers import stores
+from torchrl_video import (
+    TensorBoardOutput,
+    VideoRecorder,
+    list_clips,
+    log_video,
+    publish_clips,
+    write_video,
+)
+from torchrl_video.encoder.client import stop_encoder
+from torchrl_video.loggers import tensorboard
+
+
+@pytest.fixture(autouse=True)
+def _no_ffmpeg(monkeypatch, tmp_path):
+    monkeypatch.setenv("PATH", str(tmp_path / "nothing"))
+
+
+def record(logger, length=4, step=None, tag="eval", **options):
+    recorder = VideoRecorder(logger, tag, skip=1, **options)
+    env = PaintedEnv().append_transform(recorder)
+    env.rollout(length)
+    return recorder.dump(step=step)
+
+
+def painted(*numbers):
+    return paint(0, 0, torch.tensor(numbers)).movedim(-1, 1)
+
+
+@pytest.mark.parametrize("store", stores.STORES)
+def test_every_way_in(tmp_path, run, store):
+    """A recorder, late steps, a repeated step, a prefix, a tensor, a file and a run folder."""
+    store = store(tmp_path)
+    logger = store.logger
+    logger.log_scalar("loss", 1.0, step=50)
+    (clip,) = record(logger, 4, step=30, caption="first try")
+    assert (clip.path, clip.num_frames) == (None, 5)
+    record(logger, 3, step=20)
+    record(logger, 2, step=20)
+    record(logger.with_prefix("agent"), 5, step=7)
+    log_video(
+        logger, "tensor", painted(1, 2, 3, 4).view(2, 2, 3, 12, 32) / 255, step=8, caption="two"
+    )
+    file = write_video(tmp_path / "a.mp4", painted(9, 8))
+    log_video(logger, "file", file, step=9)
+    record(run, 6, step=11, tag="worker", caption="from afar")
+    assert [len(publish_clips(run, logger)) for _ in range(2)] == [1, 0]
+
+    videos = store.videos()
+    found = {
+        (v.name.removesuffix("/2").removesuffix("/3"), v.step, v.caption, *steps(v.frames))
+        for v in videos
+    }
+    assert len(videos) == 7
+    assert found == {
+        ("eval", 30, "first try", *range(5)),
+        ("eval", 20, None, *range(4)),
+        ("eval", 20, None, *range(3)),
+        ("agent/eval", 7, None, *range(6)),
+        ("tensor", 8, "two", 1, 2, 3, 4),
+        ("file", 9, None, 9, 8),
+        ("worker", 11, "from afar", *range(7)),
+    }
+    if not isinstance(store, stores.TensorBoard):  # A file is not encoded again.
+        assert {file.read_bytes(), list_clips(run)[0].path.read_bytes()} <= {
+            v.content for v in videos
+        }
+
+
+@pytest.mark.parametrize("store", stores.STORES)
+def test_behind_the_process_back_end(tmp_path, store):
+    store = store(tmp_path, service_backend="process")
+    try:
+        record(store.logger.with_prefix("a"), 4, step=30, caption="owner")
+        record(store.logger.client(), 3, step=20, tag="client")
+    finally:
+        videos = store.videos()
+    found = sorted((v.name, v.step, v.caption, steps(v.frames)) for v in videos)
+    assert found == [("a/eval", 30, "owner", [0, 1, 2, 3, 4]), ("client", 20, None, [0, 1, 2, 3])]
+
+
+@pytest.mark.parametrize("bare", [False, True])
+def test_wandb_videos_cost_a_trainer_with_global_steps_no_row(tmp_path, bare):
+    store = stores.WandB(tmp_path)
+    run = store.logger.experiment
+    target = run if bare else store.logger
+    record(target, 2, step=0)
+    for step in range(3):
+        run.log({"before": step}, step=step)
+        record(target, 3, step=100 - step)
+        record(target, 4, step=100 - step)
+        run.log({"after": step}, step=step)
+    videos = store.videos()
+    rows = [(row["_step"], row["before"], row["after"]) for row in stores.wandb_rows(tmp_path)]
+    assert rows == [(step,) * 3 for step in range(3)]
+    expected = [(0, 3), *((step, length) for step in (98, 99, 100) for length in (4, 5))]
+    assert sorted((video.step, len(video.frames)) for video in videos) == expected
+
+
+def test_wandb_is_called_on_the_users_thread_and_a_finished_run_loses_nothing(
+    tmp_path, monkeypatch
+):
+    store, threads = stores.WandB(tmp_path), []
+    run = store.logger.experiment
+    log = run.log
+    monkeypatch.setattr(
+        run, "log", lambda *a, **k: (threads.append(threading.current_thread()), log(*a, **k))
+    )
+    recorder = VideoRecorder(store.logger, "eval", per_env=True)
+    env = PaintedEnv([2]).append_transform(recorder)
+    env.rollout(2)
+    wait_until(lambda: env.reset() is not None and threads)
+    assert threads == [threading.current_thread()]
+    assert len(store.videos()) == 1
+    env.rollout(2)
+    with pytest.raises(RuntimeError, match="1 undelivered"):
+        recorder.dump()
+    stop_encoder()  # As at exit.
+    (clip,) = list_clips(tmp_path / "undelivered_videos")
+    assert read(clip.read()) == [(0, 1, 0), (0, 1, 2)]
+
+
+@pytest.mark.parametrize(
+    ("store", "method"), [(stores.TensorBoard, "flush"), (stores.MLflow, "log_artifacts")]
+)
+def test_uploads_stay_off_the_step(tmp_path, monkeypatch, store, method):
+    import mlflow
+
+    owner, threads = SummaryWriter if method == "flush" else mlflow.MlflowClient, []
+    real = getattr(owner, method)
+    monkeypatch.setattr(
+        owner, method, lambda *a: (real(*a), threads.append(threading.current_thread()))
+    )
+    store = store(tmp_path)
+    env = PaintedEnv([2]).append_transform(VideoRecorder(store.logger, "eval", per_env=True))
+    env.rollout(2)
+    wait_until(lambda: threads)
+    assert threads[0] is not threading.current_thread()
+    assert len(store.videos()) == 1
+
+
+def test_trackios_swallowed_errors_are_raised(tmp_path, monkeypatch):
+    import trackio
+
+    store = stores.Trackio(tmp_path)
+    recorder = VideoRecorder(store.logger.experiment, "eval")
+    env = PaintedEnv().append_transform(recorder)
+    env.rollout(3)
+    with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
+        patch.setattr(trackio.Video, "_save_media", lambda *_: 1 / 0)
+        with pytest.raises(RuntimeError, match="did not store"):
+            recorder.dump()
+    recorder.flush()
+    assert [steps(video.frames) for video in store.videos()] == [[1, 3]]
+
+
+def test_a_bare_summary_writer_gets_an_animation_with_a_plain_caption(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        record(writer, 9, fps=10, caption="<b>*bold*</b>")
+    (video,) = stores.tensorboard_videos(tmp_path)
+    gif = Image.open(io.BytesIO(video.content))
+    assert [frame.info["duration"] for frame in ImageSequence.Iterator(gif)] == [100] * 10
+    assert video.caption == r"&lt;b&gt;\*bold\*&lt;/b&gt;"
+    with pytest.raises(ValueError, match="only GIFs"):
+        VideoRecorder(writer, "t", format="mp4")
+
+
+def test_tensorboard_never_gets_a_step_that_would_hide_another(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        for step in (5, 5, 3, 6, 6):
+            log_video(writer, "v", painted(step), step=step)
+    found = [(video.name, video.step) for video in stores.tensorboard_videos(tmp_path)]
+    assert found == [("v", 5), ("v/2", 5), ("v/3", 3), ("v", 6), ("v/2", 6)]
+
+
+@pytest.mark.parametrize(("count", "side"), [(300, 32), (10, 256), (2500, 4)])
+def test_a_large_gif_is_thinned_and_keeps_its_duration(tmp_path, monkeypatch, count, side):
+    monkeypatch.setattr(tensorboard, "MAX_GIF_BYTES", 100_000)
+    with SummaryWriter(tmp_path) as writer:
+        log_video(writer, "v", noise(count, 3, side, side), fps=10)
+    (video,) = stores.tensorboard_videos(tmp_path)
+    delays = [
+        f.info["duration"] for f in ImageSequence.Iterator(Image.open(io.BytesIO(video.content)))
+    ]
+    assert 20_000 < len(video.content) <= 100_000
+    assert min(count, 50) <= len(delays) <= 1000
+    assert sum(delays) == pytest.approx(count * 100, abs=10)
+
+
+def test_workers_write_beside_a_tensorboard_logger(tmp_path):
+    store = stores.TensorBoard(tmp_path)
+
+    def make():
+        return PaintedEnv([3]).append_transform(VideoRecorder(store.logger, "t", per_env=True))
+
+    env = ParallelEnv(2, make, mp_start_method="fork")
+    env.rollout(3)
+    env.close()
+    env = pickle.loads(pickle.dumps(make()))
+    env.rollout(3)
+    env.close()
+    assert [steps(video.frames) for video in store.videos()] == [[0, 2, 3]] * 3
+
+
+def test_a_missing_tracker_gives_the_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorboard", None)
+    with pytest.raises(ImportError, match="pip install tensorboard"):
+        TensorBoardOutput("logs")
+
+
+def test_no_tracker_is_imported_until_it_is_used():
+    source = """
+        import sys
+        from torchrl_video import *
+
+        VideoRecorder(CSVLogger("exp"), "t")
+        print(sys.modules.keys() & {"mlflow", "tensorboard", "trackio", "wandb"})
+    """
+    assert run_script(source) == "set()\n"
