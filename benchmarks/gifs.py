@@ -63,7 +63,7 @@ def compare(repeats):
             for way, path in paths.items():
                 own = median(seconds[way])
                 took = f"{own * 1e3:.0f} ms ({own / median(seconds[ours]):.1f})"
-                size = f"{path.stat().st_size / 1e3:.0f} kB"
+                size = f"{path.stat().st_size:,} B"
                 rows.append([way.__name__, took, size, f"{mean_error(path, frames):.2f}"])
         print(f"### GIF of {len(frames)} frames of {title}\n")
         print_table(["Encoder", "Time", "Size", "Mean error of 255"], rows)

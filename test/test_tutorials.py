@@ -1,4 +1,8 @@
-from test.helpers import ROOT, run_script
+import json
+from pathlib import Path
+
+from test.helpers import ROOT, mean_error, run_script
+from test.loggers.stores import tensorboard_videos
 from torchrl_video import list_clips
 
 
@@ -30,3 +34,25 @@ def test_collector_workers():
     found = {(clip.source.worker, clip.episode) for clip in list_clips("runs/workers")}
     assert found >= {(0, 0), (0, 10), (1, 0), (1, 10)}
     assert all(episode % 10 == 0 for _, episode in found)
+
+
+def test_trackers():
+    assert "Published 1 new" in tutorial("trackers.py", "tensorboard")
+    found = [(video.name, video.step) for video in tensorboard_videos("runs/trackers")]
+    assert found == [("eval", 0), ("eval", 1000), ("eval", 2000), ("backwards", 2000), ("train", 0)]
+
+
+def test_dreamer_logging():
+    lines = [line for line in tutorial("dreamer_logging.py").splitlines() if "train_return" in line]
+    rows = list(map(json.loads, Path("runs/dreamer/metrics.jsonl").read_text().splitlines()))
+    assert [line.split()[0] for line in lines] == [f"[{row['step']}]" for row in rows]
+    last = tensorboard_videos("runs/dreamer")[-1]
+    assert (len(rows), last.name, last.step) == (3, "eval_policy", rows[-1]["step"])
+
+
+def test_sample_videos():
+    tutorial("sample_videos.py")
+    first, *_, last = list_clips("runs/samples")
+    assert (last.step, last.caption) == (40, "a blob moves down")
+    still, moving = first.read(), last.read()
+    assert mean_error(still[0], still[-1]) < 1 < 5 < mean_error(moving[0], moving[-1])

@@ -207,3 +207,10 @@ def test_a_gif_of_few_colours_is_exact_and_loops():
 
 def test_a_gif_is_never_faster_than_browsers_play():
     assert pillow_frames(encode_gif(noise(4, 8, 8, 1), 120))[2] == [20] * 4
+
+
+@pytest.mark.parametrize("background", [torch.full((200, 3, 48, 64), 40), moving_ramp(200) // 3])
+def test_a_gif_shows_a_colour_that_appears_for_one_frame(background):
+    frames = background.to(torch.uint8).movedim(1, -1).clone()
+    frames[101, 7, 9] = torch.tensor([255, 0, 200])
+    assert pillow_frames(encode_gif(frames, 20))[1][101, 7, 9].tolist() == [255, 0, 200]

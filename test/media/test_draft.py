@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -51,7 +53,8 @@ def test_a_part_cut_anywhere_gives_its_whole_frames(tmp_path):
     (part,) = tmp_path.glob("part-*")
     content = part.read_bytes()
     counts = []
-    for length in [0, 20, 500, *range(1000, len(content), len(content) // 20)]:
+    in_headers = [m.start() + k for m in re.finditer(b"moof", content) for k in (-3, 2, 60, 150)]
+    for length in sorted([0, 20, *in_headers, *range(500, len(content), len(content) // 20)]):
         part.write_bytes(content[:length])
         path, count = draft.seal()
         counts.append(count)

@@ -10,7 +10,7 @@ import numpy as np
 
 from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.media.gif import write_gif
-from torchrl_video.media.part import PartWriter, join_parts
+from torchrl_video.media.part import PartWriter, join_parts, trim_part
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.raw import RawWriter, map_raw
 from torchrl_video.media.reader import iter_frames
@@ -61,6 +61,8 @@ class Draft:
         self.cut()
         if self.encoding.format == RAW:
             return self._raw_file, len(map_raw(self._raw_file, self._size))
+        for part in self._parts():
+            trim_part(part)
         target = self.folder / f"video.{self.encoding.format}"
         target.unlink(missing_ok=True)  # It may be a hard link to a published file.
         if self.encoding.format != "gif":

@@ -1,5 +1,6 @@
 """Writes animated GIFs with one palette for all frames."""
 
+import io
 import math
 from collections.abc import Callable, Iterable, Sequence
 from fractions import Fraction
@@ -17,7 +18,11 @@ MAX_THINNED_FRAMES = 1000
 
 _MIN_THINNED_FRAMES = 50
 _COLOURS = 255  # The last entry is transparent: the encoder marks unchanged pixels with it.
-_SAMPLE_PIXELS = 40_000
+_PLACEHOLDER = np.array([(255, 0, 0, 0)] * _COLOURS + [(0, 0, 0, 0)], np.uint8)  # As ARGB.
+_PALETTE_OFFSET = 13
+_SPARE_COLOURS = 16
+_NEW_COLOUR_DISTANCE = 32
+_SAMPLE_PIXELS = 20_000
 _SAMPLE_FRAMES = 16
 
 
@@ -58,9 +63,9 @@ def _sample(frames: Iterable[Pixels]) -> tuple[list[Pixels], int]:
     stride, count = 1, 0
     for count, frame in enumerate(frames, start=1):
         if (count - 1) % stride == 0:
-            step = max(1, round((frame.size / 3 / _SAMPLE_PIXELS) ** 0.5))
-            start = len(samples) % min(step, *frame.shape[:2])
-            samples.append(frame[start::step, start::step].reshape(-1, 3).copy())
+            # Whole rows are quick to copy. Each sampled frame gives other rows.
+            step = min(len(frame), math.ceil(frame.size / 3 / _SAMPLE_PIXELS))
+            samples.append(np.array(frame[len(samples) % step :: step]).reshape(-1, 3))
             if len(samples) == 2 * _SAMPLE_FRAMES:
                 del samples[1::2]
                 stride *= 2
@@ -79,34 +84,43 @@ def _encode(file: IO[bytes], frames: Iterable[Pixels], palette: "_Palette", fps:
             height, width, _ = rgb.shape
             if count == 1:
                 stream.height, stream.width = height, width
-                indices = np.empty((height, width), np.uint8)
+                indices = np.zeros((height, width), np.uint8)
+                blank: Any = (indices, _PLACEHOLDER)
+                canvases = [av.VideoFrame.from_ndarray(blank, format="pal8") for _ in range(2)]
             changed, content = changes.update(np.ascontiguousarray(rgb).reshape(height, -1))
             if len(changed):
                 indices[changed] = palette.nearest(content.reshape(-1, width, 3))
-            frame = av.VideoFrame.from_ndarray((indices, palette.argb), format="pal8")  # type: ignore[arg-type]
+            # The encoder keeps the frame before, to find what has changed.
+            frame = canvases[count % 2]
+            plane: Any = frame.planes[0]
+            np.frombuffer(plane, np.uint8).reshape(height, -1)[:, :width] = indices
             frame.pts = round((count - 1) * delay)
             for packet in stream.encode(frame):
                 packet.duration = round(count * delay) - frame.pts
                 container.mux_one(packet)
         container.mux(stream.encode(None))
+    # The encoder needs only indices, and the palette has grown meanwhile.
+    file.seek(_PALETTE_OFFSET)
+    file.write(palette.table())
+    file.seek(0, io.SEEK_END)
     return count
 
 
 class _Palette:
+    """Starts from samples, and gives its free entries to colours that they missed."""
+
     def __init__(self, samples: Sequence[Pixels]) -> None:
-        colours = _choose_colours(np.concatenate(samples))
-        self.argb = np.zeros((256, 4), np.uint8)
-        self.argb[: len(colours), 0] = 255
-        self.argb[: len(colours), 1:] = colours
+        colours, exact = _choose_colours(np.concatenate(samples))
         self._colours = colours.astype(np.float32)
+        self._tolerance = 0 if exact else _NEW_COLOUR_DISTANCE**2
         # One plus the palette index of each 24-bit colour met so far. Untouched pages are free.
         self._known = np.zeros(1 << 24, np.uint8)
 
     def nearest(self, rgb: Pixels) -> Pixels:
         """Map contiguous ``(H, W, 3)`` pixels to ``(H, W)`` palette indices."""
-        padded = np.append(rgb, np.uint8(0))
-        words = np.ndarray(rgb.size // 3, "<u4", padded, strides=3)
-        keys = words & 0xFFFFFF
+        words = np.ndarray(rgb.size // 3, "<u4", np.append(rgb, np.uint8(0)), strides=3)
+        keys = words.astype(np.intp)
+        keys &= 0xFFFFFF
         found = self._known.take(keys)
         if not found.all():
             self._learn(np.unique(keys[found == 0]))
@@ -114,21 +128,34 @@ class _Palette:
         indices: Pixels = (found - 1).reshape(rgb.shape[:2])
         return indices
 
+    def table(self) -> bytes:
+        return self._colours.astype(np.uint8).tobytes()
+
     def _learn(self, keys: np.ndarray) -> None:
-        half_norms = (self._colours**2).sum(axis=1) / 2
         for block in np.array_split(keys, 1 + len(keys) // 2048):
             rgb = block.astype("<u4").view(np.uint8).reshape(-1, 4)[:, :3].astype(np.float32)
-            self._known[block] = (rgb @ self._colours.T - half_norms).argmax(axis=1) + 1
+            # Half the squared distance to each entry, less a term that is the same for all.
+            scores = (self._colours**2).sum(axis=1) / 2 - rgb @ self._colours.T
+            best = scores.argmin(axis=1)
+            errors = ((rgb - self._colours[best]) ** 2).sum(axis=1)
+            while len(self._colours) < _COLOURS and errors.max() > self._tolerance:
+                added = rgb[errors.argmax()]
+                distances = ((rgb - added) ** 2).sum(axis=1)
+                best[distances < errors] = len(self._colours)
+                errors = np.minimum(errors, distances)
+                self._colours = np.vstack([self._colours, added])
+            self._known[block] = best + 1
 
 
-def _choose_colours(pixels: Pixels) -> Pixels:
-    """Up to 255 colours for ``(N, 3)`` pixels: their own, if there are no more."""
+def _choose_colours(pixels: Pixels) -> tuple[Pixels, bool]:
+    """Colours for ``(N, 3)`` pixels, and whether those are all that they have."""
     image = Image.fromarray(pixels[None])
     if exact := image.getcolors(_COLOURS):
-        return np.array([colour for _, colour in exact], np.uint8)
-    reduced = image.quantize(_COLOURS, Image.Quantize.FASTOCTREE)
+        return np.array([colour for _, colour in exact], np.uint8), True
+    count = _COLOURS - _SPARE_COLOURS
+    reduced = image.quantize(count, Image.Quantize.FASTOCTREE)
     # The octree is fast, but coarse for pictures that span the whole colour cube.
     if max(ImageStat.Stat(ImageChops.difference(image, reduced.convert("RGB"))).mean) > 4:
         some = Image.fromarray(pixels[None, :: 1 + len(pixels) // _SAMPLE_PIXELS])
-        reduced = some.quantize(_COLOURS, Image.Quantize.MEDIANCUT)
-    return np.array(reduced.getpalette(), np.uint8).reshape(-1, 3)[:_COLOURS]
+        reduced = some.quantize(count, Image.Quantize.MEDIANCUT)
+    return np.array(reduced.getpalette(), np.uint8).reshape(-1, 3)[:count], False

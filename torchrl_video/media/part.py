@@ -17,6 +17,7 @@ _FRAGMENTED = {
     "frag_duration": "1000000",
     "flush_packets": "1",
 }
+_MAX_REORDERING = 16
 _BT709 = 1
 _LIMITED_RANGE = 1
 # Below this, x264's frame threads cost more in hand-offs than they save.
@@ -43,7 +44,7 @@ class PartWriter:
             if encoding.pix_fmt == "yuv420p"
             else Converter(encoding.pix_fmt)
         )
-        self._count = self._muxed = 0
+        self._count = self._muxed = self._delay = 0
         self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
         try:
             self._stream: Any = self._container.add_stream(encoding.codec, rate=encoding.rate)
@@ -76,8 +77,10 @@ class PartWriter:
 
     def _mux(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
-            # x265 leaves the decoding time of a very short video unset.
-            packet.dts = self._muxed - self._stream.codec_context.reorder_depth
+            if not self._muxed:
+                # For a video too short to be reordered, x265 makes up the decoding time.
+                self._delay = -packet.dts if -_MAX_REORDERING <= packet.dts <= 0 else 0
+            packet.dts = self._muxed - self._delay
             packet.duration = 1
             self._muxed += 1
             self._container.mux_one(packet)
@@ -87,6 +90,21 @@ def _is_flat(rgb: Pixels) -> bool:
     """Whether nearly every pixel repeats its left neighbour, as in 2-D games."""
     rows = rgb[::4]
     return bool(np.count_nonzero(rows[:, 1:] != rows[:, :-1]) < 0.04 * rows.size)
+
+
+def trim_part(part: Path) -> None:
+    """Cut off a torn fragment header, with which FFmpeg would refuse the whole file."""
+    with part.open("r+b") as file:
+        position, end = 0, part.stat().st_size
+        while position < end:
+            file.seek(position)
+            header = file.read(8)
+            length = int.from_bytes(header[:4])
+            if length < 8 or position + length > end:
+                if header[4:] != b"mdat":  # Torn frame data still holds whole frames.
+                    file.truncate(position)
+                return
+            position += length
 
 
 def _read_packets(part: Path) -> Iterator[Any]:
