@@ -29,7 +29,7 @@ def test_an_unknown_logger_gets_the_exact_tensor(tmp_path):
     log_video(logger, "w", video / 255, step=4, fps=5, caption="hi")
     assert [(c.name, c.step, c.kwargs) for c in logger.calls] == [
         ("v", 0, {}),
-        ("v", 1, {}),
+        ("v", 1, {"fps": 30}),
         ("w", 4, {"fps": 5, "caption": "hi"}),
     ]
     assert all(torch.equal(call.video, video.view(1, 6, 3, 9, 7)) for call in logger.calls)

@@ -216,6 +216,8 @@ def test_workers_write_beside_a_tensorboard_logger(tmp_path):
     env.rollout(3)
     env.close()
     assert [steps(video.frames) for video in store.videos()] == [[0, 2, 3]] * 3
+    folders = [file.parent for file in tmp_path.rglob("events.*")]
+    assert len(set(folders)) == len(folders) == 4  # In one folder they would hide each other.
 
 
 def test_a_missing_tracker_gives_the_install_command(monkeypatch):
@@ -233,3 +235,30 @@ def test_no_tracker_is_imported_until_it_is_used():
         print(sys.modules.keys() & {"mlflow", "tensorboard", "trackio", "wandb"})
     """
     assert run_script(source) == "set()\n"
+
+
+def test_wandb_videos_and_scalars_keep_their_own_steps(tmp_path):
+    store = stores.WandB(tmp_path)
+    logger = store.logger
+    log_video(logger, "eval", painted(1), step=7)
+    logger.log_scalar("eval/reward", 1.0, step=1000)
+    logger.log_scalar("eval/reward", 2.0, step=2000, commit=False)
+    for step in (5000, 1):
+        log_video(logger, "eval/video", painted(1), step=step)
+    logger.log_scalar("eval/reward", 3.0)
+    videos = [(video.name, video.step) for video in store.videos()]
+    assert videos == [("eval", 7), ("eval/video", 5000), ("eval/video", 1)]
+    assert [row["eval/step"] for row in stores.wandb_rows(tmp_path)] == [1000, 2000, 2001]
+
+
+def test_mlflow_can_download_any_tag(tmp_path):
+    store = stores.MLflow(tmp_path)
+    log_video(store.logger, "../a:c", painted(3), step=1)
+    assert [steps(video.frames) for video in store.videos()] == [[3]]
+
+
+def test_a_fast_clip_plays_in_real_time_in_tensorboard(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        log_video(writer, "v", painted(*range(125)), fps=125)
+    gif = Image.open(io.BytesIO(stores.tensorboard_videos(tmp_path)[0].content))
+    assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 1000

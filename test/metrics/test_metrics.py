@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from test.envs import PaintedEnv, steps
-from test.helpers import TensorLogger, noise
+from test.helpers import TensorLogger, noise, wait_until
 from test.loggers.stores import tensorboard_values, tensorboard_videos
 from torchrl_video import (
     Counter,
@@ -21,6 +21,7 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
     log_video,
+    publish_clips,
 )
 from torchrl_video.loggers import tensorboard
 from torchrl_video.metrics import outlet
@@ -84,6 +85,10 @@ def test_bad_arguments(tmp_path):
         MetricsLogger(Counter(), []).scalar("x", "high")
     with pytest.raises(TypeError, match="log_scalar"):
         LoggerOutput("logs")
+    with pytest.raises(ValueError, match="videos would be lost"):
+        VideoRecorder(MetricsLogger(Counter(), [TerminalOutput()]), "t")
+    with pytest.raises(TypeError, match="cannot confirm"):
+        publish_clips(tmp_path, MetricsLogger(Counter(), [print]))
 
 
 def test_terminal(capsys):
@@ -226,3 +231,14 @@ def test_it_is_a_recorders_logger(tmp_path):
         ("eval", 99, [0, 1]),
         ("eval2", 40, whole),
     ]
+
+
+def test_a_recorders_clip_is_not_written_inside_a_step():
+    batches = []
+    logger = MetricsLogger(Counter(), [batches.append])
+    env = PaintedEnv([2]).append_transform(r := VideoRecorder(logger, "eval", per_env=True))
+    env.rollout(2)
+    wait_until(lambda: env.reset() is not None and r.stats.clips)
+    assert not batches
+    logger.write()
+    assert [(name, value.shape) for _, name, value in batches[0]] == [("eval", (1, 2, 3, 12, 32))]

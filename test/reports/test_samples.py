@@ -4,7 +4,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from test.helpers import duration, mean_error, moving_ramp
+from test.helpers import TensorLogger, duration, mean_error, moving_ramp
 from torchrl_video import LogRLSamplesCallback, Tracker, list_clips, read_video
 
 VIDEO = moving_ramp(8, 84, 84)
@@ -119,3 +119,11 @@ def test_bad_arguments():
             LogRLSamplesCallback(**options)
     with pytest.raises(TypeError, match="log_video method"):
         Tracker(3)
+
+
+def test_only_the_video_that_a_logger_refuses_is_set_aside():
+    logger = TensorLogger(failures=1)
+    with pytest.warns(RuntimeWarning, match="undelivered_videos"):
+        call(Tracker(logger), sample_videos=samples(3))
+    assert [entry.name for entry in logger.calls] == ["rl_sample_videos/1", "rl_sample_videos/2"]
+    assert [clip.tag for clip in list_clips("undelivered_videos")] == ["rl_sample_videos/0"]

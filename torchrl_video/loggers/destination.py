@@ -21,6 +21,7 @@ class Destination:
         prefix: Goes before every tag.
         fps: The logger's own frame rate.
         step_fn: The logger's own step, if it counts.
+        flush: Completes what ``send`` began. It is called on the user's thread, never in a step.
         also_takes: Other formats that it takes as they are.
         max_bytes: The size to which its GIFs are thinned.
         identity: The same for every logger that writes to this place, also in a later job.
@@ -34,6 +35,7 @@ class Destination:
     prefix: str = ""
     fps: float | None = None
     step_fn: Callable[[], int] | None = None
+    flush: Callable[[], None] | None = None
     also_takes: tuple[str, ...] = ()
     max_bytes: int | None = None
     identity: str = ""

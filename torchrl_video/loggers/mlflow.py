@@ -55,7 +55,8 @@ def _find_run(logger: Any) -> str:
 def _upload(tracking_uri: str, run_id: str, clip: Clip) -> None:
     assert clip.path is not None
     client = require("mlflow").MlflowClient(tracking_uri)
-    wanted = PurePosixPath("videos", safe_path(clip.tag, f"_step_{clip.step:010d}"))
+    name = safe_path(clip.tag, f"_step_{clip.step:010d}").as_posix()
+    wanted = PurePosixPath("videos", name.replace("%", "_"))  # MLflow would decode our escapes.
     folder = str(wanted.parent)
     taken = {PurePosixPath(info.path).stem for info in client.list_artifacts(run_id, folder)}
     # Processes that share a run could choose a name at the same moment, so each has its own.

@@ -29,7 +29,12 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
     clips = list_clips(run)
     folder = Path(run).expanduser().absolute()
-    destination = find_destination(logger, {})
+    destination = find_destination(logger, {}, describe=True)
+    if destination.flush is not None:
+        raise TypeError(
+            f"A {type(logger).__name__} cannot confirm that a clip has been stored. "
+            "Publish to the tracker itself, such as a SummaryWriter on the same folder."
+        )
     if destination.run is not None and destination.run.samefile(folder):
         raise ValueError(f"The logger writes into {folder} itself. Publish to another logger.")
     name = hashlib.sha256(f"{destination.identity}\0{destination.prefix}".encode()).hexdigest()

@@ -1,11 +1,12 @@
 """Chooses how clips reach a logger."""
 
+import inspect
 import os
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
@@ -18,11 +19,12 @@ from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 
 
-def find_destination(logger: Any, kwargs: Mapping[str, Any]) -> Destination:
+def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = False) -> Destination:
     """Route to a logger, a run folder's path or ``None``.
 
     Args:
         kwargs: What the user wants passed to ``log_video``. Its ``format`` chooses the file.
+        describe: Also give ``log_video`` each clip's fps and caption, if it takes them.
     """
     format = kwargs.get("format")
     if logger is None:
@@ -35,7 +37,7 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any]) -> Destination:
         return Destination(format or "mp4", run, also_takes=FORMATS, identity=str(run.resolve()))
     inner = unwrap(logger)
     found = (route(inner, format) for route in _ROUTES)
-    destination = next(filter(None, found), None) or _to_tensor_logger(inner, kwargs)
+    destination = next(filter(None, found), None) or _to_tensor_logger(inner, kwargs, describe)
     fps = inner.setting("video_fps")
     return replace(
         destination,
@@ -68,7 +70,7 @@ def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
 _ROUTES = (_to_run_folder, tensorboard.route, wandb.route, mlflow.route, trackio.route)
 
 
-def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any]) -> Destination:
+def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any], describe: bool) -> Destination:
     if not callable(getattr(logger.handle, "log_video", None)):
         raise TypeError(
             "logger must be an object with a log_video method, a SummaryWriter, a W&B or Trackio "
@@ -77,12 +79,13 @@ def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any]) -> Destinati
         )
     place = [getattr(logger.handle, name, None) for name in ("log_dir", "exp_name")]
     has_place = all(isinstance(part, str | os.PathLike) for part in place)
-    return Destination(
+    destination = Destination(
         RAW,
-        send=partial(_log_tensor, logger.handle, dict(kwargs)),
-        step_fn=logger.handle._video_step if hasattr(logger.kind, "_video_step") else None,
+        send=partial(_log_tensor, logger.handle, dict(kwargs), describe),
         identity=os.path.abspath(os.path.join(*map(str, place))) if has_place else "",
     )
+    adapt = getattr(logger.kind, "_adapt_destination", None)
+    return destination if adapt is None else cast(Destination, adapt(logger.handle, destination))
 
 
 def _drop(clip: Clip) -> None:
@@ -93,5 +96,10 @@ def _store(run: Path, format: str, clip: Clip) -> Clip:
     return store_tensor(run, format, clip.read().unsqueeze(0), clip)
 
 
-def _log_tensor(logger: Any, kwargs: dict[str, Any], clip: Clip) -> None:
+def _log_tensor(logger: Any, kwargs: dict[str, Any], describe: bool, clip: Clip) -> None:
+    if describe:
+        parameters = inspect.signature(logger.log_video).parameters
+        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+        known = {"fps": clip.fps, "caption": clip.caption}
+        kwargs = {k: v for k, v in known.items() if v and (takes_any or k in parameters)} | kwargs
     logger.log_video(name=clip.tag, video=clip.read().unsqueeze(0), step=clip.step, **kwargs)

@@ -42,8 +42,9 @@ def log_video(
         fps: Defaults to the file's, else the logger's ``video_fps``, else 30.
         caption: Defaults to the clip's.
     """
-    given = {"fps": fps, "caption": caption}
-    destination = find_destination(logger, {k: v for k, v in given.items() if v is not None})
+    given = {k: v for k, v in (("fps", fps), ("caption", caption)) if v is not None}
+    is_stored = isinstance(video, Clip | str | os.PathLike)
+    destination = find_destination(logger, given, describe=is_stored)
     tag = destination.name(text("name", name))
     step = optional_whole_number("step", step)
     if isinstance(video, Clip):
@@ -59,7 +60,7 @@ def log_video(
         fps=clip.fps if fps is None else parse_fps(fps),
         caption=clip.caption if caption is None else str(caption),
     )
-    if clip is video or clip.path is not None:
+    if is_stored:
         send_clip(destination, sent, retimed=sent.fps != clip.fps)
     else:
         send_frames(destination, sent, _rgb_frames(video, layout=None))
@@ -102,6 +103,8 @@ def send_frames(destination: Destination, clip: Clip, frames: Iterable[Pixels]) 
 def _deliver(destination: Destination, clip: Clip) -> None:
     if destination.send is not None:
         destination.send(clip)
+        if destination.flush is not None:
+            destination.flush()
     elif destination.run is not None and clip.path is not None:
         publish(destination.run, clip.path, clip)
 

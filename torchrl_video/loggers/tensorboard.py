@@ -5,6 +5,7 @@ import io
 import itertools
 import os
 import re
+import secrets
 import threading
 from functools import cache
 from typing import Any
@@ -41,7 +42,7 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
 
 
 class _Sender:
-    """Uses the logger's writer in the logger's process, and elsewhere an event file beside it."""
+    """Uses the logger's writer in the logger's process, and elsewhere one of its own."""
 
     def __init__(self, log_dir: str, writer: Any = None) -> None:
         self._log_dir = log_dir
@@ -75,7 +76,8 @@ def open_writer(log_dir: str) -> Any:
 
 @cache
 def _own_writer(log_dir: str, pid: int) -> Any:
-    return open_writer(log_dir)
+    """In a subfolder, because writers that share a folder hide each other's events."""
+    return open_writer(f"{log_dir.rstrip('/')}/videos-{secrets.token_hex(3)}")
 
 
 def add_image(writer: Any, name: str, content: bytes, step: int) -> str:

@@ -27,7 +27,9 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
 
 def _log(run: Any, clip: Clip) -> None:
     video = _video(clip)
+    next_step = run._next_step
     run.log({clip.tag: video}, step=clip.step)
+    run._next_step = next_step  # The trainer's automatic steps go on from its own last row.
     if video._get_relative_file_path() is None:
         raise RuntimeError("Trackio did not store the video; its own warning says why")
 

@@ -42,7 +42,9 @@ def write_gif(
     if not count:
         return 0
     palette = _Palette(samples)
-    stride, shrink = 1 if max_bytes is None else math.ceil(count / MAX_THINNED_FRAMES), 1
+    stride = shrink = 1
+    if max_bytes is not None:
+        stride = math.ceil(max(count / MAX_THINNED_FRAMES, fps / MAX_FPS))
     while True:
         kept = (frame[::shrink, ::shrink] for frame in islice(frames(), 0, None, stride))
         written = _encode(file, kept, palette, fps * math.ceil(count / stride) / count)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import total_ordering
 from typing import Any, SupportsInt
 
@@ -11,7 +12,9 @@ from numpy.typing import NDArray
 
 from torchrl_video._checks import whole_number
 from torchrl_video.frames.painter import as_tensor
+from torchrl_video.loggers.destination import Destination
 from torchrl_video.metrics.outlet import Metric, Outlet, Output
+from torchrl_video.metrics.text import JSONLOutput, TerminalOutput
 
 _CHANNEL_AXES = {3: -1, 4: -1, 5: -3}
 
@@ -69,7 +72,9 @@ class MetricsLogger:
         self._step = step
         self._multiplier = whole_number("multiplier", multiplier, 1)
         self._outlets = [Outlet(output) for output in listed]
+        self._shows_videos = not all(type(o) in (JSONLOutput, TerminalOutput) for o in listed)
         self._metrics: list[Metric] = []
+        self._videos: list[Metric] = []
         self._last_fps: tuple[int, float] | None = None
 
     def add(self, mapping: Mapping[str, Any], prefix: str | None = None) -> None:
@@ -106,18 +111,32 @@ class MetricsLogger:
         """
         if fps:
             self.scalar("fps", self._steps_per_second())
-        metrics, self._metrics = self._metrics, []
+        metrics, self._metrics, self._videos = self._metrics + self._videos, [], []
         self._emit(metrics)
 
     def log_video(self, name: str, video: Any, step: int | None = None, **kwargs: Any) -> None:
-        """Write one video at once, at ``step`` as it is given or else at the current step."""
+        """Add a video, at ``step`` as it is given or else at the current step."""
         stamp = self._now() if step is None else whole_number("step", step)
-        self._emit([(stamp, name, _to_array(name, video))])
+        self._videos.append((stamp, name, _to_array(name, video)))
 
     def _now(self) -> int:
         return int(self._step) * self._multiplier
 
-    _video_step = _now  # A recorder's clips default to this step.
+    def _write_videos(self) -> None:
+        videos, self._videos = self._videos, []
+        if videos:
+            self._emit(videos)
+
+    def _adapt_destination(self, destination: Destination) -> Destination:
+        """A recorder's clips take our step. They wait for `write` or a dump, because the
+        outputs encode, which must not happen inside an env's step.
+        """
+        if not self._shows_videos:
+            raise ValueError(
+                "This MetricsLogger has only outputs for scalars, so videos would be lost. "
+                "Add a TensorBoardOutput or a LoggerOutput."
+            )
+        return replace(destination, step_fn=self._now, flush=self._write_videos)
 
     def _emit(self, metrics: list[Metric]) -> None:
         for outlet in self._outlets:

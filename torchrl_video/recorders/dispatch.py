@@ -98,6 +98,8 @@ class Dispatch:
             with self._changed:
                 self._changed.wait_for(lambda: self._ready or not self._underway, timeout=0.1)
             check_progress()
+        if self._destination.flush is not None:
+            self._destination.flush()
 
     def raise_error(self) -> None:
         error, self._error, self._warned = self._error, None, False

@@ -38,16 +38,20 @@ class Tracker:
         return _Video(path, caption, fps)
 
     def log_artifacts(self, artifacts: Mapping[str, Any], step: int) -> None:
-        """Log results of `video`. Those in a list are named ``<name>/0``, ``<name>/1``, ..."""
+        """Log results of `video`. Those in a list are named ``<name>/0``, ``<name>/1``, ...
+
+        A video that the logger refuses is saved in a run folder, with a warning.
+        """
         for name, value in artifacts.items():
             is_list = isinstance(value, list)
             for index, video in enumerate(value if is_list else [value]):
                 if not isinstance(video, _Video):
                     raise TypeError(f"{name!r} must hold results of video(), got {video!r:.80}.")
                 tag = f"{name}/{index}" if is_list else name
-                log_video(
-                    self._logger, tag, video.path, step=step, fps=video.fps, caption=video.caption
-                )
+                try:
+                    _send(self._logger, tag, video, step)
+                except Exception as error:
+                    _rescue(tag, video, step, error)
 
 
 class LogRLSamplesCallback:
@@ -109,9 +113,20 @@ class LogRLSamplesCallback:
             if artifacts := [artifact for artifact in made if artifact is not None]:
                 tracker.log_artifacts({_NAME: artifacts}, step)
         except Exception as error:
-            Tracker(RESCUE_FOLDER).log_artifacts({_NAME: samples}, step)
-            where = os.path.abspath(RESCUE_FOLDER)
-            _warn(f"The tracker failed, so the sample videos of step {step} are in {where}", error)
+            for index, sample in enumerate(samples):
+                _rescue(f"{_NAME}/{index}", sample, step, error)
+
+
+def _send(logger: Any, tag: str, video: _Video, step: int) -> None:
+    log_video(logger, tag, video.path, step=step, fps=video.fps, caption=video.caption)
+
+
+def _rescue(tag: str, video: _Video, step: int, error: Exception) -> None:
+    _send(RESCUE_FOLDER, tag, video, step)
+    _warn(
+        f"The tracker failed, so a video of step {step} is in {os.path.abspath(RESCUE_FOLDER)}",
+        error,
+    )
 
 
 def _frames_first(video: Any) -> Any:
