@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from benchmarks import episodes, gifs, recorders
+from benchmarks import datasets, episodes, gifs, recorders
 from benchmarks.workloads import WORKLOADS
 
 PARTS = {
@@ -12,6 +12,8 @@ PARTS = {
     "idle": episodes.idle_trigger,
     "unwatched": episodes.unwatched_envs,
     "episodes": lambda _: episodes.many_episodes(),
+    "dataset": datasets.compare,
+    "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),
 }

@@ -35,7 +35,7 @@ class ReplayEnv(EnvBase):
         pass
 
     def _show(self, **entries):
-        self.pixels[:64] = self.frames[self.age[:64, 0] + torch.arange(64) * 8]
+        self.pixels[:64] = self.frames[(self.age[:64, 0] + torch.arange(64) * 8) % len(self.frames)]
         return TensorDict(pixels=self.pixels, age=self.age, batch_size=self.batch_size, **entries)
 
     def _reset(self, td, **kwargs):

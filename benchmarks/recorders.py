@@ -19,8 +19,8 @@ from torchrl_video.encoder.client import stop_encoder
 
 def record(name, workload, folder, steps, ready=lambda: None):
     """Return the seconds in all and in the dump, for a fresh env and recorder."""
+    gc.collect()  # Now, because freeing an old MuJoCo env blanks the pictures of a newer one.
     env, dump = RECORDERS[name](workload, Path(folder))
-    gc.collect()
     ready()
     seconds = loop(env, start(env), steps)
     started = time.perf_counter()
@@ -36,6 +36,7 @@ def record_for_memory(ready, name, workload, steps):
 
 
 def footage(workload):
+    gc.collect()
     env = workload.make().append_transform(collect := Collect())
     loop(env, start(env), workload.steps)
     env.close()
@@ -62,6 +63,8 @@ def compare(title, repeats):
                     (path,) = Path(folder).rglob("*.mp4")
                     files[name] = (path.stat().st_size, *psnr(path, frames))
     del frames
+    if min(decibels for _, decibels, _ in files.values()) < 20:
+        raise RuntimeError(f"The {title} env did not draw the same footage on every run.")
     memory = {
         name: added_memory(record_for_memory, name, workload, workload.steps)[0] for name in names
     }

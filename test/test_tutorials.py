@@ -1,4 +1,5 @@
 import json
+import re
 from pathlib import Path
 
 from test.helpers import ROOT, mean_error, run_script
@@ -56,3 +57,8 @@ def test_sample_videos():
     assert (last.step, last.caption) == (40, "a blob moves down")
     still, moving = first.read(), last.read()
     assert mean_error(still[0], still[-1]) < 1 < 5 < mean_error(moving[0], moving[-1])
+
+
+def test_behaviour_cloning():
+    before, after = map(int, re.findall(r"(\d+)%", tutorial("behaviour_cloning.py", "--short")))
+    assert before < 20 < 60 < after

@@ -13,12 +13,16 @@ _MODULES = {
     "CSVLogger": "loggers.csv",
     "Clip": "runs.clip",
     "Counter": "metrics.logger",
+    "EpisodeDataset": "episodes.dataset",
+    "EpisodeRecorder": "recorders.episodes",
+    "FlightRecorder": "recorders.flight",
     "JSONLOutput": "metrics.text",
     "LogRLSamplesCallback": "reports.samples",
     "LoggerOutput": "metrics.trackers",
     "MetricsLogger": "metrics.logger",
     "PixelRenderTransform": "recorders.render",
     "TensorBoardOutput": "metrics.trackers",
+    "TensorDictRecorder": "recorders.tensordicts",
     "TerminalOutput": "metrics.text",
     "Tracker": "reports.samples",
     "VideoRecorder": "recorders.video",
@@ -36,6 +40,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
+    from torchrl_video.episodes.dataset import EpisodeDataset as EpisodeDataset
     from torchrl_video.loggers.csv import CSVLogger as CSVLogger
     from torchrl_video.loggers.publishing import publish_clips as publish_clips
     from torchrl_video.loggers.sending import log_video as log_video
@@ -46,9 +51,12 @@ if TYPE_CHECKING:
     from torchrl_video.metrics.trackers import LoggerOutput as LoggerOutput
     from torchrl_video.metrics.trackers import TensorBoardOutput as TensorBoardOutput
     from torchrl_video.recorders.dumping import dump_recorders as dump_recorders
+    from torchrl_video.recorders.episodes import EpisodeRecorder as EpisodeRecorder
+    from torchrl_video.recorders.flight import FlightRecorder as FlightRecorder
     from torchrl_video.recorders.keep import Best as Best
     from torchrl_video.recorders.keep import Worst as Worst
     from torchrl_video.recorders.render import PixelRenderTransform as PixelRenderTransform
+    from torchrl_video.recorders.tensordicts import TensorDictRecorder as TensorDictRecorder
     from torchrl_video.recorders.video import VideoRecorder as VideoRecorder
     from torchrl_video.reports.samples import LogRLSamplesCallback as LogRLSamplesCallback
     from torchrl_video.reports.samples import Tracker as Tracker

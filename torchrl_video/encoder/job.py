@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video.media.encoding import Encoding, Size
-from torchrl_video.runs.clip import Clip, Source, describe
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.fields import clip_from, describe
 
 VERSION = 1
 
@@ -40,14 +41,13 @@ class Job:
 
     @classmethod
     def from_json(cls, job: dict[str, Any]) -> "Job":
-        fields = job["clip"] | {"source": Source(**job["clip"]["source"])}
         rewards = job["rewards"] and base64.b64decode(job["rewards"])
         return cls(
             folder=Path(job["folder"]),
             home=job["home"] and Path(job["home"]),
             encoding=Encoding(**job["encoding"]),
             size=tuple(job["size"]),
-            clip=Clip(**fields, _rewards=rewards),
+            clip=replace(clip_from(job["clip"]), _rewards=rewards),
         )
 
 

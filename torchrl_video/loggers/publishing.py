@@ -14,6 +14,7 @@ from typing import Any
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.fields import check_version
 from torchrl_video.runs.index import append_line, list_clips
 
 VERSION = 1
@@ -79,10 +80,6 @@ def _read(ledger: Path) -> set[str]:
     for line in ledger.read_bytes().splitlines():
         with suppress(ValueError, TypeError, KeyError):  # A torn line: that clip goes again.
             entry = json.loads(line)
-            if entry["version"] > VERSION:
-                raise RuntimeError(
-                    f"{ledger} has format version {entry['version']}, and this release reads up "
-                    f"to {VERSION}. Upgrade torchrl_video."
-                )
+            check_version(ledger, entry["version"], VERSION)
             files.add(entry["file"])
     return files

@@ -11,6 +11,7 @@ from torchrl_video._checks import positive_number
 FORMATS = ("mp4", "webm", "gif")
 RAW = "raw"  # Bare RGB bytes, for loggers that take a tensor.
 MAX_SIDE = 8192
+LOSSLESS_KEYFRAMES = 64  # Frames from one keyframe to the next, at most.
 
 Size = tuple[int, int]  # (height, width)
 
@@ -80,7 +81,7 @@ class Encoding:
 
     def _default_options(self, flat: bool) -> dict[str, str]:
         if self.codec == "libx264rgb":
-            return {"preset": "superfast", "qp": "0", "g": "64"}
+            return {"preset": "superfast", "qp": "0", "g": str(LOSSLESS_KEYFRAMES)}
         if self.codec == "libvpx-vp9":
             quality = {"lossless": "1"} if self.lossless else {"crf": "28", "b": "0"}
             return {"deadline": "realtime", "cpu-used": "7", "lag-in-frames": "0", **quality}

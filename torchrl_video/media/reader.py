@@ -1,6 +1,6 @@
 """Decodes any video that FFmpeg knows into RGB arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import cast
@@ -10,6 +10,7 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import Interpolation, VideoReformatter
 
+from torchrl_video.media.encoding import LOSSLESS_KEYFRAMES
 from torchrl_video.media.pixels import Pixels
 
 # swscale's default path darkens every pixel by a level or two.
@@ -47,6 +48,29 @@ def iter_frames(path: Path) -> Iterator[Pixels]:
             size = size or (frame.width, frame.height)
             rgb = reformatter.reformat(frame, *size, "rgb24", interpolation=_ACCURATE, threads=1)
             yield np.rot90(cast(Pixels, rgb.to_ndarray()), round(frame.rotation / 90))
+
+
+def read_at(path: Path, indices: Iterable[int]) -> Iterator[Pixels]:
+    """Yield the frames of one of our own RGB videos at rising ``indices``, seeking over gaps."""
+    reformatter = VideoReformatter()
+    with _open(path) as container:
+        stream = container.streams.video[0]
+        stream.thread_count = 1
+        assert stream.average_rate is not None
+        assert stream.time_base is not None
+        ticks = 1 / (stream.average_rate * stream.time_base)
+        frames: Iterator[av.VideoFrame] = iter(())
+        group = None
+        for index in indices:
+            pts = round(index * ticks)
+            if group != index // LOSSLESS_KEYFRAMES:
+                group = index // LOSSLESS_KEYFRAMES
+                container.seek(pts, stream=stream)
+                frames = container.decode(stream)
+            frame = next((frame for frame in frames if frame.pts == pts), None)
+            if frame is None:
+                raise ValueError(f"{path} is damaged: it has no frame {index}.")
+            yield cast(Pixels, reformatter.reformat(frame, format="rgb24", threads=1).to_ndarray())
 
 
 def read_frames(path: Path) -> Pixels:

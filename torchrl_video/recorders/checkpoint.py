@@ -10,6 +10,7 @@ import torch
 from torchrl.envs import Transform
 
 from torchrl_video.recorders.session import Session
+from torchrl_video.runs.fields import check_version
 
 VERSION = 1
 
@@ -31,11 +32,7 @@ def load(session: Session, recorder: Transform, state_dict: dict[str, Any], pref
     if counters is None:
         return
     version, *values = counters.tolist()
-    if version > VERSION:
-        raise ValueError(
-            f"The recorder's state has version {version}, and this release reads up to {VERSION}. "
-            "Upgrade torchrl_video."
-        )
+    check_version("The recorder's state", version, VERSION)
     count, steps, *episodes = values
     with session.lock:
         session.resumed = (steps, episodes)

@@ -78,7 +78,7 @@ class Dispatch:
         if self._error is not None and not self._warned:
             self._warned = True
             warnings.warn(
-                f"Recording a video failed: {_explain(self._error)}. The run goes on; "
+                f"Recording failed: {_explain(self._error)}. The run goes on; "
                 "the next dump(), flush() or close() tries again and raises.",
                 RuntimeWarning,
                 stacklevel=2,
@@ -111,7 +111,7 @@ class Dispatch:
             if kept
             else "All that could be kept has been delivered since."
         )
-        raise RuntimeError(f"Recording a video failed: {_explain(error)}. {outlook}") from error
+        raise RuntimeError(f"Recording failed: {_explain(error)}. {outlook}") from error
 
     def _deliver_ready(self) -> None:
         while self._ready:

@@ -1,5 +1,6 @@
 """Dumps recorders wherever they are."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -7,8 +8,8 @@ from torchrl.collectors import BaseCollector, Collector, Evaluator, MultiCollect
 from torchrl.envs import EnvBase, SerialEnv, Transform
 
 from torchrl_video._checks import optional_whole_number
+from torchrl_video.recorders.base import Recorder
 from torchrl_video.recorders.survey import all_transforms, innermost
-from torchrl_video.recorders.video import VideoRecorder
 from torchrl_video.recorders.workers import has_workers, in_workers
 from torchrl_video.runs.clip import Clip
 
@@ -29,14 +30,16 @@ def _dump(target: Any, suffix: str | None, step: int | None, seen: set[int]) -> 
     errors: list[Exception] = []
     recorders, pool = _contents(target)
     # Clones share their state, and a second dump would count as an empty one.
-    distinct = {id(r._session): r for r in recorders if id(r._session) not in seen}
+    distinct = {id(r._handle.state): r for r in recorders if id(r._handle.state) not in seen}
     seen.update(distinct)
-    jobs = [partial(recorder.dump, suffix, step) for recorder in distinct.values()]
+    jobs: list[Callable[[], Any]] = [
+        partial(recorder.dump, suffix=suffix, step=step) for recorder in distinct.values()
+    ]
     if pool is not None:
         jobs.append(partial(_dump_workers, pool, suffix, step, seen))
     for job in jobs:
         try:
-            clips += job()
+            clips += [result for result in job() or () if isinstance(result, Clip)]
         except Exception as error:
             errors.append(error)
     if errors:
@@ -51,13 +54,13 @@ def _dump_workers(pool: Any, suffix: str | None, step: int | None, seen: set[int
     return [clip for clips in results for clip in clips]
 
 
-def _contents(target: Any) -> tuple[list[VideoRecorder], Any]:
+def _contents(target: Any) -> tuple[list[Recorder], Any]:
     """The recorders right in ``target``, and what holds its running workers, if any."""
     if isinstance(target, Transform):
-        return [module for module in target.modules() if isinstance(module, VideoRecorder)], None
+        return [module for module in target.modules() if isinstance(module, Recorder)], None
     if isinstance(target, EnvBase):
         base = innermost(target)
-        recorders = [t for t in all_transforms(target) if isinstance(t, VideoRecorder)]
+        recorders = [t for t in all_transforms(target) if isinstance(t, Recorder)]
         return recorders, base if has_workers(base) and not base.is_closed else None
     if isinstance(target, Evaluator):
         inner = _evaluated(target)

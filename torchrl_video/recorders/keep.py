@@ -1,9 +1,9 @@
 """Keeping only the best or worst episodes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torchrl_video._checks import whole_number
 from torchrl_video.runs.clip import Clip
@@ -39,3 +39,29 @@ class Worst(ByReturn):
 
 Predicate = Callable[[Clip], bool]
 Keep = ByReturn | Predicate | None
+T = TypeVar("T")
+
+
+class Contest(Generic[T]):
+    """The leaders so far, best first. Of two equals, the earlier stays."""
+
+    def __init__(self) -> None:
+        self._leaders: list[tuple[Clip, T]] = []
+
+    def enter(self, rule: ByReturn, clip: Clip, entry: T) -> T | None:
+        """Add an entry, and return the one that has now lost, if any."""
+        self._leaders.append((clip, entry))
+        self._leaders.sort(key=lambda leader: rule._score(leader[0]), reverse=True)
+        return self._leaders.pop()[1] if len(self._leaders) > rule.k else None
+
+    def winners(self) -> Iterator[T]:
+        while self._leaders:
+            yield self._leaders.pop(0)[1]
+
+
+def parse_keep(keep: Any) -> Keep:
+    if isinstance(keep, type) or not (keep is None or isinstance(keep, ByReturn) or callable(keep)):
+        raise TypeError(
+            f"keep must be Best(k), Worst(k) or a function from a Clip to a bool, got {keep!r}."
+        )
+    return keep  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ from torchrl_video.encoder.client import RemoteClip, check_room
 from torchrl_video.encoder.job import Job
 from torchrl_video.media.encoding import Size
 from torchrl_video.recorders.dispatch import Dispatch, Parcel
-from torchrl_video.recorders.keep import ByReturn
+from torchrl_video.recorders.keep import ByReturn, Contest
 from torchrl_video.recorders.settings import Settings
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import new_draft_path
@@ -47,7 +47,7 @@ class Outbox:
         self._last_step: int | None = None
         self._dump: _Dump | None = None
         self._discarding = False
-        self._leaders: list[list[Parcel]] = []
+        self._contest = Contest[list[Parcel]]()
 
     def open(self, sizes: list[Size], fps: float, **fields: Any) -> Take:
         """Open clips under the description that they keep if this process is killed."""
@@ -103,8 +103,8 @@ class Outbox:
         dump = self._dump = _Dump(suffix, step, self.dispatch.retry())
         try:
             yield dump.parcels
-            while self._leaders:
-                self._submit(self._leaders.pop(0))
+            for parcels in self._contest.winners():
+                self._submit(parcels)
         finally:
             self._dump = None
 
@@ -130,10 +130,7 @@ class Outbox:
         return step if self._last_step is None else self._last_step
 
     def _compete(self, parcels: list[Parcel], keep: ByReturn) -> None:
-        """Keep the leaders best first. Of two equals, the earlier stays."""
-        self._leaders.append(parcels)
-        self._leaders.sort(key=lambda entry: keep._score(entry[0].clip), reverse=True)
-        loser = self._leaders.pop() if len(self._leaders) > keep.k else []
+        loser = self._contest.enter(keep, parcels[0].clip, parcels) or []
         for parcel in loser:
             self.dispatch.discard(parcel.remote)
         if loser is not parcels:

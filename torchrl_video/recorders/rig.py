@@ -46,15 +46,8 @@ class Rig:
             for key in settings.keys
         ]
         self.on_demand = any(camera.on_demand for camera in self.cameras)
-        self._switches = [camera.renderer._shared for camera in self.cameras if camera.renderer]
+        self.switches = [camera.renderer._shared for camera in self.cameras if camera.renderer]
         self._unrendered: tuple[TensorDictBase, Batch, Mask, int] | None = None
-
-    @property
-    def switched_off(self) -> bool:
-        for switch in self._switches:  # noqa: SIM110  A generator costs more, at every step.
-            if not switch.enabled:
-                return True
-        return False
 
     def check(self, td: TensorDictBase, batch: Batch) -> None:
         """Raise now what a kept frame would raise later."""

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 from torchrl_video._checks import optional_whole_number, whole_number
-from torchrl_video.recorders.keep import ByReturn, Keep
+from torchrl_video.recorders.keep import ByReturn, Keep, parse_keep
 
 Trigger = Callable[[int], bool]
 
@@ -35,7 +35,7 @@ class Schedule:
             step_trigger=parse_trigger("step_trigger", given["step_trigger"]),
             # As in Gymnasium, zero means "until the episode ends".
             video_length=optional_whole_number("video_length", given["video_length"], 0) or None,
-            keep=given["keep"],
+            keep=parse_keep(given["keep"]),
         )
         schedule._check()
         return schedule
@@ -69,12 +69,6 @@ class Schedule:
 
     def _check(self) -> None:
         keep = self.keep
-        if isinstance(keep, type) or not (
-            keep is None or isinstance(keep, ByReturn) or callable(keep)
-        ):
-            raise TypeError(
-                f"keep must be Best(k), Worst(k) or a function from a Clip to a bool, got {keep!r}."
-            )
         if self.video_length is not None and not self.episodic:
             raise ValueError(
                 "video_length says how long a window lasts, but nothing starts one. "

@@ -70,11 +70,17 @@ class Signals:
                 "tell which envs moved. Reset with the new batch size, or step inside "
                 "`with recorder.paused():`."
             )
-        mask = torch.tensor(running, device=next_td.device).view(shape)
-        full = next_td.new_zeros(shape)
-        full[mask] = next_td
-        self._running, self.last = running, full
-        return full, self._batch.flags(mask)[:, 0]
+        self._running = running
+        full = self.last = self.spread(next_td)
+        return full, self._batch.flags(torch.from_numpy(running))[:, 0]
+
+    def spread(self, td: TensorDictBase) -> TensorDictBase:
+        """Put the rows of the step that `widen` last saw into a whole batch of zeros."""
+        if td.batch_size == self._batch.shape:
+            return td
+        full = td.new_zeros(self._batch.shape)
+        full[torch.tensor(self._running, device=td.device).view(self._batch.shape)] = td
+        return full
 
     def revise(self, next_td: TensorDictBase) -> None:
         """Take the last step's result as it left the last transform."""

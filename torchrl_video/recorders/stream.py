@@ -1,10 +1,9 @@
 """What one recorder does with the frames of one env: the part that every schedule shares."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
-from tensordict import TensorDictBase
 from torch import Tensor
 
 from torchrl_video.media.encoding import Size
@@ -12,6 +11,7 @@ from torchrl_video.recorders.conveyor import Conveyor
 from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
+from torchrl_video.recorders.shared import Observer
 from torchrl_video.runs.source import current_source
 
 DEFAULT_FPS = 30.0
@@ -21,13 +21,12 @@ def default_skip(in_env: bool, batched: bool) -> int:
     return 2 if in_env and not batched else 1
 
 
-class Stream(ABC):
+class Stream(Observer):
     """Sees an env's resets and steps, and decides which frames go into which clip.
 
     Attributes:
         count: The resets and steps since the last dump.
         steps: All steps so far.
-        reviews: Whether `after_step` is worth calling for the last step.
     """
 
     def __init__(self, settings: Settings, rig: Rig, outbox: Outbox) -> None:
@@ -44,21 +43,12 @@ class Stream(ABC):
         self._source = current_source(facts.worker)
         self._conveyors = [Conveyor() for _ in rig.cameras]
 
-    @abstractmethod
-    def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None: ...
-
-    @abstractmethod
-    def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None: ...
-
-    @abstractmethod
-    def after_step(self, td: TensorDictBase, paused: bool) -> None:
-        """See a whole transition as the last transform left it."""
-
-    def before_reset(self, td: TensorDictBase | None, paused: bool) -> None:  # noqa: B027
-        """The last moment at which the old episode can be rendered."""
-
-    def native_reset(self, td: TensorDictBase, paused: bool) -> None:  # noqa: B027
-        """Learn which envs TorchRL takes to have reset themselves."""
+    @property
+    def switched_off(self) -> bool:
+        for switch in self.rig.switches:  # noqa: SIM110  A generator costs more, at every step.
+            if not switch.enabled:
+                return True
+        return False
 
     @abstractmethod
     def end(self, closing: bool) -> None:

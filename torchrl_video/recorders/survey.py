@@ -48,6 +48,8 @@ class EnvFacts:
     auto_reset: AutoReset | None = None
     done_keys: tuple[NestedKey, ...] = ("done",)
     reward_keys: tuple[NestedKey, ...] = ("reward",)
+    action_keys: tuple[NestedKey, ...] = ("action",)
+    observation_keys: tuple[NestedKey, ...] = ()
     frame_rate: float | None = None
     worker: int | None = None
 
@@ -71,6 +73,8 @@ def survey(transform: Transform | None, rendered: bool) -> EnvFacts:
         # Where there is a flag at the root, TorchRL resets by that alone.
         done_keys=("done",) if "done" in done_keys else tuple(done_keys),
         reward_keys=tuple(dict.fromkeys([*env.base_env.reward_keys, *env.reward_keys])),
+        action_keys=tuple(dict.fromkeys([*env.base_env.action_keys, *env.action_keys])),
+        observation_keys=tuple(env.observation_keys),
         frame_rate=frame_rate,
         worker=_worker_index(innermost(env)),
     )

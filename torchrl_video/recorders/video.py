@@ -1,14 +1,12 @@
 """The VideoRecorder transform: a thin handle that passes TorchRL's calls to its session."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Self
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import NestedKey
 from torch import Tensor
-from torch.compiler import disable, is_compiling
-from torchrl.envs import EnvBase, ObservationTransform, Transform
+from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_whole_number, text
@@ -16,7 +14,7 @@ from torchrl_video.frames.painter import Style, as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.encoding import parse_fps
 from torchrl_video.recorders import checkpoint, preview
-from torchrl_video.recorders.handle import Handle
+from torchrl_video.recorders.base import Handle, Recorder
 from torchrl_video.recorders.keep import Keep
 from torchrl_video.recorders.schedule import Schedule, Trigger
 from torchrl_video.recorders.session import Session, Stats
@@ -31,10 +29,8 @@ from torchrl_video.recorders.stream import default_skip
 from torchrl_video.recorders.survey import container_of, declared_bounds
 from torchrl_video.runs.clip import Clip
 
-_tell_uncompiled = disable(Session.tell)
 
-
-class VideoRecorder(TorchRLVideoRecorder):
+class VideoRecorder(Recorder, TorchRLVideoRecorder):
     """Records an env's images as video, while the env runs.
 
     It takes the arguments of TorchRL's recorder, and subclasses it only so that ``isinstance``
@@ -140,7 +136,7 @@ class VideoRecorder(TorchRLVideoRecorder):
             caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
             step_fn=step_fn or destination.step_fn,
         )
-        self._handle = Handle(settings, {})
+        self._handle = Handle(Session(settings))
 
     def dump(
         self, suffix: str | None = None, step: int | None = None, *, wait: bool = True
@@ -163,19 +159,6 @@ class VideoRecorder(TorchRLVideoRecorder):
         """Deliver the clips that have ended, and end none."""
         self._session.flush()
 
-    def close(self) -> None:
-        """A last `dump`, which drops clips of at most one step. Recording may go on after it."""
-        self._session.close(self)
-
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Neither record nor count inside the block."""
-        self._session.pauses += 1
-        try:
-            yield
-        finally:
-            self._session.pauses -= 1
-
     def to_animation(
         self,
         *,
@@ -189,12 +172,6 @@ class VideoRecorder(TorchRLVideoRecorder):
         if clear:
             self._session.clear()
         return animation
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        self.close()
 
     @property
     def obs(self) -> preview.Frames:
@@ -238,38 +215,7 @@ class VideoRecorder(TorchRLVideoRecorder):
 
     @property
     def _session(self) -> Session:
-        return self._handle.session
-
-    def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._tell("before_reset", tensordict)
-        return tensordict
-
-    def _reset(
-        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
-    ) -> TensorDictBase:
-        self._tell("reset", tensordict, tensordict_reset)
-        return self._pass_on(tensordict_reset)
-
-    def _reset_on_native_autoreset(
-        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
-    ) -> TensorDictBase:
-        self._tell("native_reset", tensordict)
-        return tensordict_reset
-
-    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._tell("step", tensordict, next_tensordict)
-        return self._pass_on(next_tensordict)
-
-    def _post_step_mdp_hooks(
-        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
-    ) -> tuple[TensorDictBase, TensorDictBase]:
-        if self._handle.session.reviews:
-            self._tell("after_step", tensordict)
-        return tensordict, tensordict_
-
-    def _tell(self, event: str, *data: Any) -> None:
-        tell = _tell_uncompiled if is_compiling() else Session.tell
-        tell(self._handle.session, self, event, *data)
+        return cast(Session, self._handle.state)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in a tensordict, as a replay buffer's transform or by hand."""
@@ -281,9 +227,6 @@ class VideoRecorder(TorchRLVideoRecorder):
             )
         self._session.tell(None, "take_batch", tensordict)
         return self._pass_on(tensordict)
-
-    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        return self.forward(next_tensordict)
 
     def _apply_transform(self, observation: Tensor) -> Tensor:
         self.forward(TensorDict(dict.fromkeys(self.in_keys, as_tensor(observation, "The image"))))
@@ -304,13 +247,6 @@ class VideoRecorder(TorchRLVideoRecorder):
             if out_key != in_key:
                 observation_spec[out_key] = spec.clone()
         return observation_spec
-
-    def set_container(self, container: Transform | EnvBase) -> None:
-        Transform.set_container(self, container)
-        self._session.unbind(self)
-
-    def _check_batched_worker_compat(self) -> None:
-        """Recording in workers is fine, so this drops TorchRL's warning."""
 
     def _save_to_state_dict(
         self, destination: dict[str, Any], prefix: str, keep_vars: bool

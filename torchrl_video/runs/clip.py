@@ -1,8 +1,8 @@
 """A recorded video and what is known about it."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import torch
@@ -95,10 +95,3 @@ class Clip:
                 file.seek(content.offset)
                 content = file.read(4 * content.length)
         return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
-
-
-def describe(clip: Clip) -> dict[str, Any]:
-    """The fields of a clip that are plain values, for JSON."""
-    names = (field.name for field in fields(clip))
-    described = {name: getattr(clip, name) for name in names if not name.startswith(("_", "path"))}
-    return described | {"source": clip.source._asdict()}

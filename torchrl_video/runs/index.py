@@ -4,7 +4,6 @@ No two processes share a file, so there is nothing to lock, also on network file
 """
 
 import json
-import math
 import os
 import secrets
 import threading
@@ -15,24 +14,10 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from torchrl_video.runs.clip import Clip, Source, StoredRewards, TensorShape, describe
+from torchrl_video.runs.clip import Clip, StoredRewards, TensorShape
+from torchrl_video.runs.fields import check_version, clip_from, describe, sizes
 
 VERSION = 1
-
-_NONE = type(None)
-_FIELD_TYPES: dict[str, tuple[type, ...]] = {
-    "tag": (str,),
-    "step": (int,),
-    "num_frames": (int,),
-    "fps": (int, float),
-    "caption": (str, _NONE),
-    "env_index": (int, _NONE),
-    "episode": (int, _NONE),
-    "episode_return": (int, float, _NONE),
-    "episode_length": (int, _NONE),
-    "terminated": (bool, _NONE),
-    "complete": (bool,),
-}
 
 
 class _Writer:
@@ -55,8 +40,6 @@ def add_to_index(run: Path, clip: Clip) -> Clip:
     """Record a clip whose file is in ``run``; return it as `list_clips` will."""
     assert clip.path is not None
     entry = {"version": VERSION, "file": clip.path.relative_to(run).as_posix(), **describe(clip)}
-    if clip.episode_return is not None and not math.isfinite(clip.episode_return):
-        entry["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity.
     if clip._bare is not None:
         entry["tensor"] = clip._bare._asdict()
     index_file = run / "index" / f"{_writer.name}.jsonl"
@@ -99,10 +82,6 @@ def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
     return [clip for _, clip in sorted(timed, key=lambda pair: pair[0])]
 
 
-class _NewerVersionError(RuntimeError):
-    pass
-
-
 def _read(index_file: Path) -> Iterator[tuple[int, Clip]]:
     with index_file.open("rb") as lines:
         for number, line in enumerate(lines, start=1):
@@ -117,35 +96,18 @@ def _read(index_file: Path) -> Iterator[tuple[int, Clip]]:
 
 
 def _parse(entry: dict[str, Any], index_file: Path) -> tuple[int, Clip]:
-    if entry["version"] > VERSION:
-        raise _NewerVersionError(
-            f"{index_file} has format version {entry['version']}, and this release reads up to "
-            f"{VERSION}. Upgrade torchrl_video."
-        )
-    if entry["episode_return"] in ("nan", "inf", "-inf"):
-        entry["episode_return"] = float(entry["episode_return"])
-    for name, types in (_FIELD_TYPES | {"time_us": (int,)}).items():
-        if not isinstance(entry[name], types):
-            raise TypeError(f"{name} is {entry[name]!r}")
+    check_version(index_file, entry["version"], VERSION)
+    clip = clip_from(entry)
     file = PurePosixPath(entry["file"])
     if file.is_absolute() or ".." in file.parts:
         raise ValueError(f"{file} is outside the run folder")
     rewards = bare = None
     if "rewards" in entry:
-        offset, length = _sizes(entry["rewards"])
+        offset, length = sizes(entry["rewards"])
         rewards = StoredRewards(index_file.with_suffix(".rewards"), offset, length)
     if "tensor" in entry:
-        bare = TensorShape(str(entry["tensor"]["dtype"]), _sizes(entry["tensor"]["shape"]))
-    return entry["time_us"], Clip(
-        path=index_file.parent.parent / file,
-        source=Source(**entry["source"]),
-        _rewards=rewards,
-        _bare=bare,
-        **{name: entry[name] for name in _FIELD_TYPES},
+        bare = TensorShape(str(entry["tensor"]["dtype"]), sizes(entry["tensor"]["shape"]))
+    (time_us,) = sizes([entry["time_us"]])
+    return time_us, replace(
+        clip, path=index_file.parent.parent / file, _rewards=rewards, _bare=bare
     )
-
-
-def _sizes(values: list[Any]) -> tuple[int, ...]:
-    if not all(isinstance(value, int) and value >= 0 for value in values):
-        raise ValueError(f"{values!r} are not sizes")
-    return tuple(values)

@@ -1,0 +1,157 @@
+import math
+
+import pytest
+import torch
+from torchrl.envs import AutoResetEnv, AutoResetTransform, Compose, GymEnv, ToTensorImage
+
+from test.envs import PaintedEnv, read, steps
+from test.recorders.test_device import Readbacks
+from torchrl_video import FlightRecorder, list_clips
+from torchrl_video.recorders import conveyor
+
+pytestmark = pytest.mark.filterwarnings("ignore:.* at step")
+
+
+@pytest.fixture(params=["each step", "each chunk"])
+def checking(request, monkeypatch):
+    if request.param == "each chunk":
+        monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+
+
+def spoil(key, env, bad_steps, value=math.nan):
+    def transform(td):
+        if key in td:
+            who = td["who"]
+            is_bad = (who[..., 0] == env) & torch.isin(who[..., 2], torch.tensor(bad_steps))
+            td[key] = td[key].masked_fill(
+                is_bad.view(*is_bad.shape, *[1] * (td[key].ndim - is_bad.ndim)), value
+            )
+        return td
+
+    return transform
+
+
+def saved(run):
+    return {path.stem: torch.load(path) for path in sorted(run.glob("data/*.pt"))}
+
+
+@pytest.mark.usefixtures("checking")
+@pytest.mark.parametrize(("key", "value"), [("reward", math.inf), ("pixels", math.nan)])
+@pytest.mark.parametrize("fault", [3, 33, 64, 97])
+def test_a_fault_that_persists_saves_that_envs_last_steps_once(run, key, value, fault):
+    env = PaintedEnv(batch=(3,)).append_transform(ToTensorImage())
+    env.append_transform(spoil(key, 1, range(fault, 200), value)).append_transform(
+        FlightRecorder(run, last=10)
+    )
+    with pytest.warns(RuntimeWarning, match=f"NaN or infinity at step {fault - 1} in env 1"):
+        data, _ = env.rollout(100), env.close()
+    ((name, td),) = saved(run).items()
+    window = data[1, max(0, fault - 10) : fault]
+    assert (name, set(td.keys(True))) == (f"flight_env1_{fault - 1}", set(window.keys(True)))
+    for entry, values in window.items(True, True):
+        torch.testing.assert_close(td[entry], values, rtol=0, atol=0, equal_nan=True)
+    (clip,) = list_clips(run)
+    assert (clip.env_index, clip.step, clip.caption) == (1, fault - 1, "NaN or infinity")
+    last = None if key == "pixels" else (1, 0, fault)
+    assert read(clip.read())[-2:] == [(1, 0, fault - 1), last]
+
+
+@pytest.mark.usefixtures("checking")
+def test_when_and_a_fault_that_comes_back(run):
+    def when(td):
+        return (td["next", "who"][:, 0] == 1) & (td["next", "who"][:, 2] >= 3)
+
+    env = PaintedEnv([4], (2,)).append_transform(
+        FlightRecorder(run, last=5, when=when, in_keys=["pixels"])
+    )
+    env.rollout(8, break_when_any_done=False)
+    env.close()
+    assert [steps(clip.read()) for clip in list_clips(run)] == [[1, 2, 3], [3, 4, 1, 2, 3]]
+    assert "who" not in saved(run)["flight_env1_6"]
+
+
+def test_a_bad_action_in_a_real_env_without_pixels(run):
+    actions = iter([0.0, 1.0, math.nan, math.nan])
+    env = GymEnv("Pendulum-v1").append_transform(FlightRecorder(run))
+    env.rollout(4, lambda td: td.set("action", torch.tensor([next(actions)])))
+    assert saved(run)["flight_env0_2"]["action"].nan_to_num(9).flatten().tolist() == [0, 1, 9]
+    assert list_clips(run) == []
+
+
+def test_the_nan_of_an_env_that_resets_itself_is_no_fault(run):
+    env = AutoResetEnv(
+        PaintedEnv([3], resets_itself=True), Compose(ToTensorImage(), AutoResetTransform())
+    )
+    data = env.append_transform(FlightRecorder(run)).rollout(7, break_when_any_done=False)
+    assert data["next", "pixels"].isnan().any()
+    assert not saved(run)
+
+
+@pytest.mark.usefixtures("checking")
+def test_an_exception_saves_the_step_that_raised_it(run):
+    class Fragile(PaintedEnv):
+        def _step(self, td):
+            if self.t == 4:
+                raise ArithmeticError("the simulator blew up")
+            return super()._step(td)
+
+    recorder = FlightRecorder(run, last=3)
+    with pytest.raises(ArithmeticError), recorder:
+        Fragile().append_transform(recorder).rollout(
+            9, lambda td: td.set("action", td["who"][2] % 2)
+        )
+    td = saved(run)["flight_env0_4"]
+    assert (td["action"].tolist(), td["completed"].tolist()) == ([0, 1, 0], [True, True, False])
+    (clip,) = list_clips(run)
+    assert (steps(clip.read()), clip.caption) == ([3, 4], "ArithmeticError: the simulator blew up")
+
+
+def test_save_takes_every_env_and_leaves_out_the_steps_that_it_waited(run):
+    with FlightRecorder(run) as recorder:
+        assert recorder.save() == []
+        env = PaintedEnv([2, 4], (2,)).append_transform(recorder)
+        env.rollout(9, break_when_any_done=False, break_when_all_done=True)
+        assert [len(torch.load(path)) for path in recorder.save()] == [2, 4]
+    assert len(saved(run)) == 2
+
+
+def test_many_faults_at_once_are_capped(run):
+    env = PaintedEnv(batch=(40,), pixels=False).append_transform(
+        FlightRecorder(run, when=lambda td: True)
+    )
+    with pytest.warns(RuntimeWarning, match="39 more"):
+        env.rollout(3)
+    assert len(saved(run)) == 16
+
+
+def test_a_failed_save_never_raises_from_a_step_and_is_tried_again(run):
+    env = PaintedEnv().append_transform(recorder := FlightRecorder(run, when=lambda td: True))
+    (run / "data").touch()
+    with pytest.warns(RuntimeWarning, match="Saving failed"):
+        env.rollout(3)
+    (run / "data").unlink()
+    recorder.close()
+    assert list(saved(run)) == ["flight_env0_0"]
+
+
+def test_an_accelerator_is_read_once_a_chunk(run, monkeypatch):
+    monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+    recorder = FlightRecorder(run, when=lambda td: td["next", "reward"] > 1e9)
+    env = PaintedEnv(batch=(3,)).append_transform(recorder)
+    data = env.base_env.rollout(100)
+    monkeypatch.setattr("torchrl_video.recorders.leaves.as_array", lambda values: values)
+    with Readbacks() as readbacks:
+        for td in data.unbind(1):
+            recorder._step(td, td["next"])
+    assert readbacks.dtypes == [torch.bool] * 3
+
+
+def test_bad_input(run):
+    for options in ({"last": 0}, {"when": True}, {"in_keys": []}):
+        with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+            FlightRecorder(run, **options)
+    env = PaintedEnv(batch=(3,)).append_transform(
+        FlightRecorder(run, when=lambda td: torch.ones(2))
+    )
+    with pytest.raises(ValueError, match="one for each env"):
+        env.rollout(1)

@@ -1,0 +1,1 @@
+"""The stored-episode format and its dataset."""

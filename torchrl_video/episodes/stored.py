@@ -1,0 +1,103 @@
+"""Reads steps of one stored episode."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from tensordict import NonTensorData, NonTensorStack, TensorDict
+
+from torchrl_video.episodes.columns import Image, Key, row_width, unpack_rows
+from torchrl_video.episodes.manifest import ROWS, Manifest, fingerprint, video_name
+from torchrl_video.media.reader import read_at
+from torchrl_video.runs.clip import Clip
+
+Steps = NDArray[np.int64]
+
+
+class StoredEpisode:
+    """One that is damaged can be listed, and raises when it is read."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.damage: str | None = None
+        self._checked: set[str] = set()
+        try:
+            self._manifest = Manifest.read(folder)
+        except ValueError as error:
+            self.damage = str(error)
+
+    @property
+    def manifest(self) -> Manifest:
+        if self.damage is not None:
+            raise ValueError(self.damage)
+        return self._manifest
+
+    @property
+    def clip(self) -> Clip:
+        path = self.folder / video_name(0) if self.manifest.images else None
+        return replace(self.manifest.clip, path=path)
+
+    def read(self, steps: Steps) -> TensorDict:
+        """The transitions at ``steps``, in any order."""
+        manifest = self.manifest
+        shape = (manifest.steps, row_width(manifest.columns))
+        rows = np.memmap(self.file(ROWS), np.uint8, "r", shape=shape)[steps]
+        values: dict[Key, Any] = unpack_rows(manifest.columns, torch.from_numpy(rows))
+        if manifest.truncated:
+            _mark_truncation(values, torch.from_numpy(steps == manifest.steps - 1))
+        # Frame t is the image before step t, and also the one after step t - 1.
+        frames, places = np.unique(np.concatenate([steps, steps + 1]), return_inverse=True)
+        before, after = torch.from_numpy(places).view(2, -1)
+        for number, image in enumerate(manifest.images):
+            decoded = self._decode(number, image, frames)
+            values[image.key], values["next", *image.key] = decoded[before], decoded[after]
+        values |= {key: [kept[step] for step in steps] for key, kept in manifest.objects.items()}
+        return assemble(values, manifest.groups, len(steps))
+
+    def file(self, name: str) -> Path:
+        """The path of one of the episode's files, which is checked on first use."""
+        path = self.folder / name
+        size, crc = self.manifest.files[name]
+        is_whole = path.is_file() and path.stat().st_size == size
+        if not is_whole or (name not in self._checked and fingerprint(path) != (size, crc)):
+            raise ValueError(
+                f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
+            )
+        self._checked.add(name)
+        return path
+
+    def _decode(self, number: int, image: Image, indices: Steps) -> torch.Tensor:
+        path = self.file(video_name(number))
+        frames = np.empty((len(indices), *image.size, 3), np.uint8)
+        for place, frame in enumerate(read_at(path, indices.tolist())):
+            if frame.shape != frames.shape[1:]:
+                raise ValueError(f"{path} does not hold images of shape {image.shape}.")
+            frames[place] = frame
+        return image.from_frames(torch.from_numpy(frames))
+
+
+def assemble(
+    values: Mapping[Key, Any], groups: Mapping[Key, tuple[int, ...]], length: int
+) -> TensorDict:
+    """Transitions as ``env.rollout`` gives them. A list is a non-tensor entry."""
+    td = TensorDict(batch_size=[length])
+    for key, shape in sorted(groups.items()):
+        td[key] = TensorDict(batch_size=[length, *shape])
+    for key, value in values.items():
+        if isinstance(value, list):
+            shape = groups.get(key[:-1], ())
+            items = [NonTensorData(item, batch_size=shape) for item in value]
+            value = NonTensorStack(*items) if items else NonTensorData(None, batch_size=[0, *shape])
+        td[key] = value
+    return td.refine_names("time")
+
+
+def _mark_truncation(values: dict[Key, Any], is_last: torch.Tensor) -> None:
+    for key, done in list(values.items()):
+        if key[0] == "next" and key[-1] == "done":
+            done[is_last] = True
+            values.setdefault((*key[:-1], "truncated"), torch.zeros_like(done))[is_last] = True

@@ -1,0 +1,53 @@
+"""A clip's description as JSON, and the checks that every stored format needs."""
+
+import math
+from typing import Any
+
+from torchrl_video.runs.clip import Clip, Source
+
+_NONE = type(None)
+_FIELD_TYPES: dict[str, tuple[type, ...]] = {
+    "tag": (str,),
+    "step": (int,),
+    "num_frames": (int,),
+    "fps": (int, float),
+    "caption": (str, _NONE),
+    "env_index": (int, _NONE),
+    "episode": (int, _NONE),
+    "episode_return": (int, float, _NONE),
+    "episode_length": (int, _NONE),
+    "terminated": (bool, _NONE),
+    "complete": (bool,),
+}
+
+
+def describe(clip: Clip) -> dict[str, Any]:
+    entry = {name: getattr(clip, name) for name in _FIELD_TYPES}
+    if clip.episode_return is not None and not math.isfinite(clip.episode_return):
+        entry["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity.
+    return entry | {"source": clip.source._asdict()}
+
+
+def clip_from(entry: dict[str, Any]) -> Clip:
+    """Undo `describe`. A damaged entry raises KeyError or TypeError."""
+    fields = {name: entry[name] for name in _FIELD_TYPES}
+    if fields["episode_return"] in ("nan", "inf", "-inf"):
+        fields["episode_return"] = float(fields["episode_return"])
+    for name, types in _FIELD_TYPES.items():
+        if not isinstance(fields[name], types):
+            raise TypeError(f"{name} is {fields[name]!r}")
+    return Clip(source=Source(**entry["source"]), **fields)
+
+
+def sizes(values: list[Any]) -> tuple[int, ...]:
+    if not all(isinstance(value, int) and value >= 0 for value in values):
+        raise ValueError(f"{values!r} are not sizes")
+    return tuple(values)
+
+
+def check_version(what: object, found: int, known: int) -> None:
+    if found > known:
+        raise RuntimeError(
+            f"{what} has format version {found}, and this release reads up to {known}. "
+            "Upgrade torchrl_video."
+        )
