@@ -39,7 +39,7 @@ class Workload:
 WORKLOADS = {
     "atari": Workload("ALE/Seaquest-v5", 1500),
     "cartpole": Workload("CartPole-v1", 300),
-    "cheetah": Workload("HalfCheetah-v5", 150),
+    "cheetah": Workload("HalfCheetah-v5", 100),
     "grid": Workload("ALE/Seaquest-v5", 400, envs=16),
 }
 

@@ -11,7 +11,7 @@ import torch
 from tensordict import NonTensorData, TensorDict, is_leaf_nontensor
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer, SliceSampler, TensorDictReplayBuffer, Unbounded
-from torchrl.envs import GymEnv, ParallelEnv, StepCounter, ToTensorImage, Transform
+from torchrl.envs import GymEnv, ObservationNorm, ParallelEnv, StepCounter, ToTensorImage, Transform
 
 from test.envs import PaintedEnv, UnlockedEnv, native, read, steps
 from test.helpers import ROOT, leftovers, mean_error, start_script, wait_until
@@ -380,7 +380,7 @@ def test_damage_names_the_file_and_spares_the_other_episodes(run, name, damage):
         dataset[1]
     assert str(path) in str(raised.value)
     assert_same_bits(dataset[2], data[6:])
-    if name == "episode.json":
+    if name == "episode.json" or damage != "flipped":
         with pytest.warns(UserWarning, match="left out"):
             assert len(dataset.storage()) == 6
 
@@ -409,3 +409,25 @@ def test_the_version_1_fixtures_open(tmp_path):
     assert (steps(first.read()), first.rewards().tolist()) == ([0, 1, 2, 3], [0, 0.25, 0, -0.25])
     assert (second.complete, read(second.read())[0]) == (False, (0, 1, 0))
     assert mean_error(tensor.read(), expected["pixels"][:2].movedim(-1, 1)) == 0
+
+
+def test_a_later_transform_that_rewrites_an_entry_is_refused(run):
+    def make(**options):
+        env = GymEnv("Pendulum-v1").append_transform(EpisodeRecorder(run, **options))
+        return env.append_transform(ObservationNorm(5.0, 10.0, in_keys=["observation"]))
+
+    with pytest.raises(ValueError, match=r"rewrites.*observation.*Put the recorder after"):
+        make().reset()
+    env = make(in_keys=["action"])
+    env.rollout(3)
+    env.close()
+    assert "observation" not in EpisodeDataset(run)[0]
+
+
+def test_storage_takes_masks_keeps_a_users_episode_entry_and_checkpoints(run, tmp_path):
+    env = PaintedEnv([30]).append_transform(StepCounter(step_count_key="episode"))
+    buffer = ReplayBuffer(storage=record(run, env, 30)[1].storage())
+    assert buffer[torch.arange(30) % 20 == 5]["episode"].flatten().tolist() == [5, 25]
+    buffer.dumps(tmp_path / "checkpoint")
+    buffer.loads(tmp_path / "checkpoint")
+    assert len(buffer) == 30

@@ -1,8 +1,16 @@
 import math
 
+import numpy as np
 import pytest
 import torch
-from torchrl.envs import AutoResetEnv, AutoResetTransform, Compose, GymEnv, ToTensorImage
+from torchrl.envs import (
+    AutoResetEnv,
+    AutoResetTransform,
+    Compose,
+    GymEnv,
+    StepCounter,
+    ToTensorImage,
+)
 
 from test.envs import PaintedEnv, read, steps
 from test.recorders.test_device import Readbacks
@@ -155,3 +163,22 @@ def test_bad_input(run):
     )
     with pytest.raises(ValueError, match="one for each env"):
         env.rollout(1)
+
+
+def test_a_nan_from_a_reset(run):
+    env = PaintedEnv().append_transform(ToTensorImage()).append_transform(spoil("pixels", 0, [0]))
+    env.append_transform(FlightRecorder(run)).rollout(3)
+    assert saved(run)["flight_env0_0"]["pixels"].isnan().all()
+
+
+def test_a_stray_dtype_an_array_and_a_later_truncation_are_all_kept(run):
+    def policy(td):
+        td["value"] = torch.tensor(1.5, dtype=torch.float64 if td["who"][2] == 1 else torch.float32)
+        return td.set("action", torch.tensor(0)).set_non_tensor("array", np.ones(2))
+
+    env = PaintedEnv().append_transform(recorder := FlightRecorder(run))
+    env.append_transform(StepCounter(2)).rollout(3, policy, break_when_any_done=False)
+    td = torch.load(recorder.save()[0])
+    assert td["value"].tolist() == [1.5] * 3
+    assert td["next", "done"].flatten().tolist() == [False, True, False]
+    assert td[0]["array"].tolist() == [1, 1]

@@ -1,7 +1,7 @@
 import pytest
 import torch
 from tensordict import NonTensorData, TensorDict
-from torchrl.envs import Compose, EnvCreator, TransformedEnv
+from torchrl.envs import Compose, EnvCreator, StepCounter, TransformedEnv
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from test.envs import PaintedEnv, UnlockedEnv, read, steps
@@ -97,3 +97,10 @@ def test_bad_input():
         TensorDictRecorder("out", skip=0)
     with pytest.raises(KeyError, match=r"'typo'.*'pixels'"):
         PaintedEnv().append_transform(TensorDictRecorder("out", in_keys=["typo"])).rollout(1)
+
+
+def test_a_later_truncation_shows_in_the_rows():
+    recorder = TensorDictRecorder("out", skip=1, in_keys=[("next", "done")])
+    env = TransformedEnv(PaintedEnv(), Compose(recorder, StepCounter(2)))
+    env.rollout(5, break_when_any_done=False)
+    assert torch.load(recorder.dump()[0])["done"].flatten().tolist() == [0, 1, 0, 1, 0]

@@ -95,7 +95,7 @@ def pack_rows(columns: Sequence[Column], values: Mapping[Key, Tensor], count: in
                 raise ValueError(
                     f"{column.key} was {column.dtype} of shape {column.shape}, and now is "
                     f"{value.dtype} of shape {tuple(value.shape[1:])}. An entry must keep both "
-                    "for a whole episode; leave it out with in_keys."
+                    "for a whole episode; cast it where it is written, as in the policy."
                 )
             flat = value.flatten()
             if flat.stride(0) != 1:

@@ -100,7 +100,12 @@ class EpisodeDataset:
         return self._episodes[index]
 
     def _readable(self) -> list[StoredEpisode]:
+        readable = []
         for episode in self._episodes:
-            if episode.damage is not None:
-                warnings.warn(f"An episode is left out: {episode.damage}", stacklevel=3)
-        return [episode for episode in self._episodes if episode.damage is None]
+            try:
+                episode.check_sizes()
+            except ValueError as error:
+                warnings.warn(f"An episode is left out: {error}", stacklevel=3)
+            else:
+                readable.append(episode)
+        return readable

@@ -42,7 +42,8 @@ class EpisodeStorage(LazyStackStorage):
             (index,) = index
         if isinstance(index, slice):
             index = range(len(self))[index]
-        wanted = np.asarray(index, np.int64)
+        wanted = np.asarray(index)
+        wanted = wanted.nonzero()[0] if wanted.dtype == bool else wanted.astype(np.int64)
         if not wanted.size or wanted.min() < -len(self) or wanted.max() >= len(self):
             raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
         flat = wanted.reshape(-1) % len(self)
@@ -65,6 +66,12 @@ class EpisodeStorage(LazyStackStorage):
 
     def _empty(self) -> None:
         self.set(None, None)
+
+    def dumps(self, path: Any) -> None:
+        """The episodes are on disk already, so a buffer's checkpoint needs nothing from here."""
+
+    def loads(self, path: Any) -> None:
+        pass
 
     def state_dict(self) -> dict[str, Any]:
         return {}
@@ -100,4 +107,5 @@ def _join(parts: list[TensorDict]) -> TensorDictBase:
 
 
 def _label(td: TensorDictBase, owners: torch.Tensor) -> TensorDictBase:
-    return td.set("episode", owners).set(("collector", "traj_ids"), owners)
+    td.setdefault("episode", owners)
+    return td.set(("collector", "traj_ids"), owners)

@@ -23,17 +23,17 @@ class StoredEpisode:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.damage: str | None = None
+        self._damage: str | None = None
         self._checked: set[str] = set()
         try:
             self._manifest = Manifest.read(folder)
         except ValueError as error:
-            self.damage = str(error)
+            self._damage = str(error)
 
     @property
     def manifest(self) -> Manifest:
-        if self.damage is not None:
-            raise ValueError(self.damage)
+        if self._damage is not None:
+            raise ValueError(self._damage)
         return self._manifest
 
     @property
@@ -58,16 +58,23 @@ class StoredEpisode:
         values |= {key: [kept[step] for step in steps] for key, kept in manifest.objects.items()}
         return assemble(values, manifest.groups, len(steps))
 
-    def file(self, name: str) -> Path:
+    def check_sizes(self) -> None:
+        """Raise for the damage that shows without reading a file."""
+        for name in self.manifest.files:
+            self.file(name, thorough=False)
+
+    def file(self, name: str, thorough: bool = True) -> Path:
         """The path of one of the episode's files, which is checked on first use."""
         path = self.folder / name
         size, crc = self.manifest.files[name]
         is_whole = path.is_file() and path.stat().st_size == size
-        if not is_whole or (name not in self._checked and fingerprint(path) != (size, crc)):
+        if is_whole and thorough and name not in self._checked:
+            is_whole = fingerprint(path) == (size, crc)
+            self._checked |= {name} if is_whole else set()
+        if not is_whole:
             raise ValueError(
                 f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
             )
-        self._checked.add(name)
         return path
 
     def _decode(self, number: int, image: Image, indices: Steps) -> torch.Tensor:

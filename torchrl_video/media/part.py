@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -129,7 +130,8 @@ def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
     tick = 1 / rate
     # A time scale that the rate divides keeps the duration exact.
     options = {"movflags": "+faststart", "movie_timescale": str(_time_scale(rate))}
-    delay = max((_reorder_delay(part, rate) for part in parts), default=0)
+    firsts = (packet for part in parts[1:] for packet in islice(_read_packets(part), 1))
+    delay = max((_reorder_delay(packet, rate) for packet in firsts), default=0)
     count = 0
     stream = None
     with av.open(
@@ -144,6 +146,7 @@ def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
                 if stream is None:
                     stream = output.add_stream_from_template(packet.stream, opaque=True)
                     stream.time_base = tick
+                    delay = max(delay, _reorder_delay(packet, rate))
                 if shift is None:
                     scale = float(packet.time_base * rate)
                     shift = count - round(packet.pts * scale)
@@ -157,11 +160,9 @@ def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
     return count
 
 
-def _reorder_delay(part: Path, rate: Fraction) -> int:
-    """By how many frames decoding runs ahead of display."""
-    for packet in _read_packets(part):
-        return round(float((packet.pts - packet.dts) * packet.time_base * rate))
-    return 0
+def _reorder_delay(first: Any, rate: Fraction) -> int:
+    """By how many frames decoding runs ahead of display, from a part's first packet."""
+    return round(float((first.pts - first.dts) * first.time_base * rate))
 
 
 def _time_scale(rate: Fraction) -> int:

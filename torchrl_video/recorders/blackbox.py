@@ -1,5 +1,6 @@
 """Keeps the last transitions of one env, and watches them for faults."""
 
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from torch import Tensor
 
 from torchrl_video.recorders import conveyor
 from torchrl_video.recorders.batch import Batch, Mask
-from torchrl_video.recorders.leaves import Leaves, Selection, as_key
+from torchrl_video.recorders.leaves import Leaves, Selection, as_key, flags_in
 from torchrl_video.recorders.ring import TransitionRing
 from torchrl_video.recorders.shared import Observer
 from torchrl_video.recorders.signals import Signals
@@ -48,7 +49,7 @@ class BlackBox(Observer):
         report: Callable[["BlackBox", list[Incident]], None],
     ) -> None:
         self.facts = facts
-        self.reviews = not facts.batch_locked
+        self.reviews = True
         self._last, self._when, self._report = last, when, report
         self._selection = Selection(in_keys, facts)
         self._shape: torch.Size | None = None
@@ -96,8 +97,10 @@ class BlackBox(Observer):
             self.check()
 
     def after_step(self, td: TensorDictBase, paused: bool) -> None:
-        if self._shape is not None and not paused:
-            self._signals.revise(td.get("next"))
+        if self._ring is not None and not paused and td.batch_size == self._shape:
+            self._signals.revise(next_td := td.get("next"))
+            flags = {("next", *key): self._batch.pick(v) for key, v in flags_in(next_td).items()}
+            self._ring.amend(self._steps - 1, flags)
 
     def check(self) -> None:
         """Report each env that has begun to be faulty since the last check."""
@@ -144,6 +147,10 @@ class BlackBox(Observer):
             self._signals = Signals(self.facts, self._batch)
             self._faulty = np.zeros((self._batch.size, len(_REASONS)), bool)
             self._ring, self._first = None, self._steps
+            if problem := self._selection.out_of_order(
+                self._selection.take(td, self._batch).tensors
+            ):
+                warnings.warn(problem, stacklevel=2)
 
     def _put(self, leaves: Leaves, marks: Tensor) -> int:
         """Store the current step, and return how many may pass between two checks."""
@@ -162,7 +169,8 @@ class BlackBox(Observer):
             for key in facts.done_keys:
                 if (done := next_td.get(key, None)) is not None:
                     observed = ~self._any(done) & observed
-        given = self._any_not_finite(td, facts.action_keys)
+        seen = facts.observation_keys if facts.auto_reset is None else ()  # As a reset gave it.
+        given = self._any_not_finite(td, (*facts.action_keys, *seen))
         return observed | given | self._any_not_finite(next_td, facts.reward_keys)
 
     def _any_not_finite(self, td: TensorDictBase, keys: tuple[NestedKey, ...]) -> Tensor | bool:

@@ -74,6 +74,8 @@ class Camera:
         """The uint8 ``(frames, H, W, 3)`` of a shot: one for each env, one grid, or one a view."""
         grid = self._settings.grid
         images = self.painter(shot)
+        if images.shape[:2] == (1, 1):
+            return images[0]
         if self._settings.schedule.per_env:
             return tile(images)
         if not self._gridded:

@@ -63,7 +63,15 @@ class _State(SharedState[_Settings, BlackBox]):
         with self.lock:
             for box in self.observers:
                 box.check()
-                self._queue(box, box.now(reason)[:limit])
+                incidents = box.now(reason)
+                self._queue(box, incidents[:limit])
+                if limit is not None and len(incidents) > limit:
+                    warnings.warn(
+                        f"Only {limit} of {len(incidents)} envs are saved for the exception. "
+                        "The recorder's save() saves them all.",
+                        RuntimeWarning,
+                        stacklevel=3,
+                    )
             return self._write()
 
     def _new_observer(self, transform: Transform | None) -> BlackBox:

@@ -1,6 +1,6 @@
 """Takes the entries of the watched envs out of tensordicts."""
 
-from collections.abc import Container
+from collections.abc import Container, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -38,7 +38,8 @@ class Selection:
     """The entries that a user asked for, with those that every transition needs."""
 
     def __init__(self, in_keys: tuple[NestedKey, ...] | None, facts: EnvFacts) -> None:
-        self._asked = None if in_keys is None else [_outside_next(as_key(k)) for k in in_keys]
+        self._asked = None if in_keys is None else [outside_next(as_key(k)) for k in in_keys]
+        self._rewritten = set(map(as_key, facts.rewritten_keys))
         self._needed = {as_key(key) for key in (*facts.action_keys, *facts.reward_keys)}
 
     def take(
@@ -51,13 +52,24 @@ class Selection:
 
     def check(self, leaves: Leaves) -> None:
         """Raise if something that the user asked for is not in a whole transition."""
-        found = {_outside_next(key) for key in (*leaves.tensors, *leaves.objects)}
+        found = {outside_next(key) for key in (*leaves.tensors, *leaves.objects)}
         for key in self._asked or ():
             if not any(other[: len(key)] == key for other in found):
                 raise KeyError(
                     f"in_keys has {key}, which is neither in a step's input nor in its result. "
                     "Correct it, or put the recorder after the transform that adds it."
                 )
+
+    def out_of_order(self, keys: Iterable[Key]) -> str | None:
+        """Explain which of a reset's ``keys`` would differ between a step's input and result."""
+        clashes = [key for key in keys if key in self._rewritten and key[-1] not in FLAGS]
+        if not clashes:
+            return None
+        return (
+            f"A transform after the recorder rewrites {clashes[0]}, so it would be stored changed "
+            "before each step and unchanged under 'next'. Put the recorder after that transform, "
+            "give the transform other out_keys, or leave the entry out with in_keys."
+        )
 
     def _wants(self, key: Key) -> bool:
         if self._asked is None or key[-1] in FLAGS or key in self._needed:
@@ -91,7 +103,7 @@ class Selection:
                     into.groups[prefix + key] = shape
 
 
-def _outside_next(key: Key) -> Key:
+def outside_next(key: Key) -> Key:
     return key[1:] if key[0] == "next" and len(key) > 1 else key
 
 
@@ -107,3 +119,9 @@ def _objects(value: Any, batch: Batch) -> list[Any]:
     for _ in batch.shape:
         items = [item for group in items for item in group]
     return [items[index] for index in batch.indices]
+
+
+def flags_in(next_td: TensorDictBase) -> dict[Key, Tensor]:
+    """The done flags of a step's result, which a later transform may have set."""
+    entries = ((as_key(key), value) for key, value in next_td.items(True, True))
+    return {key: value for key, value in entries if key[-1] in FLAGS}

@@ -9,6 +9,7 @@ from torch import Tensor
 from torchrl_video.episodes.columns import Key
 from torchrl_video.episodes.stored import assemble
 from torchrl_video.recorders.leaves import Leaves
+from torchrl_video.recorders.saving import loadable
 
 
 class TransitionRing:
@@ -26,13 +27,29 @@ class TransitionRing:
         for key, value in leaves.tensors.items():
             ring = self._tensors.get(key)
             if ring is None or (ring.dtype, ring.shape[1:]) != (value.dtype, value.shape):
-                with torch.inference_mode(False):
-                    ring = self._tensors[key] = value.new_zeros(self.capacity, *value.shape)
+                ring = self._make_room(key, value)
             ring[slot] = value
         for key in self._tensors.keys() - leaves.tensors.keys():
             self._tensors[key][slot] = 0
         for key in self._objects.keys() | leaves.objects.keys():
             self._objects.setdefault(key, [None] * self.capacity)[slot] = leaves.objects.get(key)
+
+    def amend(self, step: int, tensors: dict[Key, Tensor]) -> None:
+        for key, value in tensors.items():
+            ring = self._tensors[key] if key in self._tensors else self._make_room(key, value)
+            ring[step % self.capacity] = value
+
+    def _make_room(self, key: Key, value: Tensor) -> Tensor:
+        """A stray dtype or shape may be the very fault, so the history before it is kept."""
+        old = self._tensors.get(key)
+        with torch.inference_mode(False):
+            if old is not None and old.shape[1:] == value.shape:
+                self._tensors[key] = old.to(torch.promote_types(old.dtype, value.dtype))
+            else:
+                if old is not None:
+                    self._tensors[(*key[:-1], f"{key[-1]}_before")] = old
+                self._tensors[key] = value.new_zeros(self.capacity, *value.shape)
+        return self._tensors[key]
 
     def column(self, key: Key, steps: range) -> Tensor:
         """One entry at ``steps``, for all envs, on the CPU."""
@@ -42,5 +59,7 @@ class TransitionRing:
         slots = [step % self.capacity for step in steps]
         values: dict[Key, Any] = {k: ring[slots, row].cpu() for k, ring in self._tensors.items()}
         for key, ring in self._objects.items():
-            values[key] = [None if (rows := ring[slot]) is None else rows[row] for slot in slots]
+            values[key] = [
+                None if (rows := ring[slot]) is None else loadable(rows[row]) for slot in slots
+            ]
         return assemble(values, self._groups, len(slots))

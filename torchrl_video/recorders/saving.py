@@ -1,7 +1,9 @@
 """Saves a tensordict under a name that is not taken."""
 
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 
@@ -14,3 +16,9 @@ def save_tensordict(td: TensorDictBase, wanted: Path) -> Path:
         with (folder / "data").open("wb") as file:
             torch.save(td, file)
         return claim(folder / "data", wanted)
+
+
+def loadable(value: Any) -> Any:
+    """A plain ``torch.load`` refuses arrays, such as a rendered scene, so they become tensors."""
+    is_numeric = isinstance(value, np.ndarray) and value.dtype.kind in "buif"
+    return torch.tensor(value.copy()) if is_numeric else value

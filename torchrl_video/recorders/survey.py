@@ -24,7 +24,7 @@ from torchrl.envs import (
     TransformedEnv,
     VecGymEnvTransform,
 )
-from torchrl.record import PixelRenderTransform
+from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.recorders.workers import has_workers, in_workers
@@ -50,6 +50,7 @@ class EnvFacts:
     reward_keys: tuple[NestedKey, ...] = ("reward",)
     action_keys: tuple[NestedKey, ...] = ("action",)
     observation_keys: tuple[NestedKey, ...] = ()
+    rewritten_keys: tuple[NestedKey, ...] = ()  # By the transforms after the recorder.
     frame_rate: float | None = None
     worker: int | None = None
 
@@ -63,7 +64,8 @@ def survey(transform: Transform | None, rendered: bool) -> EnvFacts:
     env = container_of(transform)
     if env is None:
         return EnvFacts()
-    auto_reset, frame_rate = _habits(env, transforms_before(transform), rendered)
+    chain, earlier = list(all_transforms(env)), transforms_before(transform)
+    auto_reset, frame_rate = _habits(env, earlier, rendered)
     done_keys = [key for key in env.done_keys if _last(key) == "done"]
     return EnvFacts(
         in_env=True,
@@ -75,6 +77,7 @@ def survey(transform: Transform | None, rendered: bool) -> EnvFacts:
         reward_keys=tuple(dict.fromkeys([*env.base_env.reward_keys, *env.reward_keys])),
         action_keys=tuple(dict.fromkeys([*env.base_env.action_keys, *env.action_keys])),
         observation_keys=tuple(env.observation_keys),
+        rewritten_keys=tuple(key for later in chain[len(earlier) + 1 :] for key in _written(later)),
         frame_rate=frame_rate,
         worker=_worker_index(innermost(env)),
     )
@@ -131,6 +134,11 @@ def _flatten(transform: Transform) -> Iterator[Transform]:
             yield from _flatten(member)
     else:
         yield transform
+
+
+def _written(transform: Transform) -> list[NestedKey]:
+    only_reads = isinstance(transform, VideoRecorder | TensorDictRecorder)
+    return [] if only_reads else list(transform.out_keys)
 
 
 def _last(key: NestedKey) -> str:

@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, cast
 
-import numpy as np
 import torch
 from tensordict import NonTensorData, NonTensorStack, TensorDictBase, is_leaf_nontensor
-from tensordict.utils import NestedKey
+from tensordict.utils import NestedKey, unravel_key
 from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from torchrl_video._checks import whole_number
 from torchrl_video.recorders.base import DataRecorder, Handle
 from torchrl_video.recorders.batch import Batch, all_of
-from torchrl_video.recorders.saving import save_tensordict
+from torchrl_video.recorders.leaves import as_key, flags_in, outside_next
+from torchrl_video.recorders.saving import loadable, save_tensordict
 from torchrl_video.recorders.settings import parse_keys
 from torchrl_video.recorders.shared import Observer, SharedState
 from torchrl_video.recorders.signals import Signals
@@ -40,7 +40,6 @@ class _Rows(Observer):
     """Keeps rows by the counter of a `VideoRecorder`, so that rows and frames line up."""
 
     def __init__(self, settings: _Settings, facts: EnvFacts) -> None:
-        self.reviews = not facts.batch_locked
         self.count = self.steps = 0
         self.rows: list[TensorDictBase] = []
         self._settings = settings
@@ -77,10 +76,18 @@ class _Rows(Observer):
             self._check(row)
             if is_kept:
                 self._keep(row)
+        self.reviews = is_kept or signals is not None
 
     def after_step(self, td: TensorDictBase, paused: bool) -> None:
-        if self._signals is not None and not paused:
+        if paused:
+            return
+        if self._signals is not None and not self._facts.batch_locked:
             self._signals.revise(td.get("next"))
+        if self.rows and self.count % self._settings.skip == 0:
+            row, in_keys = self.rows[-1], self._settings.in_keys
+            for key, flag in flags_in(td.get("next")).items():
+                if td.batch_size == row.batch_size and (in_keys is None or key in row.keys(True)):
+                    row.set(key, flag.clone())
 
     def take_batch(self, td: TensorDictBase, paused: bool) -> None:
         if not paused:
@@ -160,7 +167,7 @@ class TensorDictRecorder(DataRecorder, TorchRLTensorDictRecorder):
         settings = _Settings(
             skip_reset=bool(skip_reset),
             skip=whole_number("skip", skip, 1),
-            in_keys=parse_keys("in_keys", in_keys) if in_keys else None,
+            in_keys=_flat_keys(in_keys) if in_keys else None,
             base=make_run_folder(base.parent) / base.name,
         )
         self._handle = Handle(_State(settings))
@@ -180,13 +187,15 @@ class TensorDictRecorder(DataRecorder, TorchRLTensorDictRecorder):
         return tensordict
 
 
+def _flat_keys(in_keys: Sequence[NestedKey]) -> tuple[NestedKey, ...]:
+    return tuple(unravel_key(outside_next(as_key(key))) for key in parse_keys("in_keys", in_keys))
+
+
 def _own_copy(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
-    array = value.data if isinstance(value, NonTensorData) else None
-    if isinstance(array, np.ndarray) and array.dtype.kind in "buif":
-        # A plain torch.load refuses arrays, such as a rendered scene.
-        return NonTensorData(torch.tensor(array), batch_size=value.batch_size)
+    if isinstance(value, NonTensorData):
+        return NonTensorData(copy.deepcopy(loadable(value.data)), batch_size=value.batch_size)
     return copy.deepcopy(value)
 
 

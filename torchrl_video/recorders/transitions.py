@@ -140,6 +140,8 @@ class TransitionStream(Observer):
         tensors = self._selection.take(td, batch).tensors
         found = (Image.of(key, value.dtype, value.shape[1:]) for key, value in tensors.items())
         self._images = {image.key: image for image in found if image is not None}
+        if problem := self._selection.out_of_order(tensors.keys() - self._images.keys()):
+            raise ValueError(problem)
         check_room(batch.size * (1 + len(self._images)))
         self._batch, self._shape = batch, batch.shape
         self._tracker = EpisodeTracker(self._facts, batch)
@@ -239,10 +241,13 @@ class TransitionStream(Observer):
     def _plain(self, key: Key, values: list[Any] | None, row: int) -> Any:
         """A copy of a non-tensor value, as JSON will give it back."""
         try:
-            return None if values is None else json.loads(json.dumps(values[row]))
+            plain = None if values is None else json.loads(json.dumps(values[row]))
         except (TypeError, ValueError):
             self._refuse(key, "holds objects that JSON cannot store, and is stored as None")
             return None
+        if values is not None and plain != values[row]:
+            self._refuse(key, "is stored as JSON, which has no tuples and only text as keys")
+        return plain
 
     def _refuse(self, key: Key, problem: str) -> None:
         if key not in self._refused:
