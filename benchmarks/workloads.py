@@ -29,6 +29,7 @@ class Workload:
 
         def single():
             env = gymnasium.make(self.env_id, render_mode="rgb_array")
+            env.reset(seed=0)  # MuJoCo aims its camera by the state at the first render.
             return GymWrapper(wrap(env), from_pixels=True, pixels_only=True)
 
         env = single() if self.envs == 1 else SerialEnv(self.envs, single)
@@ -39,7 +40,7 @@ class Workload:
 WORKLOADS = {
     "atari": Workload("ALE/Seaquest-v5", 1500),
     "cartpole": Workload("CartPole-v1", 300),
-    "cheetah": Workload("HalfCheetah-v5", 100),
+    "cheetah": Workload("HalfCheetah-v5", 60),
     "grid": Workload("ALE/Seaquest-v5", 400, envs=16),
 }
 

@@ -81,7 +81,8 @@ class Encoding:
 
     def _default_options(self, flat: bool) -> dict[str, str]:
         if self.codec == "libx264rgb":
-            return {"preset": "superfast", "qp": "0", "g": str(LOSSLESS_KEYFRAMES)}
+            search = {"x264-params": "subme=2:partitions=all"}  # Up to a fifth smaller.
+            return {"preset": "superfast", "qp": "0", "g": str(LOSSLESS_KEYFRAMES), **search}
         if self.codec == "libvpx-vp9":
             quality = {"lossless": "1"} if self.lossless else {"crf": "28", "b": "0"}
             return {"deadline": "realtime", "cpu-used": "7", "lag-in-frames": "0", **quality}
