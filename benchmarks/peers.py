@@ -22,12 +22,15 @@ class Nothing(Transform):
 class Collect(Transform):
     """Keeps every frame in a list, as scripts do that call ``imageio.mimsave`` at the end."""
 
-    def __init__(self):
+    def __init__(self, partial_resets=True):
         super().__init__()
         self.frames = []
+        self.partial_resets = partial_resets
 
     def _reset(self, td, reset_td):
-        return self._call(reset_td)
+        mask = td.get("_reset", None)
+        is_kept = self.partial_resets or mask is None or mask.all()
+        return self._call(reset_td) if is_kept else reset_td
 
     def _call(self, td):
         pixels = td["pixels"]

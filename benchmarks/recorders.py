@@ -35,9 +35,9 @@ def record_for_memory(ready, name, workload, steps):
         record(name, workload, folder, steps, ready)
 
 
-def footage(workload):
+def footage(workload, partial_resets=True):
     gc.collect()
-    env = workload.make().append_transform(collect := Collect())
+    env = workload.make().append_transform(collect := Collect(partial_resets))
     loop(env, start(env), workload.steps)
     env.close()
     return collect.frames
@@ -48,6 +48,8 @@ def compare(title, repeats):
     # RecordVideo wraps a single Gymnasium env.
     names = [name for name in RECORDERS if name != "RecordVideo" or workload.envs == 1]
     frames = footage(workload)
+    # Ours adds no frame for a partial reset, so in a grid it has a reference of its own.
+    own_frames = frames if workload.envs == 1 else footage(workload, partial_resets=False)
     added, stalls, files, alone = defaultdict(list), defaultdict(list), {}, []
     for repeat in range(repeats + 1):  # The first round warms everything up, and is not timed.
         for name in names[1:]:
@@ -61,8 +63,9 @@ def compare(title, repeats):
                     stalls[name].append(stall)
                 else:
                     (path,) = Path(folder).rglob("*.mp4")
-                    files[name] = (path.stat().st_size, *psnr(path, frames))
-    del frames
+                    reference = own_frames if name == "torchrl_video" else frames
+                    files[name] = (path.stat().st_size, *psnr(path, reference))
+    del frames, own_frames, reference
     if min(decibels for _, decibels, _ in files.values()) < 20:
         raise RuntimeError(f"The {title} env did not draw the same footage on every run.")
     memory = {
