@@ -21,19 +21,24 @@ _MODULES = {
     "LoggerOutput": "metrics.trackers",
     "MetricsLogger": "metrics.logger",
     "PixelRenderTransform": "recorders.render",
+    "RSSMWorldModel": "reports.world_model",
     "TensorBoardOutput": "metrics.trackers",
     "TensorDictRecorder": "recorders.tensordicts",
     "TerminalOutput": "metrics.text",
     "Tracker": "reports.samples",
     "VideoRecorder": "recorders.video",
     "VideoWriter": "video",
+    "WorldModel": "reports.world_model",
     "Worst": "recorders.keep",
     "dump_recorders": "recorders.dumping",
     "encode_gif": "video",
     "list_clips": "runs.index",
     "log_video": "loggers.sending",
+    "open_loop_report": "reports.rollouts",
+    "prediction_video": "reports.prediction",
     "publish_clips": "loggers.publishing",
     "read_video": "video",
+    "video_conditioned_report": "reports.rollouts",
     "write_video": "video",
 }
 
@@ -58,8 +63,13 @@ if TYPE_CHECKING:
     from torchrl_video.recorders.render import PixelRenderTransform as PixelRenderTransform
     from torchrl_video.recorders.tensordicts import TensorDictRecorder as TensorDictRecorder
     from torchrl_video.recorders.video import VideoRecorder as VideoRecorder
+    from torchrl_video.reports.prediction import prediction_video as prediction_video
+    from torchrl_video.reports.rollouts import open_loop_report as open_loop_report
+    from torchrl_video.reports.rollouts import video_conditioned_report as video_conditioned_report
     from torchrl_video.reports.samples import LogRLSamplesCallback as LogRLSamplesCallback
     from torchrl_video.reports.samples import Tracker as Tracker
+    from torchrl_video.reports.world_model import RSSMWorldModel as RSSMWorldModel
+    from torchrl_video.reports.world_model import WorldModel as WorldModel
     from torchrl_video.runs.clip import Clip as Clip
     from torchrl_video.runs.index import list_clips as list_clips
     from torchrl_video.video import VideoWriter as VideoWriter

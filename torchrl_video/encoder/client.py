@@ -8,10 +8,13 @@ from concurrent.futures import Future, wait
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.overlays.notes import Notes
 from torchrl_video.runs.clip import Clip
 
 MAX_OPEN_CLIPS = 256
@@ -32,6 +35,10 @@ class RemoteClip:
         self._process: EncoderProcess | None = None
         _client.clips[self._key] = self
         _client.open_keys.add(self._key)
+
+    def annotate(self, notes: Notes) -> None:
+        """Give an overlay the notes that follow its last frame."""
+        send_frames([self], np.empty((1, 0), np.uint8), notes[None])
 
     def seal(self, clip: Clip) -> Reply:
         """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
@@ -69,7 +76,7 @@ class RemoteClip:
         self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
 
 
-def send_frames(clips: Sequence[RemoteClip], frames: Pixels) -> None:
+def send_frames(clips: Sequence[RemoteClip], frames: Pixels, notes: Notes | None = None) -> None:
     """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
     try:
         process = _client.running()
@@ -81,7 +88,7 @@ def send_frames(clips: Sequence[RemoteClip], frames: Pixels) -> None:
         if clip._process is not process:
             process.send_command("open", clip._key, clip.job)
             clip._process = process
-    process.send_frames([clip._key for clip in clips], frames)
+    process.send_frames([clip._key for clip in clips], frames, notes)
 
 
 def check_room(count: int) -> None:

@@ -6,10 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video.media.encoding import Encoding, Size
+from torchrl_video.overlays.plan import Plan
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import clip_from, describe
 
 VERSION = 1
+
+Shape = Size | Plan
 
 
 @dataclass(frozen=True)
@@ -19,13 +22,23 @@ class Job:
     Attributes:
         folder: The clip's draft folder.
         home: The run folder that gets the clip when it is published or its owner dies.
+        shape: The size of the frames, or the plan of their overlay.
     """
 
     folder: Path
     home: Path | None
     encoding: Encoding
-    size: Size
+    shape: Shape
     clip: Clip
+
+    @property
+    def size(self) -> Size:
+        """Of the video."""
+        return self.shape.size if isinstance(self.shape, Plan) else self.shape
+
+    @property
+    def sent_size(self) -> Size:
+        return self.shape.sent if isinstance(self.shape, Plan) else self.shape
 
     def to_json(self) -> dict[str, Any]:
         rewards = self.clip._rewards
@@ -35,6 +48,7 @@ class Job:
             "home": self.home and str(self.home),
             "encoding": asdict(self.encoding),
             "size": self.size,
+            "overlay": asdict(self.shape) if isinstance(self.shape, Plan) else None,
             "clip": describe(self.clip),
             "rewards": base64.b64encode(rewards).decode() if isinstance(rewards, bytes) else None,
         }
@@ -46,7 +60,7 @@ class Job:
             folder=Path(job["folder"]),
             home=job["home"] and Path(job["home"]),
             encoding=Encoding(**job["encoding"]),
-            size=tuple(job["size"]),
+            shape=Plan.from_json(job["overlay"]) if job.get("overlay") else tuple(job["size"]),
             clip=replace(clip_from(job["clip"]), _rewards=rewards),
         )
 

@@ -12,14 +12,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from struct import pack
 from typing import Any
 
 import numpy as np
 
+from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Ring, create_memory
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.overlays.notes import Notes
 
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
@@ -64,20 +65,23 @@ class EncoderProcess:
         )
         self._listener.start()
 
-    def send_frames(self, keys: Sequence[int], frames: Pixels) -> None:
+    def send_frames(self, keys: Sequence[int], frames: Pixels, notes: Notes | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
         frame_bytes = frames.size // len(keys)
         with self._lock:
             if frame_bytes > MAX_PAYLOAD:
-                for key, frame in zip(keys, frames, strict=True):
+                for i, frame in enumerate(frames):
                     pieces = np.array_split(frame, 1 + 2 * frame_bytes // MAX_PAYLOAD)
                     for number, piece in enumerate(pieces):
-                        self._write(_frames_header(number, [key]), piece, piece is not pieces[-1])
+                        header = pack_header(number, [keys[i]], None if notes is None else notes[i])
+                        self._write(header, piece, piece is not pieces[-1])
                 return
-            count = min(MAX_PAYLOAD // frame_bytes, 4096)
+            frame_bytes += 0 if notes is None else notes[0].nbytes
+            count = max(1, min(MAX_PAYLOAD // frame_bytes, 4096))
             for start in range(0, len(keys), count):
-                header = _frames_header(0, keys[start : start + count])
-                self._write(header, frames[start : start + count])
+                part = slice(start, start + count)
+                header = pack_header(0, keys[part], None if notes is None else notes[part])
+                self._write(header, frames[part])
 
     def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
         header = json.dumps({"op": op, "clip": key, "request": request}).encode()
@@ -176,10 +180,6 @@ class EncoderProcess:
             bells, self._bells = self._bells, -1
             if bells >= 0:
                 os.close(bells)
-
-
-def _frames_header(piece: int, keys: Sequence[int]) -> bytes:
-    return pack(f"<cQ{len(keys)}Q", b"F", piece, *keys)
 
 
 def _launch(memory: int, bells: int, replies: int) -> "subprocess.Popen[bytes]":

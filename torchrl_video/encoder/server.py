@@ -15,11 +15,11 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_video.encoder.header import unpack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Record, Ring
-from torchrl_video.encoder.work import Work
+from torchrl_video.encoder.work import Arrival, Work
 from torchrl_video.media.part import usable_cores
-from torchrl_video.media.pixels import Pixels
 
 _POLL_SECONDS = 0.2
 _NAP_SECONDS = 0.002
@@ -36,7 +36,7 @@ class Server:
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
         self._works: dict[int, Work] = {}
-        self._queued: dict[Work, list[Pixels]] = defaultdict(list)
+        self._queued: dict[Work, list[Arrival]] = defaultdict(list)
         self._pieces = bytearray()
         self._lanes = ThreadPoolExecutor(min(_MAX_LANES, usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
@@ -80,8 +80,7 @@ class Server:
         self._finisher.submit(self._answer, command, partial(self._run, command, work, job))
 
     def _queue_frames(self, record: Record) -> None:
-        """The header holds the record's place among the pieces of a large frame, then clips."""
-        piece, *keys = np.frombuffer(record.header, "<u8", offset=1).tolist()
+        piece, keys, notes = unpack_header(record.header)
         payload = record.payload
         if piece or record.continued:
             if not piece:
@@ -90,9 +89,10 @@ class Server:
             if record.continued:
                 return
             payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
-        for key, frame in zip(keys, payload.reshape(len(keys), -1), strict=True):
-            work = self._works[key]
-            self._queued[work].append(frame.reshape(*work.job.size, 3))
+        for i, frame in enumerate(payload.reshape(len(keys), -1)):
+            work = self._works[keys[i]]
+            picture = frame.reshape(*work.job.sent_size, 3) if frame.size else None
+            self._queued[work].append((picture, None if notes is None else notes[i]))
 
     def _encode_queued(self) -> None:
         spread = self._lanes.map if len(self._queued) > 1 else map

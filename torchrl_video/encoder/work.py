@@ -3,7 +3,7 @@
 import json
 import shutil
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,10 +14,15 @@ from torchrl_video.media.draft import Draft
 from torchrl_video.media.encoding import RAW
 from torchrl_video.media.part import usable_cores
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.overlays.compositor import Compositor
+from torchrl_video.overlays.notes import Notes
+from torchrl_video.overlays.plan import Plan
 from torchrl_video.runs.folder import make_draft_folder, publish
 
 _RETRY_SECONDS = 1.0
 _MAX_THREADS = 4
+
+Arrival = tuple[Pixels | None, Notes | None]
 
 
 class Work:
@@ -27,11 +32,28 @@ class Work:
         # One core is left to the process that records.
         threads = max(1, min(_MAX_THREADS, usable_cores() - 1))
         self._draft = Draft(job.folder, job.encoding, job.size, threads)
+        self._compositor: Compositor | None = None
         self._sealed: tuple[Path, int] | None = None
         self._has_folder = False
         self._retry_at = 0.0
 
-    def add(self, frames: Iterable[Pixels]) -> None:
+    def add(self, arrivals: Iterable[Arrival]) -> None:
+        self._encode(self._frames(arrivals))
+
+    def _frames(self, arrivals: Iterable[Arrival]) -> Iterator[Pixels]:
+        for picture, notes in arrivals:
+            if notes is None and picture is not None:
+                yield picture
+                continue
+            if self._compositor is None:
+                assert isinstance(self.job.shape, Plan)
+                self._compositor = Compositor(self.job.shape)
+            if (frame := self._compositor.release(notes, is_final=picture is None)) is not None:
+                yield frame
+            if picture is not None and notes is not None:
+                self._compositor.hold(picture, notes)
+
+    def _encode(self, frames: Iterable[Pixels]) -> None:
         """Encode frames. After a failed write they are dropped for a moment, then tried again."""
         if time.monotonic() < self._retry_at:
             return
@@ -48,6 +70,8 @@ class Work:
             self._report(error)
 
     def cut(self) -> None:
+        if self._compositor is not None and (frame := self._compositor.release(None)) is not None:
+            self._encode([frame])
         try:
             self._draft.cut()
         except Exception as error:
@@ -96,5 +120,5 @@ class Work:
             spool = self._draft
             self._draft = Draft(spool.folder, replace(spool.encoding, format="mp4"), self.job.size)
             self._sealed = None
-            self.add(spool.frames())
+            self._encode(spool.frames())
         self.finish(self.job, publishing=True)

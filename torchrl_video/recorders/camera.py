@@ -1,5 +1,6 @@
 """One key of the observation, as images of the watched envs."""
 
+import math
 import weakref
 from typing import Any
 
@@ -9,11 +10,12 @@ from tensordict.utils import NestedKey
 from torch import Tensor
 from torchrl.envs import EnvBase
 
-from torchrl_video.frames.geometry import grid_size, tile
+from torchrl_video.frames.geometry import grid_shape, grid_size, tile
 from torchrl_video.frames.layout import channels_last, find_layout
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.frames.painter import Painter, as_tensor
-from torchrl_video.media.encoding import check_size
+from torchrl_video.media.encoding import Size, check_size
+from torchrl_video.overlays.plan import Dial, Plan
 from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of, as_array
 from torchrl_video.recorders.render import PixelRenderTransform, is_scene
 from torchrl_video.recorders.settings import Settings
@@ -27,6 +29,7 @@ class Camera:
 
     Attributes:
         held: A copy of each env's last true image, for clips that learn later that they need it.
+        plan: Of the overlay on the latest images, if there is one.
     """
 
     def __init__(
@@ -34,18 +37,21 @@ class Camera:
         key: NestedKey,
         settings: Settings,
         gridded: bool,
+        dials: tuple[Dial, ...],
         declared: Bounds | None,
         renderer: PixelRenderTransform | None,
-        env: EnvBase | None,
+        env: "weakref.ref[EnvBase] | None",
     ) -> None:
         self.painter = Painter(settings.style, repr(key), declared)
         self.renderer = renderer
         self.on_demand = renderer is not None and renderer.on_demand
         self.held: Tensor | None = None
+        self.plan: Plan | None = None
         self._key = key
         self._settings = settings
         self._gridded = gridded
-        self._env = None if env is None else weakref.ref(env)
+        self._dials = dials
+        self._env = env
         self._shape: torch.Size | None = None
         self._layout = ""
 
@@ -106,20 +112,35 @@ class Camera:
         """Find the layout of images of a new shape, and refuse what cannot be recorded."""
         settings = self._settings
         per_env = settings.schedule.per_env
-        if per_env and shows_many:
+        if shows_many and (per_env or self._dials):
             raise ValueError(
-                f"{self._key!r} is one image for the whole batch, so per_env cannot split it. "
-                "Name the env that it shows in env_indices, as in env_indices=[0]."
+                f"{self._key!r} is one image for the whole batch, so per_env and overlay cannot "
+                "tell the envs apart. Name the env that it shows in env_indices, as in "
+                "env_indices=[0]."
             )
         self._layout = find_layout(images.shape[1:], settings.style.layout, repr(self._key))
         *lead, height, width, _ = channels_last(images, self._layout).shape
         tiles = torch.Size(lead[1:] if per_env else lead).numel() if self._gridded else 1
         size = settings.style.painted_size((height, width))
+        sent = grid_size(tiles, size, settings.grid.columns, settings.grid.padding)
+        plan = self._plan(lead, size, sent) if self._dials else None
         check_size(
-            grid_size(tiles, size, settings.grid.columns, settings.grid.padding),
+            sent if plan is None else plan.size,
             "Record fewer envs with env_indices, or smaller images with resize.",
         )
-        self._shape = images.shape
+        self._shape, self.plan = images.shape, plan
+
+    def _plan(self, lead: list[int], picture: Size, sent: Size) -> Plan:
+        count, grid = math.prod(lead), self._settings.grid
+        if count > 1 and not self._gridded:
+            raise ValueError(
+                f"{self._key!r} has {count} images for each step, and an overlay cannot follow "
+                "them if they take turns in one clip. Pass make_grid=True or per_env=True."
+            )
+        if self._settings.schedule.per_env or lead[0] == 1:
+            return Plan(self._dials, sent, sent)
+        columns = grid_shape(count, grid.columns)[1]
+        return Plan(self._dials, picture, sent, count, columns, grid.padding)
 
 
 def _kind(images: Tensor) -> tuple[Any, ...]:

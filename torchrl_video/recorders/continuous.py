@@ -8,7 +8,7 @@ from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
 from torchrl_video.recorders.signals import Signals
-from torchrl_video.recorders.stream import Stream, sizes_of
+from torchrl_video.recorders.stream import Stream
 from torchrl_video.recorders.survey import AutoReset
 
 
@@ -26,6 +26,8 @@ class ContinuousStream(Stream):
             return
         batch, signals = self._watch(reset_td)
         signals.forget()
+        if self.rig.gauges is not None:
+            self.rig.gauges.reset(td, reset_td)
         rows = signals.reset_rows(td)
         # After a partial reset the other rows are stale. The next step shows them all.
         if rows is None or all_of(rows):
@@ -39,6 +41,8 @@ class ContinuousStream(Stream):
         if not self.rig.facts.batch_locked:
             next_td, moved = signals.widen(next_td)
             true = true if moved is None else moved
+        if self.rig.gauges is not None:
+            self.rig.gauges.step(td, next_td, true)
         if self.rig.facts.auto_reset is AutoReset.BLANK:
             done = signals.flagged(next_td, "done")
             if done is not None and done.any():
@@ -46,6 +50,10 @@ class ContinuousStream(Stream):
         self.steps += 1
         self._clip_steps += 1
         self._see(next_td, batch, true)
+
+    def native_reset(self, td: TensorDictBase, paused: bool) -> None:
+        if self.rig.gauges is not None:
+            self.rig.gauges.reset(td, None)
 
     def after_step(self, td: TensorDictBase, paused: bool) -> None:
         if self._watched is not None and not paused:
@@ -55,15 +63,21 @@ class ContinuousStream(Stream):
         """Record data that comes from no env. Laid out along time, each image is a frame."""
         if paused or not td.batch_size.numel():
             return
+        if self._settings.overlay and td.batch_size and not self.rig.gridded:
+            rows = td.reshape(-1)
+            for row in Batch(td.batch_size, self._settings.env_indices).indices:
+                self._take_frame(rows[row], self._watch(rows[row], picks=False)[0])
+            return
         batch, _ = self._watch(td)
-        if self.rig.gridded:
-            self._see(td, batch, batch.everyone)
+        if self.rig.gridded or self._settings.overlay:
+            self._take_frame(td, batch)
             return
         shots = [shot.flatten(0, 1).unsqueeze(1) for shot in self.rig.shoot(td, batch)]
         first = -(self.count + 1) % self.skip
         self.count += len(shots[0])
         if first < len(shots[0]) and self._room(self._take) != 0:
-            self._write([shot[first :: self.skip][: self._room(self._take)] for shot in shots])
+            kept = [shot[first :: self.skip][: self._room(self._take)] for shot in shots]
+            self._write(kept, held=False)
 
     def end(self, closing: bool) -> None:
         take, self._take = self._take, None
@@ -77,11 +91,17 @@ class ContinuousStream(Stream):
     def first_take(self) -> Take | None:
         return self._take
 
-    def _watch(self, td: TensorDictBase) -> tuple[Batch, Signals]:
+    def _take_frame(self, td: TensorDictBase, batch: Batch) -> None:
+        if self.rig.gauges is not None:
+            self.rig.gauges.see(td)
+        self._see(td, batch, batch.everyone)
+
+    def _watch(self, td: TensorDictBase, picks: bool = True) -> tuple[Batch, Signals]:
         if self._watched is None or self._watched[0].shape != td.batch_size:
-            batch = Batch(td.batch_size, self._settings.env_indices)
-            self.rig.check(td, batch)
-            self._watched = (batch, Signals(self.rig.facts, batch))
+            batch = Batch(td.batch_size, self._settings.env_indices if picks else None)
+            signals = Signals(self.rig.facts, batch)
+            self.rig.aim(td, batch, signals)
+            self._watched = (batch, signals)
         return self._watched
 
     def _see(self, td: TensorDictBase, batch: Batch, true: Mask) -> None:
@@ -92,18 +112,18 @@ class ContinuousStream(Stream):
         if facts.auto_reset is AutoReset.BLANK or (batch.shape and not facts.batch_locked):
             self.rig.hold(td, batch, true, render=keep)
             if keep:
-                self._write(self.rig.held())
+                self._write(self.rig.held(), held=True)
         elif keep:
-            self._write(self.rig.shoot(td, batch))
+            self._write(self.rig.shoot(td, batch), held=False)
 
-    def _write(self, shots: list[Tensor]) -> None:
+    def _write(self, shots: list[Tensor], held: bool) -> None:
         pictures = self.rig.pictures(shots)
-        sizes = sizes_of(pictures)
-        if self._take is not None and self._take.sizes != sizes:
+        shapes = self.rig.shapes(pictures)
+        if self._take is not None and self._take.shapes != shapes:
             take, self._take = self._take, None
             self._finish(take, complete=True)
         if self._take is None:
-            self._take = self._open(sizes)
+            self._take = self._open(shapes)
         if (room := self._room(self._take)) is not None:
             pictures = [frames[:room] for frames in pictures]
-        self._send([self._take] * len(pictures[0]), pictures)
+        self._send([self._take] * len(pictures[0]), pictures, held)

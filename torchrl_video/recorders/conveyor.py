@@ -1,6 +1,7 @@
 """Moves finished pictures from their device to the encoder."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -21,17 +22,22 @@ class Conveyor:
     def __init__(self) -> None:
         self._chunk: _Chunk | None = None
 
-    def send(self, clips: Sequence[RemoteClip], frames: Tensor) -> None:
-        """Append ``frames[i]``, a uint8 ``(H, W, 3)`` picture, to ``clips[i]``."""
-        if self._chunk is not None and not self._chunk.takes(frames):
+    def send(self, clips: Sequence[RemoteClip], frames: Tensor, notes: Any = None) -> None:
+        """Append ``frames[i]``, a uint8 ``(H, W, 3)`` picture, to ``clips[i]``.
+
+        Args:
+            notes: For an overlay: an array or tensor with the notes of each frame.
+        """
+        if self._chunk is not None and not self._chunk.takes(frames, notes):
             self.drain()
             self._chunk = None
         if is_on_host(frames):
-            send_frames(clips, frames.numpy())
+            send_frames(clips, frames.numpy(), _on_host(notes))
             return
+        cargo = [frames] if notes is None else [frames, torch.as_tensor(notes)]
         if self._chunk is None:
-            self._chunk = _Chunk(frames)
-        self._chunk.add(clips, frames)
+            self._chunk = _Chunk(cargo)
+        self._chunk.add(clips, cargo)
 
     def drain(self) -> None:
         """Hand the encoder every frame sent so far."""
@@ -40,37 +46,48 @@ class Conveyor:
             self._chunk.land()
 
 
-class _Chunk:
-    """A buffer on the device that fills while the last one's copy is on its way to the host."""
+def _on_host(notes: Any) -> Any:
+    return notes.cpu().double().numpy() if isinstance(notes, Tensor) else notes
 
-    def __init__(self, like: Tensor) -> None:
-        count = min(_CHUNK_STEPS * len(like), max(1, _CHUNK_BYTES // like[0].numel()))
-        shape = (count, *like.shape[1:])
+
+class _Chunk:
+    """Buffers on the device that fill while the last copy is on its way to the host.
+
+    The cargo is frames, and perhaps their notes.
+    """
+
+    def __init__(self, cargo: list[Tensor]) -> None:
+        like = cargo[0]
+        self._capacity = min(_CHUNK_STEPS * len(like), max(1, _CHUNK_BYTES // like[0].numel()))
         with torch.inference_mode(False):
-            self._buffer = like.new_empty(shape)
-            self._host = torch.empty(
-                shape, dtype=torch.uint8, device="cpu", pin_memory=like.is_cuda
-            )
+            self._buffers = [part.new_empty(self._capacity, *part.shape[1:]) for part in cargo]
+            self._hosts = [
+                torch.empty_like(buffer, device="cpu", pin_memory=buffer.is_cuda)
+                for buffer in self._buffers
+            ]
         self._filling: list[RemoteClip] = []
         self._flying: list[RemoteClip] = []
         self._stream: torch.cuda.Stream | None = None
         self._arrival: torch.cuda.Event | None = None
 
-    def takes(self, frames: Tensor) -> bool:
-        return frames.device == self._buffer.device and frames.shape[1:] == self._buffer.shape[1:]
+    def takes(self, frames: Tensor, notes: Any) -> bool:
+        first, last = self._buffers[0], self._buffers[-1]
+        fits = frames.device == first.device and frames.shape[1:] == first.shape[1:]
+        return fits and (notes is None or notes.shape[1:] == last.shape[1:])
 
-    def add(self, clips: Sequence[RemoteClip], frames: Tensor) -> None:
-        if frames.is_cuda:
-            self._stream = torch.cuda.current_stream(frames.device)
+    def add(self, clips: Sequence[RemoteClip], cargo: list[Tensor]) -> None:
+        if cargo[0].is_cuda:
+            self._stream = torch.cuda.current_stream(cargo[0].device)
         if self._flying and (self._arrival is None or self._arrival.query()):
             self.land()
         while clips:
             start = len(self._filling)
-            count = min(len(clips), len(self._buffer) - start)
-            self._buffer[start : start + count] = frames[:count]
+            count = min(len(clips), self._capacity - start)
+            for buffer, part in zip(self._buffers, cargo, strict=True):
+                buffer[start : start + count] = part[:count]
             self._filling += clips[:count]
-            clips, frames = clips[count:], frames[count:]
-            if len(self._filling) == len(self._buffer):
+            clips, cargo = clips[count:], [part[count:] for part in cargo]
+            if len(self._filling) == self._capacity:
                 self.launch()
 
     def launch(self) -> None:
@@ -79,11 +96,11 @@ class _Chunk:
             return
         self.land()
         if self._stream is None:
-            self._host[:count].copy_(self._buffer[:count])
+            self._copy(count, non_blocking=False)
         else:
             # The stream that filled the buffer orders this copy between its writes.
             with torch.cuda.stream(self._stream):
-                self._host[:count].copy_(self._buffer[:count], non_blocking=True)
+                self._copy(count, non_blocking=True)
                 self._arrival = self._stream.record_event()
         self._flying, self._filling = self._filling, []
 
@@ -93,4 +110,9 @@ class _Chunk:
         if clips:
             if self._arrival is not None:
                 self._arrival.synchronize()
-            send_frames(clips, self._host[: len(clips)].numpy())
+            frames, *notes = (host[: len(clips)] for host in self._hosts)
+            send_frames(clips, frames.numpy(), *map(_on_host, notes))
+
+    def _copy(self, count: int, non_blocking: bool) -> None:
+        for host, buffer in zip(self._hosts, self._buffers, strict=True):
+            host[:count].copy_(buffer[:count], non_blocking=non_blocking)

@@ -39,6 +39,8 @@ class EpisodicStream(LaneStream):
                 return
             self._watch(reset_td)
         self.count += not paused
+        if self.rig.gauges is not None:
+            self.rig.gauges.reset(td, reset_td)
         rows = self._leave(self._tracker.signals.reset_rows(td), env_unchanged=False)
         self._tracker.signals.forget()
         self._restart(rows, None if paused else reset_td, whole=not paused)
@@ -50,6 +52,8 @@ class EpisodicStream(LaneStream):
         if not paused:
             rows = rows & (self._tracker.episodes.length > 0)
         if any_of(rows):
+            if self.rig.gauges is not None:
+                self.rig.gauges.reset(td, None)
             self._restart(self._leave(rows, env_unchanged=not paused), None, whole=not paused)
 
     def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None:
@@ -70,6 +74,8 @@ class EpisodicStream(LaneStream):
         if self._lanes:
             lanes = self._lanes_of(self._any(moved))
             self._write([lane for lane in lanes if lane.unsent and not lane.steps])
+        if self.rig.gauges is not None:
+            self.rig.gauges.step(td, next_td, moved)
         # Without a step trigger, an episode that is not followed from its start never will be.
         earning = not self._is_grid and (bool(lanes) or trigger is not None)
         ended = tracker.step(next_td, moved, earning)
@@ -128,9 +134,9 @@ class EpisodicStream(LaneStream):
             )
         lanes = 1 if self._is_grid else batch.size
         check_room(lanes * len(self.rig.cameras))
-        self.rig.check(td, batch)
-        self._batch, self._shape = batch, batch.shape
-        self._tracker = EpisodeTracker(self.rig.facts, batch)
+        tracker = EpisodeTracker(self.rig.facts, batch)
+        self.rig.aim(td, batch, tracker.signals)
+        self._batch, self._shape, self._tracker = batch, batch.shape, tracker
         self._units = Episodes(1) if self._is_grid else self._tracker.episodes
         self._units.number[: len(self._resumed)] = self._resumed[:lanes]
         self._waiting = batch.everyone.copy()

@@ -10,7 +10,7 @@ from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
 from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
-from torchrl_video.recorders.stream import Stream, sizes_of
+from torchrl_video.recorders.stream import Stream
 from torchrl_video.recorders.tracker import Episodes, EpisodeTracker, RewardTrace
 
 
@@ -104,15 +104,15 @@ class LaneStream(Stream):
             return
         rows = None if self._is_grid else [lane.index for lane in lanes]
         pictures = self.rig.pictures(self.rig.held(rows))
-        sizes = sizes_of(pictures)
+        shapes = self.rig.shapes(pictures)
         # Without a grid, the images of one step follow each other in time.
         count = len(pictures[0]) // len(lanes)
         takes: list[Take] = []
         for lane in lanes:
-            if lane.take is not None and lane.take.sizes != sizes:
+            if lane.take is not None and lane.take.shapes != shapes:
                 self._cut(lane)
             if lane.take is None:
-                lane.take = self._open(sizes, **self._identity(lane))
+                lane.take = self._open(shapes, rows and [lane.index], **self._identity(lane))
             lane.unsent = False
             for _ in range(min(count, self._room(lane.take) or count)):
                 takes.append(lane.take)
@@ -120,7 +120,7 @@ class LaneStream(Stream):
                     lane.trace.mark(self._tracker.returns)
         if len(takes) < len(pictures[0]):
             pictures = [frames[: len(takes)] for frames in pictures]
-        self._send(takes, pictures)
+        self._send(takes, pictures, held=True, rows=rows)
 
     def _close(self, lanes: list[Lane], env_unchanged: bool, by_design: bool = False) -> None:
         """Stop following lanes; their clips end on the last true frame."""

@@ -7,8 +7,7 @@ from typing import Any
 
 from torchrl_video._checks import whole_number
 from torchrl_video.encoder.client import RemoteClip, check_room
-from torchrl_video.encoder.job import Job
-from torchrl_video.media.encoding import Size
+from torchrl_video.encoder.job import Job, Shape
 from torchrl_video.recorders.dispatch import Dispatch, Parcel
 from torchrl_video.recorders.keep import ByReturn, Contest
 from torchrl_video.recorders.settings import Settings
@@ -18,10 +17,15 @@ from torchrl_video.runs.folder import new_draft_path
 
 @dataclass(eq=False)
 class Take:
-    """The clips, one for each camera, that are being recorded together."""
+    """The clips, one for each camera, that are being recorded together.
+
+    Attributes:
+        rows: The watched envs that it shows, or ``None`` for all.
+    """
 
     clips: list[RemoteClip]
-    sizes: list[Size]
+    shapes: list[Shape]
+    rows: list[int] | None
     num_frames: int = 0
 
 
@@ -49,24 +53,24 @@ class Outbox:
         self._discarding = False
         self._contest = Contest[list[Parcel]]()
 
-    def open(self, sizes: list[Size], fps: float, **fields: Any) -> Take:
+    def open(self, shapes: list[Shape], fps: float, **fields: Any) -> list[RemoteClip]:
         """Open clips under the description that they keep if this process is killed."""
         settings, destination = self._settings, self._settings.destination
-        check_room(len(sizes))
+        check_room(len(shapes))
         step = self.count if self._last_step is None else self._last_step
         jobs = [
             Job(
                 folder=new_draft_path(destination.run),
                 home=destination.run or destination.rescue,
                 encoding=replace(settings.encoding, fps=fps),
-                size=size,
+                shape=shape,
                 clip=Clip(
                     tag=tag, step=step, fps=fps, caption=settings.caption, complete=False, **fields
                 ),
             )
-            for tag, size in zip(settings.tags(), sizes, strict=True)
+            for tag, shape in zip(settings.tags(), shapes, strict=True)
         ]
-        return Take([RemoteClip(job, self.dispatch.report) for job in jobs], sizes)
+        return [RemoteClip(job, self.dispatch.report) for job in jobs]
 
     def finish(self, take: Take, complete: bool, **fields: Any) -> None:
         if self._discarding:

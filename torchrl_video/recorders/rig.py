@@ -1,7 +1,6 @@
 """The cameras of one recorder on one env, which all keep the same frames."""
 
 import threading
-import weakref
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -11,12 +10,18 @@ from torch import Tensor
 from torchrl.envs import Transform
 from torchrl.record import PixelRenderTransform as AnyRenderer
 
+from torchrl_video.encoder.job import Shape
 from torchrl_video.frames.levels import Bounds
+from torchrl_video.overlays.notes import COLUMNS
 from torchrl_video.recorders.batch import Batch, Mask, as_array
 from torchrl_video.recorders.camera import Camera, blank_rows
+from torchrl_video.recorders.dials import make_dials
+from torchrl_video.recorders.gauges import Gauges
 from torchrl_video.recorders.render import PixelRenderTransform
 from torchrl_video.recorders.settings import Settings
-from torchrl_video.recorders.survey import env_of, survey, transforms_before
+from torchrl_video.recorders.shared import env_reference
+from torchrl_video.recorders.signals import Signals
+from torchrl_video.recorders.survey import container_of, survey, transforms_before
 
 
 class Rig:
@@ -31,26 +36,33 @@ class Rig:
         self, settings: Settings, transform: Transform | None, bounds: Mapping[NestedKey, Bounds]
     ) -> None:
         earlier = transforms_before(transform)
-        env = env_of(transform)
         renderers = {t._key: t for t in earlier if isinstance(t, PixelRenderTransform)}
         rendered = {
             *renderers,
             *(k for t in earlier if isinstance(t, AnyRenderer) for k in t.out_keys),
         }
         self.facts = survey(transform, rendered=not rendered.isdisjoint(settings.keys))
-        self.env = None if env is None else weakref.ref(env)
+        self.env = env_reference(transform)
         gridded = settings.grid.enabled
         self.gridded = self.facts.in_env if gridded is None else gridded
+        self.gauges: Gauges | None = None
+        self._overlay = settings.overlay
+        dials = make_dials(settings.overlay, container_of(transform))
         self.cameras = [
-            Camera(key, settings, self.gridded, bounds.get(key), renderers.get(key), env)
+            Camera(
+                key, settings, self.gridded, dials, bounds.get(key), renderers.get(key), self.env
+            )
             for key in settings.keys
         ]
         self.on_demand = any(camera.on_demand for camera in self.cameras)
         self.switches = [camera.renderer._shared for camera in self.cameras if camera.renderer]
         self._unrendered: tuple[TensorDictBase, Batch, Mask, int] | None = None
 
-    def check(self, td: TensorDictBase, batch: Batch) -> None:
-        """Raise now what a kept frame would raise later."""
+    def aim(self, td: TensorDictBase, batch: Batch, signals: Signals) -> None:
+        """Get ready for a new batch, and raise now what a kept frame would raise later."""
+        if self._overlay:
+            keys = [key for key in self._overlay if key not in COLUMNS]
+            self.gauges = Gauges(keys, self.facts, batch, signals, td)
         for camera in self.cameras:
             if not camera.on_demand:
                 camera.painter(camera.shoot(td, batch))
@@ -67,6 +79,8 @@ class Rig:
 
     def hold(self, td: TensorDictBase, batch: Batch, rows: Mask, render: bool = True) -> None:
         """Hold the images of ``rows``. Without ``render``, `catch_up` can still render them."""
+        if self.gauges is not None:
+            self.gauges.hold(rows)
         due = rows
         if self._unrendered is not None and self._unrendered[1] is batch:
             due = rows | self._unrendered[2]  # Envs that stand still are rendered along.
@@ -96,6 +110,13 @@ class Rig:
         if rows is None or len(rows) == len(shots[0]):
             return shots
         return [torch.as_tensor(as_array(shot)[rows]) for shot in shots]
+
+    def shapes(self, pictures: Sequence[Tensor]) -> list[Shape]:
+        """What each camera's clip must be opened for, to take these pictures."""
+        return [
+            camera.plan or (frames.shape[1], frames.shape[2])
+            for camera, frames in zip(self.cameras, pictures, strict=True)
+        ]
 
     def pictures(self, shots: Sequence[Tensor]) -> list[Tensor]:
         pictures = [camera.pictures(shot) for camera, shot in zip(self.cameras, shots, strict=True)]

@@ -11,6 +11,7 @@ from torchrl_video.frames.painter import Style
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.draft import try_encoding
 from torchrl_video.media.encoding import RAW, Encoding, parse_encoding
+from torchrl_video.overlays.notes import COLUMNS
 from torchrl_video.recorders.schedule import Schedule
 
 
@@ -48,6 +49,7 @@ class Settings:
     env_indices: tuple[int, ...] | None
     style: Style
     grid: Grid
+    overlay: tuple[NestedKey, ...]
     schedule: Schedule
     encoding: Encoding
     fps: float | None  # The user's or the logger's, which outranks the env's.
@@ -59,7 +61,11 @@ class Settings:
         tag = self.destination.name(self.tag)
         if len(self.keys) == 1:
             return [tag]
-        return [f"{tag}/{key if isinstance(key, str) else '/'.join(key)}" for key in self.keys]
+        return [f"{tag}/{key_name(key)}" for key in self.keys]
+
+
+def key_name(key: NestedKey) -> str:
+    return key if isinstance(key, str) else "/".join(key)
 
 
 def parse_keys(name: str, keys: Any) -> tuple[NestedKey, ...]:
@@ -74,6 +80,14 @@ def parse_keys(name: str, keys: Any) -> tuple[NestedKey, ...]:
             f"got {keys!r}."
         )
     return parsed
+
+
+def parse_overlay(overlay: Any) -> tuple[NestedKey, ...]:
+    if overlay is None or isinstance(overlay, bool) or (isinstance(overlay, list) and not overlay):
+        return tuple(COLUMNS) if overlay else ()
+    keys = parse_keys("overlay", overlay)
+    # A frame's own data is what TorchRL puts under "next".
+    return parse_keys("overlay", [key[1:] if key[0] == "next" else key for key in keys])
 
 
 def parse_env_indices(indices: Any) -> tuple[int, ...] | None:

@@ -40,6 +40,12 @@ class Signals:
             return None
         return np.asarray(flags.all(axis=1))
 
+    def flags_on_device(self, td: TensorDictBase, name: str) -> Tensor | None:
+        """The flags called ``name``, as ``(envs, flags per env)``, without reading them."""
+        batch = self._batch
+        found = [batch.pick(flags).reshape(batch.size, -1) for flags in self._find(td, name)]
+        return torch.cat(found, dim=1) if found else None
+
     def reward(self, next_td: TensorDictBase) -> Tensor | None:
         """Each env's reward, on its device: the root's, or else the sum over agents."""
         root = next_td.get("reward", None)
@@ -101,13 +107,16 @@ class Signals:
         return reward.reshape(size) if reward.numel() == size else reward.reshape(size, -1).sum(1)
 
     def _gather(self, td: TensorDictBase, name: str, batch: Batch) -> Mask | None:
+        found = [batch.flags(flags) for flags in self._find(td, name)]
+        return np.concatenate(found, axis=1) if len(found) > 1 else next(iter(found), None)
+
+    def _find(self, td: TensorDictBase, name: str) -> list[Tensor]:
         """The flags called ``name`` at the root, or else beside each group's done flag."""
         root = td.get(name, None)
         if root is not None:
-            return batch.flags(root)
+            return [root]
         groups = [td.get(_beside(key, name), None) for key in self._facts.done_keys]
-        found = [batch.flags(flags) for flags in groups if flags is not None]
-        return np.concatenate(found, axis=1) if found else None
+        return [flags for flags in groups if flags is not None]
 
 
 def _beside(key: NestedKey, name: str) -> NestedKey:

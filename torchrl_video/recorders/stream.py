@@ -6,8 +6,10 @@ from typing import Any
 
 from torch import Tensor
 
-from torchrl_video.media.encoding import Size
+from torchrl_video.encoder.job import Shape
+from torchrl_video.overlays.notes import EPISODE
 from torchrl_video.recorders.conveyor import Conveyor
+from torchrl_video.recorders.gauges import Rows
 from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
@@ -72,25 +74,34 @@ class Stream(Observer):
         limit = self._settings.schedule.max_frames
         return limit if limit is None or take is None else limit - take.num_frames
 
-    def _open(self, sizes: list[Size], **fields: Any) -> Take:
-        return self._outbox.open(sizes, self._fps, source=self._source, **fields)
+    def _open(self, shapes: list[Shape], rows: Rows = None, **fields: Any) -> Take:
+        clips = self._outbox.open(shapes, self._fps, source=self._source, **fields)
+        return Take(clips, shapes, rows)
 
-    def _send(self, takes: Sequence[Take], pictures: Sequence[Tensor]) -> None:
-        """Append each camera's ``pictures[i]`` to ``takes[i]``."""
+    def _send(
+        self, takes: Sequence[Take], pictures: Sequence[Tensor], held: bool, rows: Rows = None
+    ) -> None:
+        """Append each camera's ``pictures[i]`` to ``takes[i]``. They show the envs in ``rows``."""
+        notes = None
+        if self.rig.gauges is not None:
+            notes = self.rig.gauges.take(rows, held)
+            notes = notes.reshape(len(takes), -1, notes.shape[1])
         for camera, frames in enumerate(pictures):
-            self._conveyors[camera].send([take.clips[camera] for take in takes], frames)
+            self._conveyors[camera].send([take.clips[camera] for take in takes], frames, notes)
         for take in takes:
             take.num_frames += 1
         self._outbox.frames += len(takes) * len(pictures)
 
     def _finish(self, take: Take, complete: bool, **fields: Any) -> None:
         self.drain()
+        if self.rig.gauges is not None:
+            notes = self.rig.gauges.final(take.rows)
+            if self._room(take) == 0:
+                notes[:, EPISODE] = -1  # The clip was full, perhaps long before the episode ended.
+            for clip in take.clips:
+                clip.annotate(notes)
         self._outbox.finish(take, complete, **fields)
 
     def _discard(self, take: Take) -> None:
         self.drain()
         self._outbox.discard(take)
-
-
-def sizes_of(pictures: Sequence[Tensor]) -> list[Size]:
-    return [(frames.shape[1], frames.shape[2]) for frames in pictures]

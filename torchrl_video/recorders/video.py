@@ -24,6 +24,7 @@ from torchrl_video.recorders.settings import (
     choose_encoding,
     parse_env_indices,
     parse_keys,
+    parse_overlay,
 )
 from torchrl_video.recorders.stream import default_skip
 from torchrl_video.recorders.survey import container_of, declared_bounds
@@ -56,6 +57,8 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         resize: ``(height, width)`` or a scale factor, for each image.
         grid_cols: Defaults to the square root of the number of images, rounded up.
         grid_padding: Black pixels between and around the tiles.
+        overlay: What to draw beside each picture: a list of ``"step"``, ``"reward"``,
+            ``"return"`` and tensordict keys, or ``True`` for those three.
         dump_on_reset: End the clip at a full reset, and start the next.
         per_env: One clip for each episode of each env.
         env_indices: Record only these envs, by their flat index in the batch.
@@ -92,6 +95,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         resize: tuple[int, int] | float | None = None,
         grid_cols: int | None = None,
         grid_padding: int = 0,
+        overlay: Sequence[NestedKey] | bool | None = None,
         dump_on_reset: bool = False,
         per_env: bool = False,
         env_indices: Sequence[int] | None = None,
@@ -130,6 +134,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
             env_indices=parse_env_indices(env_indices),
             style=Style.parse(layout, value_range, colormap, center_crop, resize),
             grid=Grid.parse(make_grid, grid_cols, grid_padding, schedule.per_env),
+            overlay=parse_overlay(overlay),
             schedule=schedule,
             encoding=choose_encoding(destination, kwargs),
             fps=rate or destination.fps,

@@ -1,0 +1,64 @@
+"""Runs models in the middle of training, without training noticing."""
+
+import random
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+_SEARCH_DEPTH = 3
+
+
+@contextmanager
+def aside(*owners: Any) -> Iterator[None]:
+    """No grad, the owners' modules in eval mode, and every global RNG put back afterwards."""
+    roots = list(_modules_in(owners, _SEARCH_DEPTH))
+    with ExitStack() as stack:
+        for module in {module for root in roots for module in root.modules()}:
+            stack.callback(setattr, module, "training", module.training)
+        stack.callback(random.setstate, random.getstate())
+        stack.callback(np.random.set_state, np.random.get_state())
+        stack.enter_context(_forked_rng())
+        stack.enter_context(torch.no_grad())
+        for root in roots:
+            root.eval()
+        yield
+
+
+def _modules_in(owners: Iterable[Any], depth: int) -> Iterator[nn.Module]:
+    """A model is often no module itself, but an object or a function that holds some."""
+    for owner in owners:
+        if isinstance(owner, nn.Module):
+            yield owner
+        elif depth:
+            yield from _modules_in(_held_by(owner), depth - 1)
+
+
+def _held_by(owner: Any) -> list[Any]:
+    if isinstance(owner, dict | list | tuple):
+        return list(owner.values() if isinstance(owner, Mapping) else owner)[:256]
+    if isinstance(owner, partial):
+        return [owner.func, *owner.args, *owner.keywords.values()]
+    if hasattr(owner, "__self__"):
+        return [owner.__self__]
+    if hasattr(owner, "__code__"):
+        cells = [cell.cell_contents for cell in owner.__closure__ or ()]
+        named = (owner.__globals__.get(name) for name in owner.__code__.co_names)
+        return [*cells, *(value for value in named if isinstance(value, nn.Module))]
+    return list(getattr(owner, "__dict__", {}).values())
+
+
+@contextmanager
+def _forked_rng() -> Iterator[None]:
+    """Leaves alone an accelerator that this process has not started."""
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    kind = "cpu" if accelerator is None else accelerator.type
+    backend = torch.get_device_module(kind)
+    in_use = accelerator is not None and getattr(backend, "is_initialized", lambda: True)()
+    devices = range(backend.device_count() if in_use else 0)
+    with torch.random.fork_rng(devices, device_type=kind):
+        yield
