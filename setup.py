@@ -17,7 +17,10 @@ TEST = [
     *DEMO,
     *(requirement for extra in TRACKERS.values() for requirement in extra),
     "ale-py>=0.12.1",
+    "ipykernel>=7",
     "matplotlib>=3.11",
+    "nbclient>=0.10",
+    "playwright>=1.56",
     "psutil>=7.2",
     "pytest>=9.2",
     "pytest-timeout>=2.4",
@@ -34,6 +37,7 @@ BENCH = [
     "imageio-ffmpeg>=0.8.2",
     "moviepy>=2.2.1",
     "mujoco>=4.2",
+    "playwright>=1.56",
     "psutil>=7.2",
     "torchcodec>=1.0",
 ]
@@ -46,7 +50,8 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["torchrl_video*"]),
-    package_data={"torchrl_video": ["py.typed"]},
+    package_data={"torchrl_video": ["py.typed", "gallery/static/*"]},
+    entry_points={"console_scripts": ["torchrl-video = torchrl_video.cli.main:main"]},
     python_requires=">=3.11",
     # Each range starts at the release that the tests run on. TorchRL's ends there too, because a
     # recorder has to use hooks that are not public.
@@ -59,6 +64,7 @@ setup(
         "torch>=2.14.1,<3",
         "torchrl>=0.15.0,<0.16",
         "torchvision>=0.29.1,<1",
+        "tqdm>=4.67",
     ],
     extras_require={
         **TRACKERS,

@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from benchmarks import datasets, episodes, gifs, recorders
+from benchmarks import datasets, episodes, gallery, gifs, recorders
 from benchmarks.workloads import WORKLOADS
 
 PARTS = {
@@ -16,6 +16,7 @@ PARTS = {
     "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),
+    "gallery": gallery.long_runs,
 }
 
 if __name__ == "__main__":

@@ -57,3 +57,45 @@ def virtual_screen():
         yield
         del os.environ["DISPLAY"]
         server.terminate()
+
+
+@pytest.fixture(scope="session")
+def browser():
+    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    if program is None:
+        pytest.skip("needs chromium on the PATH: the browser tests were NOT run")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab that fails its test if anything reaches its console."""
+    page, messages = browser.new_page(viewport={"width": 1300, "height": 850}), []
+    page.set_default_timeout(20_000)
+    page.on("console", lambda message: messages.append(message.text))
+    page.on("pageerror", lambda error: messages.append(str(error)))
+    yield page
+    seen = list(messages)
+    page.close()
+    assert seen == []
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command in this process, checks its exit code, and returns its output."""
+    from torchrl_video.cli.main import main
+
+    def run_command(*arguments, code=0):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as exit:
+            status = exit.code
+        output = capsys.readouterr()
+        assert status == code, output
+        return output
+
+    return run_command

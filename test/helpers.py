@@ -9,6 +9,9 @@ from typing import NamedTuple
 import av
 import torch
 
+from test.envs import PaintedEnv, read
+from torchrl_video import VideoRecorder, list_clips
+
 ROOT = Path(__file__).parents[1]
 
 
@@ -88,3 +91,18 @@ def run_script(source, *arguments, **options):
         output, _ = process.communicate(timeout=200)
     assert process.returncode == 0, output
     return output
+
+
+def record_run(run, steps=(0, 100, 200), tag="eval", fps=10, stretch=1):
+    """At the n-th step, env i has an episode of ``stretch * (2 + i + 3 * n)`` steps."""
+    lengths = [[stretch * (2 + i + 3 * n) for n in range(len(steps))] for i in range(2)]
+    recorder = VideoRecorder(run, tag, per_env=True, fps=fps, resize=4, step_fn=lambda: step)
+    env = PaintedEnv(lengths, (2,)).append_transform(recorder)
+    for step in steps:  # noqa: B007  The recorder reads it.
+        env.rollout(999, break_when_all_done=True)
+        recorder.dump()
+    return list_clips(run)
+
+
+def read_enlarged(frames):
+    return read(frames[..., 2::4, 2::4])

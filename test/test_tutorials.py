@@ -1,6 +1,10 @@
 import json
 import re
+from collections import Counter
 from pathlib import Path
+
+import nbformat
+from nbclient import NotebookClient
 
 from test.helpers import ROOT, mean_error, run_script
 from test.loggers.stores import tensorboard_videos
@@ -13,10 +17,11 @@ def tutorial(name, *arguments):
 
 def test_cartpole():
     output = tutorial("cartpole.py")
-    *episodes, grid = list_clips("runs/demo")
-    assert sum(clip.episode_length for clip in episodes) == 4 * 250
-    assert grid.read().shape[2:] == (406, 606)
-    assert all(str(clip.path) in output for clip in episodes)
+    clips, page = list_clips("runs/demo"), Path("runs/demo/gallery.html").absolute()
+    assert Counter(clip.tag for clip in clips) == {"episode": 20, "grid": 5}
+    assert {clip.episode_return for clip in clips if clip.step == 4000} == {150, None}
+    assert all(clip.path.name in output and clip.path.name in page.read_text() for clip in clips)
+    assert output.splitlines()[-1].endswith(page.as_uri())
 
 
 def test_ppo_learns_and_films_each_evaluation():
@@ -62,3 +67,25 @@ def test_sample_videos():
 def test_behaviour_cloning():
     before, after = map(int, re.findall(r"(\d+)%", tutorial("behaviour_cloning.py", "--short")))
     assert before < 20 < 60 < after
+
+
+def test_world_model():
+    folder = ROOT / "tutorials/world_model"
+    path = {"PYTHONPATH": f"{ROOT}:{folder}"}
+    output = run_script((folder / "train.py").read_text(), "--short", env=path)
+    clips = list_clips("runs/world_model")
+    assert [(clip.tag, len(clip.read())) for clip in clips] == [
+        ("openl_pixels", 32),
+        ("video_clip_pred", 32),
+    ]
+    losses = [float(loss) for loss in re.findall(r"Dreamer: .* loss ([\d.]+)", output)]
+    assert losses[-1] < losses[0] / 2
+    assert re.search(r"shuffled embeddings( +[\d.]+){4}", output)
+
+
+def test_notebook():
+    notebook = nbformat.read(ROOT / "tutorials/watching.ipynb", as_version=4)
+    NotebookClient(notebook, timeout=120).execute()
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    pages = [output["data"]["text/html"] for output in outputs if "data" in output]
+    assert [page.count("<video") for page in pages] == [1, 2, 3]

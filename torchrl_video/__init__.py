@@ -38,6 +38,7 @@ _MODULES = {
     "prediction_video": "reports.prediction",
     "publish_clips": "loggers.publishing",
     "read_video": "video",
+    "show": "notebook",
     "video_conditioned_report": "reports.rollouts",
     "write_video": "video",
 }
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from torchrl_video.metrics.text import TerminalOutput as TerminalOutput
     from torchrl_video.metrics.trackers import LoggerOutput as LoggerOutput
     from torchrl_video.metrics.trackers import TensorBoardOutput as TensorBoardOutput
+    from torchrl_video.notebook import show as show
     from torchrl_video.recorders.dumping import dump_recorders as dump_recorders
     from torchrl_video.recorders.episodes import EpisodeRecorder as EpisodeRecorder
     from torchrl_video.recorders.flight import FlightRecorder as FlightRecorder

@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from torchrl_video.frames.sequence import FrameConverter, split_frames
+from torchrl_video.frames.sequence import FrameConverter, rgb_frames, split_frames
 from torchrl_video.media.draft import Draft, try_encoding
 from torchrl_video.media.encoding import FORMATS, parse_encoding, parse_fps
 from torchrl_video.media.gif import write_gif
@@ -112,11 +112,9 @@ def read_video(path: str | os.PathLike[str]) -> Tensor:
 def encode_gif(frames: Any, fps: float) -> bytes:
     """Return ``(T, H, W, C)`` frames as an animated GIF with one palette."""
     rate = parse_fps(fps)
-    converter = FrameConverter("hwc", None)
-    converted = [converter.convert(frame) for frame in split_frames(frames)]
+    converted = list(rgb_frames(frames, "hwc"))
     if not converted:
         raise ValueError("frames is empty. A GIF needs at least one frame.")
     file = io.BytesIO()
     write_gif(file, lambda: converted, rate)
-    converter.painter.levels.warn_if_clamped()
     return file.getvalue()

@@ -1,24 +1,26 @@
-"""Record CartPole: one video for each episode, and a grid of all four envs.
+"""Record CartPole: one video for each episode, a grid of all four envs, and their gallery.
 
 python tutorials/cartpole.py [RUN_FOLDER]
 """
 
 import os
+import subprocess
 import sys
+from functools import partial
 
 os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # CartPole draws without a window.
 os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 
 import torch
-from torchrl.envs import GymEnv, SerialEnv
+from torchrl.envs import GymEnv, SerialEnv, StepCounter
 
-from torchrl_video import PixelRenderTransform, VideoRecorder, list_clips
+from torchrl_video import PixelRenderTransform, VideoRecorder
 
 
-def shaky_policy(td):
-    """Push the cart under the pole, with enough noise to drop it now and then."""
+def shaky_policy(noise, td):
+    """Push the cart under the pole. With less noise it does better, as if it had learnt."""
     _, _, angle, spin = td["observation"].unbind(-1)
-    return td.set("action", (angle + 0.3 * spin + 0.3 * torch.randn_like(angle) > 0).long())
+    return td.set("action", (angle + 0.3 * spin + noise * torch.randn_like(angle) > 0).long())
 
 
 def make_env():
@@ -27,19 +29,22 @@ def make_env():
 
 def main(run):
     env = SerialEnv(4, make_env).append_transform(PixelRenderTransform(on_demand=True))
-    env.append_transform(VideoRecorder(run, "episode", per_env=True))
-    env.append_transform(VideoRecorder(run, "grid", resize=0.5, grid_padding=2))
+    env.append_transform(StepCounter(150))
+    step = 0
+    options = {"overlay": ["step", "return", "action"], "step_fn": lambda: step}
+    env.append_transform(VideoRecorder(run, "episode", per_env=True, **options))
+    env.append_transform(VideoRecorder(run, "grid", resize=0.5, **options))
     env.set_seed(0)
     torch.manual_seed(0)
 
-    env.rollout(250, shaky_policy, break_when_any_done=False)
+    for noise in (2.0, 0.8, 0.5, 0.3, 0.1):
+        env.rollout(150, partial(shaky_policy, noise), break_when_all_done=True)
+        env.transform.dump()
+        step += 1000
     env.close()
 
-    for clip in list_clips(run):
-        about = "all envs"
-        if clip.episode_return is not None:
-            about = f"env {clip.env_index}, episode {clip.episode}, return {clip.episode_return:g}"
-        print(f"{clip.path}  {clip.num_frames / clip.fps:4.1f} s  {about}")
+    for command in ("ls", "gallery"):  # The same as `torchrl-video ls RUN` in a shell.
+        subprocess.run([sys.executable, "-m", "torchrl_video", command, run], check=True)
 
 
 if __name__ == "__main__":

@@ -1,14 +1,19 @@
 """Everything that the encoder process needs to know about one clip."""
 
 import base64
+import fcntl
+import json
+import os
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from torchrl_video.media.encoding import Encoding, Size
 from torchrl_video.overlays.plan import Plan
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import clip_from, describe
+from torchrl_video.runs.folder import JOB_FILE
 
 VERSION = 1
 
@@ -63,6 +68,20 @@ class Job:
             shape=Plan.from_json(job["overlay"]) if job.get("overlay") else tuple(job["size"]),
             clip=replace(clip_from(job["clip"]), _rewards=rewards),
         )
+
+
+def write_job(job: Job) -> IO[bytes]:
+    """Describe a draft inside its folder. While the file is open, its lock keeps `recover` away."""
+    file = open(os.open(job.folder / JOB_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0)  # noqa: SIM115
+    try:
+        with suppress(OSError):  # Some file systems have no locks.
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        file.write(json.dumps(job.to_json()).encode())
+        file.truncate()
+    except OSError:
+        file.close()
+        raise
+    return file
 
 
 def as_made(clip: Clip, result: dict[str, Any]) -> Clip:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import resource
 import select
 import signal
 import sys
@@ -10,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -137,7 +139,7 @@ class Server:
         except Exception as error:
             print(
                 f"torchrl_video: could not finish a clip ({_explain(error)}). "
-                f"Its frames are in {work.job.folder}.",
+                f"Its frames are in {work.job.folder}; torchrl-video recover can finish it.",
                 file=sys.stderr,
             )
 
@@ -182,6 +184,9 @@ def main(memory: int, replies: int) -> None:
     # Signals for the whole job must not stop us before the owner's last frames are on disk.
     for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
         signal.signal(name, signal.SIG_IGN)
+    with suppress(ValueError, OSError):  # An open clip takes two files.
+        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else most, most))
     ring = Ring(memory)
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
     Server(ring, replies).serve(_batches(sys.stdin.fileno()))

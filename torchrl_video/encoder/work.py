@@ -1,15 +1,14 @@
 """One clip inside the encoder process, from its first frame to its place in the index."""
 
-import json
 import shutil
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from torchrl_video.encoder.job import Job, as_made
+from torchrl_video.encoder.job import Job, as_made, write_job
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.encoding import RAW
 from torchrl_video.media.part import usable_cores
@@ -35,6 +34,7 @@ class Work:
         self._compositor: Compositor | None = None
         self._sealed: tuple[Path, int] | None = None
         self._has_folder = False
+        self._claim: IO[bytes] | None = None
         self._retry_at = 0.0
 
     def add(self, arrivals: Iterable[Arrival]) -> None:
@@ -60,7 +60,8 @@ class Work:
         try:
             if not self._has_folder:
                 make_draft_folder(self.job.folder)
-                (self.job.folder / "job.json").write_text(json.dumps(self.job.to_json()))
+                self._let_go()
+                self._claim = write_job(self.job)
                 self._has_folder = True
             for frame in frames:
                 self._draft.add(frame)
@@ -109,16 +110,25 @@ class Work:
         with suppress(Exception):
             self._draft.cut()
         shutil.rmtree(self.job.folder, ignore_errors=True)
+        self._let_go()
 
-    def rescue(self) -> None:
+    def rescue(self) -> dict[str, Any]:
         """Publish the clip as it stands, because its owner is gone."""
         self.cut()
         if self.job.home is None:
             self.discard()
-            return
+            return {"num_frames": 0}
         if self.job.encoding.format == RAW:
             spool = self._draft
             self._draft = Draft(spool.folder, replace(spool.encoding, format="mp4"), self.job.size)
             self._sealed = None
-            self._encode(spool.frames())
-        self.finish(self.job, publishing=True)
+            for part in spool.folder.glob("part-*.mp4"):  # From a rescue that was cut short.
+                part.unlink()
+            for frame in spool.frames():
+                self._draft.add(frame)
+        return self.finish(self.job, publishing=True)
+
+    def _let_go(self) -> None:
+        claim, self._claim = self._claim, None
+        if claim is not None:
+            claim.close()

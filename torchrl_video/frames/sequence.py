@@ -1,5 +1,6 @@
 """Turns a whole video, in any of the forms that users have, into RGB frames."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from torchrl_video.frames.layout import channels_last, find_layout
@@ -33,6 +34,12 @@ class FrameConverter:
         self._size = size
         rgb: Pixels = self.painter(image).cpu().numpy()
         return rgb
+
+
+def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
+    converter = FrameConverter(layout, None)
+    yield from map(converter.convert, split_frames(video))
+    converter.painter.levels.warn_if_clamped()
 
 
 def split_frames(video: Any) -> Any:

@@ -25,9 +25,13 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
         return None
     handle = logger.handle
     run_id = _find_run(handle) if logger.remote else handle.experiment.info.run_id
+    return to_run(handle.log_dir, run_id, format)
+
+
+def to_run(tracking_uri: str, run_id: str, format: str | None = None) -> Destination:
     return Destination(
         format or "mp4",
-        send=partial(_upload, handle.log_dir, run_id),
+        send=partial(_upload, tracking_uri, run_id),
         any_thread=True,  # The active run belongs to one thread; a client and an id do not.
         also_takes=FORMATS,
         identity=f"mlflow {run_id}",

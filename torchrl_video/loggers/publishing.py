@@ -5,17 +5,18 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import check_version
-from torchrl_video.runs.index import append_line, list_clips
+from torchrl_video.runs.index import append_line, existing_run, list_clips
 
 VERSION = 1
 
@@ -29,13 +30,27 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
     if logger is None:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
     clips = list_clips(run)
-    folder = Path(run).expanduser().absolute()
     destination = find_destination(logger, {}, describe=True)
     if destination.flush is not None:
         raise TypeError(
             f"A {type(logger).__name__} cannot confirm that a clip has been stored. "
             "Publish to the tracker itself, such as a SummaryWriter on the same folder."
         )
+    sent, failures = send_new(existing_run(run), clips, destination)
+    if failures:
+        warnings.warn(
+            f"{len(failures)} clip(s) were not sent, and are left for the next publish_clips. "
+            f"The first was {failures[0]}",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return sent
+
+
+def send_new(
+    folder: Path, clips: Iterable[Clip], destination: Destination
+) -> tuple[list[Clip], list[str]]:
+    """Return the clips that were sent, and what went wrong with others."""
     if destination.run is not None and destination.run.samefile(folder):
         raise ValueError(f"The logger writes into {folder} itself. Publish to another logger.")
     name = hashlib.sha256(f"{destination.identity}\0{destination.prefix}".encode()).hexdigest()
@@ -55,14 +70,7 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
                 continue
             append_line(ledger, json.dumps({"version": VERSION, "file": file}))
             sent.append(clip)
-    if failures:
-        warnings.warn(
-            f"{len(failures)} clip(s) were not sent, and are left for the next publish_clips. "
-            f"The first was {failures[0]}",
-            RuntimeWarning,
-            stacklevel=2,
-        )
-    return sent
+    return sent, failures
 
 
 @contextmanager

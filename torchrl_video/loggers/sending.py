@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video._checks import optional_whole_number, text
-from torchrl_video.frames.sequence import FrameConverter, split_frames
+from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
-from torchrl_video.media.draft import Draft
+from torchrl_video.media.draft import encode_all
 from torchrl_video.media.encoding import RAW, Encoding, parse_fps
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import iter_frames, probe
-from torchrl_video.runs.clip import Clip, TensorShape
+from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, TensorShape
 from torchrl_video.runs.folder import draft_folder, publish
 from torchrl_video.runs.index import list_clips
 from torchrl_video.runs.source import current_source
@@ -63,15 +63,14 @@ def log_video(
     if is_stored:
         send_clip(destination, sent, retimed=sent.fps != clip.fps)
     else:
-        send_frames(destination, sent, _rgb_frames(video, layout=None))
+        send_frames(destination, sent, rgb_frames(video, layout=None))
 
 
 def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> None:
     """Deliver a clip's file under the clip's tag, converted only if it has to be."""
-    if clip._rewards is not None and (rewards := clip.rewards()) is not None:
-        clip = replace(clip, _rewards=rewards.numpy().astype("<f4").tobytes())
-    if clip.path is None or clip.path.suffix in (".pt", ".memmap"):
-        send_frames(destination, clip, _rgb_frames(clip.read(), layout="chw"))
+    clip = replace(clip, _rewards=clip._reward_bytes())
+    if clip.path is None or clip.path.suffix in TENSOR_SUFFIXES:
+        send_frames(destination, clip, rgb_frames(clip.read(), layout="chw"))
         return
     is_taken = clip.path.suffix[1:].lower() in (destination.format, *destination.also_takes)
     fits = destination.max_bytes is None or clip.path.stat().st_size <= destination.max_bytes
@@ -84,19 +83,11 @@ def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> No
 def send_frames(destination: Destination, clip: Clip, frames: Iterable[Pixels]) -> None:
     encoding = Encoding(destination.format, clip.fps, max_bytes=destination.max_bytes)
     with draft_folder(destination.run) as folder:
-        draft = None
-        try:
-            for frame in frames:
-                size = (frame.shape[0], frame.shape[1])
-                draft = draft or Draft(folder, encoding, size)
-                draft.add(frame)
-        finally:
-            if draft is not None:
-                draft.cut()
+        draft = encode_all(folder, encoding, frames)
         if draft is None:
             raise ValueError(f"The video {clip.tag!r} has no frames.")
         path, count = draft.seal()
-        bare = TensorShape("uint8", size) if encoding.format == RAW else None
+        bare = TensorShape("uint8", draft.size) if encoding.format == RAW else None
         _deliver(destination, replace(clip, path=path, num_frames=count, _bare=bare))
 
 
@@ -116,12 +107,6 @@ def _describe(video: Any, destination: Destination) -> Clip:
     path = Path(video).expanduser().absolute()
     fps, num_frames = probe(path)
     return replace(clip, path=path, fps=fps or clip.fps, num_frames=num_frames)
-
-
-def _rgb_frames(video: Any, layout: str | None) -> Iterable[Pixels]:
-    converter = FrameConverter(layout, None)
-    yield from map(converter.convert, split_frames(video))
-    converter.painter.levels.warn_if_clamped()
 
 
 def _next_step(destination: Destination, tag: str) -> int:

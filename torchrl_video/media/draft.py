@@ -1,7 +1,7 @@
 """A video in the making: a folder of parts that becomes one file when it is sealed."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -25,7 +25,7 @@ class Draft:
     def __init__(self, folder: Path, encoding: Encoding, size: Size, max_threads: int = 1) -> None:
         self.folder = folder
         self.encoding = encoding
-        self._size = size
+        self.size = size
         self._max_threads = max_threads
         self._writer: PartWriter | RawWriter | None = None
 
@@ -49,7 +49,7 @@ class Draft:
     def frames(self) -> Iterator[Pixels]:
         """The frames up to the last `cut`."""
         if self.encoding.format == RAW:
-            yield from map_raw(self._raw_file, self._size)
+            yield from map_raw(self._raw_file, self.size)
             return
         for part in self._parts():
             # A part that a crash cut short ends in a frame that does not decode.
@@ -60,7 +60,7 @@ class Draft:
         """Make the finished file, inside the folder; return it and its number of frames."""
         self.cut()
         if self.encoding.format == RAW:
-            return self._raw_file, len(map_raw(self._raw_file, self._size))
+            return self._raw_file, len(map_raw(self._raw_file, self.size))
         for part in self._parts():
             trim_part(part)
         target = self.folder / f"video.{self.encoding.format}"
@@ -79,9 +79,22 @@ class Draft:
 
     def _open(self, first: Pixels) -> PartWriter | RawWriter:
         if self.encoding.format == RAW:
-            return RawWriter(self._raw_file, self._size)
+            return RawWriter(self._raw_file, self.size)
         path = self.folder / f"part-{len(self._parts()):08d}.mp4"
         return PartWriter(path, self.encoding, first, self._max_threads)
+
+
+def encode_all(folder: Path, encoding: Encoding, frames: Iterable[Pixels]) -> Draft | None:
+    """A draft of these frames, ready to be sealed, or ``None`` if there are none."""
+    draft = None
+    try:
+        for frame in frames:
+            draft = draft or Draft(folder, encoding, (frame.shape[0], frame.shape[1]))
+            draft.add(frame)
+    finally:
+        if draft is not None:
+            draft.cut()
+    return draft
 
 
 def try_encoding(encoding: Encoding) -> None:

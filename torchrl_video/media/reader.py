@@ -39,6 +39,13 @@ def probe(path: Path) -> tuple[float | None, int]:
         return float(rate) if rate else None, count
 
 
+def plays_in_browsers(path: Path) -> bool:
+    with _open(path) as container:
+        context = container.streams.video[0].codec_context
+        is_common = context.name in ("h264", "vp8", "vp9") and context.pix_fmt == "yuv420p"
+        return context.name == "gif" or (is_common and path.suffix in (".mp4", ".webm"))
+
+
 def iter_frames(path: Path) -> Iterator[Pixels]:
     """Yield the frames of a file as ``(H, W, 3)`` arrays, upright and all of one size."""
     reformatter = VideoReformatter()

@@ -1,11 +1,14 @@
 """A recorded video and what is known about it."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     import torch
+
+TENSOR_SUFFIXES = (".pt", ".memmap")
 
 
 class Source(NamedTuple):
@@ -87,11 +90,32 @@ class Clip:
         import numpy as np
         import torch
 
-        content = self._rewards
+        content = self._reward_bytes()
         if content is None:
             return None
-        if isinstance(content, StoredRewards):
-            with content.path.open("rb") as file:
-                file.seek(content.offset)
-                content = file.read(4 * content.length)
         return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
+
+    def _reward_bytes(self) -> bytes | None:
+        if not isinstance(stored := self._rewards, StoredRewards):
+            return stored
+        with stored.path.open("rb") as file:
+            if stored.offset + 4 * stored.length > file.seek(0, os.SEEK_END):
+                raise ValueError(f"{stored.path} is cut short, and lacks this clip's rewards.")
+            file.seek(stored.offset)
+            return file.read(4 * stored.length)
+
+    @property
+    def _outcome(self) -> str | None:
+        if not self.complete:
+            return "unfinished"
+        return None if self.terminated is None else "terminated" if self.terminated else "truncated"
+
+    @property
+    def _title(self) -> str:
+        earned = "" if self.episode_return is None else f", return {self.episode_return:g}"
+        return f"{self.tag}, step {self.step:,}{earned}"
+
+    def _repr_html_(self) -> str | None:
+        from torchrl_video.runs.inline import clip_figure, row_of
+
+        return None if self.path is None else row_of([clip_figure(self, self._title)])

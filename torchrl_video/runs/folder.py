@@ -13,7 +13,9 @@ from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.index import add_to_index
 from torchrl_video.runs.names import claim, safe_path
 
-_DRAFT = ".partial-"
+DRAFT = ".partial-"
+TEMPORARY_DRAFT = "torchrl-video-"
+JOB_FILE = "job.json"
 
 
 def make_run_folder(path: str | os.PathLike[str]) -> Path:
@@ -34,8 +36,8 @@ def new_draft_path(parent: Path | None) -> Path:
     """A name for a folder of unfinished work in ``parent``, or among the temporary files."""
     token = secrets.token_hex(8)
     if parent is None:
-        return Path(tempfile.gettempdir(), f"torchrl-video-{token}")
-    return parent / f"{_DRAFT}{token}"
+        return Path(tempfile.gettempdir(), f"{TEMPORARY_DRAFT}{token}")
+    return parent / f"{DRAFT}{token}"
 
 
 @contextmanager
@@ -52,12 +54,16 @@ def make_draft_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def publish(run: Path, file: Path, clip: Clip) -> Clip:
-    """Name a finished file ``videos/<tag>_<step>`` and index it. Others' files are copied."""
-    wanted = run / "videos" / safe_path(clip.tag, f"_{clip.step}{file.suffix}")
-    if file.parent.parent != run or not file.parent.name.startswith(_DRAFT):
+def place_of(run: Path, clip: Clip, suffix: str) -> Path:
+    return run / "videos" / safe_path(clip.tag, f"_{clip.step}{suffix}")
+
+
+def publish(run: Path, file: Path, clip: Clip, wanted: Path | None = None) -> Clip:
+    """Give a finished file its name in a run, and index it. Others' files are copied."""
+    wanted = wanted or place_of(run, clip, file.suffix)
+    if file.parent.parent != run or not file.parent.name.startswith(DRAFT):
         with draft_folder(run) as folder:
-            return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip)
+            return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip, wanted)
     path = claim(file, wanted)
     try:
         return add_to_index(run, replace(clip, path=path))

@@ -72,26 +72,38 @@ def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
 
     A damaged entry is left out with a warning.
     """
+    problems: list[str] = []
+    timed = read_index(existing_run(run), problems)
+    for problem in problems:
+        warnings.warn(problem, stacklevel=2)
+    return [clip for _, clip in timed]
+
+
+def existing_run(run: str | os.PathLike[str]) -> Path:
     folder = Path(run).expanduser().absolute()
     if not folder.is_dir():
         raise FileNotFoundError(
             f"{folder} is not a folder. Pass the path that the recorder was given, "
             "or <log_dir>/<exp_name> of a CSVLogger."
         )
-    timed = [pair for file in sorted(folder.glob("index/*.jsonl")) for pair in _read(file)]
-    return [clip for _, clip in sorted(timed, key=lambda pair: pair[0])]
+    return folder
 
 
-def _read(index_file: Path) -> Iterator[tuple[int, Clip]]:
+def read_index(run: Path, problems: list[str]) -> list[tuple[int, Clip]]:
+    """Each clip with its time in microseconds, in order. Damage is added to ``problems``."""
+    timed = [pair for file in sorted(run.glob("index/*.jsonl")) for pair in _read(file, problems)]
+    return sorted(timed, key=lambda pair: pair[0])
+
+
+def _read(index_file: Path, problems: list[str]) -> Iterator[tuple[int, Clip]]:
     with index_file.open("rb") as lines:
         for number, line in enumerate(lines, start=1):
             try:
                 if line.strip():
                     yield _parse(json.loads(line), index_file)
             except (ValueError, TypeError, KeyError, RecursionError) as error:
-                warnings.warn(
-                    f"Line {number} of {index_file} is damaged and was left out ({error!r}).",
-                    stacklevel=4,
+                problems.append(
+                    f"Line {number} of {index_file} is damaged and was left out ({error!r:.120})."
                 )
 
 

@@ -2,6 +2,7 @@
 
 import math
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -13,19 +14,41 @@ from torchrl_video.runs.clip import TensorShape
 def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
     """Return a video, ``.pt``, ``.memmap`` or spool file as ``(T, C, H, W)``."""
     if path.suffix == ".pt":
-        video: torch.Tensor = torch.load(path, weights_only=True)
-        return video.flatten(0, -4)
+        return _load(path)
+    if bare is None and path.suffix == ".memmap":
+        raise ValueError(
+            f"{path} has no shape on record. Convert it with: torchrl-video convert --shape C,H,W"
+        )
     if bare is None:
         return torch.from_numpy(read_frames(path)).permute(0, 3, 1, 2)
     if path.suffix == ".raw":
         height, width = bare.shape
         return torch.from_numpy(map_raw(path, (height, width))).permute(0, 3, 1, 2)
-    dtype = vars(torch).get(bare.dtype)
+    dtype: Any = vars(torch).get(bare.dtype)
     count = math.prod(bare.shape)
-    if not isinstance(dtype, torch.dtype) or count * dtype.itemsize != path.stat().st_size:
+    is_video = isinstance(dtype, torch.dtype) and len(bare.shape) >= 4 and count > 0
+    if not is_video or count * dtype.itemsize != path.stat().st_size:
         raise ValueError(
             f"{path} does not hold the {bare.dtype} tensor of shape {bare.shape} that the index "
             "lists. The file or its entry is damaged."
         )
     mapped = torch.from_file(str(path), shared=False, size=count, dtype=dtype)
     return mapped.view(bare.shape).flatten(0, -4)
+
+
+def _load(path: Path) -> torch.Tensor:
+    with path.open("rb") as file:
+        is_zip = file.read(2) == b"PK"
+    try:
+        video = torch.load(path, "cpu", weights_only=True, mmap=is_zip)
+    except Exception as error:
+        raise ValueError(
+            f"{path} is damaged, or holds more than tensors. Other objects are never unpickled."
+        ) from error
+    if not isinstance(video, torch.Tensor) or video.ndim < 3 or video.layout != torch.strided:
+        found = tuple(video.shape) if isinstance(video, torch.Tensor) else type(video).__name__
+        raise ValueError(f"{path} holds a {found}, not a video of shape (N, T, C, H, W).")
+    # A view can claim any size. Only grey that was expanded to RGB has a reason to.
+    if video.nbytes > 4 * video.untyped_storage().nbytes():
+        raise ValueError(f"{path} claims the shape {tuple(video.shape)}, and lacks the pixels.")
+    return video.detach().flatten(0, -4) if video.ndim > 4 else video.detach()

@@ -1,0 +1,72 @@
+"""How the gallery copes with a long run."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+from statistics import median, quantiles
+
+import numpy as np
+from playwright.sync_api import sync_playwright
+
+from benchmarks.measure import print_table
+from benchmarks.workloads import footage_64
+from torchrl_video import list_clips, log_video
+from torchrl_video.runs.index import add_to_index
+
+SCROLL = """async () => {
+    const gaps = [];
+    for (let last = await new Promise(requestAnimationFrame); gaps.length < 300; ) {
+        scrollBy(0, 60);
+        const now = await new Promise(requestAnimationFrame);
+        gaps.push(now - last);
+        last = now;
+    }
+    return gaps;
+}"""
+
+
+def make_run(run, count, frames):
+    """Clips of 200 frames, each with rewards that do not compress."""
+    log_video(run, "eval", frames[:200])
+    (first,), rng = list_clips(run), np.random.default_rng(0)
+    for step in range(1, count):
+        os.link(first.path, path := first.path.with_name(f"eval_{step}.mp4"))
+        rewards = rng.random(200, np.float32)
+        fields = {"episode_return": float(rewards.sum()), "_rewards": rewards.tobytes()}
+        add_to_index(run, replace(first, path=path, step=step, **fields))
+
+
+def long_runs(repeats):
+    rows, frames = [], footage_64()
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for count in (500, 5000):
+            with tempfile.TemporaryDirectory() as folder:
+                make_run(run := Path(folder), count, frames)
+                runs = [_build_and_scroll(run, browser) for _ in range(repeats)]
+                build, opening, gap = map(median, zip(*runs, strict=True))
+                size = (run / "gallery.html").stat().st_size / 1e6
+            rows.append(
+                [count, f"{build:.2f} s", f"{size:.1f} MB", f"{opening:.2f} s", f"{gap:.1f} ms"]
+            )
+    print_table(["Clips", "Build", "Page", "Until a clip plays", "Frame time, 95%"], rows)
+
+
+def _build_and_scroll(run, browser):
+    started = time.perf_counter()
+    command = [sys.executable, "-m", "torchrl_video", "gallery", run]
+    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    build = time.perf_counter() - started
+    page = browser.new_page()
+    started = time.perf_counter()
+    page.goto((run / "gallery.html").as_uri())
+    page.wait_for_function("document.querySelector('.pane video').currentTime > 0.03")
+    opening = time.perf_counter() - started
+    gaps = page.evaluate(SCROLL)
+    page.close()
+    return build, opening, quantiles(gaps, n=20)[-1]

@@ -1,0 +1,88 @@
+import os
+import shutil
+import signal
+import tempfile
+
+import psutil
+import pytest
+
+from test.envs import PaintedEnv, read, steps
+from test.helpers import leftovers, start_script, wait_until
+from torchrl_video import VideoRecorder, list_clips
+
+SCRIPT = """
+    import sys, time
+    from test.envs import PaintedEnv
+    from test.helpers import TensorLogger
+    from torchrl_video import VideoRecorder
+
+    logger, options = sys.argv[1] or TensorLogger(), {"format": sys.argv[2]}
+    recorder = VideoRecorder(logger, "a/b", per_env=True, fps=20, caption="hi", **options)
+    env = PaintedEnv(batch=(2,)).append_transform(recorder)
+    env.rollout(150)
+    print(flush=True)
+    time.sleep(100)
+"""
+
+
+def is_idle(process):
+    return process.cpu_percent(0.3) < 5
+
+
+def crash(*arguments, **options):
+    """Kill a trainer and its encoder at one moment, as a machine that goes down does."""
+    with start_script(SCRIPT, *arguments, **options) as trainer:
+        trainer.stdout.readline()
+        (encoder,) = psutil.Process(trainer.pid).children()
+        wait_until(lambda: is_idle(encoder))
+        encoder.suspend()
+        trainer.send_signal(signal.SIGKILL)
+        encoder.kill()
+    wait_until(lambda: not encoder.is_running() or encoder.status() == psutil.STATUS_ZOMBIE)
+
+
+def assert_recovered(run):
+    clips = sorted(list_clips(run), key=lambda clip: clip.env_index)
+    assert [(clip.tag, clip.caption, clip.complete) for clip in clips] == [("a/b", "hi", False)] * 2
+    for env, clip in enumerate(clips):
+        assert clip.num_frames >= 151 - 2 * 20
+        assert read(clip.read()) == [(env, 0, step) for step in range(clip.num_frames)]
+    assert not leftovers(run)
+
+
+@pytest.mark.parametrize("format", ["mp4", "webm", "gif"])
+def test_all_but_the_last_two_seconds_come_back_even_in_a_moved_folder(cli, run, tmp_path, format):
+    crash(run, format)
+    assert list_clips(run) == []
+    moved = shutil.move(run, tmp_path / "moved")
+    assert "torchrl-video recover" in cli("ls", moved).err
+    assert "Recovered 2 clips" in cli("recover", moved).out
+    assert "Recovered 0 clips" in cli("recover", moved).out
+    assert_recovered(moved)
+    assert not run.exists()
+
+
+def test_clips_that_were_to_go_to_a_logger(cli, tmp_path, monkeypatch):
+    crash("", "", env={"TMPDIR": str(tmp_path)})
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    assert "undelivered_videos" in cli("recover").out
+    assert_recovered("undelivered_videos")
+
+
+def test_a_live_recording_is_left_alone(cli, run):
+    env = PaintedEnv().append_transform(recorder := VideoRecorder(run, "t", skip=1))
+    td = env.rollout(99)[-1]["next"]
+    wait_until(lambda: list(run.glob(".partial-*/part-*")))
+    assert "Recovered 0 clips. 1 still being recorded" in cli("recover", run).out
+    assert "recover" not in cli("ls", run).err
+    env.rand_step(td)
+    assert steps(recorder.dump()[0].read()) == list(range(101))
+
+
+def test_a_damaged_draft_is_kept_and_the_others_are_recovered(cli, run):
+    crash(run, "mp4")
+    damaged = next(run.glob(".partial-*"))
+    os.truncate(damaged / "job.json", 20)
+    assert "is left as it is" in cli("recover", run, code=1).err
+    assert len(list_clips(run)) == 1
+    assert list(damaged.glob("part-*.mp4"))

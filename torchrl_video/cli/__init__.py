@@ -1,0 +1,1 @@
+"""The torchrl-video command. Each subcommand imports what it needs only when it runs."""

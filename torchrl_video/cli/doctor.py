@@ -1,0 +1,89 @@
+"""Show versions and encoders, and record a trial clip in each format."""
+
+import argparse
+import os
+import platform
+import tempfile
+from collections.abc import Callable
+from functools import partial
+from importlib import metadata
+
+from torchrl_video import __version__
+from torchrl_video.cli.terminal import print_table
+
+_REQUIRED = ("torch", "torchvision", "torchrl", "tensordict", "av", "numpy", "pillow")
+_TRACKERS = ("tensorboard", "wandb", "mlflow", "trackio")
+_ENCODERS = ("libx264", "libx264rgb", "libvpx-vp9", "gif")
+_MAX_ERROR = 6
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "folder", metavar="FOLDER", nargs="?", help="try it in here, not among the temporary files"
+    )
+
+
+def run(options: argparse.Namespace) -> bool:
+    checks: dict[str, Callable[[], str]] = {
+        "torchrl_video": lambda: __version__,
+        "python": lambda: f"{platform.python_version()} on {platform.platform()}",
+        **{name: partial(metadata.version, name) for name in _REQUIRED},
+        **{name: partial(_optional_version, name) for name in _TRACKERS},
+        "machine": _machine,
+        **{f"encoder {name}": partial(_encoder, name) for name in _ENCODERS},
+        **{
+            f"trial {kind}": partial(_trial, kind, options.folder)
+            for kind in ("mp4", "webm", "gif")
+        },
+    }
+    rows = []
+    for name, check in checks.items():
+        try:
+            rows.append(("ok", name, check()))
+        except Exception as error:
+            rows.append(("FAILED", name, f"{type(error).__name__}: {error}"))
+    print_table(rows, [False] * 3)
+    return all(status == "ok" for status, *_ in rows)
+
+
+def _optional_version(name: str) -> str:
+    try:
+        return metadata.version(name)
+    except metadata.PackageNotFoundError:
+        return "not installed (optional)"
+
+
+def _machine() -> str:
+    import torch
+
+    from torchrl_video.media.part import usable_cores
+
+    accelerator = torch.accelerator.current_accelerator(check_available=True)
+    files = os.sysconf("SC_OPEN_MAX")
+    return f"{usable_cores()} cores, accelerator: {accelerator or 'none'}, open files: {files}"
+
+
+def _encoder(name: str) -> str:
+    import av
+
+    return av.Codec(name, "w").long_name
+
+
+def _trial(format: str, parent: str | None) -> str:
+    """All the way: through a recorder and the encoder process, and back from the file."""
+    import torch
+    from tensordict import TensorDict
+
+    from torchrl_video.recorders.video import VideoRecorder
+
+    ramp = torch.arange(30)[:, None, None, None] * 2 + torch.arange(64) * 2
+    frames = (ramp + torch.tensor([0, 30, 60])[:, None, None]).expand(30, 3, 48, 64).byte()
+    with tempfile.TemporaryDirectory(dir=parent) as folder:
+        recorder = VideoRecorder(folder, "trial", format=format)
+        recorder(TensorDict(pixels=frames, batch_size=[len(frames)]))
+        decoded = recorder.dump()[0].read()
+    if decoded.shape != frames.shape:
+        raise RuntimeError(f"wrote {tuple(frames.shape)}, and read {tuple(decoded.shape)}")
+    if (error := (decoded.float() - frames).abs().mean().item()) > _MAX_ERROR:
+        raise RuntimeError(f"the pixels came back {error:.1f} of 255 off")
+    return f"{len(decoded)} frames came back, {error:.1f} of 255 off"

@@ -1,0 +1,57 @@
+"""Opens whatever a command is given as frames: a video, a tensor file or a stored episode."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from torchrl_video.episodes.manifest import NAME, video_name
+from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.frames.sequence import rgb_frames
+from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.reader import iter_frames, probe
+from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source, TensorShape
+from torchrl_video.runs.contents import file_of
+from torchrl_video.runs.index import read_index
+
+
+def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
+    """``shape`` is that of a frame in a memmap which has none on record."""
+    path = file_of(clip)
+    if path.suffix not in TENSOR_SUFFIXES:
+        return iter_frames(path)
+    if path.suffix == ".memmap" and clip._bare is None and shape is not None:
+        count, rest = divmod(size := path.stat().st_size, math.prod(shape))
+        if rest or not count:
+            raise ValueError(
+                f"{path} has {size} bytes, which are no whole number of uint8 frames of shape "
+                f"{shape}. Correct --shape."
+            )
+        clip = replace(clip, _bare=TensorShape("uint8", (count, *shape)))
+    video = clip.read()
+    return rgb_frames(video, "chw" if video.ndim == 4 and video.shape[1] in (1, 3) else None)
+
+
+def clip_of_file(path: Path) -> Clip:
+    """What the index of its run folder says of a file, or else what the file itself does."""
+    for run in (folder.parent for folder in path.parents if folder.name == "videos"):
+        for _, clip in read_index(run, []):
+            if clip.path == path:
+                return clip
+    fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)
+    rate = fps or Encoding.fps
+    return Clip(path=path, tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
+
+
+def is_episode(folder: Path) -> bool:
+    return (folder / NAME).exists()
+
+
+def clip_of_episode(folder: Path, key: str | None) -> Clip:
+    episode = StoredEpisode(folder)
+    names = ["/".join(image.key) for image in episode.manifest.images]
+    if not names or key not in (None, *names):
+        raise ValueError(f"{folder} has images under {names}, and none under --key {key}.")
+    path = episode.file(video_name(0 if key is None else names.index(key)))
+    return replace(episode.clip, path=path)

@@ -1,0 +1,44 @@
+"""Parses the command line, and turns errors into messages and exit codes."""
+
+import argparse
+import os
+import sys
+from collections.abc import Sequence
+
+from torchrl_video import __version__
+from torchrl_video.cli import convert, doctor, gallery, ls, publish, recover, reel
+from torchrl_video.cli.terminal import EXPECTED_ERRORS, complain
+
+_COMMANDS = (gallery, ls, convert, reel, publish, recover, doctor)
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="torchrl-video",
+        description="Watch, list, convert and mend the videos of a run.",
+        epilog="The exit code is 0 on success, 1 if anything failed, and 2 for a wrong argument.",
+    )
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for module in _COMMANDS:
+        name, about = module.__name__.rpartition(".")[2], module.__doc__ or ""
+        command = commands.add_parser(name, help=about.partition("\n")[0], description=about)
+        module.add_arguments(command)
+        command.set_defaults(command=module.run)
+    return parser
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    options = make_parser().parse_args(arguments)
+    try:
+        succeeded = options.command(options)
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # As in `ls | head`.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except EXPECTED_ERRORS as error:
+        complain(error)
+        return 1
+    return 0 if succeeded else 1

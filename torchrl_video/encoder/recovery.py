@@ -1,0 +1,82 @@
+"""Finishes the drafts that remain when an encoder process was killed with its owner."""
+
+import fcntl
+import json
+import os
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+from torchrl_video.encoder.job import VERSION, Job, as_made
+from torchrl_video.encoder.work import Work
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.fields import check_version
+from torchrl_video.runs.folder import DRAFT, JOB_FILE, TEMPORARY_DRAFT, make_run_folder
+from torchrl_video.runs.index import read_index
+
+
+class InUseError(Exception):
+    pass
+
+
+def find_drafts(run: Path | None) -> list[Path]:
+    """Those in a run folder, or else those that this user's trackers were to get."""
+    parent, prefix = (Path(tempfile.gettempdir()), TEMPORARY_DRAFT) if run is None else (run, DRAFT)
+    jobs = parent.glob(f"{prefix}*/{JOB_FILE}")
+    ours = (job for job in jobs if run is not None or job.parent.lstat().st_uid == os.getuid())
+    return [job.parent for job in sorted(ours, key=lambda job: job.stat().st_mtime_ns)]
+
+
+def recover(folder: Path, force: bool = False) -> Clip | None:
+    """Publish a draft and remove it. Returns ``None`` if it held nothing to publish.
+
+    Args:
+        force: Go on even where the file system cannot tell whether the draft is in use.
+    """
+    with (folder / JOB_FILE).open("r+b") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InUseError(folder) from None
+        except OSError as error:
+            if not force:
+                raise OSError(
+                    "This file system has no locks, so the clip may still be recording. "
+                    "Pass --force once the run has ended."
+                ) from error
+        job = _read_job(folder, file.read())
+        work = Work(job, _raise)
+        if _is_published(job):
+            work.discard()
+            return None
+        made = work.rescue()
+    return as_made(job.clip, made) if made["num_frames"] else None
+
+
+def _read_job(folder: Path, content: bytes) -> Job:
+    """The folder may have been moved, so its own place outranks the paths that it states."""
+    try:
+        fields = json.loads(content)
+        check_version(folder / JOB_FILE, fields["version"], VERSION)
+        job = Job.from_json(fields)
+    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        raise ValueError(
+            f"Its {JOB_FILE} is damaged ({error!r:.120}). Any part-*.mp4 in it plays as it is."
+        ) from error
+    if job.home is None:
+        return replace(job, folder=folder)
+    home = folder.parent if folder.name.startswith(DRAFT) else make_run_folder(job.home)
+    return replace(job, folder=folder, home=home)
+
+
+def _is_published(job: Job) -> bool:
+    """Whether the kill came between indexing the file and removing its draft."""
+    file = next(job.folder.glob("video.*"), None)
+    if file is None or job.home is None or file.stat().st_nlink == 1:
+        return False
+    paths = (clip.path for _, clip in read_index(job.home, []))
+    return any(path is not None and path.exists() and path.samefile(file) for path in paths)
+
+
+def _raise(error: Exception) -> None:
+    raise error

@@ -1,0 +1,133 @@
+"""Serves the page and its clips on loopback, and nothing else."""
+
+import errno
+import mimetypes
+import os
+import re
+import sys
+import threading
+from collections.abc import Sequence
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import IO, Any
+from urllib.parse import unquote_to_bytes
+
+from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.gallery.page import render, to_json
+
+DEFAULT_PORT = 8765
+
+# Any other name means that some site has pointed its own at this machine, to read our answers.
+_LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
+_UPDATES = re.compile(r"/clips\.json\?after=(\d{1,12})")
+_RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
+
+
+class GalleryServer(ThreadingHTTPServer):
+    def __init__(self, catalogue: Catalogue, port: int) -> None:
+        self.catalogue = catalogue
+        self._lock = threading.Lock()
+        self._identity = os.urandom(8).hex()
+        super().__init__(("127.0.0.1", port), _Handler)
+
+    def data(self, after: int) -> dict[str, Any]:
+        with self._lock:
+            self.catalogue.refresh()
+            return self.catalogue.data(after) | {"server": self._identity}
+
+    def file(self, url_path: str) -> Path | None:
+        """Only a clip's file, and only if no link leads it out of its run."""
+        if url_path not in self.catalogue.files:
+            return None
+        run, path = self.catalogue.files[url_path]
+        real = path.resolve()
+        is_inside = real.is_relative_to(run) or real.is_relative_to((run / "videos").resolve())
+        return real if is_inside and real.is_file() else None
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        if not isinstance(
+            sys.exception(), ConnectionError
+        ):  # A player drops its connection to seek.
+            super().handle_error(request, client_address)
+
+
+def open_server(runs: Sequence[Path], port: int | None) -> GalleryServer:
+    catalogue = Catalogue(runs, lambda run: f"runs/{runs.index(run)}/")
+    try:
+        return GalleryServer(catalogue, DEFAULT_PORT if port is None else port)
+    except OSError as error:
+        if port is None and error.errno == errno.EADDRINUSE:
+            return GalleryServer(catalogue, 0)
+        raise OSError(
+            f"Cannot serve on port {port}: {error.strerror}. Pass another --port."
+        ) from error
+
+
+class _Handler(BaseHTTPRequestHandler):
+    server: GalleryServer
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_GET(self) -> None:
+        path = os.fsdecode(unquote_to_bytes(self.path.partition("?")[0]))
+        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
+        elif path == "/":
+            self._send_bytes(render(self.server.data(0)), "text/html; charset=utf-8")
+        elif updates := _UPDATES.fullmatch(self.path):
+            self._send_bytes(
+                to_json(self.server.data(int(updates[1]))).encode(), "application/json"
+            )
+        elif (found := self.server.file(path[1:])) is not None:
+            with found.open("rb") as file:
+                self._send_file(file, mimetypes.guess_type(found.name)[0] or "")
+        else:
+            self.send_error(HTTPStatus.NOT_FOUND)
+
+    do_HEAD = do_GET
+
+    def log_message(self, format: str, *args: Any) -> None:
+        pass
+
+    def _send_bytes(self, content: bytes, kind: str) -> None:
+        headers = {"Content-Type": kind, "Cache-Control": "no-store"}
+        if self._begin(HTTPStatus.OK, len(content), headers):
+            self.wfile.write(content)
+
+    def _send_file(self, file: IO[bytes], kind: str) -> None:
+        size = os.fstat(file.fileno()).st_size
+        is_video = kind.startswith("video/") or kind == "image/gif"
+        headers = {"Content-Type": kind if is_video else "application/octet-stream"}
+        headers["Accept-Ranges"] = "bytes"
+        status, span = HTTPStatus.OK, _wanted(self.headers.get("Range", ""), size)
+        if span is None:
+            span = range(size)
+        elif span:
+            status = HTTPStatus.PARTIAL_CONTENT
+            headers["Content-Range"] = f"bytes {span[0]}-{span[-1]}/{size}"
+        else:
+            status = HTTPStatus.REQUESTED_RANGE_NOT_SATISFIABLE
+            headers["Content-Range"] = f"bytes */{size}"
+        if self._begin(status, len(span), headers):
+            self.connection.sendfile(file, span.start, len(span))
+
+    def _begin(self, status: HTTPStatus, length: int, headers: dict[str, str]) -> bool:
+        """Send the head, and return whether a body is to follow."""
+        self.send_response(status)
+        always = {"Content-Length": str(length), "X-Content-Type-Options": "nosniff"}
+        for name, value in (headers | always).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return length > 0 and self.command == "GET"
+
+
+def _wanted(header: str, size: int) -> range | None:
+    """The bytes that a Range header asks for. One that we do not follow gets the whole file."""
+    match = _RANGE.fullmatch(header)
+    if match is None or not any(match.groups()):
+        return None
+    first, last = match.groups()
+    if not first:
+        return range(max(0, size - int(last)), size)
+    return range(int(first), min(size, int(last) + 1) if last else size)

@@ -1,0 +1,69 @@
+"""Videos side by side in a notebook."""
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torchrl_video.frames.sequence import rgb_frames
+from torchrl_video.media.encoding import Encoding, parse_fps
+from torchrl_video.media.reader import iter_frames, probe
+from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip
+from torchrl_video.runs.inline import file_figure, frames_figure, row_of
+
+
+@dataclass(frozen=True)
+class Shown:
+    html: str = field(repr=False)
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+
+def show(
+    videos: Any, *, titles: Sequence[str] | None = None, fps: float | None = None
+) -> Shown | None:
+    """Play videos side by side. Their bytes are kept in the notebook.
+
+    IPython displays them at once. Elsewhere this returns an object with ``_repr_html_``.
+
+    Args:
+        videos: A `Clip`, a path or a tensor as for `write_video`; a list of those; or a dict of
+            them by title. The videos of an ``(N, T, C, H, W)`` batch stand side by side.
+        titles: One for each video. A clip's default is its tag, step and return.
+        fps: Defaults to each file's own, else 30.
+    """
+    rate = None if fps is None else parse_fps(fps)
+    if isinstance(videos, Mapping):
+        titles, videos = list(videos) if titles is None else titles, list(videos.values())
+    is_many = isinstance(videos, list | tuple) or len(getattr(videos, "shape", ())) == 5
+    listed = list(videos) if is_many else [videos]
+    if not listed:
+        raise ValueError("videos is empty, so there is nothing to show.")
+    if titles is None:
+        names = [video._title if isinstance(video, Clip) else None for video in listed]
+    else:
+        names = [titles] if isinstance(titles, str) else [str(title) for title in titles]
+    if len(names) != len(listed):
+        raise ValueError(f"There are {len(listed)} videos and {len(names)} titles. Give one each.")
+    shown = Shown(row_of(_figure(*pair, rate) for pair in zip(listed, names, strict=True)))
+    ipython = sys.modules.get("IPython")
+    if ipython is None or ipython.get_ipython() is None:
+        return shown
+    ipython.display.display(shown)
+    return None
+
+
+def _figure(video: Any, title: str | None, fps: float | None) -> str:
+    if isinstance(video, Clip):
+        if video.path is None or video.path.suffix in TENSOR_SUFFIXES:
+            return frames_figure(rgb_frames(video.read(), "chw"), fps or video.fps, title)
+        video = video.path
+    if not isinstance(video, str | os.PathLike):
+        return frames_figure(rgb_frames(video), fps or Encoding.fps, title)
+    path = Path(video).expanduser()
+    if fps is not None:
+        return frames_figure(iter_frames(path), fps, title)
+    return file_figure(path, probe(path)[0] or Encoding.fps, title)

@@ -1,0 +1,107 @@
+"""All that a run folder holds, for those who look at it: indexed or not, whole or not."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source
+from torchrl_video.runs.folder import DRAFT, JOB_FILE
+from torchrl_video.runs.index import read_index
+
+_VIDEO_SUFFIXES = (".mp4", ".webm", ".gif")
+_NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
+_UNKNOWN_FPS = 30.0
+
+
+@dataclass
+class Contents:
+    """A folder that TorchRL's own logger wrote has no index, so its files' names must do.
+
+    Attributes:
+        timed: Each clip with its time in microseconds, oldest first.
+        missing: The files that the index lists, and that are gone.
+    """
+
+    run: Path
+    timed: list[tuple[int, Clip]] = field(default_factory=list)
+    missing: set[Path] = field(default_factory=set)
+    problems: list[str] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, run: Path) -> "Contents":
+        contents = cls(run)
+        # The files are listed first, since a new clip gets its file before its entry.
+        files = set(_files_in(run / "videos"))
+        contents.timed = read_index(run, contents.problems)
+        indexed = {file_of(clip) for clip in contents.clips}
+        contents.missing = {path for path in indexed - files if not os.path.isfile(path)}
+        contents.problems += [
+            f"{path} is in the index, but is missing." for path in sorted(contents.missing)
+        ]
+        for path in sorted(files - indexed):
+            with suppress(FileNotFoundError):
+                contents.timed.append((path.stat().st_mtime_ns // 1000, contents._guess(path)))
+        contents.timed.sort(key=lambda pair: pair[0])
+        if orphans := sum(map(_is_orphaned, run.glob(f"{DRAFT}*/{JOB_FILE}"))):
+            contents.problems.append(
+                f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
+            )
+        return contents
+
+    @property
+    def clips(self) -> list[Clip]:
+        return [clip for _, clip in self.timed]
+
+    def viewable(self) -> list[tuple[int, Clip]]:
+        """Leaves out the tensor files that have been converted to a video."""
+        paths = {file_of(clip) for clip in self.clips} - self.missing
+        return [
+            (time, clip)
+            for time, clip in self.timed
+            if file_of(clip).suffix not in TENSOR_SUFFIXES
+            or paths.isdisjoint(map(file_of(clip).with_suffix, _VIDEO_SUFFIXES))
+        ]
+
+    def _guess(self, path: Path) -> Clip:
+        name = path.relative_to(self.run / "videos").with_suffix("").as_posix()
+        match = _NAME.fullmatch(name)
+        tag, step = (match[1], int(match[2])) if match else (name, 0)
+        fps, count = None, 0
+        if path.suffix in _VIDEO_SUFFIXES:
+            from torchrl_video.media.reader import probe  # FFmpeg is slow to load, and seldom due.
+
+            try:
+                fps, count = probe(path)
+            except (ValueError, PermissionError) as error:
+                self.problems.append(str(error))
+        rate = fps or _UNKNOWN_FPS
+        return Clip(path=path, tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))
+
+
+def file_of(clip: Clip) -> Path:
+    assert clip.path is not None
+    return clip.path
+
+
+def _is_orphaned(job_file: Path) -> bool:
+    """An encoder locks the description of a draft before it writes it, and until it is done."""
+    try:
+        with job_file.open("rb") as file:
+            if not file.read(1):
+                return False
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            return job_file.exists()
+    except OSError:
+        return False
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, _, names in os.walk(folder):
+        base = Path(parent)
+        yield from (
+            base / name for name in names if name.endswith(_VIDEO_SUFFIXES + TENSOR_SUFFIXES)
+        )

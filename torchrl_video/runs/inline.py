@@ -1,0 +1,71 @@
+"""Videos as HTML that holds their bytes, so that a saved notebook still plays."""
+
+import base64
+from collections.abc import Iterable
+from html import escape
+from pathlib import Path
+
+import numpy as np
+
+from torchrl_video.media.draft import encode_all
+from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.reader import iter_frames, plays_in_browsers
+from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip
+from torchrl_video.runs.folder import draft_folder
+
+_MAX_BYTES = 32 << 20
+_SMALLEST, _LARGEST = 192, 480  # The width on the page, in pixels.
+
+
+def row_of(figures: Iterable[str]) -> str:
+    style = "display:flex;flex-wrap:wrap;gap:12px;align-items:flex-start"
+    return f'<div style="{style}">{"".join(figures)}</div>'
+
+
+def clip_figure(clip: Clip, title: str | None) -> str:
+    """A clip that cannot be played says why, since a repr must not raise."""
+    assert clip.path is not None
+    try:
+        if clip.path.suffix not in TENSOR_SUFFIXES:
+            return file_figure(clip.path, clip.fps, title)
+        video = clip.read().expand(-1, 3, -1, -1).movedim(1, -1)
+        if video.is_floating_point():
+            video = video * (255 if video.max() <= 1 else 1)
+        return frames_figure(video.clamp(0, 255).byte().numpy(), clip.fps, title)
+    except (OSError, ValueError) as error:
+        return _figure(f"<p>{escape(str(error))}</p>", title)
+
+
+def file_figure(path: Path, fps: float, title: str | None) -> str:
+    """``fps`` matters only if the file must be encoded anew for browsers."""
+    if not plays_in_browsers(path):
+        return frames_figure(iter_frames(path), fps, title)
+    if (size := path.stat().st_size) > _MAX_BYTES:
+        raise ValueError(
+            f"The video has {size >> 20} MiB, and a notebook gets at most {_MAX_BYTES >> 20}. "
+            "Show a part of it, or use torchrl-video gallery."
+        )
+    width = np.shape(next(iter_frames(path)))[1]
+    zoom = -(-_SMALLEST // width)
+    style = f"width:{min(width * zoom, _LARGEST)}px;max-width:100%"
+    style += ";image-rendering:pixelated" * (zoom > 1)
+    data = base64.b64encode(path.read_bytes()).decode()
+    if path.suffix == ".gif":
+        return _figure(f'<img style="{style}" src="data:image/gif;base64,{data}">', title)
+    source = f"data:video/{path.suffix[1:]};base64,{data}"
+    flags = "controls autoplay loop muted playsinline"
+    return _figure(f'<video {flags} style="{style}" src="{source}"></video>', title)
+
+
+def frames_figure(frames: Iterable[Pixels], fps: float, title: str | None) -> str:
+    with draft_folder(None) as folder:
+        draft = encode_all(folder, Encoding("mp4", fps), frames)
+        if draft is None:
+            raise ValueError("A video has no frames, so there is nothing to show.")
+        return file_figure(draft.seal()[0], fps, title)
+
+
+def _figure(body: str, title: str | None) -> str:
+    caption = "" if title is None else f'<figcaption dir="auto">{escape(title)}</figcaption>'
+    return f'<figure style="margin:0;max-width:{_LARGEST}px">{caption}{body}</figure>'
