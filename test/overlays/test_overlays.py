@@ -1,12 +1,13 @@
 import math
 import signal
 import warnings
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torchrl.data import Bounded
+from torchrl.data import Bounded, Categorical, OneHot
 from torchrl.envs import StepCounter, TransformedEnv
 
 from test.envs import HEIGHT, WIDTH, PaintedEnv, UnlockedEnv, native, paint, read, reward_of
@@ -177,6 +178,42 @@ def test_text_beside_a_64_pixel_frame_survives_encoding(run):
     digits = (..., slice(0, 14), slice(96, 116))
     errors = torch.tensor([[mean_error(a[digits], b[digits]) for b in exact] for a in lossy])
     assert errors.argmin(1).tolist() == list(range(len(exact)))
+
+
+@pytest.mark.parametrize("options", [{}, {"dump_on_done": True}])
+def test_numbers_stay_true_across_pauses(options):
+    logger, overlay = TensorLogger(), ["step", "reward", "return", "value"]
+    recorder = VideoRecorder(logger, "t", skip=1, overlay=overlay, **options)
+    env = PaintedEnv([8]).append_transform(recorder)
+    td = env.reset()
+    for step in range(13):
+        with recorder.paused() if step in (2, 3, 4, 7, 8, 9) else nullcontext():
+            _, td = env.step_and_maybe_reset(critic(td))
+    env.close()
+    video = torch.cat(logger.videos)
+    assert_numbers_match_pictures(video)
+    assert numbers(video, "value") == [0, 1, 2, 6, 7, 13, 14, None]
+
+
+@pytest.mark.parametrize("key", ["pixels", ("next", "pixels")])
+def test_a_stored_rollout(key):
+    data, logger = PaintedEnv([3]).rollout(8, critic, break_when_any_done=False), TensorLogger()
+    recorder = VideoRecorder(logger, "t", [key], overlay=["step", "reward", "return", "action"])
+    for _ in range(2):
+        recorder(data)
+        recorder.dump()
+        assert_numbers_match_pictures(video := logger.videos[-1])
+        assert numbers(video, "action") == data["action"].tolist()
+        assert marks(video) == {2: "terminated", 5: "terminated"}
+
+
+@pytest.mark.parametrize(("spec", "text"), [(OneHot(3), "2"), (Categorical(5, (3,)), "")])
+def test_only_a_one_hot_action_is_named_by_its_index(spec, text):
+    env = PaintedEnv()
+    env.action_spec = spec
+    action = torch.tensor([0, 0, 1]).to(spec.dtype)
+    (video,) = film(env, 2, lambda td: td.set("action", action), overlay=["action"])
+    assert texts(video[0], "action") == [text]
 
 
 def test_a_trace_follows_its_values():

@@ -146,9 +146,61 @@ def test_frames_of_another_episode_are_marked_and_not_scored(key):
     data[key] = flags[key]
     report = open_loop_report(Adder(), data)
     assert report["openl_observation_mse"] == 0
-    assert "openl_observation_mse_h4" not in report
+    assert np.isnan(report["openl_observation_mse_h4"])
     outlined = [painted(frame, GREEN).sum() > 300 for frame in report["openl_observation"][0]]
     assert outlined == (t[0] == 8).tolist()
+
+
+def test_padding_is_not_scored_and_a_frame_stack_is_shown():
+    class Stacker(Adder):
+        def decode(self, states):
+            return super().decode(states)[:, :, [0] * 4]
+
+    data = counting()
+    data["collector", "mask"] = mask = (torch.arange(12) < 9).expand(3, -1)
+    data["observation"] = (data["observation"] * grey(mask))[:, :, [0] * 4]
+    report = open_loop_report(Stacker(), data)
+    assert (report["openl_observation_mse"], report["openl_observation"].shape[2]) == (0, 3)
+
+
+GLOBAL_NORM = nn.BatchNorm1d(1)
+
+
+def test_modules_are_found_where_torch_does_not_register_them():
+    class Config:
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    class Model(Adder, nn.Module):
+        def __init__(self):
+            nn.Module.__init__(self)
+            self.key, self.config, self.parts = "observation", Config(), {"drop": nn.Dropout()}
+
+        def decode(self, states):
+            self.modes = (GLOBAL_NORM.training, self.parts["drop"].training)
+            return super().decode(states)
+
+    open_loop_report(model := Model(), counting())
+    assert model.modes == (False, False)
+    assert GLOBAL_NORM.training
+
+
+def test_the_adapter_takes_index_actions():
+    encoder, _, posterior, decoder = rssm_v1()
+    prior = modules.RSSMPrior(Unbounded((3,)), 16, 16, 4, action_dim=3)
+    model, indices = (
+        RSSMWorldModel(encoder, prior, posterior, decoder),
+        torch.arange(16).view(2, 8) % 3,
+    )
+    first, second = (
+        open_loop_report(model, pixel_data().set("action", actions), key="pixels")[
+            "openl_pixels_mse"
+        ]
+        for actions in (indices, nn.functional.one_hot(indices))
+    )
+    assert first == second
+    with pytest.raises(ValueError, match="actions of 3 values, and these have 1"):
+        open_loop_report(model, pixel_data(), key="pixels")
 
 
 def chunked():

@@ -94,8 +94,11 @@ class _Cell:
         self, dial: Dial, key: int, view: Pixels, line: int, colour: lettering.Colour
     ) -> None:
         self._dial, self._key = dial, key
-        room = view.shape[1] - lettered("  -0.0e-00", line, colour).shape[1]
-        name = lettering.shorten(dial.name, lettering.font(text_size(line)), room)
+        room = view.shape[1] - lettered("  -0.000", line, colour).shape[1]
+        face, name = lettering.font(text_size(line)), dial.name
+        while "/" in name and face.getlength(name) > room:
+            name = name.partition("/")[2]
+        name = lettering.shorten(name, face, room)
         self._readout = Readout(_label(view[:line], name))
         graph = view[line : len(view) - line // 6]
         self._trace = Trace(graph, colour)
@@ -117,8 +120,7 @@ class _Cell:
             if dial.choices:
                 values = [float(choice == values[0]) for choice in range(count)]
         else:
-            is_one_hot = values.count(0) == count - 1 and 1 in values
-            self._readout.show(str(values.index(1)) if is_one_hot else "")
+            self._readout.show(str(values.index(1)) if dial.is_one_hot and 1 in values else "")
         if has_bars:
             self._bars.show(values)
         else:

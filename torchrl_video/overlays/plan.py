@@ -32,6 +32,7 @@ class Dial(NamedTuple):
     column: int | None = None
     is_action: bool = False
     choices: int = 0
+    is_one_hot: bool = False
     bounds: tuple[float, float] | None = None
 
 

@@ -131,7 +131,7 @@ class Bars:
         height, width, _ = self._view.shape
         finite = [value for value in values if math.isfinite(value)]
         self._low, self._high = min([self._low, *finite]), max([self._high, *finite])
-        scale = (height - 1) / (self._high / 2 - self._low / 2 or 1) / 2
+        scale = (height - 1) / max(self._high / 2 - self._low / 2, 1e-30) / 2
         zero = height - 1 + round(self._low * scale)
         pitch = min(width // max(1, len(values)), height)
         ink = np.zeros((height, width), np.uint8)

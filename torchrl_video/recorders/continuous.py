@@ -23,6 +23,8 @@ class ContinuousStream(Stream):
 
     def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None:
         if paused:
+            if self.rig.gauges and self._watched and self._watched[0].shape == reset_td.batch_size:
+                self.rig.gauges.reset(td, reset_td)
             return
         batch, signals = self._watch(reset_td)
         signals.forget()
@@ -35,6 +37,8 @@ class ContinuousStream(Stream):
 
     def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None:
         if paused:
+            if self.rig.gauges is not None:
+                self.rig.gauges.miss(td, next_td)
             return
         batch, signals = self._watched or self._watch(next_td)
         true = batch.everyone
@@ -87,13 +91,15 @@ class ContinuousStream(Stream):
             else:
                 self._finish(take, complete=True)
         self.count = self._clip_steps = 0
+        if not self.rig.facts.in_env:
+            self._watched = None  # The next data need not follow on from this.
 
     def first_take(self) -> Take | None:
         return self._take
 
     def _take_frame(self, td: TensorDictBase, batch: Batch) -> None:
         if self.rig.gauges is not None:
-            self.rig.gauges.see(td)
+            self.rig.gauges.see(td, shows_next=self._settings.keys[0][0] == "next")
         self._see(td, batch, batch.everyone)
 
     def _watch(self, td: TensorDictBase, picks: bool = True) -> tuple[Batch, Signals]:

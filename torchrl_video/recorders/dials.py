@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tensordict.utils import NestedKey
-from torchrl.data import Categorical
+from torchrl.data import Categorical, MultiCategorical, OneHot
 from torchrl.envs import EnvBase
 
 from torchrl_video.overlays.notes import COLUMNS, MAX_VALUES
@@ -23,8 +23,14 @@ def _dial(key: NestedKey, env: EnvBase | None) -> Dial:
     if env is None or key not in env.action_keys:
         return Dial(name, is_action=key == "action")
     spec = env.full_action_spec[key]
-    choices = int(spec.space.n) if type(spec) is Categorical else 0
-    if 0 < choices <= MAX_VALUES and spec.shape.numel() == env.batch_size.numel():
+    shape = spec.shape[len(env.batch_size) :]
+    if type(spec) is OneHot:
+        return Dial(name, is_action=True, is_one_hot=shape.numel() == spec.space.n, bounds=(0, 1))
+    if type(spec) is MultiCategorical:
+        return Dial(name, is_action=True, bounds=(0, int(spec.nvec.max()) - 1))
+    if type(spec) is not Categorical:
+        return Dial(name, is_action=True, bounds=declared_bounds(spec))
+    choices = int(spec.space.n)
+    if shape.numel() == 1 and 0 < choices <= MAX_VALUES:
         return Dial(name, is_action=True, choices=choices)
-    bounds = (0, choices - 1) if choices > 1 else declared_bounds(spec)
-    return Dial(name, is_action=True, bounds=bounds)
+    return Dial(name, is_action=True, bounds=(0, choices - 1))

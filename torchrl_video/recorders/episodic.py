@@ -59,6 +59,8 @@ class EpisodicStream(LaneStream):
     def step(self, td: TensorDictBase, next_td: TensorDictBase, paused: bool) -> None:
         if paused:
             self._miss_step()
+            if self.rig.gauges is not None:
+                self.rig.gauges.miss(td, next_td)
             return
         if self._shape is None:
             self._watch(next_td)

@@ -48,6 +48,8 @@ class Gauges:
         self._late: dict[NestedKey, slice] = {}  # And of those that are written on seeing it.
         self._shown = self._live[:, STEP] > 0  # The envs whose latest image is in a clip.
         self._last: TensorDictBase | None = None
+        self._ahead: TensorDictBase | None = None
+        self._missed: set[NestedKey] = set()
         self._steps = 0
 
     def reset(self, td: TensorDictBase | None, first: TensorDictBase | None) -> None:
@@ -79,14 +81,30 @@ class Gauges:
         if auto_reset is AutoReset.NATIVE:
             self._restart(self._live[:, OUTCOME] > 0, next_td)
 
-    def see(self, td: TensorDictBase) -> None:
-        """Take data from no env, in which each frame has its own reward and flags."""
+    def miss(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
+        """Follow a step that is not recorded. It may be a probe's, which lacks the policy's keys."""
+        if next_td.batch_size == self._batch.shape:
+            self._steps -= 1
+            self.step(td, next_td)
+
+    def see(self, td: TensorDictBase, shows_next: bool) -> None:
+        """Take a row of data from no env. ``shows_next`` says that its image is under "next"."""
         self._steps += 1
-        self._discover(td)
-        self._restart(self._live[:, OUTCOME] > 0, None)
-        self._advance(td, None)
-        if self._steps == 1:
-            self._live[:, STEP] = 0
+        outcome = td.get("next", td)
+        if outcome is td or shows_next:
+            own = td if outcome is td else td.exclude("next").update(outcome)
+            self._restart(self._live[:, OUTCOME] > 0, None)
+            self._advance(outcome, None)
+        else:  # What led to this frame was in the row before.
+            own = td
+            if self._ahead is not None:
+                self._advance(self._ahead, None)
+            self._restart(self._live[:, OUTCOME] > 0, None)
+            self._ahead = outcome.select("reward", "done", "terminated", strict=False).clone()
+        self._discover(own)
+        self._read_keys(self._seen, own, None)
+        if self._reward(outcome) is None:
+            self._live[:, RETURN] = notes.ABSENT
 
     def hold(self, rows: Mask) -> None:
         mask = self._placed(rows)
@@ -167,7 +185,8 @@ class Gauges:
             source = policy_td if is_late else frame_td
             if source is None or source.get(key, None) is None:
                 # A policy's key is missing from random steps, so this is no error.
-                if self._steps == 2:
+                if self._steps >= 2 and key not in self._missed:
+                    self._missed.add(key)
                     _warn_of(key, frame_td, policy_td)
                 continue
             start, count = self._live.shape[1], _count_values(key, source)

@@ -1,9 +1,11 @@
 """Runs models in the middle of training, without training noticing."""
 
 import random
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
+from itertools import islice
+from types import FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,12 +13,13 @@ import torch
 from torch import nn
 
 _SEARCH_DEPTH = 3
+_SEARCH_WIDTH = 256
 
 
 @contextmanager
 def aside(*owners: Any) -> Iterator[None]:
     """No grad, the owners' modules in eval mode, and every global RNG put back afterwards."""
-    roots = list(_modules_in(owners, _SEARCH_DEPTH))
+    roots = set(_modules_in(owners, _SEARCH_DEPTH))
     with ExitStack() as stack:
         for module in {module for root in roots for module in root.modules()}:
             stack.callback(setattr, module, "training", module.training)
@@ -34,22 +37,30 @@ def _modules_in(owners: Iterable[Any], depth: int) -> Iterator[nn.Module]:
     for owner in owners:
         if isinstance(owner, nn.Module):
             yield owner
-        elif depth:
+        if depth:
             yield from _modules_in(_held_by(owner), depth - 1)
 
 
 def _held_by(owner: Any) -> list[Any]:
-    if isinstance(owner, dict | list | tuple):
-        return list(owner.values() if isinstance(owner, Mapping) else owner)[:256]
-    if isinstance(owner, partial):
+    """Asks the owner's type, since an object's own ``__getattr__`` may do anything."""
+    kind = type(owner)
+    if issubclass(kind, dict | list | tuple):
+        return list(islice(dict.values(owner) if issubclass(kind, dict) else owner, _SEARCH_WIDTH))
+    if kind is partial:
         return [owner.func, *owner.args, *owner.keywords.values()]
-    if hasattr(owner, "__self__"):
-        return [owner.__self__]
-    if hasattr(owner, "__code__"):
-        cells = [cell.cell_contents for cell in owner.__closure__ or ()]
+    if kind is MethodType:
+        return [owner.__self__, owner.__func__]
+    if kind is FunctionType:
         named = (owner.__globals__.get(name) for name in owner.__code__.co_names)
-        return [*cells, *(value for value in named if isinstance(value, nn.Module))]
-    return list(getattr(owner, "__dict__", {}).values())
+        held = [value for value in named if issubclass(type(value), nn.Module)]
+        for cell in owner.__closure__ or ():
+            with suppress(ValueError):  # The variable has no value yet.
+                held.append(cell.cell_contents)
+        return held
+    if issubclass(kind, type | ModuleType) or not kind.__dictoffset__:
+        return []
+    methods = (getattr(kind, name, None) for name in ("observe", "imagine", "decode", "forward"))
+    return [*vars(owner).values(), *filter(None, methods)]
 
 
 @contextmanager

@@ -12,7 +12,7 @@ from torchrl_video.frames.geometry import resize_to
 from torchrl_video.frames.painter import as_tensor
 from torchrl_video.media import lettering
 from torchrl_video.media.encoding import Size, check_size
-from torchrl_video.reports.sequences import unit_frames
+from torchrl_video.reports.sequences import channels_first, unit_frames
 
 _ROWS = (("Truth", ""), ("Model", ""), ("Error", "grey is exact"))
 _MIN_SIDE = 96  # Smaller frames are enlarged, so that the labels do not dwarf them.
@@ -33,12 +33,15 @@ def prediction_video(
         model: The model's frames, of the same shape. They are clipped to 0..1.
         context: How many of the first frames the model has seen.
         annotate: Stand the sequences side by side, label the rows, and mark where the context
-            ends and episodes start.
+            ends and episodes start. Of a frame stack, this shows the last frame.
         is_first: ``(B, T)`` flags of the frames that start an episode.
 
     Returns:
         uint8 ``(1, T, 3, H', W')`` on the CPU, or without ``annotate`` float ``(B, T, C, 3H, W)``.
     """
+    count, length, _, height, width = channels_first(truth, "truth").shape
+    context = check_context(context, length)
+    sheet = _Sheet(count, length, (height, width), context) if annotate else None
     truth = unit_frames(truth, "truth")
     model = unit_frames(model, "model", clip=True).to(truth.device)
     if model.shape != truth.shape:
@@ -46,18 +49,12 @@ def prediction_video(
             f"model has (B, T, C, H, W) of {tuple(model.shape)}, and truth of "
             f"{tuple(truth.shape)}. Give one frame for each true one, those of the context too."
         )
-    count, length, channels = truth.shape[:3]
-    context = check_context(context, length)
+    channels = truth.shape[2]
     starts = _starts(is_first, count, length)
     rows = [truth, model, (model - truth + 1) / 2]
-    if not annotate:
+    if sheet is None:
         return torch.cat(rows, dim=3)
-    if channels not in (1, 3):
-        raise ValueError(
-            f"The frames have {channels} channels, and only 1 or 3 can be shown. "
-            "Pass the newest frame of a stack, or annotate=False."
-        )
-    sheet = _Sheet(count, length, (truth.shape[3], truth.shape[4]), context)
+    rows = [row[:, :, -3:] if channels % 3 == 0 else row[:, :, -1:] for row in rows]
     pictures = torch.stack(rows).nan_to_num(0).mul(255).round().byte().movedim(3, -1).cpu()
     video = torch.empty(length, *sheet.size, 3, dtype=torch.uint8)
     for t in range(length):

@@ -1,7 +1,7 @@
 """Dreamer's open-loop report, and GenRL's video-conditioned one."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -39,7 +39,7 @@ def open_loop_report(
     """
     sequences = Sequences(data, key).head(whole_number("nvid", nvid, 1))
     context = check_context(context, sequences.shape[1])
-    actions = sequences.actions()[:, context:]
+    actions = sequences.leading_to_frames(sequences.actions())[:, context:]
     with aside(model):
         return _report(f"openl_{'_'.join(sequences.key)}", model, model, sequences, actions)
 
@@ -101,13 +101,14 @@ def _report(
     name: str, model: WorldModel, dreamer: Any, sequences: Sequences, drive: Tensor
 ) -> Report:
     """``dreamer`` imagines the last frames, one for each step of ``drive``."""
-    if not isinstance(model, WorldModel) or not hasattr(dreamer, "imagine"):
+    if not (hasattr(model, "observe") and hasattr(model, "decode") and hasattr(dreamer, "imagine")):
         raise TypeError(
             "A model needs the methods observe, imagine and decode, and a connector needs imagine. "
             "For TorchRL's own modules, use RSSMWorldModel."
         )
     if isinstance(model, RSSMWorldModel):
-        model = replace(model, key=sequences.key)
+        model = copy.copy(model)
+        model.key = sequences.key
     truth, starts = sequences.frames(), sequences.starts()
     count, context = len(truth), truth.shape[1] - drive.shape[1]
     states = model.observe(sequences.head(length=context).data)
@@ -116,7 +117,7 @@ def _report(
     predicted = _decode(model, future, truth[:, context:], "imagine")
     frames = torch.cat([seen, predicted], dim=1)
     # Nothing in the context says how another episode begins.
-    fair = starts[:, context:].cumsum(dim=1) == 0
+    fair = (starts | sequences.padding().to(starts))[:, context:].cumsum(dim=1) == 0
     return {
         name: prediction_video(truth, frames, context=context, is_first=starts),
         **_errors(f"{name}_mse", predicted - truth[:, context:], fair),
@@ -143,4 +144,4 @@ def _errors(name: str, differences: Tensor, fair: Tensor) -> dict[str, float]:
     horizons = sorted({*(2**power for power in range(length.bit_length())), length})
     errors = {name: squares[fair]}
     errors |= {f"{name}_h{h}": squares[:, h - 1][fair[:, h - 1]] for h in horizons}
-    return {label: values.mean().item() for label, values in errors.items() if len(values)}
+    return {label: values.mean().item() for label, values in errors.items()}

@@ -1,6 +1,7 @@
 """Reads batches of sequences, in TorchRL's convention or in Dreamer's."""
 
 from collections.abc import Mapping
+from dataclasses import is_dataclass, replace
 from typing import Any
 
 import torch
@@ -9,12 +10,13 @@ from tensordict.utils import NestedKey
 from torch import Tensor
 
 from torchrl_video.frames.painter import as_tensor
+from torchrl_video.media.encoding import check_size
 
 _OVERSHOOT = 0.05
 
 
-def unit_frames(frames: Any, what: str, clip: bool = False) -> Tensor:
-    """Return float ``(B, T, C, H, W)`` in 0..1. Without ``clip``, other values are an error."""
+def channels_first(frames: Any, what: str) -> Tensor:
+    """Return a ``(B, T, C, H, W)`` view."""
     video = as_tensor(frames, what)
     if video.ndim != 5 or not video.numel():
         raise ValueError(
@@ -23,6 +25,13 @@ def unit_frames(frames: Any, what: str, clip: bool = False) -> Tensor:
         )
     if video.shape[2] not in (1, 3) and video.shape[-1] in (1, 3):
         video = video.movedim(-1, 2)
+    check_size((video.shape[3], video.shape[4]), "Pass smaller frames.")
+    return video
+
+
+def unit_frames(frames: Any, what: str, clip: bool = False) -> Tensor:
+    """Return float ``(B, T, C, H, W)`` in 0..1. Without ``clip``, other values are an error."""
+    video = channels_first(frames, what)
     if video.dtype == torch.uint8:
         return video / 255
     video = video if video.dtype == torch.float64 else video.float()
@@ -36,12 +45,16 @@ def unit_frames(frames: Any, what: str, clip: bool = False) -> Tensor:
     return video.clamp(0, 1)
 
 
-def select(tree: Any, index: Any, lead: tuple[int, ...]) -> Any:
-    """Index what has the leading dimensions ``lead``, inside dicts, lists and tuples."""
+def select(tree: Any, index: tuple[Any, Any], lead: tuple[int, ...]) -> Any:
+    """Index batch and time, whose sizes are ``lead``, inside dicts, dataclasses and tuples."""
     if hasattr(tree, "shape") and tuple(tree.shape[: len(lead)]) == lead:
         return tree[index]
     if is_tensor_collection(tree):
         return tree.copy().auto_batch_size_(len(lead))[index]
+    if hasattr(tree, "shape"):  # One value for each sequence, or for all.
+        return tree[index[0]] if tuple(tree.shape[:1]) == lead[:1] else tree
+    if is_dataclass(tree) and not isinstance(tree, type):
+        return replace(tree, **select(vars(tree), index, lead))
     if isinstance(tree, Mapping):
         return {key: select(value, index, lead) for key, value in tree.items()}
     if isinstance(tree, list | tuple):
@@ -62,9 +75,7 @@ class Sequences:
             raise TypeError(f"data must be a tensordict or a dict, got {type(data).__name__}.")
         self.data = data
         self.key = (key,) if isinstance(key, str) else tuple(key)
-        self._images = as_tensor(self.entry(key, "Name the images in key."), f"data[{key!r}]")
-        if self._images.ndim != 5 or not self._images.numel():
-            unit_frames(self._images, f"data[{key!r}]")
+        self._images = channels_first(self.entry(key, "Name the images in key."), f"data[{key!r}]")
         self.shape = tuple(self._images.shape[:2])
 
     def head(self, count: int | None = None, length: int | None = None) -> "Sequences":
@@ -92,8 +103,10 @@ class Sequences:
         return values
 
     def actions(self) -> Tensor:
+        return self.steps("action", "Put the actions under that key.")
+
+    def leading_to_frames(self, actions: Tensor) -> Tensor:
         """The action that led to each frame; zero where that is not in the data."""
-        actions = self.steps("action", "Put the actions under that key.")
         return _delayed(actions) if self._acts_on_frame else actions
 
     def starts(self) -> Tensor:
@@ -111,11 +124,18 @@ class Sequences:
                 starts[:, 1:] |= (values[:, 1:] != values[:, :-1]).any(-1)
         return starts
 
+    def padding(self) -> Tensor:
+        """``(B, T)`` flags of the frames that only fill a sequence up."""
+        if self._find(("collector", "mask")) is None:
+            return torch.zeros(self.shape, dtype=torch.bool, device=self._images.device)
+        return ~self.steps(("collector", "mask"), "").reshape(self.shape).bool()
+
     @property
     def _acts_on_frame(self) -> bool:
         if self.key[0] == "next" or self._find("is_first") is not None:
             return False
-        return is_tensor_collection(self.data) or self._find("next") is not None
+        is_torchrls = self._find("next") is not None or self._find("is_init") is not None
+        return is_torchrls or is_tensor_collection(self.data)
 
     def _find(self, key: NestedKey) -> Any:
         value = self.data

@@ -6,7 +6,7 @@ from typing import Any, Protocol, runtime_checkable
 
 import torch
 from tensordict import TensorDict
-from tensordict.nn import TensorDictModule
+from tensordict.nn import TensorDictModule, TensorDictSequential
 from tensordict.utils import NestedKey
 from torch import Tensor
 
@@ -27,7 +27,7 @@ class WorldModel(Protocol):
         """Return ``(B, T, C, H, W)`` frames in 0..1."""
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class RSSMWorldModel:
     """A `WorldModel` of TorchRL's Dreamer modules, with states of ``"state"`` and ``"belief"``.
 
@@ -50,10 +50,14 @@ class RSSMWorldModel:
 
     def __post_init__(self) -> None:
         for name in ("encoder", "prior", "posterior", "decoder"):
-            if isinstance(part := getattr(self, name), TensorDictModule):
-                object.__setattr__(self, name, part.module)
-            elif not callable(part):
-                raise TypeError(f"{name} must be a module, got {part!r:.80}.")
+            part = getattr(self, name)
+            if isinstance(part, TensorDictSequential) or not callable(part):
+                raise TypeError(
+                    f"{name} must be one module or function of tensors, got a "
+                    f"{type(part).__name__}. Of a TensorDictSequential, pass the network inside."
+                )
+            if isinstance(part, TensorDictModule):
+                setattr(self, name, part.module)
         if not hasattr(self.prior, "rnn_hidden_dim"):
             raise TypeError(
                 f"prior must be an RSSMPrior or an RSSMPriorV3, got {type(self.prior).__name__}. "
@@ -64,10 +68,10 @@ class RSSMWorldModel:
         sequences, prior = Sequences(data, self.key), self.prior
         like = next(prior.parameters())
         embeddings = self.encoder(sequences.frames().to(like))
-        actions = self._vectors(sequences.actions())
+        actions = sequences.leading_to_frames(self._vectors(sequences.actions()))
         goes_on = ~sequences.starts().to(like.device).unsqueeze(-1)
-        size = getattr(prior, "state_dim", None) or prior.num_categoricals * prior.num_classes
-        state, belief = (like.new_zeros(len(actions), n) for n in (size, prior.rnn_hidden_dim))
+        sizes = (self._state_size, prior.rnn_hidden_dim)
+        state, belief = (like.new_zeros(len(actions), size) for size in sizes)
         steps = []
         for action, embedding, keep in zip(
             actions.unbind(1), embeddings.unbind(1), goes_on.unbind(1), strict=True
@@ -86,9 +90,29 @@ class RSSMWorldModel:
     def decode(self, states: Any) -> Tensor:
         return self.decoder(states["state"], states["belief"])
 
+    @property
+    def _state_size(self) -> int:
+        prior = self.prior
+        return int(getattr(prior, "state_dim", None) or prior.num_categoricals * prior.num_classes)
+
+    @property
+    def _action_size(self) -> int | None:
+        projector, shape = self.prior.action_state_projector, self.prior.action_shape
+        if projector is not None and projector[0].in_features:
+            return int(projector[0].in_features) - self._state_size
+        return shape[-1] if shape else None
+
     def _vectors(self, actions: Tensor) -> Tensor:
-        vectors: Tensor = actions.reshape(*actions.shape[:2], -1).to(next(self.prior.parameters()))
-        return vectors
+        vectors, size = actions.reshape(*actions.shape[:2], -1), self._action_size
+        if size not in (None, vectors.shape[-1]):
+            if actions.is_floating_point() or vectors.shape[-1] != 1:
+                raise ValueError(
+                    f"The prior takes actions of {size} values, and these have "
+                    f"{vectors.shape[-1]}. Pass them as the model was trained on them."
+                )
+            vectors = torch.nn.functional.one_hot(vectors[..., 0].long(), size)
+        like: Tensor = next(self.prior.parameters())
+        return vectors.to(like)
 
 
 def _stack(steps: list[tuple[Tensor, Tensor]]) -> TensorDict:
