@@ -32,6 +32,13 @@ def positive_number(name: str, value: Any) -> float:
     return number
 
 
+def parse_fps(fps: Any, name: str = "fps") -> float:
+    rate = positive_number(name, fps)
+    if not 1e-3 <= rate <= 1e5:
+        raise ValueError(f"{name} must be between 0.001 and 100000 to be stored, got {fps!r}.")
+    return rate
+
+
 def text(name: str, value: Any) -> str:
     if not isinstance(value, str):
         raise TypeError(f"{name} must be a string, got {value!r}.")

@@ -7,11 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from torchrl_video._checks import parse_fps
 from torchrl_video.frames.sequence import rgb_frames
-from torchrl_video.media.encoding import Encoding, parse_fps
+from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.reader import iter_frames, probe
 from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip
 from torchrl_video.runs.inline import file_figure, frames_figure, row_of
+from torchrl_video.runs.tensors import read_tensor
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,8 @@ def _figure(video: Any, title: str | None, fps: float | None) -> str:
         if video.path is None or video.path.suffix in TENSOR_SUFFIXES:
             return frames_figure(rgb_frames(video.read(), "chw"), fps or video.fps, title)
         video = video.path
+    if isinstance(video, str | os.PathLike) and Path(video).suffix in TENSOR_SUFFIXES:
+        video = read_tensor(Path(video).expanduser())
     if not isinstance(video, str | os.PathLike):
         return frames_figure(rgb_frames(video), fps or Encoding.fps, title)
     path = Path(video).expanduser()

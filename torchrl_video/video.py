@@ -10,9 +10,10 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
+from torchrl_video._checks import parse_fps
 from torchrl_video.frames.sequence import FrameConverter, rgb_frames, split_frames
 from torchrl_video.media.draft import Draft, try_encoding
-from torchrl_video.media.encoding import FORMATS, parse_encoding, parse_fps
+from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.reader import read_frames
 from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path

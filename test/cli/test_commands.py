@@ -4,6 +4,7 @@ import pty
 import subprocess
 import sys
 import termios
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,17 @@ from torchrl.record import CSVLogger as TorchRLCSVLogger
 from test.envs import PaintedEnv, paint, read, steps
 from test.helpers import duration, leftovers, read_enlarged, record_run, run_script
 from test.loggers import stores
-from torchrl_video import CSVLogger, EpisodeRecorder, list_clips, log_video, read_video
+from torchrl_video import (
+    CSVLogger,
+    EpisodeRecorder,
+    VideoRecorder,
+    list_clips,
+    log_video,
+    read_video,
+)
 from torchrl_video.cli import doctor
+from torchrl_video.cli.reel import choose
+from torchrl_video.gallery.catalogue import Catalogue
 
 COMMANDS = ["gallery", "ls", "convert", "reel", "publish", "recover", "doctor"]
 VIDEO = paint(0, 0, torch.arange(6)).movedim(-1, 1)[None].contiguous()
@@ -100,8 +110,8 @@ def test_convert_a_run_of_torchrls_own(cli, run):
         TorchRLCSVLogger("run", run.parent, video_format=format).log_video("a/b_c", VIDEO, step)
     assert "--shape" in cli("convert", run, code=1).err
     assert "Correct --shape" in cli("convert", run, "--shape", "3,12,31", code=1).err
-    assert "Converted 1 clip " in cli("convert", run, "--shape", "3,12,32").out
-    assert "Converted 0 clips" in cli("convert", run).out
+    assert "Converted 1 of 2" in cli("convert", run, "--shape", "3,12,32").out
+    assert "Converted 0 of 2" in cli("convert", run).out
     found = [(clip.tag, clip.step, steps(clip.read())) for clip in list_clips(run)]
     assert found == [("a/b_c", step, list(range(6))) for step in (10, 20)]
     assert "2 clips" in cli("gallery", run).out
@@ -113,6 +123,53 @@ def test_converted_clips_keep_what_is_known_of_them(cli, run):
     for old, new in zip(clips, list_clips("copy"), strict=True):
         assert (new.path.name, new.episode_return) == (f"{old.path.stem}.webm", old.episode_return)
         assert torch.equal(new.rewards(), old.rewards())
+
+
+@pytest.mark.parametrize("source", ["", "videos/t_0.pt"])
+def test_a_clip_and_its_copies_count_as_one(cli, run, source):
+    recorder = VideoRecorder(CSVLogger("run", run.parent), "t", per_env=True)
+    PaintedEnv([3]).append_transform(recorder).rollout(3)
+    recorder.close()
+    assert "Sent 1 new" in cli("publish", run, "--folder", "other").out
+    for format in ("mp4", "gif"):
+        cli("convert", run / source, "--format", format)
+    (entry,) = Catalogue([run], str).entries
+    assert (entry["file"], entry["episode_length"]) == ("videos/t_0.mp4", 3)
+    assert "Sent 0 new" in cli("publish", run, "--folder", "other").out
+
+
+def test_two_runs_convert_into_one_folder_and_lossless_gets_a_plain_copy(cli):
+    for env, name in enumerate("ab"):
+        logger = CSVLogger(name, ".", video_format="mp4")
+        logger.log_video("t", paint(env, 0, torch.arange(3)).movedim(-1, 1)[None], lossless=True)
+        for count in (1, 0):
+            assert f"Converted {count} of 1" in cli("convert", name, "both").out
+            assert f"Converted {count} of 1" in cli("convert", name).out
+    assert [read(clip.read())[0][0] for clip in list_clips("both")] == [0, 1]
+    assert [entry["file"] for entry in Catalogue([Path("a").absolute()], str).entries] == [
+        "videos/t_0-1.mp4"
+    ]
+
+
+def test_the_gallery_replaces_no_other_page(cli, run):
+    record_run(run, steps=[0])
+    Path("index.html").write_text("mine")
+    assert "is no gallery" in cli("gallery", run, "-o", "index.html", code=1).err
+    assert Path("index.html").read_text() == "mine"
+    for _ in range(2):
+        assert "site/gallery.html" in cli("gallery", run, "-o", "site").out
+
+
+def test_a_reel_passes_over_damage_and_counts_survivors(cli, run):
+    clips = record_run(run)
+    for clip in clips[:2]:
+        clip.path.write_bytes(b"")
+    assert "steps 100 to 200" in cli("reel", run).out
+    short, survivor = (
+        replace(clips[2], complete=False, episode_length=n, episode_return=n) for n in (1, 99)
+    )
+    assert choose([clips[2], short, survivor], 1, "best") == [survivor]
+    assert choose([replace(clips[2], episode_return=5), short], 1, "worst")[0].complete
 
 
 def test_convert_stored_episodes(cli, run):
@@ -195,18 +252,20 @@ def test_publish_to_the_other_trackers(cli, run, tmp_path, monkeypatch):
         assert (video.name, video.step, steps(video.frames)) == ("t", 5, list(range(6)))
 
 
-def test_long_work_shows_progress_on_a_terminal():
+def test_long_work_shows_progress_on_a_terminal(run):
+    record_run(run)
     ours, theirs = pty.openpty()
     termios.tcsetwinsize(theirs, (24, 80))
-    work = """
-        import time
-        from torchrl_video.cli.terminal import progress
-        for _ in progress(range(4), "clip"):
-            time.sleep(0.3)
+    slow_publish = """
+        import sys, time
+        from torchrl_video.cli.main import main
+        from torchrl_video.loggers import publishing
+        publishing.send_clip = lambda *_: time.sleep(0.3)
+        main(["publish", sys.argv[1], "--folder", "other"])
     """
-    run_script(work, stderr=theirs)
+    run_script(slow_publish, run, stderr=theirs)
     os.close(theirs)
-    assert b"3/4" in os.read(ours, 9999)
+    assert b"5/6" in os.read(ours, 9999)
     os.close(ours)
 
 

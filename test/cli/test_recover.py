@@ -1,7 +1,11 @@
+import errno
+import fcntl
 import os
+import re
 import shutil
 import signal
 import tempfile
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -9,6 +13,7 @@ import pytest
 from test.envs import PaintedEnv, read, steps
 from test.helpers import leftovers, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
+from torchrl_video.encoder.work import Work
 
 SCRIPT = """
     import sys, time
@@ -86,3 +91,27 @@ def test_a_damaged_draft_is_kept_and_the_others_are_recovered(cli, run):
     assert "is left as it is" in cli("recover", run, code=1).err
     assert len(list_clips(run)) == 1
     assert list(damaged.glob("part-*.mp4"))
+
+
+def test_damaged_frames_are_given_up_only_by_force(cli, run):
+    crash(run, "mp4")
+    first, second = run.glob(".partial-*/part-*.mp4")
+    first.write_bytes(bytes(64) + first.read_bytes()[64:])
+    content = second.read_bytes()
+    third = [match.start() for match in re.finditer(b"moof", content)][2]
+    second.write_bytes(content[: third - 4] + bytes(8) + content[third + 4 :])
+    assert cli("recover", run, code=1).err.count("damaged before its end") == 2
+    assert second.stat().st_size == len(content)
+    cli("recover", run, "--force")
+    assert [steps(clip.read()) for clip in list_clips(run)] == [list(range(40))]
+
+
+def test_a_clip_is_not_published_twice_and_locks_are_needed(cli, run, monkeypatch):
+    crash(run, "mp4")
+    with monkeypatch.context() as patch:
+        patch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+        assert "--force" in cli("recover", run, code=1).err
+        patch.setattr(Work, "discard", lambda self: None)  # As if it were killed just then.
+        assert "Recovered 2" in cli("recover", run, "--force").out
+    assert "Recovered 0" in cli("recover", run).out
+    assert_recovered(run)

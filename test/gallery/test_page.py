@@ -163,6 +163,23 @@ def test_clips_side_by_side_keep_in_step(page, open_gallery, tmp_path):
     expect(page.locator(".facts")).to_contain_text(["step 100", "step 200", "step 0"])
 
 
+def test_clips_of_other_rates_step_by_the_fastest(page, open_gallery, run):
+    log_video(run, "still", paint(2, 0, torch.arange(1)))
+    log_video(run, "fast", paint(1, 0, torch.arange(30)), fps=10)
+    log_video(run, "slow", paint(0, 0, torch.arange(4)), fps=1)
+    (index,) = run.glob("index/*.jsonl")
+    index.write_text(index.read_text().replace('"episode_return": null', '"episode_return": "nan"'))
+    open_gallery(run)
+    page.locator(".card .open").nth(1).click(modifiers=["Shift"])
+    for key in ("0", "Shift+ArrowRight", "ArrowRight"):
+        page.keyboard.press(key)
+    sees(page, (0, 0, 1), 0)
+    sees(page, (1, 0, 11), 1)
+    page.keyboard.press("n")
+    expect(page.locator(".facts")).to_have_text("step 0 · return NaN")
+    expect(page.locator("#play")).to_have_attribute("aria-label", "Play")
+
+
 TEXTS = [
     "</script><img src=x onerror=console.error(1)>",
     "\"double\" 'single' `back` &amp; $data ${x} <!--",

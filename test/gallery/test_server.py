@@ -96,3 +96,16 @@ def test_only_clips_are_served_and_only_to_this_machine(run, port, tmp_path, cli
     sockets = [s for child in psutil.Process().children() for s in child.net_connections()]
     assert {s.laddr.ip for s in sockets if s.laddr.port == port} == {"127.0.0.1"}
     assert "another --port" in cli("gallery", run, "--serve", "--port", port, code=1).err
+
+
+def test_a_clip_that_arrives_in_pieces_is_updated(run, port, page, tmp_path):
+    clip, _ = record_run(source := tmp_path / "source", steps=[0])
+    page.goto(f"http://127.0.0.1:{port}/")
+    (run / "videos").mkdir()
+    (run / "videos/eval_0.mp4").hardlink_to(clip.path)
+    expect(page.locator(".facts")).to_have_text("step 0")
+    (source / "index").rename(run / "index")
+    expect(page.locator(".facts")).to_contain_text("length 2")
+    expect(page.locator(".thumbnail").first).to_have_text("file is missing")
+    (source / "videos/eval_0-1.mp4").rename(run / "videos/eval_0-1.mp4")
+    expect(page.locator(".thumbnail canvas")).to_have_count(2)

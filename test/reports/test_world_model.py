@@ -304,7 +304,7 @@ def test_training_does_not_notice_a_report(fails):
     model, data, before = RSSMWorldModel(encoder, prior, posterior, decoder), pixel_data(), state()
     try:
         video_conditioned_report(model, model, data, key="pixels", n_frames=4, encoder=embed)
-    except RuntimeError:
+    except ValueError:
         assert fails
     else:
         assert not fails

@@ -5,13 +5,12 @@ format. Nothing but tensors is ever unpickled, and no source is changed.
 """
 
 import argparse
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from torchrl_video.cli.terminal import (
     EXPECTED_ERRORS,
-    complain,
     complain_of,
     counted,
     positive,
@@ -20,7 +19,8 @@ from torchrl_video.cli.terminal import (
 )
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
-from torchrl_video.runs.folder import draft_folder, make_run_folder, place_of, publish
+from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
+from torchrl_video.runs.index import add_to_index
 
 _FORMATS = ("mp4", "webm", "gif")
 
@@ -29,17 +29,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "source", metavar="SOURCE", type=Path, help="a file, an episode, a dataset or a run folder"
     )
-    parser.add_argument(
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
         "target",
         metavar="TARGET",
         type=Path,
         nargs="?",
         help="a file, or a run folder for many; by default beside the source",
     )
-    parser.add_argument("-o", "--output", type=Path, help="the same as TARGET")
+    where.add_argument("-o", "--output", type=Path, help="the same as TARGET")
     parser.add_argument("--format", choices=_FORMATS, help="by default TARGET's suffix, else mp4")
     parser.add_argument("--fps", type=positive, help="by default the source's, else 30")
-    parser.add_argument("--crf", type=positive, help="the quality; lower is better and larger")
+    parser.add_argument(
+        "--crf", type=int, choices=range(1, 52), metavar="1..51", help="lower is better, and larger"
+    )
     parser.add_argument(
         "--shape", type=frame_shape, metavar="C,H,W", help="of a frame in a memmap of TorchRL's"
     )
@@ -49,9 +52,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def frame_shape(text: str) -> tuple[int, ...]:
     sides = tuple(int(side) for side in text.replace("x", ",").split(","))
-    if len(sides) < 2 or min(sides) < 1:
-        raise ValueError(text)
-    return (3, *sides)[-3:]
+    shape = (3, *sides)[-3:]
+    if len(sides) < 2 or min(sides) < 1 or shape[0] not in (1, 3):
+        raise argparse.ArgumentTypeError(f"must be C,H,W with 1 or 3 channels, got {text}")
+    return shape
 
 
 def run(options: argparse.Namespace) -> bool:
@@ -62,10 +66,10 @@ def run(options: argparse.Namespace) -> bool:
 
     target = options.target or options.output
     if source.is_file():
-        _convert_one(footage.clip_of_file(source), target, source, options)
+        _convert_file(source, target, options)
     elif footage.is_episode(source):
         clip = footage.clip_of_episode(source, options.key)
-        _convert_one(clip, target, Path(source.name).absolute(), options)
+        _write(clip, _target_of(Path(source.name), target, options.format), options)
     else:
         return _convert_all(source, target or source, options)
     return True
@@ -78,69 +82,105 @@ def check_target(target: Path, force: bool, sources: list[Path]) -> None:
         raise FileExistsError(f"{target} exists. Name another target, or pass --force.")
 
 
-def _convert_one(clip: Clip, target: Path | None, like: Path, options: argparse.Namespace) -> None:
-    beside = like.with_suffix(f".{options.format or 'mp4'}")
-    target = beside if target is None else target / beside.name if target.is_dir() else target
-    suffix = target.suffix[1:].lower()
-    if suffix not in _FORMATS or options.format not in (None, suffix):
-        wanted = f".{options.format}" if options.format else ".mp4, .webm or .gif"
+def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
+    beside = source.with_suffix(f".{format or 'mp4'}")
+    if target is None:
+        return beside
+    if target.is_dir() or not target.suffix:
+        return target / beside.name
+    if target.suffix[1:].lower() not in ([format] if format else _FORMATS):
+        wanted = f".{format}" if format else ".mp4, .webm or .gif"
         raise ValueError(f"The target {target} must end in {wanted}.")
+    return target
+
+
+def _convert_file(source: Path, target: Path | None, options: argparse.Namespace) -> None:
+    """A copy that lands among its own run's clips is indexed as one."""
+    from torchrl_video.cli.footage import clip_of_file
+
+    (run, clip), target = clip_of_file(source), _target_of(source, target, options.format)
+    made = _write(clip, target, options)
+    if run is not None and target.absolute().parent == source.parent:
+        add_to_index(run, replace(made, path=target.absolute(), _original=clip._identity(run)))
+
+
+def _write(clip: Clip, target: Path, options: argparse.Namespace) -> Clip:
     check_target(target, options.force, [file_of(clip)])
     with draft_folder(make_run_folder(target.parent)) as folder:
-        made = _encode(clip, folder / f"video.{suffix}", options)
+        made = _encode(clip, folder, target.suffix[1:].lower(), options)
         file_of(made).replace(target)
     say(f"{target}: {counted(made.num_frames, 'frame')}")
+    return made
 
 
 def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> bool:
-    from torchrl_video.cli import footage
-
-    if target.suffix[1:] in _FORMATS:
+    if target.suffix[1:].lower() in _FORMATS:
         raise ValueError(
             f"{source} holds many clips, so the target must be a folder. "
             "For one film of them, use reel."
         )
-    contents, suffix = Contents.of(source), f".{options.format or 'mp4'}"
-    complain_of(contents.problems)
-    clips = [clip for clip in contents.clips if clip.path not in contents.missing]
-    episodes = sorted(folder for folder in source.glob("episodes/[!.]*") if folder.is_dir())
-    if not clips and not episodes:
+    clips, problems = _originals(source, options.key)
+    if not clips and not problems:
         raise ValueError(f"{source} has no clips under videos/, and no stored episodes.")
-    run, converted, failed = make_run_folder(target), 0, 0
-    items: list[Path | Clip] = [*episodes, *clips]
-    for number, item in enumerate(progress(items, "clip")):
+    run, format = make_run_folder(target), options.format or "mp4"
+    done, converted = _playable_in(run, format), 0
+    for clip in progress(clips, "clip"):
+        file = file_of(clip).relative_to(source)
+        original = clip._identity(source) if run.samefile(source) else str(file_of(clip).resolve())
+        if original in done:
+            continue
         try:
-            if isinstance(item, Clip):
-                clip, wanted = item, run / file_of(item).relative_to(source).with_suffix(suffix)
-            else:
-                clip = replace(
-                    footage.clip_of_episode(item, options.key),
-                    tag=options.key or "episode",
-                    step=number,
-                )
-                wanted = place_of(run, clip, suffix)
-            if not wanted.exists():
-                with draft_folder(run) as folder:
-                    made = _encode(clip, folder / f"video{suffix}", options)
-                    publish(run, file_of(made), made, wanted)
-                converted += 1
+            with draft_folder(run) as folder:
+                made = replace(_encode(clip, folder, format, options), _original=original)
+                wanted = run / file.with_suffix(f".{format}") if file.parts[0] == "videos" else None
+                publish(run, file_of(made), made, wanted)
+            converted += 1
         except EXPECTED_ERRORS as error:
-            failed += 1
-            complain(error)
-    left = f" {failed} failed." if failed else ""
-    say(f"Converted {counted(converted, 'clip')} into {run / 'videos'}.{left}")
-    return not failed
+            problems.append(str(error))
+    complain_of(problems)
+    left = f" {len(problems)} failed." if problems else ""
+    say(f"Converted {converted} of {counted(len(clips), 'clip')} into {run / 'videos'}.{left}")
+    return not problems
 
 
-def _encode(clip: Clip, path: Path, options: argparse.Namespace) -> Clip:
+def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
+    """The stored episodes and clips of a folder, without their copies; and damaged episodes."""
+    from torchrl_video.cli.footage import clip_of_episode
+
+    contents, problems = Contents.of(source), []
+    complain_of(contents.problems)
+    clips = []
+    for number, folder in enumerate(sorted(source.glob("episodes/[!.]*/"))):
+        try:
+            clips.append(replace(clip_of_episode(folder, key), tag=key or "episode", step=number))
+        except ValueError as error:
+            problems.append(str(error))
+    clips += [clip for clip in contents.clips if clip.path not in contents.missing]
+    oldest = {clip._identity(source): clip for clip in reversed(clips)}
+    return list(reversed(oldest.values())), problems
+
+
+def _playable_in(run: Path, format: str) -> set[str]:
+    """The identities of the clips that a run has in this format, in a form that browsers play."""
+    from torchrl_video.media.reader import plays_in_browsers
+
+    found = set()
+    for clip in Contents.of(run).clips:
+        with suppress(OSError, ValueError):
+            if file_of(clip).suffix[1:] == format and plays_in_browsers(file_of(clip)):
+                found.add(clip._identity(run))
+    return found
+
+
+def _encode(clip: Clip, folder: Path, format: str, options: argparse.Namespace) -> Clip:
     from torchrl_video.cli.footage import frames_of
     from torchrl_video.media.draft import encode_all
     from torchrl_video.media.encoding import parse_encoding
 
-    quality: dict[str, Any] = {} if options.crf is None else {"crf": f"{options.crf:g}"}
-    encoding = parse_encoding(path.suffix[1:], options.fps or clip.fps, quality)
+    quality = {} if options.crf is None else {"crf": options.crf}
+    encoding = parse_encoding(format, options.fps or clip.fps, quality)
     frames = progress(frames_of(clip, options.shape), "frame", clip.num_frames or None)
-    draft = encode_all(path.parent, encoding, frames)
+    draft = encode_all(folder, encoding, frames)
     if draft is None:
         raise ValueError(f"{clip.path} holds no frames.")
     path, count = draft.seal()

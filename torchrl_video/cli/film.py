@@ -25,7 +25,7 @@ class Film:
         seconds: float,
     ) -> None:
         self._clips, self._frames_of, self._fps, self._seconds = clips, frames_of, fps, seconds
-        sizes = [self._zoomed(self._first_frame(clip)).size for clip in clips]
+        sizes = [self._zoomed(next(iter(frames_of(clip)))).size for clip in clips]
         self._stage = max(_MIN_WIDTH, *(size[0] for size in sizes)), max(size[1] for size in sizes)
         width, height = self._stage[0], self._stage[1] + _CAPTION
         self._size = (width + width % 2, height + height % 2)
@@ -47,11 +47,6 @@ class Film:
             if end == self._seconds:
                 break
         yield from [np.asarray(page)] * max(1, round(_PAUSE_SECONDS * self._fps))
-
-    def _first_frame(self, clip: Clip) -> Pixels:
-        for frame in self._frames_of(clip):
-            return frame
-        raise ValueError(f"{clip.path} holds no frames.")
 
     def _zoomed(self, frame: Pixels) -> Image.Image:
         zoom = max(1, _MIN_WIDTH // max(frame.shape[:2]), min(2, _MIN_WIDTH // frame.shape[1]))

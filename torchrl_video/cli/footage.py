@@ -12,8 +12,7 @@ from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import iter_frames, probe
 from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source, TensorShape
-from torchrl_video.runs.contents import file_of
-from torchrl_video.runs.index import read_index
+from torchrl_video.runs.contents import Contents, file_of
 
 
 def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
@@ -33,15 +32,17 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
     return rgb_frames(video, "chw" if video.ndim == 4 and video.shape[1] in (1, 3) else None)
 
 
-def clip_of_file(path: Path) -> Clip:
-    """What the index of its run folder says of a file, or else what the file itself does."""
+def clip_of_file(path: Path) -> tuple[Path | None, Clip]:
+    """A file's run folder and what that says of it; or else what the file itself says."""
     for run in (folder.parent for folder in path.parents if folder.name == "videos"):
-        for _, clip in read_index(run, []):
-            if clip.path == path:
-                return clip
+        if any((run / name).is_dir() for name in ("index", "scalars")):
+            for clip in Contents.of(run).clips:
+                if clip.path == path:
+                    return run, clip
     fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)
     rate = fps or Encoding.fps
-    return Clip(path=path, tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
+    clip = Clip(path=path, tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
+    return None, clip
 
 
 def is_episode(folder: Path) -> bool:

@@ -41,7 +41,7 @@ def run(options: argparse.Namespace) -> bool:
             server.serve_forever()
         return True
     page = (options.output or runs[0]).expanduser().resolve()
-    page = page / PAGE_NAME if page.is_dir() else page
+    page = page / PAGE_NAME if page.is_dir() or not page.suffix else page
     catalogue = write_page(runs, page)
     complain_of(catalogue.problems)
     if not catalogue.entries:

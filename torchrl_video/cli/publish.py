@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> bool:
 
     contents = Contents.of(existing_run(options.run))
     complain_of(contents.problems)
-    clips = [clip for _, clip in contents.viewable() if clip.path not in contents.missing]
+    clips = contents.present()
     with ExitStack() as stack:
         destination = _connect(options, stack)
         sent, failures = send_new(contents.run, progress(clips, "clip"), destination)

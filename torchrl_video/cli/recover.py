@@ -17,7 +17,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run folder; leave it out for the clips that were to go to a tracker",
     )
     parser.add_argument(
-        "--force", action="store_true", help="go on where the file system has no locks"
+        "--force",
+        action="store_true",
+        help="go on without file locks, and give up frames after damage",
     )
 
 

@@ -6,7 +6,15 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from torchrl_video.cli.convert import check_target
-from torchrl_video.cli.terminal import complain_of, count, counted, positive, progress, say
+from torchrl_video.cli.terminal import (
+    complain,
+    complain_of,
+    count,
+    counted,
+    positive,
+    progress,
+    say,
+)
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
 from torchrl_video.runs.folder import draft_folder, make_run_folder
@@ -38,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> bool:
     contents = Contents.of(existing_run(options.run))
     complain_of(contents.problems)
-    clips = [clip for _, clip in contents.viewable() if clip.path not in contents.missing]
+    clips = contents.present()
     tags = Counter(clip.tag for clip in clips)
     if not tags:
         raise ValueError(f"{contents.run} has no clips.")
@@ -48,6 +56,8 @@ def run(options: argparse.Namespace) -> bool:
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
         )
     chosen = choose([clip for clip in clips if clip.tag == tag], options.clips, options.pick)
+    if not chosen:
+        raise ValueError(f"No clip with the tag {tag!r} can be read.")
     target = options.output or contents.run / "reel.mp4"
     check_target(target, options.force, [file_of(clip) for clip in clips])
 
@@ -70,20 +80,37 @@ def run(options: argparse.Namespace) -> bool:
 
 def choose(clips: list[Clip], limit: int, pick: str) -> list[Clip]:
     """One clip from each of ``limit`` steps, the first and last among them."""
-    by_step = defaultdict(list)
-    for clip in clips:
-        by_step[clip.step].append(clip)
-    steps = sorted(by_step)
-    limit = min(limit, len(steps))
-    places = [round((len(steps) - 1) * (i / (limit - 1) if limit > 1 else 1)) for i in range(limit)]
-    return [_pick(by_step[steps[place]], _PLACES[pick]) for place in places]
+    while True:
+        by_step = defaultdict(list)
+        for clip in clips:
+            by_step[clip.step].append(clip)
+        steps, last = sorted(by_step), min(limit, len(by_step)) - 1
+        places = [round((len(steps) - 1) * (i / last if last else 1)) for i in range(last + 1)]
+        chosen = [_pick(by_step[steps[place]], pick) for place in places]
+        damaged = [clip.path for clip in chosen if not _opens(clip)]
+        if not damaged:
+            return chosen
+        clips = [clip for clip in clips if clip.path not in damaged]
 
 
-def _pick(clips: list[Clip], place: float) -> Clip:
-    ranked = sorted([clip for clip in clips if clip.complete] or clips, key=_score)
-    return ranked[round(place * (len(ranked) - 1))]
+def _pick(clips: list[Clip], pick: str) -> Clip:
+    """An unfinished episode counts if it has outlasted the finished ones."""
+    longest = max((clip.episode_length or 0 for clip in clips if clip.complete), default=0)
+    fair = [clip for clip in clips if clip.complete or (clip.episode_length or 0) >= longest]
+    ranked = sorted(clips if pick == "best" else fair, key=_score)
+    return ranked[round(_PLACES[pick] * (len(ranked) - 1))]
 
 
 def _score(clip: Clip) -> float:
     value = clip.episode_return
     return -math.inf if value is None or math.isnan(value) else value
+
+
+def _opens(clip: Clip) -> bool:
+    from torchrl_video.cli.footage import frames_of
+
+    try:
+        return next(iter(frames_of(clip)), None) is not None
+    except (OSError, ValueError) as error:
+        complain(error)
+        return False

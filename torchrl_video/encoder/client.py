@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import resource
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -19,6 +20,8 @@ from torchrl_video.runs.clip import Clip
 
 MAX_OPEN_CLIPS = 256
 
+_SPARE_FILES = 32  # What the encoder process needs, beside two for each open clip.
+
 
 class RemoteClip:
     """A clip that the encoder process is writing.
@@ -30,6 +33,7 @@ class RemoteClip:
     def __init__(self, job: Job, on_error: Callable[[Exception], None]) -> None:
         check_room(1)
         self.job = job
+        self.has_lost_frames = False
         self._on_error = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
@@ -73,6 +77,7 @@ class RemoteClip:
             return failed
 
     def _lose_frames(self, cause: object) -> None:
+        self.has_lost_frames = True
         self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
 
 
@@ -93,11 +98,16 @@ def send_frames(clips: Sequence[RemoteClip], frames: Pixels, notes: Notes | None
 
 def check_room(count: int) -> None:
     """Refuse to go on if ``count`` more clips could not be open."""
-    if len(_client.open_keys) + count > MAX_OPEN_CLIPS:
+    wanted, files = len(_client.open_keys) + count, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    limit, reason = MAX_OPEN_CLIPS, ""
+    if 0 <= files < 2 * limit + _SPARE_FILES:
+        limit = max(1, (files - _SPARE_FILES) // 2)
+        reason = f", because the hard limit on open files (ulimit -n) is {files}"
+    if wanted > limit:
         raise ValueError(
-            f"{len(_client.open_keys) + count} clips would be open at once in this process, and "
-            f"the limit is {MAX_OPEN_CLIPS}. Record fewer envs with env_indices, or close() the "
-            "recorders that are no longer in use."
+            f"{wanted} clips would be open at once in this process, and the limit is {limit}"
+            f"{reason}. Record fewer envs with env_indices, or close() the recorders that are no "
+            "longer in use."
         )
 
 

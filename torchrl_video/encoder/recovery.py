@@ -7,10 +7,13 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from torchrl_video._checks import parse_fps
 from torchrl_video.encoder.job import VERSION, Job, as_made
 from torchrl_video.encoder.work import Work
+from torchrl_video.media.encoding import FORMATS, MAX_SIDE, RAW, Encoding
+from torchrl_video.media.part import is_damaged
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.fields import check_version
+from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, sizes
 from torchrl_video.runs.folder import DRAFT, JOB_FILE, TEMPORARY_DRAFT, make_run_folder
 from torchrl_video.runs.index import read_index
 
@@ -31,7 +34,8 @@ def recover(folder: Path, force: bool = False) -> Clip | None:
     """Publish a draft and remove it. Returns ``None`` if it held nothing to publish.
 
     Args:
-        force: Go on even where the file system cannot tell whether the draft is in use.
+        force: Go on where the file system cannot tell whether the draft is in use, and where
+            frames would be lost to damage.
     """
     with (folder / JOB_FILE).open("r+b") as file:
         try:
@@ -49,6 +53,12 @@ def recover(folder: Path, force: bool = False) -> Clip | None:
         if _is_published(job):
             work.discard()
             return None
+        for part in folder.glob("part-*.mp4"):
+            if is_damaged(part) and not force:
+                raise ValueError(
+                    f"{part} is damaged before its end. Pass --force to keep what precedes the "
+                    "damage and delete the rest."
+                )
         made = work.rescue()
     return as_made(job.clip, made) if made["num_frames"] else None
 
@@ -58,15 +68,25 @@ def _read_job(folder: Path, content: bytes) -> Job:
     try:
         fields = json.loads(content)
         check_version(folder / JOB_FILE, fields["version"], VERSION)
-        job = Job.from_json(fields)
-    except (ValueError, TypeError, KeyError, RecursionError) as error:
+        # Parts are only joined, so their codec's options and the overlay's plan do not matter.
+        format, fps = (fields["encoding"][name] for name in ("format", "fps"))
+        height, width = sizes(fields["size"])
+        if (
+            format not in (RAW, *FORMATS)
+            or not 0 < min(height, width) <= max(height, width) <= MAX_SIDE
+        ):
+            raise ValueError(f"there is no {format} of {height}x{width}")
+        home = fields["home"] and Path(fields["home"])
+        encoding = Encoding(format, parse_fps(fps))
+        job = Job(folder, home or None, encoding, (height, width), clip_from(fields["clip"]))
+    except DAMAGE as error:
         raise ValueError(
-            f"Its {JOB_FILE} is damaged ({error!r:.120}). Any part-*.mp4 in it plays as it is."
+            f"{folder / JOB_FILE} is damaged ({error!r:.120}). Any part-*.mp4 plays as it is."
         ) from error
     if job.home is None:
-        return replace(job, folder=folder)
+        return job
     home = folder.parent if folder.name.startswith(DRAFT) else make_run_folder(job.home)
-    return replace(job, folder=folder, home=home)
+    return replace(job, home=home)
 
 
 def _is_published(job: Job) -> bool:

@@ -42,7 +42,7 @@ class Server:
         self._pieces = bytearray()
         self._lanes = ThreadPoolExecutor(min(_MAX_LANES, usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
-        self._backlog = threading.Semaphore(_MAX_UNFINISHED)
+        self._backlog = threading.Semaphore(min(_MAX_UNFINISHED, os.sysconf("SC_OPEN_MAX") // 8))
 
     def serve(self, batches: Iterator[bytes]) -> None:
         try:

@@ -1,6 +1,7 @@
 """``episode.json``: what one stored episode holds."""
 
 import json
+import math
 import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,11 +11,14 @@ import torch
 
 from torchrl_video.episodes.columns import Column, Image, Key, row_width
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.fields import check_version, clip_from, describe, sizes
+from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
+from torchrl_video.runs.tensors import plain_dtype
 
 VERSION = 1
 NAME = "episode.json"
 ROWS = "rows.bin"
+
+_MAX_DIMS = 32
 
 
 def video_name(number: int) -> str:
@@ -70,7 +74,7 @@ class Manifest:
             content = json.loads(path.read_bytes())
             check_version(path, content["version"], VERSION)
             return cls._parse(content)
-        except (OSError, ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+        except (OSError, *DAMAGE) as error:
             raise ValueError(f"{path} is missing or damaged ({error!r}).") from error
 
     @classmethod
@@ -89,9 +93,11 @@ class Manifest:
             truncated=bool(content["truncated"]),
             files={name: (size, crc) for name, (size, crc) in content["files"].items()},
         )
-
+        # What has no bytes could claim any shape.
+        shapes = [*manifest.groups.values(), *(column.shape for column in manifest.columns)]
         if (
-            list(manifest.files) != manifest.file_names()
+            any(len(shape) > _MAX_DIMS or math.prod(filter(None, shape)) >> 31 for shape in shapes)
+            or list(manifest.files) != manifest.file_names()
             or not manifest.steps
             or manifest.files[ROWS][0] != manifest.steps * row_width(manifest.columns)
             or any(len(values) != manifest.steps for values in manifest.objects.values())
@@ -117,7 +123,6 @@ def _key(entry: dict[str, Any]) -> Key:
 
 
 def _dtype(name: str) -> torch.dtype:
-    dtype = vars(torch).get(name)
-    if not isinstance(dtype, torch.dtype):
+    if (dtype := plain_dtype(name)) is None:
         raise ValueError(f"{name!r} is not a dtype")
     return dtype

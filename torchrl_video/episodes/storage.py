@@ -52,7 +52,13 @@ class EpisodeStorage(LazyStackStorage):
             self._episodes[owner].read(flat[owners == owner] - self._starts[owner])
             for owner in np.unique(owners)
         ]
-        td = _join(parts)
+        try:
+            td = _join(parts)
+        except (RuntimeError, KeyError, ValueError) as error:
+            raise ValueError(
+                f"Some episodes in {self._episodes[0].folder.parent} have an entry in different "
+                f"shapes ({error}), so they make no batch. Choose alike ones with filter()."
+            ) from error
         places = np.argsort(np.argsort(owners, kind="stable"))
         if (np.diff(places) < 0).any():
             td = td[torch.from_numpy(places)]

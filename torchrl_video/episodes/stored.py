@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tensordict import NonTensorData, NonTensorStack, TensorDict
 
 from torchrl_video.episodes.columns import Image, Key, row_width, unpack_rows
-from torchrl_video.episodes.manifest import ROWS, Manifest, fingerprint, video_name
+from torchrl_video.episodes.manifest import NAME, ROWS, Manifest, fingerprint, video_name
 from torchrl_video.media.reader import read_at
 from torchrl_video.runs.clip import Clip
 
@@ -43,6 +43,15 @@ class StoredEpisode:
 
     def read(self, steps: Steps) -> TensorDict:
         """The transitions at ``steps``, in any order."""
+        try:
+            return self._read(steps)
+        except (RuntimeError, TypeError, KeyError, IndexError, AttributeError) as error:
+            raise ValueError(
+                f"{self.folder / NAME} does not describe its episode's files ({error!r:.200}). "
+                "Restore it, or delete its folder."
+            ) from error
+
+    def _read(self, steps: Steps) -> TensorDict:
         manifest = self.manifest
         shape = (manifest.steps, row_width(manifest.columns))
         rows = np.memmap(self.file(ROWS), np.uint8, "r", shape=shape)[steps]
@@ -79,10 +88,12 @@ class StoredEpisode:
 
     def _decode(self, number: int, image: Image, indices: Steps) -> torch.Tensor:
         path = self.file(video_name(number))
-        frames = np.empty((len(indices), *image.size, 3), np.uint8)
+        frames = np.empty((0, *image.size, 3), np.uint8)
         for place, frame in enumerate(read_at(path, indices.tolist())):
             if frame.shape != frames.shape[1:]:
                 raise ValueError(f"{path} does not hold images of shape {image.shape}.")
+            if not place:  # Only now is it known that the size is true.
+                frames = np.empty((len(indices), *frame.shape), np.uint8)
             frames[place] = frame
         return image.from_frames(torch.from_numpy(frames))
 

@@ -102,5 +102,6 @@ class Levels:
             return 0.0, top
         raise ValueError(
             f"{self._what} has values from {low:.4g} to {high:.4g}, which fit neither 0..1 nor "
-            "0..255. Pass value_range=(low, high), or value_range='auto'."
+            "0..255. Scale them to one of those, or where there is a value_range, pass "
+            "value_range=(low, high) or 'auto'."
         )

@@ -12,7 +12,7 @@ from torchrl_video.frames import geometry
 from torchrl_video.frames.colormap import LABELS, check_colormap, colour_table
 from torchrl_video.frames.layout import check_layout
 from torchrl_video.frames.levels import Bounds, Levels, ValueRange, parse_value_range
-from torchrl_video.media.encoding import Size
+from torchrl_video.media.encoding import Size, check_size
 
 
 @dataclass(frozen=True)
@@ -36,13 +36,17 @@ class Style:
     ) -> "Style":
         check_layout(layout)
         check_colormap(colormap)
-        return cls(
+        style = cls(
             layout,
             parse_value_range(value_range),
             colormap,
             optional_whole_number("center_crop", center_crop or None, 1),
             geometry.parse_resize(resize),
         )
+        check_size((style.center_crop or 1,) * 2, "Pass a smaller center_crop.")
+        if isinstance(style.resize, tuple):
+            check_size(style.resize, "Pass a smaller resize.")
+        return style
 
     def painted_size(self, size: Size) -> Size:
         if self.center_crop:

@@ -1,6 +1,6 @@
 """Turns a whole video, in any of the forms that users have, into RGB frames."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchrl_video.frames.layout import channels_last, find_layout
@@ -45,6 +45,8 @@ def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
 def split_frames(video: Any) -> Any:
     """An iterable of the frames in ``video``."""
     if not hasattr(video, "shape"):
+        if not isinstance(video, Iterable):
+            raise TypeError(f"A video is a tensor, array or list of frames, got {video!r:.80}.")
         return video
     if not 3 <= len(video.shape) <= 5:
         raise ValueError(

@@ -4,8 +4,10 @@ import base64
 import os
 import zlib
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import quote
 
 from torchrl_video.runs.clip import Clip
@@ -15,8 +17,17 @@ from torchrl_video.runs.fields import describe
 _MAX_PROBLEMS = 50
 
 
+class Listed(NamedTuple):
+    run: Path
+    path: Path
+    time: int
+    missing: bool
+
+
 class Catalogue:
     """Entries are only ever added, so a page can ask for those after the ones that it has.
+
+    An entry replaces any earlier one with its URL.
 
     Args:
         prefix: Gives the URL path at which the page finds a run's folder.
@@ -25,7 +36,7 @@ class Catalogue:
     def __init__(self, runs: Sequence[Path], prefix: Callable[[Path], str]) -> None:
         self.entries: list[dict[str, Any]] = []
         self.problems: list[str] = []
-        self.files: dict[str, tuple[Path, Path]] = {}  # By URL path: the run and the file.
+        self.files: dict[str, Listed] = {}  # By the path of their URL.
         self._runs, self._prefix = runs, prefix
         self._stamp: object = None
         self._unread: list[str] = []
@@ -37,15 +48,20 @@ class Catalogue:
             return
         self._stamp = stamp
         everything = [Contents.of(run) for run in self._runs]
+        before, self.files = self.files, {}
         for number, contents in enumerate(everything):
             prefix = self._prefix(contents.run)
             for time, clip in contents.viewable():
                 file = file_of(clip).relative_to(contents.run).as_posix()
-                if prefix + file not in self.files:
-                    self.files[prefix + file] = (contents.run, file_of(clip))
-                    place = {"run": number, "file": file, "url": quote(os.fsencode(prefix + file))}
-                    state = {"time": time // 1000, "missing": clip.path in contents.missing}
+                missing = clip.path in contents.missing
+                listed = self.files[prefix + file] = Listed(
+                    contents.run, file_of(clip), time, missing
+                )
+                if before.pop(prefix + file, None) != listed:
+                    place = {"run": number, "file": file, "url": _url(prefix + file)}
+                    state = {"time": time // 1000, "missing": missing}
                     self.entries.append(place | state | self._about(clip))
+        self.entries += [{"url": _url(path), "gone": True} for path in before]
         problems = [problem for contents in everything for problem in contents.problems]
         self.problems = list(dict.fromkeys(problems + self._unread))
 
@@ -72,10 +88,18 @@ class Catalogue:
         return about
 
 
-def _stamp(run: Path) -> list[tuple[str, int, int]]:
-    """Changes when a clip is indexed, or when a file appears in a run that has no index."""
-    watched = list(run.glob("index/*.jsonl")) or [Path(top) for top, *_ in os.walk(run / "videos")]
-    return [(str(path), (s := path.stat()).st_size, s.st_mtime_ns) for path in sorted(watched)]
+def _url(path: str) -> str:
+    return quote(os.fsencode(path))
+
+
+def _stamp(run: Path) -> list[tuple[str, int]]:
+    """Changes when a file comes, goes or grows."""
+    stamp = []
+    for top, _, names in chain(os.walk(run / "index"), os.walk(run / "videos")):
+        for path in (os.path.join(top, name) for name in names):
+            with suppress(OSError):
+                stamp.append((path, os.stat(path).st_size))
+    return stamp
 
 
 def _short_names(runs: Sequence[Path]) -> list[str]:

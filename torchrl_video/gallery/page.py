@@ -13,6 +13,7 @@ from torchrl_video.runs.folder import draft_folder, make_run_folder
 
 PAGE_NAME = "gallery.html"
 
+_MARK = b'<meta name="generator" content="torchrl-video">'
 _SCRIPTS = ("util", "filters", "thumbnails", "list", "plot", "curve", "pane", "player", "main")
 
 
@@ -38,6 +39,10 @@ def to_json(data: dict[str, Any]) -> str:
 def write_page(runs: Sequence[Path], page: Path) -> Catalogue:
     if page.suffix not in (".html", ".htm"):
         raise ValueError(f"The page {page} must end in .html, or browsers will not open it.")
+    if page.exists():
+        with page.open("rb") as old:
+            if _MARK not in old.read(512):
+                raise FileExistsError(f"{page} exists, and is no gallery. Pass another --output.")
     catalogue = Catalogue(runs, lambda run: f"{os.path.relpath(run, page.parent)}/")
     with draft_folder(make_run_folder(page.parent)) as folder:
         (folder / PAGE_NAME).write_bytes(render(catalogue.data()))

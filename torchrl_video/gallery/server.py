@@ -38,10 +38,11 @@ class GalleryServer(ThreadingHTTPServer):
 
     def file(self, url_path: str) -> Path | None:
         """Only a clip's file, and only if no link leads it out of its run."""
-        if url_path not in self.catalogue.files:
+        with self._lock:
+            listed = self.catalogue.files.get(url_path)
+        if listed is None:
             return None
-        run, path = self.catalogue.files[url_path]
-        real = path.resolve()
+        run, real = listed.run, listed.path.resolve()
         is_inside = real.is_relative_to(run) or real.is_relative_to((run / "videos").resolve())
         return real if is_inside and real.is_file() else None
 

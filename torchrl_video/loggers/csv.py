@@ -13,9 +13,9 @@ from tensordict.utils import print_directory_tree
 from torch import Tensor
 from torchrl.record.loggers.common import Logger
 
-from torchrl_video._checks import text, whole_number
+from torchrl_video._checks import parse_fps, text, whole_number
 from torchrl_video.frames.painter import as_tensor
-from torchrl_video.media.encoding import FORMATS, parse_fps
+from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.clip import Clip, TensorShape
 from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
 from torchrl_video.runs.index import append_line, list_clips

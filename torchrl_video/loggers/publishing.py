@@ -59,8 +59,7 @@ def send_new(
     with _locked(ledger):
         done = _read(ledger)
         for clip in clips:
-            assert clip.path is not None
-            file = clip.path.relative_to(folder).as_posix()
+            file = clip._identity(folder)
             if file in done:
                 continue
             try:
@@ -69,6 +68,7 @@ def send_new(
                 failures.append(f"{file}: {type(error).__name__}: {error}")
                 continue
             append_line(ledger, json.dumps({"version": VERSION, "file": file}))
+            done.add(file)
             sent.append(clip)
     return sent, failures
 

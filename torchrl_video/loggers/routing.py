@@ -10,11 +10,12 @@ from typing import Any, cast
 
 from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
+from torchrl_video._checks import parse_fps
 from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
 from torchrl_video.loggers.csv import TENSOR_FORMATS, CSVLogger, store_tensor
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
-from torchrl_video.media.encoding import FORMATS, RAW, check_argument_names, parse_fps
+from torchrl_video.media.encoding import FORMATS, RAW, check_argument_names
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 

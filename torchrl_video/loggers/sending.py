@@ -7,12 +7,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from torchrl_video._checks import optional_whole_number, text
+from torchrl_video._checks import optional_whole_number, parse_fps, text
 from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.draft import encode_all
-from torchrl_video.media.encoding import RAW, Encoding, parse_fps
+from torchrl_video.media.encoding import RAW, Encoding
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import iter_frames, probe
 from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, TensorShape
@@ -68,7 +68,7 @@ def log_video(
 
 def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> None:
     """Deliver a clip's file under the clip's tag, converted only if it has to be."""
-    clip = replace(clip, _rewards=clip._reward_bytes())
+    clip = replace(clip, _rewards=clip._reward_bytes(), _original=None)
     if clip.path is None or clip.path.suffix in TENSOR_SUFFIXES:
         send_frames(destination, clip, rgb_frames(clip.read(), layout="chw"))
         return

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from fractions import Fraction
 from typing import Any
 
-from torchrl_video._checks import positive_number
+from torchrl_video._checks import parse_fps
 
 FORMATS = ("mp4", "webm", "gif")
 RAW = "raw"  # Bare RGB bytes, for loggers that take a tensor.
@@ -132,13 +132,6 @@ def check_argument_names(names: Iterable[str]) -> None:
                 f"Unknown argument {name!r}.{hint} "
                 f"The encoding arguments are {', '.join(_OPTION_NAMES)}."
             )
-
-
-def parse_fps(fps: Any, name: str = "fps") -> float:
-    rate = positive_number(name, fps)
-    if not 1e-3 <= rate <= 1e5:
-        raise ValueError(f"{name} must be between 0.001 and 100000 to be stored, got {fps!r}.")
-    return rate
 
 
 def check_size(size: Size, remedy: str) -> None:

@@ -1,11 +1,12 @@
 """Encodes frames into a fragmented mp4, which stays readable if the writer is killed."""
 
+import mmap
 import os
 from collections.abc import Callable, Iterator, Sequence
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import av
 import numpy as np
@@ -96,16 +97,33 @@ def _is_flat(rgb: Pixels) -> bool:
 def trim_part(part: Path) -> None:
     """Cut off a torn fragment header, with which FFmpeg would refuse the whole file."""
     with part.open("r+b") as file:
-        position, end = 0, part.stat().st_size
-        while position < end:
-            file.seek(position)
-            header = file.read(8)
-            length = int.from_bytes(header[:4])
-            if length < 8 or position + length > end:
-                if header[4:] != b"mdat":  # Torn frame data still holds whole frames.
-                    file.truncate(position)
-                return
-            position += length
+        position, kind = _first_torn_box(file)
+        if kind != b"mdat":  # Torn frame data still holds whole frames.
+            file.truncate(position)
+
+
+def is_damaged(part: Path) -> bool:
+    """Whether a part has fragments that cannot be reached, which no kill alone brings about."""
+    if not part.stat().st_size:
+        return False
+    with part.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        position, _ = _first_torn_box(file)
+        if position < len(content):
+            return content.find(b"moof", position + 8) >= 0
+        return content.find(b"mdat") >= 0 and not any(True for _ in _read_packets(part))
+
+
+def _first_torn_box(file: IO[bytes]) -> tuple[int, bytes]:
+    """The position and kind of the first box that is not whole, or the end of the file."""
+    position, end = 0, file.seek(0, os.SEEK_END)
+    while position < end:
+        file.seek(position)
+        header = file.read(8)
+        length = int.from_bytes(header[:4])
+        if length < 8 or position + length > end:
+            return position, header[4:]
+        position += length
+    return end, b""
 
 
 def _read_packets(part: Path) -> Iterator[Any]:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torchrl_video._checks import whole_number
 from torchrl_video.frames.painter import as_tensor
 from torchrl_video.loggers.destination import Destination
+from torchrl_video.media.encoding import check_size
 from torchrl_video.metrics.outlet import Metric, Outlet, Output
 from torchrl_video.metrics.text import JSONLOutput, TerminalOutput
 
@@ -151,9 +152,11 @@ class MetricsLogger:
 def _to_array(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, torch.Tensor):
         tensor = value.detach()
+        _check_picture_size(name, tensor.shape)
         value = (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).cpu().numpy()
     elif isinstance(value, list | tuple) and value and isinstance(value[0], torch.Tensor):
         return _to_array(name, as_tensor(value, repr(name)))
+    _check_picture_size(name, getattr(value, "shape", ()))
     array = np.array(value)
     if array.dtype.kind not in "buif":
         raise TypeError(f"The metric {name!r} must hold real numbers, got {value!r:.80}.")
@@ -167,3 +170,9 @@ def _to_array(name: str, value: Any) -> NDArray[Any]:
             "or (H, W, C), or a video (T, H, W, C) or (N, T, C, H, W), with C of 1, 3 or 4."
         )
     return array
+
+
+def _check_picture_size(name: str, shape: tuple[int, ...]) -> None:
+    if 2 <= len(shape) <= 5:
+        height, width = shape[-3:-1] if len(shape) in (3, 4) else shape[-2:]
+        check_size((height, width), f"Make the metric {name!r} smaller.")

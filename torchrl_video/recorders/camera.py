@@ -121,6 +121,7 @@ class Camera:
         self._layout = find_layout(images.shape[1:], settings.style.layout, repr(self._key))
         *lead, height, width, _ = channels_last(images, self._layout).shape
         tiles = torch.Size(lead[1:] if per_env else lead).numel() if self._gridded else 1
+        check_size((height, width), f"Make {self._key!r} smaller before the recorder.")
         size = settings.style.painted_size((height, width))
         sent = grid_size(tiles, size, settings.grid.columns, settings.grid.padding)
         plan = self._plan(lead, size, sent) if self._dials else None

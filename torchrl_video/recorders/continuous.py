@@ -86,7 +86,8 @@ class ContinuousStream(Stream):
     def end(self, closing: bool) -> None:
         take, self._take = self._take, None
         if take is not None:
-            if closing and self.rig.facts.in_env and self._clip_steps <= 1:
+            is_short = self.rig.facts.in_env and self._clip_steps <= 1
+            if is_short and self._drops_probes(closing):
                 self._discard(take)
             else:
                 self._finish(take, complete=True)

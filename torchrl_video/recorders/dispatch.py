@@ -13,6 +13,7 @@ from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.encoding import RAW
 from torchrl_video.recorders.courier import courier
+from torchrl_video.recorders.interrupts import allow_interrupt
 from torchrl_video.recorders.keep import Predicate
 from torchrl_video.runs.clip import Clip, TensorShape
 
@@ -25,6 +26,7 @@ class Parcel:
     clip: Clip
     predicate: Predicate | None = None
     delivered: Clip | None = None
+    loss_is_told: bool = False
 
 
 class Dispatch:
@@ -56,7 +58,7 @@ class Dispatch:
         try:
             direct = self._destination.send is None and parcel.predicate is None
             reply = (parcel.remote.publish if direct else parcel.remote.seal)(parcel.clip)
-        except BaseException:  # Ctrl-C, while the ring is full.
+        except BaseException:  # A second Ctrl-C, while the ring is full.
             self._settle(parcel, failed=True)
             raise
         reply.add_done_callback(partial(self._on_reply, parcel, direct))
@@ -98,6 +100,7 @@ class Dispatch:
             with self._changed:
                 self._changed.wait_for(lambda: self._ready or not self._underway, timeout=0.1)
             check_progress()
+            allow_interrupt()
         if self._destination.flush is not None:
             self._destination.flush()
 
@@ -105,6 +108,8 @@ class Dispatch:
         error, self._error, self._warned = self._error, None, False
         if error is None:
             return
+        for parcel in self._failed:
+            parcel.loss_is_told = parcel.loss_is_told or parcel.remote.has_lost_frames
         kept = len(self._failed)
         outlook = (
             f"{kept} undelivered clip(s) are kept; call dump() or flush() once that is mended."
@@ -147,7 +152,7 @@ class Dispatch:
         if not made["num_frames"]:
             self.report(EncoderError(f"no frame of a {parcel.clip.tag!r} clip reached the disk"))
             return True
-        if made["lost"]:
+        if made["lost"] and not parcel.loss_is_told:
             self.report(EncoderError(f"a {parcel.clip.tag!r} clip has lost {made['lost']} frames"))
         clip = as_made(parcel.clip, made)
         if job.encoding.format == RAW:

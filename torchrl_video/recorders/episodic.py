@@ -109,7 +109,8 @@ class EpisodicStream(LaneStream):
         # TorchRL closes an env before its transforms, so nothing can be rendered then.
         self._episodes_ended(self._tracker.review(), env_unchanged=not closing)
         lanes = [lane for lane in self._lanes_of(None) if lane.steps]
-        probes = [lane for lane in lanes if closing and lane.steps == 1 and not self._is_over(lane)]
+        drops = self._drops_probes(closing)
+        probes = [lane for lane in lanes if drops and lane.steps == 1 and not self._is_over(lane)]
         for lane in probes:
             take, lane.take, lane.unsent = lane.take, None, False
             if take is not None:

@@ -82,7 +82,7 @@ class Gauges:
             self._restart(self._live[:, OUTCOME] > 0, next_td)
 
     def miss(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
-        """Follow a step that is not recorded. It may be a probe's, which lacks the policy's keys."""
+        """Follow a step that is not recorded. It may be a probe's, without the policy's keys."""
         if next_td.batch_size == self._batch.shape:
             self._steps -= 1
             self.step(td, next_td)

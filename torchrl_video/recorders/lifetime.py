@@ -3,6 +3,7 @@
 import atexit
 import multiprocessing.util
 import os
+import sys
 import warnings
 from functools import partial
 from typing import Protocol
@@ -26,6 +27,7 @@ class Recording(Protocol):
 _all: WeakSet[Recording] = WeakSet()
 _active: dict[Recording, bool] = {}  # Whether it has been abandoned.
 _exit_hook_pid: int | None = None
+_is_exiting = False
 
 
 def track(recording: Recording) -> None:
@@ -48,6 +50,11 @@ def activate(recording: Recording) -> None:
         multiprocessing.util.Finalize(None, _at_exit, exitpriority=100)
 
 
+def is_cut_short() -> bool:
+    """Whether recorders are being closed because the program ends, and not because it is done."""
+    return _is_exiting or isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+
+
 def abandon(recording: Recording) -> None:
     """Called by the garbage collector, at any moment, when the last handle is gone."""
     if recording in _active:
@@ -67,6 +74,8 @@ def _close(recording: Recording, wait: bool) -> None:
 
 
 def _at_exit() -> None:
+    global _is_exiting
+    _is_exiting = True
     try:
         while _active:
             _close(_active.popitem()[0], wait=True)

@@ -1,5 +1,7 @@
 """The last transitions of a batch of envs, in memory on their device."""
 
+import os
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -48,8 +50,20 @@ class TransitionRing:
             else:
                 if old is not None:
                     self._tensors[(*key[:-1], f"{key[-1]}_before")] = old
-                self._tensors[key] = value.new_zeros(self.capacity, *value.shape)
+                self._tensors[key] = self._allocate(key, value)
         return self._tensors[key]
+
+    def _allocate(self, key: Key, value: Tensor) -> Tensor:
+        """The system may grant more than it has, and kill the process when that is used."""
+        wanted = self.capacity * value.nbytes
+        total = wanted + sum(ring.nbytes for ring in self._tensors.values() if ring.is_cpu)
+        with suppress(RuntimeError):
+            if not value.is_cpu or total < os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES"):
+                return value.new_zeros(self.capacity, *value.shape)
+        raise ValueError(
+            f"There is no room on {value.device} for {wanted / 1e9:.3g} GB of {key}. "
+            "Keep fewer steps with last=, or fewer entries with in_keys."
+        )
 
     def column(self, key: Key, steps: range) -> Tensor:
         """One entry at ``steps``, for all envs, on the CPU."""

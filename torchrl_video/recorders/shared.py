@@ -1,6 +1,5 @@
 """The state that a recorder shares with its clones, and the events that reach it."""
 
-import threading
 import time
 import weakref
 from abc import ABC, abstractmethod
@@ -11,6 +10,7 @@ from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, Transform
 
 from torchrl_video.recorders import lifetime
+from torchrl_video.recorders.interrupts import SteadyLock
 from torchrl_video.recorders.survey import env_of
 
 
@@ -62,7 +62,7 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
         lifetime.track(self)
 
     def start_over(self) -> None:
-        self.lock = threading.RLock()
+        self.lock = SteadyLock()
         self.observers: list[ObserverT] = []
         self.seconds = 0.0
         self._observer_of: weakref.WeakKeyDictionary[Transform, ObserverT]

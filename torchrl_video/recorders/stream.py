@@ -10,6 +10,7 @@ from torchrl_video.encoder.job import Shape
 from torchrl_video.overlays.notes import EPISODE
 from torchrl_video.recorders.conveyor import Conveyor
 from torchrl_video.recorders.gauges import Rows
+from torchrl_video.recorders.lifetime import is_cut_short
 from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
@@ -68,6 +69,10 @@ class Stream(Observer):
     def drain(self) -> None:
         for conveyor in self._conveyors:
             conveyor.drain()
+
+    def _drops_probes(self, closing: bool) -> bool:
+        """An env that is stopped one step into some later clip is no probe."""
+        return closing and (self.steps <= 1 or not is_cut_short())
 
     def _room(self, take: Take | None) -> int | None:
         """How many more frames a clip may have, or ``None`` for any number."""

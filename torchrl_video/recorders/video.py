@@ -9,10 +9,9 @@ from torch import Tensor
 from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
-from torchrl_video._checks import optional_whole_number, text
+from torchrl_video._checks import optional_whole_number, parse_fps, text
 from torchrl_video.frames.painter import Style, as_tensor
 from torchrl_video.loggers.routing import find_destination
-from torchrl_video.media.encoding import parse_fps
 from torchrl_video.recorders import checkpoint, preview
 from torchrl_video.recorders.base import Handle, Recorder
 from torchrl_video.recorders.keep import Keep

@@ -67,6 +67,12 @@ class Clip:
     source: Source
     _rewards: bytes | StoredRewards | None = field(default=None, repr=False, compare=False)
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
+    _original: str | None = field(default=None, repr=False, compare=False)
+
+    def _identity(self, run: Path) -> str:
+        """The same for a clip and its converted copies."""
+        assert self.path is not None
+        return self._original or self.path.relative_to(run).as_posix()
 
     def read(self) -> "torch.Tensor":
         """Return the frames as a ``(T, C, H, W)`` tensor.

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source
@@ -57,14 +58,17 @@ class Contents:
         return [clip for _, clip in self.timed]
 
     def viewable(self) -> list[tuple[int, Clip]]:
-        """Leaves out the tensor files that have been converted to a video."""
-        paths = {file_of(clip) for clip in self.clips} - self.missing
-        return [
-            (time, clip)
-            for time, clip in self.timed
-            if file_of(clip).suffix not in TENSOR_SUFFIXES
-            or paths.isdisjoint(map(file_of(clip).with_suffix, _VIDEO_SUFFIXES))
-        ]
+        """Of a clip and its converted copies, only the newest of those that play best."""
+
+        def merit(pair: tuple[int, Clip]) -> tuple[bool, ...]:
+            path = file_of(pair[1])
+            return path not in self.missing, path.suffix in _VIDEO_SUFFIXES, path.suffix != ".gif"
+
+        best = {pair[1]._identity(self.run): pair for pair in sorted(self.timed, key=merit)}
+        return sorted(best.values(), key=lambda pair: pair[0])
+
+    def present(self) -> list[Clip]:
+        return [clip for _, clip in self.viewable() if clip.path not in self.missing]
 
     def _guess(self, path: Path) -> Clip:
         name = path.relative_to(self.run / "videos").with_suffix("").as_posix()
@@ -72,10 +76,8 @@ class Contents:
         tag, step = (match[1], int(match[2])) if match else (name, 0)
         fps, count = None, 0
         if path.suffix in _VIDEO_SUFFIXES:
-            from torchrl_video.media.reader import probe  # FFmpeg is slow to load, and seldom due.
-
             try:
-                fps, count = probe(path)
+                fps, count = _probe(path, path.stat().st_size)
             except (ValueError, PermissionError) as error:
                 self.problems.append(str(error))
         rate = fps or _UNKNOWN_FPS
@@ -85,6 +87,13 @@ class Contents:
 def file_of(clip: Clip) -> Path:
     assert clip.path is not None
     return clip.path
+
+
+@lru_cache(maxsize=1 << 16)
+def _probe(path: Path, size: int) -> tuple[float | None, int]:
+    from torchrl_video.media.reader import probe  # FFmpeg is slow to load, and seldom needed.
+
+    return probe(path)
 
 
 def _is_orphaned(job_file: Path) -> bool:

@@ -3,8 +3,13 @@
 import math
 from typing import Any
 
+from torchrl_video._checks import parse_fps
 from torchrl_video.runs.clip import Clip, Source
 
+DAMAGE = (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError)
+"""What reading damaged JSON can raise."""
+
+_LARGEST = 2**63 - 1
 _NONE = type(None)
 _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "tag": (str,),
@@ -29,23 +34,33 @@ def describe(clip: Clip) -> dict[str, Any]:
 
 
 def clip_from(entry: dict[str, Any]) -> Clip:
-    """Undo `describe`. A damaged entry raises KeyError or TypeError."""
+    """Undo `describe`. A damaged entry raises one of `DAMAGE`."""
     fields = {name: entry[name] for name in _FIELD_TYPES}
     if fields["episode_return"] in ("nan", "inf", "-inf"):
         fields["episode_return"] = float(fields["episode_return"])
     for name, types in _FIELD_TYPES.items():
-        if not isinstance(fields[name], types):
-            raise TypeError(f"{name} is {fields[name]!r}")
-    return Clip(source=Source(**entry["source"]), **fields)
+        _check_type(name, fields[name], types)
+    source = Source(**entry["source"])
+    for value, types in zip(source, ((str,), (int, _NONE), (int, _NONE)), strict=True):
+        _check_type("source", value, types)
+    parse_fps(fields["fps"])
+    return Clip(source=source, **fields)
+
+
+def _check_type(name: str, value: Any, types: tuple[type, ...]) -> None:
+    if not isinstance(value, types) or (isinstance(value, int) and abs(value) > _LARGEST):
+        raise TypeError(f"{name} is {value!r}")
 
 
 def sizes(values: list[Any]) -> tuple[int, ...]:
-    if not all(isinstance(value, int) and value >= 0 for value in values):
+    if not all(isinstance(value, int) and 0 <= value <= _LARGEST for value in values):
         raise ValueError(f"{values!r} are not sizes")
     return tuple(values)
 
 
 def check_version(what: object, found: int, known: int) -> None:
+    if not isinstance(found, int):
+        raise TypeError(f"version is {found!r}")
     if found > known:
         raise RuntimeError(
             f"{what} has format version {found}, and this release reads up to {known}. "

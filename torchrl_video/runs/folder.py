@@ -54,13 +54,9 @@ def make_draft_folder(folder: Path) -> None:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
 
 
-def place_of(run: Path, clip: Clip, suffix: str) -> Path:
-    return run / "videos" / safe_path(clip.tag, f"_{clip.step}{suffix}")
-
-
 def publish(run: Path, file: Path, clip: Clip, wanted: Path | None = None) -> Clip:
     """Give a finished file its name in a run, and index it. Others' files are copied."""
-    wanted = wanted or place_of(run, clip, file.suffix)
+    wanted = wanted or run / "videos" / safe_path(clip.tag, f"_{clip.step}{file.suffix}")
     if file.parent.parent != run or not file.parent.name.startswith(DRAFT):
         with draft_folder(run) as folder:
             return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip, wanted)

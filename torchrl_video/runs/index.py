@@ -15,7 +15,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from torchrl_video.runs.clip import Clip, StoredRewards, TensorShape
-from torchrl_video.runs.fields import check_version, clip_from, describe, sizes
+from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
 
 VERSION = 1
 
@@ -40,6 +40,8 @@ def add_to_index(run: Path, clip: Clip) -> Clip:
     """Record a clip whose file is in ``run``; return it as `list_clips` will."""
     assert clip.path is not None
     entry = {"version": VERSION, "file": clip.path.relative_to(run).as_posix(), **describe(clip)}
+    if clip._original is not None:
+        entry["original"] = clip._original
     if clip._bare is not None:
         entry["tensor"] = clip._bare._asdict()
     index_file = run / "index" / f"{_writer.name}.jsonl"
@@ -92,7 +94,9 @@ def existing_run(run: str | os.PathLike[str]) -> Path:
 def read_index(run: Path, problems: list[str]) -> list[tuple[int, Clip]]:
     """Each clip with its time in microseconds, in order. Damage is added to ``problems``."""
     timed = [pair for file in sorted(run.glob("index/*.jsonl")) for pair in _read(file, problems)]
-    return sorted(timed, key=lambda pair: pair[0])
+    # A name comes twice if its file was deleted and another took its place.
+    latest = {clip.path: (time, clip) for time, clip in sorted(timed, key=lambda pair: pair[0])}
+    return sorted(latest.values(), key=lambda pair: pair[0])
 
 
 def _read(index_file: Path, problems: list[str]) -> Iterator[tuple[int, Clip]]:
@@ -101,7 +105,7 @@ def _read(index_file: Path, problems: list[str]) -> Iterator[tuple[int, Clip]]:
             try:
                 if line.strip():
                     yield _parse(json.loads(line), index_file)
-            except (ValueError, TypeError, KeyError, RecursionError) as error:
+            except DAMAGE as error:
                 problems.append(
                     f"Line {number} of {index_file} is damaged and was left out ({error!r:.120})."
                 )
@@ -111,8 +115,8 @@ def _parse(entry: dict[str, Any], index_file: Path) -> tuple[int, Clip]:
     check_version(index_file, entry["version"], VERSION)
     clip = clip_from(entry)
     file = PurePosixPath(entry["file"])
-    if file.is_absolute() or ".." in file.parts:
-        raise ValueError(f"{file} is outside the run folder")
+    if file.is_absolute() or ".." in file.parts or not file.name or b"\0" in os.fsencode(file):
+        raise ValueError(f"{file} is no file in the run folder")
     rewards = bare = None
     if "rewards" in entry:
         offset, length = sizes(entry["rewards"])
@@ -120,6 +124,6 @@ def _parse(entry: dict[str, Any], index_file: Path) -> tuple[int, Clip]:
     if "tensor" in entry:
         bare = TensorShape(str(entry["tensor"]["dtype"]), sizes(entry["tensor"]["shape"]))
     (time_us,) = sizes([entry["time_us"]])
-    return time_us, replace(
-        clip, path=index_file.parent.parent / file, _rewards=rewards, _bare=bare
-    )
+    path, original = index_file.parent.parent / file, entry.get("original")
+    original = None if original is None else str(original)
+    return time_us, replace(clip, path=path, _rewards=rewards, _bare=bare, _original=original)

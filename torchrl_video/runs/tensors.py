@@ -2,13 +2,14 @@
 
 import math
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from torchrl_video.media.raw import map_raw
 from torchrl_video.media.reader import read_frames
 from torchrl_video.runs.clip import TensorShape
+
+_MAX_DIMS = 16
 
 
 def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
@@ -24,16 +25,22 @@ def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
     if path.suffix == ".raw":
         height, width = bare.shape
         return torch.from_numpy(map_raw(path, (height, width))).permute(0, 3, 1, 2)
-    dtype: Any = vars(torch).get(bare.dtype)
-    count = math.prod(bare.shape)
-    is_video = isinstance(dtype, torch.dtype) and len(bare.shape) >= 4 and count > 0
-    if not is_video or count * dtype.itemsize != path.stat().st_size:
+    dtype = plain_dtype(bare.dtype)
+    count = math.prod(bare.shape[:_MAX_DIMS])
+    is_video = 4 <= len(bare.shape) <= _MAX_DIMS and count > 0
+    if dtype is None or not is_video or count * dtype.itemsize != path.stat().st_size:
         raise ValueError(
             f"{path} does not hold the {bare.dtype} tensor of shape {bare.shape} that the index "
             "lists. The file or its entry is damaged."
         )
     mapped = torch.from_file(str(path), shared=False, size=count, dtype=dtype)
     return mapped.view(bare.shape).flatten(0, -4)
+
+
+def plain_dtype(name: str) -> torch.dtype | None:
+    """The dtype of a name, unless it is quantised or opaque. torch can crash on those."""
+    dtype = vars(torch).get(name)
+    return dtype if isinstance(dtype, torch.dtype) and not name.startswith(("q", "bits")) else None
 
 
 def _load(path: Path) -> torch.Tensor:

@@ -24,10 +24,21 @@ class ClipList {
     this.#render();
   }
 
-  #render() {
-    const [gap, pitch] = [ClipList.#GAP, ClipList.#HEIGHT + ClipList.#GAP];
+  reveal(clip) {
+    const { pitch, columns } = this.#layout();
+    const top = this.#element.getBoundingClientRect().top + Math.floor(this.#clips.indexOf(clip) / columns) * pitch;
+    scrollBy(0, top - clamp(top, ClipList.#GAP, innerHeight - pitch));
+  }
+
+  #layout() {
+    const gap = ClipList.#GAP;
     const room = this.#element.clientWidth + gap;
     const columns = Math.max(1, Math.floor(room / (ClipList.#MIN_WIDTH + gap)));
+    return { gap, room, columns, pitch: ClipList.#HEIGHT + gap };
+  }
+
+  #render() {
+    const { gap, room, columns, pitch } = this.#layout();
     this.#element.style.height = `${Math.ceil(this.#clips.length / columns) * pitch}px`;
     const { top } = this.#element.getBoundingClientRect();
     const first = Math.max(0, Math.floor(-top / pitch) - 1) * columns;

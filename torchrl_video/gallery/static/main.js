@@ -1,6 +1,8 @@
 const POLL_MS = 2000;
 const STEPS_COMPARED = 4;
 
+const byUrl = new Map();
+let received = 0; // Entries, some of which replace or remove others.
 let all = []; // Oldest first.
 let shown = []; // Filtered and sorted.
 let chosen = []; // In the player.
@@ -22,28 +24,30 @@ function choose(clips) {
   refilter();
 }
 
+const isBeside = () => getComputedStyle(byId("player")).position === "sticky";
+
 /** Plays a clip alone; or adds it to those side by side, or takes it away. */
 function pick(clip, beside) {
   const others = chosen.filter((other) => other !== clip);
   if (!beside) {
     choose([clip]);
-    if (getComputedStyle(byId("player")).position === "static") byId("player").scrollIntoView();
+    if (!isBeside()) byId("player").scrollIntoView();
   } else if (others.length) choose(others.length < chosen.length ? others : [...others, clip]);
 }
 
 const closest = (clips, distance) => clips.reduce((best, clip) => (distance(clip) < distance(best) ? clip : best));
 
-/** The clips in the list that have the tag of the first one in the player. */
-const peers = () => shown.filter((clip) => clip.tag === chosen[0].tag && clip.kind === chosen[0].kind);
+/** The clips that are like the first one in the player. */
+const peers = (clips) => clips.filter((clip) => clip.tag === chosen[0].tag && clip.kind === chosen[0].kind);
 
 /** The one in the middle by return, so that a comparison flatters nobody. */
 function typical(clips) {
-  const ranked = preferring(clips, isWhole).toSorted((a, b) => a.return - b.return);
+  const ranked = fairSample(clips).toSorted((a, b) => a.return - b.return);
   return ranked[Math.floor(ranked.length / 2)];
 }
 
 function compareSteps() {
-  const byStep = Map.groupBy(peers().filter((clip) => clip.run === chosen[0].run), (clip) => clip.step);
+  const byStep = Map.groupBy(peers(shown).filter((clip) => clip.run === chosen[0].run), (clip) => clip.step);
   const steps = [...byStep.keys()].sort((a, b) => a - b);
   const places = Array.from({ length: STEPS_COMPARED }, (_, i) => Math.round((i * (steps.length - 1)) / (STEPS_COMPARED - 1)));
   if (steps.length) choose([...new Set(places)].map((place) => typical(byStep.get(steps[place]))));
@@ -51,7 +55,7 @@ function compareSteps() {
 
 function compareRuns() {
   const [first] = chosen;
-  const others = [...Map.groupBy(peers().filter((clip) => clip.run !== first.run), (clip) => clip.run).values()];
+  const others = [...Map.groupBy(peers(all).filter((clip) => clip.run !== first.run), (clip) => clip.run).values()];
   const counterparts = others.map((clips) => {
     const { step } = closest(clips, (clip) => Math.abs(clip.step - first.step));
     return typical(clips.filter((clip) => clip.step === step));
@@ -61,14 +65,16 @@ function compareRuns() {
 
 function moveOn(places) {
   const next = shown[clamp(shown.indexOf(chosen.at(-1)) + places, 0, shown.length - 1)];
-  if (next) choose([next]);
+  if (!next) return;
+  choose([next]);
+  if (isBeside()) list.reveal(next);
 }
 
 function onKey(event) {
   const { target, key } = event;
   const isTyping = target.matches("select, input:not([type=range])");
   // Space presses a button that the keyboard has reached.
-  const presses = key === " " && target.matches("summary, button:not(.open, #transport *)") && !wasClicked;
+  const presses = key === " " && target.matches("summary, button") && !wasClicked;
   if (isTyping || presses || event.ctrlKey || event.metaKey || event.altKey) return;
   const stride = event.shiftKey ? 10 : 1;
   const action = {
@@ -103,21 +109,25 @@ function take({ runs, clips, problems, problem_count: count }) {
     notice.lastElementChild.replaceChildren(...problems.map((problem) => make("li", {}, problem)));
     notice.dataset.count = count;
   }
-  all = all.concat(clips.map((entry) => toClip(entry, runs))).sort((a, b) => a.time - b.time);
+  for (const entry of clips) entry.gone ? byUrl.delete(entry.url) : byUrl.set(entry.url, toClip(entry, runs));
+  received += clips.length;
+  all = [...byUrl.values()].sort((a, b) => a.time - b.time);
   document.title = byId("title").textContent = runs.join(", ");
   byId("summary").textContent = counted(all.length, "clip");
   byId("across-runs").hidden = runs.length < 2;
   byId("empty").hidden = all.length > 0;
   document.querySelector("main").hidden = !all.length;
-  if (!clips.length) return;
+  if (!clips.length || !all.length) return;
   filters.offer(all);
   plot.offer(all);
-  if (chosen.length) refilter();
-  else choose([preferring(all, isViewable).at(-1)]);
+  const current = chosen.map((clip) => byUrl.get(clip.url)).filter(Boolean);
+  if (!current.length) choose([preferring(all, isViewable).at(-1)]);
+  else if (chosen.every((clip, place) => clip === current[place])) refilter();
+  else choose(current);
 }
 
 async function poll(server) {
-  const update = await fetch(`clips.json?after=${all.length}`).then((reply) => reply.json()).catch(() => null);
+  const update = await fetch(`clips.json?after=${received}`).then((reply) => reply.json()).catch(() => null);
   const state = update ? "live" : "offline";
   Object.assign(byId("live"), { hidden: false, className: `badge ${state}`, textContent: state });
   if (update?.server === server) take(update);
@@ -133,6 +143,7 @@ byId("theme").onclick = () => setTheme(document.documentElement.dataset.theme ==
 byId("across-steps").onclick = compareSteps;
 byId("across-runs").onclick = compareRuns;
 addEventListener("pointerdown", () => (wasClicked = true));
+addEventListener("change", ({ target }) => wasClicked && target.matches("select") && target.blur());
 addEventListener("keydown", onKey);
 
 const data = JSON.parse(byId("data").textContent);

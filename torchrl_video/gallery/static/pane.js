@@ -3,7 +3,7 @@ const TROUBLES = {
   tensor: () => "This clip is stored as a tensor. Run torchrl-video convert on its run folder to play it here.",
   unplayable: (clip) =>
     `This browser cannot play ${clip.file}. The file may be gone, damaged or lossless; ` +
-    "torchrl-video convert makes a plain copy.",
+    "torchrl-video convert on its run folder adds a plain copy.",
 };
 
 /** One clip in the player: its picture, what is known about it, and its reward curve. */

@@ -5,6 +5,7 @@ class Player {
   #panes = [];
   #isPlaying = false;
   #isTicking = false;
+  #pausedAt = 0;
   #speed = byId("speed");
   #scrubber = byId("scrubber");
   #onClose;
@@ -40,13 +41,12 @@ class Player {
   }
 
   step(frames) {
-    const lead = this.#lead;
-    if (lead) this.goTo(lead.frameAt(lead.video.currentTime) + frames);
+    this.goTo(this.#place().frame + frames);
   }
 
   goTo(frame) {
-    const lead = this.#lead;
-    if (lead) this.#pauseAt(lead.timeOf(clamp(frame, 0, lead.frames - 1)));
+    const { fps, last } = this.#place();
+    if (this.#lead) this.#pauseAt((clamp(frame, 0, last) + 0.5) / fps);
   }
 
   changeSpeed(notches) {
@@ -61,6 +61,16 @@ class Player {
     return this.#playable.reduce((lead, pane) => (lead?.duration >= pane.duration ? lead : pane), null);
   }
 
+  /** Where playback is, in frames of the fastest clip. */
+  #place() {
+    const lead = this.#lead;
+    if (!lead) return { time: 0, fps: 1, frame: 0, last: 0 };
+    const time = this.#isPlaying ? lead.video.currentTime : this.#pausedAt;
+    const fps = Math.max(...this.#playable.map((pane) => pane.clip.fps));
+    const last = Math.ceil(lead.duration * fps - 1e-3) - 1;
+    return { time, fps, last, frame: clamp(Math.floor(time * fps + 1e-3), 0, last) };
+  }
+
   #makePane(clip) {
     return new Pane(clip, {
       onChange: () => this.#update(),
@@ -70,6 +80,7 @@ class Player {
   }
 
   #pauseAt(time) {
+    this.#pausedAt = time;
     this.#setPlaying(false);
     this.#seek(time);
     this.#update();
@@ -97,6 +108,7 @@ class Player {
   #keepInStep() {
     const [lead, panes] = [this.#lead, this.#playable];
     if (!lead) return;
+    if (lead.video.ended && this.#place().last === 0) return this.goTo(0); // A still does not loop.
     if (lead.video.ended) this.#seek(0);
     const [time, speed] = [lead.video.currentTime, Number(this.#speed.value)];
     // All wait for one that is loading or seeking.
@@ -116,8 +128,7 @@ class Player {
   #update() {
     const lead = this.#lead;
     for (const control of byId("transport").children) control.disabled = !lead;
-    const time = lead?.video.currentTime ?? 0;
-    const [frame, last] = lead ? [lead.frameAt(time), lead.frames - 1] : [0, 0];
+    const { time, frame, last } = this.#place();
     Object.assign(this.#scrubber, { max: last, value: frame });
     const text = `${String(frame).padStart(String(last).length, "\u2007")} / ${last}`;
     if (byId("position").textContent !== text) byId("position").textContent = text;

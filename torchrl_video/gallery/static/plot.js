@@ -33,17 +33,20 @@ class Plot {
   draw() {
     const { pen, width, height } = freshPen(this.#canvas);
     const [steps, returns] = ["step", "return"].map((field) => extent(this.#clips.map((clip) => clip[field])));
-    const x = scale(steps, 56, width - 20);
+    const levels = this.#clips.length ? ticks(returns, 4, 0) : [];
+    const left = 4 + Math.max(20, ...levels.map((tick) => pen.measureText(COMPACT.format(tick)).width));
+    const x = scale(steps, left + 16, width - 20);
     const y = scale(returns, height - 28, 12);
     this.#points = this.#clips.map((clip) => ({ clip, x: x(clip.step), y: y(clip.return) }));
     Object.assign(pen, { fillStyle: themed("muted"), textAlign: "right", textBaseline: "middle" });
-    for (const tick of this.#clips.length ? ticks(returns, 4, 0) : []) {
-      strokeLine(pen, [[46, y(tick)], [width, y(tick)]], themed("line"), 1);
-      pen.fillText(COMPACT.format(tick), 40, y(tick));
+    for (const tick of levels) {
+      strokeLine(pen, [[left + 6, y(tick)], [width, y(tick)]], themed("line"), 1);
+      pen.fillText(COMPACT.format(tick), left, y(tick));
     }
     pen.textAlign = "center";
     for (const tick of this.#clips.length ? ticks(steps, width / 110, 1) : []) {
-      pen.fillText(COMPACT.format(tick), x(tick), height - 8);
+      const half = pen.measureText(COMPACT.format(tick)).width / 2;
+      pen.fillText(COMPACT.format(tick), clamp(x(tick), half, width - half), height - 8);
     }
     this.#drawSeries(pen);
     for (const point of this.#points.filter(({ clip }) => this.#chosen.includes(clip))) {
@@ -106,9 +109,10 @@ function ticks([low, high], count, finest) {
 
 /** The mean of the points in each strip of a few pixels, from left to right. */
 function meanLine(points) {
-  const strips = [...Map.groupBy(points, ({ x }) => Math.round(x / 12)).values()].map((strip) =>
-    preferring(strip, ({ clip }) => isWhole(clip)),
-  );
+  const strips = [...Map.groupBy(points, ({ x }) => Math.round(x / 12)).values()].map((strip) => {
+    const fair = new Set(fairSample(strip.map(({ clip }) => clip)));
+    return strip.filter(({ clip }) => fair.has(clip));
+  });
   const mean = (strip, axis) => strip.reduce((sum, point) => sum + point[axis], 0) / strip.length;
   return strips.map((strip) => [mean(strip, "x"), mean(strip, "y")]).sort((a, b) => a[0] - b[0]);
 }

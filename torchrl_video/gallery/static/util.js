@@ -14,7 +14,7 @@ const themed = (name) => getComputedStyle(document.documentElement).getPropertyV
 
 const WHOLE = new Intl.NumberFormat("en-US", { maximumFractionDigits: 0 });
 const SHORT = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 4 });
-const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 5 });
+const COMPACT = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 12 });
 
 function formatNumber(value) {
   const size = Math.abs(value);
@@ -69,11 +69,17 @@ function toClip(entry, runs) {
   };
 }
 
-const isWhole = (clip) => clip.outcome !== "unfinished";
 const isViewable = (clip) => clip.kind === "video" || clip.kind === "gif";
 
 /** The items that pass a test, or all if none does. */
 const preferring = (items, test) => (items.some(test) ? items.filter(test) : items);
+
+/** Leaves out unfinished episodes, unless they have outlasted the finished ones. */
+function fairSample(clips) {
+  const isWhole = (clip) => clip.outcome !== "unfinished";
+  const [, longest] = extent(clips.filter(isWhole).map((clip) => clip.length));
+  return clips.filter((clip) => isWhole(clip) || clip.length >= longest);
+}
 
 /** Such as "step 1,000 · return 12", from those of the fields that the clip has. */
 function describe(clip, fields) {

@@ -1,0 +1,142 @@
+"""A trainer is stopped at any moment, and every frame of a finished step is kept."""
+
+import itertools
+import json
+import os
+import random
+import signal
+import sys
+import time
+from collections import defaultdict
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from test.envs import PaintedEnv, read
+from test.helpers import ROOT, leftovers, start_script, wait_until
+from torchrl_video import VideoRecorder, list_clips
+
+# It forks a trainer for each request, because importing torch takes longer than a trial.
+NURSERY = """
+    import json, multiprocessing, os, signal, sys
+    from test.envs import PaintedEnv
+    from torchrl_video import VideoRecorder
+
+    def train(run, options):
+        os.setsid()
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        env = PaintedEnv([[5, 60, 9], 31], options.pop("batch"))
+        env = env.append_transform(VideoRecorder(run, "t", skip=1, **options))
+        td = env.reset()
+        with open(f"{run}.steps", "wb", buffering=0) as log:
+            while True:
+                step, td = env.step_and_maybe_reset(env.rand_action(td))
+                log.write(b"%a\\n" % step["next", "who"].reshape(-1, 3).tolist())
+
+    for line in sys.stdin:
+        trainer = multiprocessing.get_context("fork").Process(target=train, args=json.loads(line))
+        trainer.start()
+        print(trainer.pid, flush=True)
+        trainer.join()
+"""
+
+
+@pytest.fixture(scope="module")
+def nursery(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path_factory.mktemp("nursery"))
+        with start_script(NURSERY, stdin=-1) as process:
+            yield process
+
+
+def is_gone(process):
+    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+
+
+def recorded(run):
+    """Each env's frames. Every clip must decode to as many as its entry says."""
+    frames = defaultdict(list)
+    for clip in list_clips(run):
+        seen = read(clip.read())
+        assert len(seen) == clip.num_frames
+        frames[seen[0][0]] += seen
+    return frames
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("options", [{"batch": []}, {"batch": [2], "per_env": True}], ids=str)
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=str)
+def test_a_signal_at_a_random_moment(nursery, run, ending, options, seed):
+    print(json.dumps([str(run), options]), file=nursery.stdin, flush=True)
+    trainer, log = psutil.Process(int(nursery.stdout.readline())), run.with_suffix(".steps")
+    wait_until(lambda: log.exists() and log.stat().st_size)
+    (encoder,) = trainer.children()
+    time.sleep(random.Random(f"{ending}{options}{seed}").uniform(0, 0.5))
+    os.killpg(trainer.pid, ending)
+    wait_until(lambda: is_gone(trainer) and is_gone(encoder))
+    frames = recorded(run)
+    finished = [tuple(who) for line in log.read_text().splitlines() for who in json.loads(line)]
+    assert set(finished) <= set(itertools.chain(*frames.values()))
+    assert all(len(set(seen)) == len(seen) for seen in frames.values())
+    assert not leftovers(run)
+
+
+def test_ctrl_c_one_step_into_an_episode_keeps_that_step(run):
+    recorder = VideoRecorder(run, "t", per_env=True, skip=1)
+    with suppress(KeyboardInterrupt), recorder:
+        (env := PaintedEnv([3]).append_transform(recorder)).rollout(4, break_when_any_done=False)
+        raise KeyboardInterrupt
+    assert recorded(run)[0][-2:] == [(0, 1, 0), (0, 1, 1)]
+    env.close()
+
+
+class CtrlC:
+    """Sends SIGINT just before the n-th line of the package that this thread runs."""
+
+    def __init__(self, line):
+        self.lines_left = line
+
+    def __enter__(self):
+        self.handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        sys.settrace(self.trace)
+        return self
+
+    def __exit__(self, kind, *_):
+        sys.settrace(None)
+        assert signal.signal(signal.SIGINT, self.handler) is signal.default_int_handler
+        assert (kind is KeyboardInterrupt) == (self.lines_left < 0)
+        return kind is KeyboardInterrupt
+
+    def trace(self, frame, event, argument):
+        if not frame.f_code.co_filename.startswith(str(ROOT / "torchrl_video")):
+            return None
+        if event == "line":
+            self.lines_left -= 1
+            if self.lines_left == -1:
+                signal.raise_signal(signal.SIGINT)
+        return self.trace
+
+
+@pytest.mark.parametrize("options", [{}, {"per_env": True}], ids=str)
+def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
+    """As in a notebook, where the program goes on."""
+    lines = random.Random(0)
+    for line in itertools.accumulate(lines.randint(1, 30) for _ in itertools.count()):
+        recorder = VideoRecorder(run := tmp_path / str(line), "t", skip=1, **options)
+        env, finished = PaintedEnv([3]).append_transform(recorder), []
+        td = env.reset()
+        with CtrlC(line) as ctrl_c:
+            for _ in range(4):
+                step, td = env.step_and_maybe_reset(env.rand_action(td))
+                finished.append(tuple(step["next", "who"].tolist()))
+            recorder.dump()
+        finished += map(tuple, env.rollout(2)["next", "who"].tolist())
+        env.close()
+        frames = recorded(run)[0]
+        assert set(finished) <= set(frames), line
+        assert not leftovers(run), line
+        if ctrl_c.lines_left >= 0:
+            break
+    assert line > 500

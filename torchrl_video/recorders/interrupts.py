@@ -1,0 +1,95 @@
+"""Holds Ctrl-C back while a recorder changes its state, so that it is never left half changed.
+
+Python raises KeyboardInterrupt between any two instructions, even inside its own locks. The same
+goes for a handler of SIGTERM that raises. A second signal is let through at once.
+"""
+
+import os
+import signal
+import threading
+from importlib import import_module
+from types import FrameType
+from typing import Any
+
+_SIGNALS = (int(signal.SIGINT), int(signal.SIGTERM))
+_plain: Any = import_module("_signal")  # The public functions spend 10 us on enums.
+
+
+class _Deferral:
+    """Only the main thread runs signal handlers, so only it uses this."""
+
+    def __init__(self) -> None:
+        self.thread = threading.main_thread().ident
+        self._depth = 0
+        self._handlers: dict[int, Any] = {}
+        self._pending: tuple[int, FrameType | None] | None = None
+
+    def begin(self) -> None:
+        if not self._depth:
+            for number in _SIGNALS:
+                if callable(handler := _plain.getsignal(number)) and handler != self._receive:
+                    self._handlers[number] = handler
+                    _plain.signal(number, self._receive)
+        self._depth += 1
+
+    def end(self) -> None:
+        self._depth = max(0, self._depth - 1)
+        if not self._depth:
+            self._restore()
+            self.deliver()
+
+    def deliver(self) -> None:
+        pending, self._pending = self._pending, None
+        if pending is not None:
+            self._handlers[pending[0]](*pending)
+
+    def after_fork(self) -> None:
+        self.thread, self._depth, self._pending = threading.get_ident(), 0, None
+        self._restore()
+
+    def _restore(self) -> None:
+        for number, handler in self._handlers.items():
+            if _plain.getsignal(number) == self._receive:
+                _plain.signal(number, handler)
+
+    def _receive(self, number: int, frame: FrameType | None) -> None:
+        if self._depth and self._pending is None:
+            self._pending = (number, frame)
+            return
+        if not self._depth:  # `begin` or `end` is half done, and may not get any further.
+            self._restore()
+        self.deliver()
+        self._handlers[number](number, frame)
+
+
+_deferral = _Deferral()
+os.register_at_fork(after_in_child=_deferral.after_fork)
+
+
+class SteadyLock:
+    """A re-entrant lock whose holder is not interrupted."""
+
+    def __init__(self) -> None:
+        self.plain = threading.RLock()
+
+    def __enter__(self) -> None:
+        if threading.get_ident() != _deferral.thread:
+            self.plain.acquire()
+            return
+        _deferral.begin()
+        try:
+            self.plain.acquire()
+        except BaseException:
+            _deferral.end()
+            raise
+
+    def __exit__(self, *exception: object) -> None:
+        self.plain.release()
+        if threading.get_ident() == _deferral.thread:
+            _deferral.end()
+
+
+def allow_interrupt() -> None:
+    """For a long wait, at a point where an exception does no harm."""
+    if threading.get_ident() == _deferral.thread:
+        _deferral.deliver()
