@@ -3,11 +3,14 @@
 import argparse
 from functools import partial
 
-from benchmarks import datasets, episodes, gallery, gifs, recorders
+from benchmarks import datasets, episodes, gallery, gifs, recorders, steps, throughput
 from benchmarks.workloads import WORKLOADS
 
 PARTS = {
     **{name: partial(recorders.compare, name) for name in WORKLOADS},
+    "throughput": throughput.compare,
+    "step": steps.own_cost,
+    "overlay": steps.overlay,
     "cold-start": recorders.cold_start,
     "idle": episodes.idle_trigger,
     "unwatched": episodes.unwatched_envs,

@@ -24,7 +24,7 @@ from torchrl_video import (
     read_video,
 )
 from torchrl_video.encoder import client
-from torchrl_video.recorders import conveyor
+from torchrl_video.frames import host
 
 IMAGES = [
     (9, 13, 3),
@@ -114,7 +114,7 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
     if rng.random() < 0.3:  # As on an accelerator.
-        monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+        monkeypatch.setattr(host, "is_on_host", lambda frames: False)
     batch = rng.choice([(), (3,), (2, 2)])
     lengths = [[rng.randint(1, 6) for _ in range(3)] for _ in range(math.prod(batch))]
     style = rng.choice(["stale", "zero", "agents", "blank", "native"])

@@ -14,14 +14,15 @@ def ramp(count):
     return moving_ramp(count).permute(0, 2, 3, 1).numpy()
 
 
-@pytest.mark.parametrize("size", [(16, 2), (18, 6), (210, 160), (400, 602)])
-def test_converting_changed_rows_equals_converting_all(size):
+@pytest.mark.parametrize("size", [(16, 2), (18, 6), (210, 160), (400, 600), (400, 602)])
+def test_converting_changed_blocks_equals_converting_all(size):
     random = np.random.default_rng(0)
     frame = noise(*size, 3).numpy()
     partial, whole = Yuv420Converter(*size), Converter("yuv420p")
-    for share in (1, 0, 0.02, 0.3, 0, 1):
+    for share in (1, 0, 0.02, 0.3, 0.1, 0, 1):
         rows = random.random(size[0]) < share
-        frame[rows, random.integers(size[1])] = random.integers(256, size=3)
+        frame[rows, random.integers(size[1], size=rows.sum())] = random.integers(256, size=3)
+        frame += np.uint8(share == 0.3)  # So much that all is converted.
         difference = partial(frame).to_ndarray().astype(int) - whole(frame).to_ndarray()
         assert np.abs(difference).max() <= 1
 

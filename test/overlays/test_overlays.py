@@ -15,9 +15,9 @@ from test.helpers import TensorLogger, mean_error, noise, start_script, wait_unt
 from test.overlays.reading import marks, numbers, painted, texts
 from test.recorders.test_device import Readbacks
 from torchrl_video import VideoRecorder, list_clips
+from torchrl_video.frames import host
 from torchrl_video.media.lettering import BLUE
 from torchrl_video.overlays.widgets import format_number
-from torchrl_video.recorders import conveyor
 
 TILE = (64, WIDTH + 128)
 
@@ -26,7 +26,7 @@ TILE = (64, WIDTH + 128)
 def _anywhere(request, monkeypatch):
     """The numbers are NumPy arrays on the host, and tensors on an accelerator."""
     if request.param == "device":
-        monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+        monkeypatch.setattr(host, "is_on_host", lambda frames: False)
 
 
 pytestmark = pytest.mark.usefixtures("_anywhere")
@@ -242,7 +242,7 @@ def test_an_action_is_bars_on_the_scale_of_its_spec():
 
 
 def test_nothing_is_read_from_the_device_at_a_step(run, monkeypatch):
-    monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
     recorder = VideoRecorder(run, "t", overlay=["step", "return", "who", "action"])
     env = PaintedEnv([1000], (3,)).append_transform(recorder)
     first, *rest = env.base_env.rollout(60).unbind(1)

@@ -8,6 +8,7 @@ from torchrl.envs import DeviceCastTransform
 
 from test.envs import PaintedEnv, paint, read, steps
 from torchrl_video import VideoRecorder, list_clips
+from torchrl_video.frames import host
 from torchrl_video.recorders import conveyor
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
@@ -15,7 +16,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request, monkeypatch):
-    monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
     return request.param
 
 
@@ -65,10 +66,7 @@ def test_episodes_read_only_their_flags_at_a_step(run, device):
     with Readbacks() as readbacks:
         for td in rest:
             recorder._step(td, td["next"])
-    # On the CPU, frames are copied through NumPy views, which is no transfer.
-    assert [dtype for dtype in readbacks.dtypes if device == "cuda" or dtype != torch.uint8] == [
-        torch.bool
-    ] * 49
+    assert readbacks.dtypes == [torch.bool] * 49
     assert [clip.num_frames for clip in recorder.dump()] == [50] * 3
 
 

@@ -15,7 +15,7 @@ from torchrl.envs import (
 from test.envs import PaintedEnv, read, steps
 from test.recorders.test_device import Readbacks
 from torchrl_video import FlightRecorder, list_clips
-from torchrl_video.recorders import conveyor
+from torchrl_video.frames import host
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* at step")
 
@@ -23,7 +23,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.* at step")
 @pytest.fixture(params=["each step", "each chunk"])
 def checking(request, monkeypatch):
     if request.param == "each chunk":
-        monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+        monkeypatch.setattr(host, "is_on_host", lambda frames: False)
 
 
 def spoil(key, env, bad_steps, value=math.nan):
@@ -143,11 +143,10 @@ def test_a_failed_save_never_raises_from_a_step_and_is_tried_again(run):
 
 
 def test_an_accelerator_is_read_once_a_chunk(run, monkeypatch):
-    monkeypatch.setattr(conveyor, "is_on_host", lambda frames: False)
+    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
     recorder = FlightRecorder(run, when=lambda td: td["next", "reward"] > 1e9)
     env = PaintedEnv(batch=(3,)).append_transform(recorder)
     data = env.base_env.rollout(100)
-    monkeypatch.setattr("torchrl_video.recorders.leaves.as_array", lambda values: values)
     with Readbacks() as readbacks:
         for td in data.unbind(1):
             recorder._step(td, td["next"])

@@ -1,18 +1,22 @@
 """Clips in the encoder process, which is started on demand and replaced if it dies."""
 
 import itertools
+import math
 import os
 import resource
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
+from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
+from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
+from torchrl_video.encoder.ring import MAX_PAYLOAD, Label, header_in, make_label
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.notes import Notes
@@ -43,6 +47,16 @@ class RemoteClip:
     def annotate(self, notes: Notes) -> None:
         """Give an overlay the notes that follow its last frame."""
         send_frames([self], np.empty((1, 0), np.uint8), notes[None])
+
+    def express(self, notes: Notes | None) -> "Express | None":
+        """A quicker way to send frames, if this clip's encoder runs and they are not huge."""
+        size = 3 * math.prod(self.job.sent_size)
+        if self._process is None or not self._process.alive or size > MAX_PAYLOAD:
+            return None
+        header = pack_header(0, [self._key], notes)
+        label = make_label(header, size)
+        place = header_in(label)[len(header) - (0 if notes is None else notes.nbytes) :]
+        return Express(self._process, label, place)
 
     def seal(self, clip: Clip) -> Reply:
         """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
@@ -79,6 +93,18 @@ class RemoteClip:
     def _lose_frames(self, cause: object) -> None:
         self.has_lost_frames = True
         self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
+
+
+class Express(NamedTuple):
+    """With this label, ``process`` takes a frame of one clip straight from its memory.
+
+    Attributes:
+        notes: The place of an overlay's notes in the label, to be filled in for each frame.
+    """
+
+    process: EncoderProcess
+    label: Label
+    notes: memoryview
 
 
 def send_frames(clips: Sequence[RemoteClip], frames: Pixels, notes: Notes | None = None) -> None:

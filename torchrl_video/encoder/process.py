@@ -18,7 +18,15 @@ import numpy as np
 
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
-from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Ring, create_memory
+from torchrl_video.encoder.ring import (
+    BELL,
+    MAX_PAYLOAD,
+    Label,
+    Payload,
+    Ring,
+    create_memory,
+    make_label,
+)
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.notes import Notes
 
@@ -74,19 +82,19 @@ class EncoderProcess:
                     pieces = np.array_split(frame, 1 + 2 * frame_bytes // MAX_PAYLOAD)
                     for number, piece in enumerate(pieces):
                         header = pack_header(number, [keys[i]], None if notes is None else notes[i])
-                        self._write(header, piece, piece is not pieces[-1])
+                        self.write(make_label(header, piece.size, piece is not pieces[-1]), piece)
                 return
             frame_bytes += 0 if notes is None else notes[0].nbytes
             count = max(1, min(MAX_PAYLOAD // frame_bytes, 4096))
             for start in range(0, len(keys), count):
                 part = slice(start, start + count)
                 header = pack_header(0, keys[part], None if notes is None else notes[part])
-                self._write(header, frames[part])
+                self.write(make_label(header, frames[part].size), frames[part])
 
     def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
         header = json.dumps({"op": op, "clip": key, "request": request}).encode()
-        with self._lock:
-            self._write(header, np.frombuffer(json.dumps(job.to_json()).encode(), np.uint8))
+        payload = np.frombuffer(json.dumps(job.to_json()).encode(), np.uint8)
+        self.write(make_label(header, payload.size), payload)
 
     def request(self, op: str, key: int, job: Job) -> Reply:
         """Send a command whose reply matters. The reply fails if the process dies first."""
@@ -101,6 +109,20 @@ class EncoderProcess:
         if not self.alive:
             self._fail_requests()
         return reply
+
+    def write(self, label: Label, payload: Payload) -> None:
+        """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
+        with self._lock:
+            while self.alive and self._cause is None:
+                position = self._ring.try_write(label, payload)
+                if position is not None:
+                    try:  # noqa: SIM105  This is in every step, and suppress is slow.
+                        os.write(self._bells, BELL.pack(position))
+                    except BrokenPipeError:
+                        pass
+                    return
+                time.sleep(0.0005)
+                self.check_progress()
 
     def check_progress(self) -> None:
         """Call this often while waiting for the process: it kills one that hangs."""
@@ -132,17 +154,6 @@ class EncoderProcess:
             if descriptor >= 0:
                 os.close(descriptor)
         self._bells = self._replies = -1
-
-    def _write(self, header: bytes, payload: Pixels, continued: bool = False) -> None:
-        """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
-        while self.alive and self._cause is None:
-            position = self._ring.try_write(header, payload, continued)
-            if position is not None:
-                with suppress(BrokenPipeError):
-                    os.write(self._bells, BELL.pack(position))
-                return
-            time.sleep(0.0005)
-            self.check_progress()
 
     def _listen(self) -> None:
         pending = b""

@@ -4,6 +4,7 @@ The writer copies a record into the ring and then sends its position down a pipe
 write commits the record, so the reader never sees half of one, however the writer ends.
 """
 
+import ctypes
 import mmap
 import os
 import struct
@@ -23,7 +24,26 @@ BELL = struct.Struct("<Q")
 _MIN_RECORD = CAPACITY // 1024
 _WARM_BYTES = 8 << 20
 _ALIGN = 64
-_LENGTHS = struct.Struct("<II?")
+_START = struct.Struct("<II?")
+
+Payload = Pixels | int  # An array of any strides, or the address of the bytes.
+Label = tuple[bytearray, int, int]  # What precedes a payload, its size, and the record's length.
+
+
+def make_label(header: bytes, size: int, continued: bool = False) -> Label:
+    start = bytearray(_START.pack(len(header), size, continued) + header)
+    start += bytes(-len(start) % _ALIGN)
+    return start, size, _record_length(len(start) + size)
+
+
+def header_in(label: Label) -> memoryview:
+    """A view through which a label can be changed, and so used again."""
+    length, _, _ = _START.unpack_from(label[0])
+    return memoryview(label[0])[_START.size : _START.size + length]
+
+
+def _record_length(used: int) -> int:
+    return max(_MIN_RECORD, used + -used % _ALIGN)
 
 
 class Record(NamedTuple):
@@ -52,31 +72,35 @@ class Ring:
         self._counters = memory[:16].cast("Q")
         self._memory = memory[_ALIGN:]
         self._bytes = np.frombuffer(self._memory, np.uint8)
+        self._address = self._bytes.ctypes.data
         self._head = 0
         self._floor = 0
 
     # The writer's side
 
-    def try_write(self, header: bytes, payload: Pixels, continued: bool = False) -> int | None:
+    def try_write(self, label: Label, payload: Payload) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
-        start = _aligned(_LENGTHS.size + len(header))
-        length = _record_length(start, payload.size)
-        tail = max(self._counters[0], self._floor)
-        position = self._head
+        start, size, length = label
+        position, tail = self._head, self._counters[0]
+        if tail < self._floor:
+            tail = self._floor
         offset = position % CAPACITY
-        # While the reader keeps up, start over early and stay in memory that the CPU has cached.
-        keeps_up = offset > _WARM_BYTES and 4 * max(position - tail, length) < offset
         if tail == position:
             tail = position = self._floor = self._head = position + -offset % CAPACITY
-        elif keeps_up or offset + length > CAPACITY:
-            position += CAPACITY - offset
+            offset = 0
+        elif offset + length > CAPACITY or (
+            # While the reader keeps up, start over early and stay in memory that is cached.
+            offset > _WARM_BYTES and 4 * max(position - tail, length) < offset
+        ):
+            position, offset = position + CAPACITY - offset, 0
         if position + length - tail > CAPACITY:
             return None
-        offset = position % CAPACITY
-        _LENGTHS.pack_into(self._memory, offset, len(header), payload.size, continued)
-        self._memory[offset + _LENGTHS.size : offset + _LENGTHS.size + len(header)] = header
-        target = self._bytes[offset + start : offset + start + payload.size]
-        np.copyto(target.reshape(payload.shape), payload)
+        begin = offset + len(start)
+        self._memory[offset:begin] = start
+        if isinstance(payload, int):
+            ctypes.memmove(self._address + begin, payload, size)
+        else:
+            np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
         self._head = position + length
         return position
 
@@ -91,14 +115,14 @@ class Ring:
         """The records at the positions sent. Their payloads are valid until `release`."""
         for (position,) in BELL.iter_unpack(bells):
             offset = position % CAPACITY
-            header_length, size, continued = _LENGTHS.unpack_from(self._memory, offset)
-            header_end = _LENGTHS.size + header_length
-            start = _aligned(header_end)
+            header_length, size, continued = _START.unpack_from(self._memory, offset)
+            header_end = _START.size + header_length
+            start = header_end + -header_end % _ALIGN
             yield Record(
-                bytes(self._memory[offset + _LENGTHS.size : offset + header_end]),
+                bytes(self._memory[offset + _START.size : offset + header_end]),
                 self._bytes[offset + start : offset + start + size],
                 continued,
-                position + _record_length(start, size),
+                position + _record_length(start + size),
             )
 
     def release(self, end: int) -> None:
@@ -106,11 +130,3 @@ class Ring:
 
     def report_work(self) -> None:
         self._counters[1] += 1
-
-
-def _aligned(length: int) -> int:
-    return length + -length % _ALIGN
-
-
-def _record_length(start: int, payload_size: int) -> int:
-    return max(_MIN_RECORD, _aligned(start + payload_size))

@@ -1,5 +1,6 @@
 """The encoder process: reads commands and frames from the ring until its owner is gone."""
 
+import gc
 import json
 import os
 import resource
@@ -188,5 +189,6 @@ def main(memory: int, replies: int) -> None:
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
         resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else most, most))
     ring = Ring(memory)
+    gc.freeze()
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
     Server(ring, replies).serve(_batches(sys.stdin.fileno()))

@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torchrl_video._checks import positive_number, whole_number
+from torchrl_video.frames.host import as_array
 from torchrl_video.media.encoding import Size
 
 
@@ -79,12 +80,15 @@ def tile(images: Tensor, columns: int | None = None, padding: int = 0) -> Tensor
     if count == 1:
         return images.squeeze(-4)
     rows, columns = grid_shape(count, columns)
-    blanks = rows * columns - count
-    if blanks or padding:
-        images = pad(images, (0, 0, padding, 0, padding, 0, 0, blanks))
-    grid = (
-        images.unflatten(-4, (rows, columns))
-        .transpose(-4, -3)
-        .reshape(*lead, rows * (height + padding), columns * (width + padding), channels)
-    )
-    return pad(grid, (0, 0, 0, padding, 0, padding)) if padding else grid
+    size = grid_size(count, (height, width), columns, padding)
+    grid = images.new_empty(*lead, *size, channels)
+    if padding or count < rows * columns:
+        as_array(grid)[...] = 0
+    cells = grid[..., padding:, padding:, :].unflatten(-2, (columns, -1)).unflatten(-4, (rows, -1))
+    target, source = as_array(cells.transpose(-4, -3)[..., :height, :width, :]), as_array(images)
+    full, rest = divmod(count, columns)
+    shape = (*lead, full, columns, height, width, channels)
+    target[..., :full, :, :, :, :] = source[..., : count - rest, :, :, :].reshape(shape)
+    if rest:
+        target[..., full, :rest, :, :, :] = source[..., count - rest :, :, :, :]
+    return grid

@@ -9,9 +9,10 @@ from typing import IO, Any
 
 import av
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageChops, ImageStat
 
-from torchrl_video.media.pixels import ChangedRows, Pixels
+from torchrl_video.media.pixels import Pixels
 
 MAX_FPS = 50  # Browsers slow down any GIF that is faster.
 MAX_THINNED_FRAMES = 1000
@@ -76,7 +77,7 @@ def _sample(frames: Iterable[Pixels]) -> tuple[list[Pixels], int]:
 
 def _encode(file: IO[bytes], frames: Iterable[Pixels], palette: "_Palette", fps: float) -> int:
     delay = 100 / min(fps, MAX_FPS)
-    changes = ChangedRows()
+    changes = _ChangedRows()
     count = 0
     with av.open(file, "w", format="gif") as container:
         stream: Any = container.add_stream("gif")
@@ -161,3 +162,20 @@ def _choose_colours(pixels: Pixels) -> tuple[Pixels, bool]:
         some = Image.fromarray(pixels[None, :: 1 + len(pixels) // _SAMPLE_PIXELS])
         reduced = some.quantize(count, Image.Quantize.MEDIANCUT)
     return np.array(reduced.getpalette(), np.uint8).reshape(-1, 3)[:count], False
+
+
+class _ChangedRows:
+    """Finds the rows of a frame that differ from the frame before."""
+
+    def __init__(self) -> None:
+        self._previous: Pixels | None = None
+
+    def update(self, rows: Pixels) -> tuple[NDArray[np.intp], Pixels]:
+        """Take contiguous ``(R, bytes)`` rows; return the changed ones' indices and content."""
+        if self._previous is None:
+            self._previous = rows.copy()
+            return np.arange(len(rows)), rows
+        word = next(f"u{size}" for size in (8, 4, 2, 1) if rows.shape[1] % size == 0)
+        (changed,) = (rows.view(word) != self._previous.view(word)).any(axis=1).nonzero()
+        content = self._previous[changed] = rows[changed]
+        return changed, content

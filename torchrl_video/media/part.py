@@ -19,6 +19,7 @@ _FRAGMENTED = {
     "frag_duration": "1000000",
     "flush_packets": "1",
 }
+_UNDECODED = {"fflags": "+nofillin", "skip_frame": "all"}  # Opening would decode some frames.
 _MAX_REORDERING = 16
 _BT709 = 1
 _LIMITED_RANGE = 1
@@ -41,11 +42,10 @@ class PartWriter:
         height, width = size if is_rgb else (side + side % 2 for side in size)
         self._padding = ((0, height - size[0]), (0, width - size[1]), (0, 0))
         self._padded = (height, width) != size
-        self._convert: Callable[[Pixels], av.VideoFrame] = (
-            Yuv420Converter(height, width)
-            if encoding.pix_fmt == "yuv420p"
-            else Converter(encoding.pix_fmt)
-        )
+        self._convert: Callable[[Pixels], av.VideoFrame] = Converter(encoding.pix_fmt)
+        # These codecs copy a frame at once, so its memory can be used again.
+        if encoding.pix_fmt == "yuv420p" and encoding.codec in ("libx264", "libvpx-vp9"):
+            self._convert = Yuv420Converter(height, width)
         self._count = self._muxed = self._delay = 0
         self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
         try:
@@ -129,7 +129,7 @@ def _first_torn_box(file: IO[bytes]) -> tuple[int, bytes]:
 def _read_packets(part: Path) -> Iterator[Any]:
     """The whole packets of a part, which may have been cut anywhere."""
     try:
-        with av.open(str(part), format="mp4", options={"fflags": "+nofillin"}) as container:
+        with av.open(str(part), format="mp4", options=_UNDECODED) as container:
             for packet in container.demux() if container.streams.video else ():
                 if packet.is_corrupt:
                     return

@@ -1,5 +1,7 @@
-"""Colour conversion that skips the rows which did not change since the last frame."""
+"""Colour conversion that skips what did not change since the last frame."""
 
+import threading
+from functools import lru_cache
 from typing import Any
 
 import av
@@ -8,23 +10,6 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
-
-
-class ChangedRows:
-    """Finds the rows of a frame that differ from the frame before."""
-
-    def __init__(self) -> None:
-        self._previous: Pixels | None = None
-
-    def update(self, rows: Pixels) -> tuple[NDArray[np.intp], Pixels]:
-        """Take contiguous ``(R, bytes)`` rows; return the changed ones' indices and content."""
-        if self._previous is None:
-            self._previous = rows.copy()
-            return np.arange(len(rows)), rows
-        word = next(f"u{size}" for size in (8, 4, 2, 1) if rows.shape[1] % size == 0)
-        (changed,) = (rows.view(word) != self._previous.view(word)).any(axis=1).nonzero()
-        content = self._previous[changed] = rows[changed]
-        return changed, content
 
 
 class Converter:
@@ -50,36 +35,75 @@ class Converter:
 
 
 class Yuv420Converter:
-    """A `Converter` to yuv420p for frames of one even size.
+    """A `Converter` to yuv420p for frames of one even size. It reuses the frame that it returns.
 
-    Conversion costs as much as encoding, and most rows of an env's picture repeat. Each pair of
-    rows has its own row of chroma, so only the pairs that changed are converted.
+    Conversion costs as much as encoding, and most of an env's picture stands still. A block of two
+    rows has chroma of its own, so the blocks that changed are packed together and converted alone.
     """
 
-    _BAND = 8  # Row pairs per conversion: swscale is slow to change size, so all are alike.
-
     def __init__(self, height: int, width: int) -> None:
-        self._changes = ChangedRows()
-        self._pairs, self._width = height // 2, width
-        self._yuv = np.empty((height * 3 // 2, width), np.uint8)
-        self._planes = self._split(self._yuv)
-        self._converters: dict[int, Converter] = {}
+        block = next((n for n in range(64, 15, -8) if width % n == 0), width)
+        self._columns, self._width = width // block, width
+        self._word = next(f"u{size}" for size in (8, 4, 2) if 3 * block % size == 0)
+        self._words_in_block = 3 * block // np.dtype(self._word).itemsize
+        self._rgb_block, luma_block, chroma_block = (
+            f"V{n}" for n in (3 * block, block, block // 2)
+        )
+        self._previous: Pixels | None = None
+        yuv = np.empty(height * width * 3 // 2, np.uint8)
+        self._frame = av.VideoFrame.from_numpy_buffer(yuv.reshape(-1, width), format="yuv420p")
+        luma, chroma = np.split(yuv, [height * width])
+        self._planes = [luma.view(luma_block), *chroma.view(chroma_block).reshape(2, -1)]
+        # For each block, the place of its upper row among the blocks of all rows.
+        self._upper = np.arange(height * self._columns).reshape(-1, 2, self._columns)[:, 0].ravel()
 
     def __call__(self, rgb: Pixels) -> av.VideoFrame:
-        changed, content = self._changes.update(rgb.reshape(self._pairs, -1))
-        if count := len(changed):
-            band = max(self._BAND, self._pairs // 16)
-            padded = np.empty((-(-count // band) * band, content.shape[1]), np.uint8)
-            padded[:count] = content
-            if len(padded) not in self._converters:
-                self._converters[len(padded)] = Converter("yuv420p")
-            planes: Any = self._converters[len(padded)](padded.reshape(-1, self._width, 3)).planes
-            for target, plane in zip(self._planes, planes, strict=True):
-                rows = np.frombuffer(plane, np.uint8).reshape(len(padded), -1, plane.line_size)
-                target[changed] = rows[:count, :, : plane.width]
-        return av.VideoFrame.from_numpy_buffer(self._yuv.copy(), format="yuv420p")
+        flat = rgb.reshape(-1)
+        changed = self._changed_blocks(flat)
+        if changed is None:
+            self._previous = flat.copy()
+            self._convert(rgb, slice(None), slice(None))
+        elif len(changed):
+            assert self._previous is not None
+            # swscale is slow to change size, so there are few. Spare places repeat a block.
+            lines = _round_up(-(-len(changed) // self._columns))
+            blocks = changed.take(np.arange(lines * self._columns), mode="clip")
+            upper = self._upper[blocks].reshape(lines, 1, -1)
+            places = np.concatenate([upper, upper + self._columns], axis=1).ravel()
+            packed = flat.view(self._rgb_block).take(places)
+            self._previous.view(self._rgb_block)[places] = packed
+            self._convert(packed.view(np.uint8).reshape(-1, self._width, 3), places, blocks)
+        return self._frame
 
-    def _split(self, yuv: Pixels) -> list[Pixels]:
-        """Views of the Y, U and V planes, each indexed by row pair."""
-        luma, chroma = np.split(yuv, [2 * self._pairs])
-        return [luma.reshape(self._pairs, 2, -1), *chroma.reshape(2, self._pairs, 1, -1)]
+    def _changed_blocks(self, flat: Pixels) -> NDArray[np.intp] | None:
+        """``None`` if converting all is quicker."""
+        if self._previous is None:
+            return None
+        differs = flat.view(self._word) != self._previous.view(self._word)
+        if np.count_nonzero(differs) > len(differs) // 3:
+            return None
+        rows = np.zeros((len(self._upper) // self._columns, 2, self._columns), bool)
+        rows.ravel()[differs.nonzero()[0] // self._words_in_block] = True
+        return np.flatnonzero(rows[:, 0] | rows[:, 1])
+
+    def _convert(self, rgb: Pixels, luma_places: Any, chroma_places: Any) -> None:
+        planes: Any = _converter(threading.get_ident(), rgb.shape)(rgb).planes
+        for target, plane, places in zip(
+            self._planes, planes, (luma_places, chroma_places, chroma_places), strict=True
+        ):
+            width = plane.width // self._columns
+            strides = (plane.line_size, width)
+            blocks = np.ndarray((plane.height, self._columns), target.dtype, plane, 0, strides)
+            target[places] = blocks.ravel()
+
+
+@lru_cache(maxsize=48)
+def _converter(thread: int, shape: tuple[int, ...]) -> Converter:
+    """Short clips share these, since setting one up takes as long as several frames."""
+    return Converter("yuv420p")
+
+
+def _round_up(count: int) -> int:
+    """To one of 2, 4, 6, 8, 12, 16, 24, 32, ..."""
+    unit = max(2, 1 << max(0, count.bit_length() - 2))
+    return count + -count % unit

@@ -1,12 +1,13 @@
 """What all recorders have in common: they pass TorchRL's calls to a state that clones share."""
 
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self
 
 from tensordict import TensorDictBase
-from torch.compiler import disable, is_compiling
+from tensordict.utils import NestedKey
+from torch.compiler import disable, is_compiling, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
 
 from torchrl_video.recorders import lifetime
@@ -34,6 +35,7 @@ class Handle:
 
 class Recorder(Transform):
     _handle: Handle
+    _copies: Sequence[tuple[NestedKey, NestedKey]] = ()  # Each in_key that has another out_key.
 
     def close(self) -> None:
         """A last ``dump``, which drops what has at most one step. Recording may go on after it."""
@@ -84,17 +86,30 @@ class Recorder(Transform):
         return tensordict_reset
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._tell("step", tensordict, next_tensordict)
-        return self._pass_on(next_tensordict)
+        state = self._handle.state
+        shortcut = (
+            None if is_dynamo_compiling() or state.shortcut_for != id(self) else state.shortcut
+        )
+        if shortcut is None or not shortcut.step(tensordict, next_tensordict):
+            self._tell("step", tensordict, next_tensordict)
+        return self._pass_on(next_tensordict) if self._copies else next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        if self._handle.state.reviews:
-            self._tell("after_step", tensordict)
+        state = self._handle.state
+        if state.reviews:
+            shortcut = (
+                None if is_dynamo_compiling() or state.shortcut_for != id(self) else state.shortcut
+            )
+            if shortcut is None or not shortcut.after_step(tensordict):
+                self._tell("after_step", tensordict)
         return tensordict, tensordict_
 
     def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
+        for in_key, out_key in self._copies:
+            if (value := td.get(in_key, None)) is not None:
+                td.set(out_key, value)
         return td
 
     def _tell(self, event: str, *data: Any) -> None:

@@ -1,12 +1,13 @@
 """The envs of a batch that a recorder watches."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from torchrl_video.frames.host import as_array
 
 Mask = NDArray[np.bool_]
 
@@ -18,14 +19,6 @@ def any_of(mask: Mask) -> bool:
 
 def all_of(mask: Mask) -> bool:
     return 0 not in mask.tobytes()
-
-
-def as_array(values: Tensor) -> Any:
-    """A NumPy view where there is one, else the tensor.
-
-    To copy a frame, torch would wake its thread pool, which then spins on the encoder's core.
-    """
-    return values.numpy() if values.is_cpu and values.dtype != torch.bfloat16 else values
 
 
 class Batch:

@@ -10,7 +10,7 @@ from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import NestedKey
 from torch import Tensor
 
-from torchrl_video.recorders import conveyor
+from torchrl_video.frames import host
 from torchrl_video.recorders.batch import Batch, Mask
 from torchrl_video.recorders.leaves import Leaves, Selection, as_key, flags_in
 from torchrl_video.recorders.ring import TransitionRing
@@ -154,7 +154,7 @@ class BlackBox(Observer):
 
     def _put(self, leaves: Leaves, marks: Tensor) -> int:
         """Store the current step, and return how many may pass between two checks."""
-        chunk = 1 if conveyor.is_on_host(marks) else CHUNK_STEPS
+        chunk = 1 if host.is_on_host(marks) else CHUNK_STEPS
         self._ring = self._ring or TransitionRing(self._last + chunk)
         self._ring.put(self._steps, leaves | Leaves({_MARKS: marks}))
         return chunk

@@ -11,12 +11,13 @@ from torch import Tensor
 from torchrl.envs import EnvBase
 
 from torchrl_video.frames.geometry import grid_shape, grid_size, tile
+from torchrl_video.frames.host import as_array
 from torchrl_video.frames.layout import channels_last, find_layout
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.frames.painter import Painter, as_tensor
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.overlays.plan import Dial, Plan
-from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of, as_array
+from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
 from torchrl_video.recorders.render import PixelRenderTransform, is_scene
 from torchrl_video.recorders.settings import Settings
 
@@ -53,14 +54,14 @@ class Camera:
         self._dials = dials
         self._env = env
         self._shape: torch.Size | None = None
-        self._layout = ""
+        self.layout = ""
 
     def shoot(self, td: TensorDictBase, batch: Batch) -> Tensor:
         images, scene = self._fetch(td, batch)
         images = images.unsqueeze(0) if scene else batch.pick(images)
         if images.shape != self._shape:
             self._learn(images, scene and batch.size > 1)
-        images = channels_last(images, self._layout)
+        images = channels_last(images, self.layout)
         return images.unsqueeze(1) if images.ndim == 4 else images.flatten(1, -4)
 
     def hold(self, shot: Tensor, rows: Mask) -> None:
@@ -118,8 +119,8 @@ class Camera:
                 "tell the envs apart. Name the env that it shows in env_indices, as in "
                 "env_indices=[0]."
             )
-        self._layout = find_layout(images.shape[1:], settings.style.layout, repr(self._key))
-        *lead, height, width, _ = channels_last(images, self._layout).shape
+        self.layout = find_layout(images.shape[1:], settings.style.layout, repr(self._key))
+        *lead, height, width, _ = channels_last(images, self.layout).shape
         tiles = torch.Size(lead[1:] if per_env else lead).numel() if self._gridded else 1
         check_size((height, width), f"Make {self._key!r} smaller before the recorder.")
         size = settings.style.painted_size((height, width))

@@ -35,7 +35,7 @@ def load(session: Session, recorder: Transform, state_dict: dict[str, Any], pref
     check_version("The recorder's state", version, VERSION)
     count, steps, *episodes = values
     with session.lock:
-        session.resumed = (steps, episodes)
+        session.resumed, session.shortcut = (steps, episodes), None
         if (stream := session.find(recorder)) is not None:
             stream.resume(steps, episodes)
         session.outbox.count = count

@@ -19,7 +19,7 @@ class ContinuousStream(Stream):
         super().__init__(settings, rig, outbox)
         self._watched: tuple[Batch, Signals] | None = None
         self._take: Take | None = None
-        self._clip_steps = 0
+        self._steps_at_dump = 0
 
     def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None:
         if paused:
@@ -52,7 +52,6 @@ class ContinuousStream(Stream):
             if done is not None and done.any():
                 true = true & ~self.rig.blank(next_td, batch, done)
         self.steps += 1
-        self._clip_steps += 1
         self._see(next_td, batch, true)
 
     def native_reset(self, td: TensorDictBase, paused: bool) -> None:
@@ -86,17 +85,24 @@ class ContinuousStream(Stream):
     def end(self, closing: bool) -> None:
         take, self._take = self._take, None
         if take is not None:
-            is_short = self.rig.facts.in_env and self._clip_steps <= 1
+            is_short = self.rig.facts.in_env and self.steps - self._steps_at_dump <= 1
             if is_short and self._drops_probes(closing):
                 self._discard(take)
             else:
                 self._finish(take, complete=True)
-        self.count = self._clip_steps = 0
+        self.count, self._steps_at_dump = 0, self.steps
         if not self.rig.facts.in_env:
             self._watched = None  # The next data need not follow on from this.
 
     def first_take(self) -> Take | None:
         return self._take
+
+    def lone_take(self) -> Take | None:
+        return self._take if self._watched and self._watched[0].total == 1 else None
+
+    def resume(self, steps: int, episodes: list[int]) -> None:
+        self._steps_at_dump += steps - self.steps
+        self.steps = steps
 
     def _take_frame(self, td: TensorDictBase, batch: Batch) -> None:
         if self.rig.gauges is not None:

@@ -7,13 +7,10 @@ import torch
 from torch import Tensor
 
 from torchrl_video.encoder.client import RemoteClip, send_frames
+from torchrl_video.frames import host
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_STEPS = 64
-
-
-def is_on_host(frames: Tensor) -> bool:
-    return frames.is_cpu
 
 
 class Conveyor:
@@ -31,7 +28,7 @@ class Conveyor:
         if self._chunk is not None and not self._chunk.takes(frames, notes):
             self.drain()
             self._chunk = None
-        if is_on_host(frames):
+        if host.is_on_host(frames):
             send_frames(clips, frames.numpy(), _on_host(notes))
             return
         cargo = [frames] if notes is None else [frames, torch.as_tensor(notes)]
@@ -61,7 +58,7 @@ class _Chunk:
         self._capacity = min(_CHUNK_STEPS * len(like), max(1, _CHUNK_BYTES // like[0].numel()))
         with torch.inference_mode(False):
             self._buffers = [part.new_empty(self._capacity, *part.shape[1:]) for part in cargo]
-            self._hosts = [
+            self._pinned = [
                 torch.empty_like(buffer, device="cpu", pin_memory=buffer.is_cuda)
                 for buffer in self._buffers
             ]
@@ -110,9 +107,9 @@ class _Chunk:
         if clips:
             if self._arrival is not None:
                 self._arrival.synchronize()
-            frames, *notes = (host[: len(clips)] for host in self._hosts)
+            frames, *notes = (pinned[: len(clips)] for pinned in self._pinned)
             send_frames(clips, frames.numpy(), *map(_on_host, notes))
 
     def _copy(self, count: int, non_blocking: bool) -> None:
-        for host, buffer in zip(self._hosts, self._buffers, strict=True):
-            host[:count].copy_(buffer[:count], non_blocking=non_blocking)
+        for pinned, buffer in zip(self._pinned, self._buffers, strict=True):
+            pinned[:count].copy_(buffer[:count], non_blocking=non_blocking)

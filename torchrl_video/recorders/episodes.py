@@ -34,10 +34,7 @@ class _State(SharedState[_Settings, TransitionStream]):
     def start_over(self) -> None:
         super().start_over()
         self.archive = Archive(self.settings.folder, self.settings.keep)
-
-    @property
-    def idle(self) -> bool:
-        return self.archive.dispatch.idle
+        self.dispatch = self.archive.dispatch
 
     def close(self, transform: Transform | None = None, wait: bool = True) -> None:
         self.end(self.closed_by(transform), closing=True, wait=wait)
@@ -53,10 +50,6 @@ class _State(SharedState[_Settings, TransitionStream]):
         return TransitionStream(
             self.archive, facts, settings.in_keys, settings.env_indices, settings.trigger
         )
-
-    def _after_event(self) -> None:
-        if self.archive.dispatch.due:
-            self.archive.dispatch.pump()
 
 
 class EpisodeRecorder(DataRecorder):

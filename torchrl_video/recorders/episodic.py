@@ -29,8 +29,8 @@ class EpisodicStream(LaneStream):
         self._answers: dict[int, tuple[int, bool]] = {}
 
     def before_reset(self, td: TensorDictBase | None, paused: bool) -> None:
-        if self.rig.on_demand and self._lanes and (td is None or td.batch_size == self._shape):
-            self._leave(self._tracker.signals.reset_rows(td), env_unchanged=True)
+        if self.rig.on_demand and self.lanes and (td is None or td.batch_size == self._shape):
+            self._leave(self.tracker.signals.reset_rows(td), env_unchanged=True)
 
     def reset(self, td: TensorDictBase | None, reset_td: TensorDictBase, paused: bool) -> None:
         if reset_td.batch_size != self._shape:
@@ -41,16 +41,16 @@ class EpisodicStream(LaneStream):
         self.count += not paused
         if self.rig.gauges is not None:
             self.rig.gauges.reset(td, reset_td)
-        rows = self._leave(self._tracker.signals.reset_rows(td), env_unchanged=False)
-        self._tracker.signals.forget()
+        rows = self._leave(self.tracker.signals.reset_rows(td), env_unchanged=False)
+        self.tracker.signals.forget()
         self._restart(rows, None if paused else reset_td, whole=not paused)
 
     def native_reset(self, td: TensorDictBase, paused: bool) -> None:
         """`step` has restarted the envs that it saw end. These are the rest."""
-        if td.batch_size != self._shape or (rows := self._tracker.signals.reset_rows(td)) is None:
+        if td.batch_size != self._shape or (rows := self.tracker.signals.reset_rows(td)) is None:
             return
         if not paused:
-            rows = rows & (self._tracker.episodes.length > 0)
+            rows = rows & (self.tracker.episodes.length > 0)
         if any_of(rows):
             if self.rig.gauges is not None:
                 self.rig.gauges.reset(td, None)
@@ -64,8 +64,8 @@ class EpisodicStream(LaneStream):
             return
         if self._shape is None:
             self._watch(next_td)
-            self._restart(self._batch.everyone, None, whole=False)
-        tracker, auto_reset = self._tracker, self.rig.facts.auto_reset
+            self._restart(self.batch.everyone, None, whole=False)
+        tracker, auto_reset = self.tracker, self.rig.facts.auto_reset
         next_td, moved = tracker.enter(td, next_td)
         if auto_reset is not None and any_of(unreset := moved & tracker.episodes.over):
             self._restart(self._leave(unreset, env_unchanged=False), None)
@@ -73,7 +73,7 @@ class EpisodicStream(LaneStream):
         if trigger is not None and trigger(self.steps):
             self._start_windows(moved)
         lanes = []
-        if self._lanes:
+        if self.lanes:
             lanes = self._lanes_of(self._any(moved))
             self._write([lane for lane in lanes if lane.unsent and not lane.steps])
         if self.rig.gauges is not None:
@@ -89,25 +89,25 @@ class EpisodicStream(LaneStream):
             true = self._true_rows(next_td, moved, ended)
             if self._is_grid and auto_reset is None and self.rig.facts.batch_locked:
                 # An env that stands still repeats its image, which a new clip does not hold yet.
-                true = true if lanes[0].position else self._batch.everyone
+                true = true if lanes[0].position else self.batch.everyone
             self._film(lanes, next_td, true, finished)
         if finished is not None:
             self._conclude(finished, env_unchanged=True)
         if auto_reset is AutoReset.NATIVE and ended is not None:
             self._restart(self._leave(ended, env_unchanged=False), next_td)
         # With nothing to end, the reset that follows a late truncation is early enough.
-        self.reviews = bool(self._lanes) or self._is_grid or not self.rig.facts.batch_locked
+        self.reviews = bool(self.lanes) or self._is_grid or not self.rig.facts.batch_locked
 
     def after_step(self, td: TensorDictBase, paused: bool) -> None:
         if self._shape is not None and not paused:
-            self._episodes_ended(self._tracker.review(td.get("next")), env_unchanged=True)
+            self._episodes_ended(self.tracker.review(td.get("next")), env_unchanged=True)
 
     def end(self, closing: bool) -> None:
         self.count = 0
         if self._shape is None:
             return
         # TorchRL closes an env before its transforms, so nothing can be rendered then.
-        self._episodes_ended(self._tracker.review(), env_unchanged=not closing)
+        self._episodes_ended(self.tracker.review(), env_unchanged=not closing)
         lanes = [lane for lane in self._lanes_of(None) if lane.steps]
         drops = self._drops_probes(closing)
         probes = [lane for lane in lanes if drops and lane.steps == 1 and not self._is_over(lane)]
@@ -139,20 +139,20 @@ class EpisodicStream(LaneStream):
         check_room(lanes * len(self.rig.cameras))
         tracker = EpisodeTracker(self.rig.facts, batch)
         self.rig.aim(td, batch, tracker.signals)
-        self._batch, self._shape, self._tracker = batch, batch.shape, tracker
-        self._units = Episodes(1) if self._is_grid else self._tracker.episodes
+        self.batch, self._shape, self.tracker = batch, batch.shape, tracker
+        self._units = Episodes(1) if self._is_grid else self.tracker.episodes
         self._units.number[: len(self._resumed)] = self._resumed[:lanes]
         self._waiting = batch.everyone.copy()
 
     def _drop_batch(self) -> None:
         if self._shape is not None:
-            self._episodes_ended(self._tracker.review(), env_unchanged=False)
+            self._episodes_ended(self.tracker.review(), env_unchanged=False)
             self._close(self._lanes_of(None), env_unchanged=False)
             self._resumed, self._shape = self._units.begun, None
 
     def _restart(self, rows: Mask, first: TensorDictBase | None, whole: bool = True) -> None:
         """Begin new episodes in ``rows``, with their first frame if it is known."""
-        self._tracker.restart(rows)
+        self.tracker.restart(rows)
         if not self._is_grid:
             self._begin(rows, first, whole)
         elif all_of(rows):
@@ -166,12 +166,12 @@ class EpisodicStream(LaneStream):
     def _begin(self, units: Mask, first: TensorDictBase | None, whole: bool) -> None:
         wanted = np.zeros_like(units)
         for index in units.nonzero()[0].tolist():
-            if index not in self._lanes and self._wants(index, int(self._units.number[index])):
+            if index not in self.lanes and self._wants(index, int(self._units.number[index])):
                 lane = self._follow(index, whole)
                 lane.unsent = wanted[index] = first is not None
                 lane.position = int(lane.unsent)
         if first is not None and any_of(wanted):
-            self.rig.hold(first, self._batch, self._batch.everyone if self._is_grid else wanted)
+            self.rig.hold(first, self.batch, self.batch.everyone if self._is_grid else wanted)
 
     def _wants(self, index: int, number: int) -> bool:
         """Asks the trigger once for each episode, since it may be random or keep a count."""
@@ -190,7 +190,7 @@ class EpisodicStream(LaneStream):
         starting = self._any(moved) & ~self._units.over
         self._close([lane for lane in self._lanes_of(starting) if lane.steps], env_unchanged=False)
         for index in starting.nonzero()[0].tolist():
-            if index not in self._lanes:
+            if index not in self.lanes:
                 self._follow(index, whole=True)
 
     def _advance_round(self, moved: Mask, ended: Mask | None) -> Mask | None:
@@ -209,14 +209,14 @@ class EpisodicStream(LaneStream):
         if auto_reset is None or ended is None:
             return moved
         if auto_reset is AutoReset.BLANK:
-            return moved & ~self.rig.blank(next_td, self._batch, ended)
+            return moved & ~self.rig.blank(next_td, self.batch, ended)
         return moved & ~ended if self._schedule.ends_on_reset else moved
 
     def _miss_step(self) -> None:
         if self._shape is None:
             return
-        self._episodes_ended(self._tracker.review(), env_unchanged=False)
-        for lane in self._lanes.values():
+        self._episodes_ended(self.tracker.review(), env_unchanged=False)
+        for lane in self.lanes.values():
             lane.whole = False
             if self.rig.on_demand or not lane.steps:
                 lane.unsent = False
@@ -226,10 +226,10 @@ class EpisodicStream(LaneStream):
 
         TorchRL masks a reset only for envs that are done, so a mask counts as a truncation.
         """
-        self._episodes_ended(self._tracker.review(), env_unchanged)
+        self._episodes_ended(self.tracker.review(), env_unchanged)
         if masked is not None:
-            self._episodes_ended(self._tracker.episodes.end(masked), env_unchanged)
-        rows = self._batch.everyone if masked is None else masked
+            self._episodes_ended(self.tracker.episodes.end(masked), env_unchanged)
+        rows = self.batch.everyone if masked is None else masked
         lanes = self._lanes_of(self._all(rows))
         if not self._schedule.ends_on_reset:
             for lane in lanes:

@@ -11,14 +11,14 @@ from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 from torch import Tensor
 
+from torchrl_video.frames import host
+from torchrl_video.frames.host import Array
 from torchrl_video.overlays import notes
 from torchrl_video.overlays.notes import EPISODE, LAST_OUTCOME, OUTCOME, RETURN, REWARD, STEP
-from torchrl_video.recorders import conveyor
 from torchrl_video.recorders.batch import Batch, Mask, all_of
-from torchrl_video.recorders.signals import Signals
+from torchrl_video.recorders.signals import Signals, ordinary_reward
 from torchrl_video.recorders.survey import AutoReset, EnvFacts
 
-Array = Any  # A NumPy array on the host, where that is faster; else a tensor.
 Rows = list[int] | None
 
 
@@ -27,6 +27,9 @@ class Gauges:
 
     It follows episodes by itself, with masks that stay on the device, because a recorder that
     does not cut at episodes never learns where they end.
+
+    Attributes:
+        lone_notes: For a lone env on the CPU without keys: its latest notes, changed in place.
     """
 
     def __init__(
@@ -39,8 +42,9 @@ class Gauges:
     ) -> None:
         self._keys, self._facts, self._batch, self._signals = keys, facts, batch, signals
         flags = signals.flags_on_device(like, "done")
-        self._device = None if flags is None or conveyor.is_on_host(flags) else flags.device
-        self._where: Any = np.where if self._device is None else torch.where
+        self._device = None if flags is None or host.is_on_host(flags) else flags.device
+        self._on_host = self._device is None
+        self._where: Any = np.where if self._on_host else torch.where
         self._live = self._filled(notes.FIRST_KEY + 2 * len(keys), 0)
         self._live[:, REWARD] = notes.ABSENT
         self._held = self._live + 0
@@ -51,6 +55,9 @@ class Gauges:
         self._ahead: TensorDictBase | None = None
         self._missed: set[NestedKey] = set()
         self._steps = 0
+        is_simple = self._on_host and batch.total == 1 and not keys and not facts.auto_reset
+        self.lone_notes: Array = self._live if is_simple else None
+        self._row: Any = self._live[0].data if is_simple else None  # Quicker than NumPy.
 
     def reset(self, td: TensorDictBase | None, first: TensorDictBase | None) -> None:
         """Begin episodes, with their first frames' data if there is any."""
@@ -66,6 +73,11 @@ class Gauges:
     def step(self, td: TensorDictBase, next_td: TensorDictBase, moved: Mask | None = None) -> None:
         """``moved`` is for a step that left rows out. Otherwise the step's own mask says so."""
         self._steps += 1
+        if (row := self._row) is not None and (reward := ordinary_reward(td, next_td)) is not None:
+            row[STEP] += 1
+            row[RETURN] += reward
+            row[REWARD], row[OUTCOME], self._last = reward, 0, next_td
+            return
         if len(self._seen) + len(self._late) < len(self._keys):
             self._discover(next_td, td)
         if self._late:
@@ -145,7 +157,7 @@ class Gauges:
         self._last = next_td
 
     def _restart(self, rows: Array, first: TensorDictBase | None) -> None:
-        if self._device is None and not np.any(rows):
+        if self._on_host and not np.any(rows):
             return
         ended = (self._live[:, STEP] > 0) & rows
         fresh = self._live + 0
@@ -191,7 +203,7 @@ class Gauges:
                 continue
             start, count = self._live.shape[1], _count_values(key, source)
             (self._late if is_late else self._seen)[key] = slice(start, start + count)
-            join: Any = np.concatenate if self._device is None else torch.cat
+            join: Any = np.concatenate if self._on_host else torch.cat
             room = self._filled(count, notes.ABSENT)
             self._live, self._held = (join([old, room], 1) for old in (self._live, self._held))
             for table in (self._live, self._held):
@@ -216,7 +228,7 @@ class Gauges:
 
     def _reward(self, td: TensorDictBase) -> Array:
         root = td.get("reward", None)
-        if root is not None and self._device is None and root.numel() == 1:
+        if root is not None and self._on_host and root.numel() == 1:
             return root.item()
         reward = self._signals.reward(td)
         return None if reward is None else self._converted(reward)
@@ -224,7 +236,7 @@ class Gauges:
     def _flag(self, td: TensorDictBase, name: str, every: bool = True) -> Array:
         """For each env, whether every agent has the flag, or any. A lone env's is a bool."""
         root = td.get(name, None)
-        if root is not None and self._device is None and root.numel() == 1:
+        if root is not None and self._on_host and root.numel() == 1:
             return bool(root.item())
         flags = self._signals.flags_on_device(td, name)
         if flags is None:
@@ -237,7 +249,7 @@ class Gauges:
         return rows[:, 0] if count is None else rows
 
     def _converted(self, values: Tensor) -> Array:
-        if self._device is None:
+        if self._on_host:
             return values.cpu().double().numpy()
         return values.to(self._live, non_blocking=not values.is_cpu)
 
@@ -245,7 +257,7 @@ class Gauges:
         """A mask where the notes are, or ``None`` for all envs."""
         if rows is None or all_of(rows):
             return None
-        return rows if self._device is None else torch.tensor(rows, device=self._device)
+        return rows if self._on_host else torch.tensor(rows, device=self._device)
 
     def _filled(self, columns: int, value: float) -> Array:
         shape = (self._batch.size, columns)

@@ -43,6 +43,10 @@ class _Deferral:
         if pending is not None:
             self._handlers[pending[0]](*pending)
 
+    def handler_of(self, number: int) -> Any:
+        handler = _plain.getsignal(number)
+        return self._handlers[number] if handler == self._receive else handler
+
     def after_fork(self) -> None:
         self.thread, self._depth, self._pending = threading.get_ident(), 0, None
         self._restore()
@@ -87,6 +91,12 @@ class SteadyLock:
         self.plain.release()
         if threading.get_ident() == _deferral.thread:
             _deferral.end()
+
+
+def has_own_handlers() -> bool:
+    """Whether one of these signals runs a function of the program's."""
+    handlers = (_deferral.handler_of(number) for number in _SIGNALS)
+    return any(callable(h) and h is not signal.default_int_handler for h in handlers)
 
 
 def allow_interrupt() -> None:

@@ -40,18 +40,24 @@ class Lane:
 class LaneStream(Stream):
     """Has a lane for each env, or one for a grid. Each keeps frames 0, skip, ... and its last."""
 
-    _batch: Batch
-    _tracker: EpisodeTracker
+    batch: Batch
+    tracker: EpisodeTracker
     _units: Episodes  # What each lane follows: its env's episodes, or the grid's rounds.
 
     def __init__(self, settings: Settings, rig: Rig, outbox: Outbox) -> None:
         super().__init__(settings, rig, outbox)
         self._schedule = settings.schedule
-        self._lanes: dict[int, Lane] = {}
+        self.lanes: dict[int, Lane] = {}
         self._is_grid = False
 
     def first_take(self) -> Take | None:
         return next((lane.take for lane in self._lanes_of(None) if lane.take), None)
+
+    def lone_take(self) -> Take | None:
+        schedule = self._schedule
+        if not self.lanes or self.batch.total > 1 or schedule.video_length or schedule.step_trigger:
+            return None
+        return self.lanes[0].take
 
     def _any(self, rows: Mask) -> Mask:
         """The lanes that show any of these envs."""
@@ -62,16 +68,16 @@ class LaneStream(Stream):
         return np.array([all_of(rows)]) if self._is_grid else rows
 
     def _lanes_of(self, mask: Mask | None) -> list[Lane]:
-        indices = sorted(self._lanes)
-        return [self._lanes[index] for index in indices if mask is None or mask[index]]
+        indices = sorted(self.lanes)
+        return [self.lanes[index] for index in indices if mask is None or mask[index]]
 
     def _is_over(self, lane: Lane) -> bool:
         return bool(self._units.over[lane.index])
 
     def _follow(self, index: int, whole: bool) -> Lane:
-        trace = None if self._is_grid else RewardTrace(index, self._tracker.returns)
+        trace = None if self._is_grid else RewardTrace(index, self.tracker.returns)
         episode = int(self._units.number[index])
-        lane = self._lanes[index] = Lane(index, episode, self._schedule.video_length, trace, whole)
+        lane = self.lanes[index] = Lane(index, episode, self._schedule.video_length, trace, whole)
         return lane
 
     def _film(
@@ -94,7 +100,7 @@ class LaneStream(Stream):
                 lane.position += 1
             elif self.rig.on_demand:
                 lane.unsent = False  # The env has moved on from the frame that was not rendered.
-        self.rig.hold(next_td, self._batch, true, render=bool(kept))
+        self.rig.hold(next_td, self.batch, true, render=bool(kept))
         self._write(kept)
         self._close(full, env_unchanged=True)
 
@@ -117,7 +123,7 @@ class LaneStream(Stream):
             for _ in range(min(count, self._room(lane.take) or count)):
                 takes.append(lane.take)
                 if lane.trace is not None:
-                    lane.trace.mark(self._tracker.returns)
+                    lane.trace.mark(self.tracker.returns)
         if len(takes) < len(pictures[0]):
             pictures = [frames[: len(takes)] for frames in pictures]
         self._send(takes, pictures, held=True, rows=rows)
@@ -128,7 +134,7 @@ class LaneStream(Stream):
         if tails and self.rig.catch_up(env_unchanged):
             self._write(tails)
         for lane in lanes:
-            del self._lanes[lane.index]
+            del self.lanes[lane.index]
             is_over = self._schedule.ends_on_reset and self._is_over(lane)
             self._finish_lane(lane, lane.whole and (by_design or is_over or lane.steps_left == 0))
 
@@ -137,7 +143,7 @@ class LaneStream(Stream):
         self._finish_lane(lane, complete=False)
         lane.whole = False
         if lane.trace is not None:
-            lane.trace = RewardTrace(lane.index, self._tracker.returns)
+            lane.trace = RewardTrace(lane.index, self.tracker.returns)
 
     def _finish_lane(self, lane: Lane, complete: bool) -> None:
         take, lane.take = lane.take, None
@@ -148,11 +154,11 @@ class LaneStream(Stream):
         if lane.episode == units.number[index]:
             fields = {"episode_length": int(units.length[index])}
             if lane.trace is not None:
-                total, rewards = lane.trace.close(self._tracker.returns, self._room(take) != 0)
+                total, rewards = lane.trace.close(self.tracker.returns, self._room(take) != 0)
                 terminated = bool(units.terminated[index])
                 fields |= {"episode_return": total, "terminated": terminated, "_rewards": rewards}
         self._finish(take, complete, **fields)
 
     def _identity(self, lane: Lane) -> dict[str, int | None]:
-        env_index = None if self._is_grid else self._batch.indices[lane.index]
+        env_index = None if self._is_grid else self.batch.indices[lane.index]
         return {"env_index": env_index, "episode": lane.episode}

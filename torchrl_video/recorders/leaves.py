@@ -10,7 +10,8 @@ from tensordict.utils import NestedKey
 from torch import Tensor
 
 from torchrl_video.episodes.columns import Key
-from torchrl_video.recorders.batch import Batch, as_array
+from torchrl_video.frames.host import as_array
+from torchrl_video.recorders.batch import Batch
 from torchrl_video.recorders.survey import EnvFacts
 
 FLAGS = ("done", "terminated", "truncated")

@@ -11,9 +11,10 @@ from torchrl.envs import Transform
 from torchrl.record import PixelRenderTransform as AnyRenderer
 
 from torchrl_video.encoder.job import Shape
+from torchrl_video.frames.host import as_array
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.notes import COLUMNS
-from torchrl_video.recorders.batch import Batch, Mask, as_array
+from torchrl_video.recorders.batch import Batch, Mask
 from torchrl_video.recorders.camera import Camera, blank_rows
 from torchrl_video.recorders.dials import make_dials
 from torchrl_video.recorders.gauges import Gauges

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import cloudpickle
+from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 from torchrl.envs import Transform
 
@@ -16,6 +17,7 @@ from torchrl_video.recorders.outbox import Outbox, Take
 from torchrl_video.recorders.rig import Rig
 from torchrl_video.recorders.settings import Settings
 from torchrl_video.recorders.shared import SharedState
+from torchrl_video.recorders.shortcut import Shortcut, find_shortcut
 from torchrl_video.recorders.stream import Stream
 from torchrl_video.runs.clip import Clip
 
@@ -46,6 +48,7 @@ class Session(SharedState[Settings, Stream]):
     def start_over(self) -> None:
         super().start_over()
         self.outbox = Outbox(self.settings)
+        self.dispatch = self.outbox.dispatch
 
     def twin(self) -> Self:
         return type(self)(self.settings, self.bounds)
@@ -59,10 +62,6 @@ class Session(SharedState[Settings, Stream]):
     def stats(self) -> Stats:
         dispatch = self.outbox.dispatch
         return Stats(self.outbox.frames, dispatch.clips, dispatch.bytes, self.seconds)
-
-    @property
-    def idle(self) -> bool:
-        return self.outbox.dispatch.idle
 
     def open_take(self, transform: Transform) -> Take | None:
         """The first open clip, with all its frames on their way to the encoder."""
@@ -84,6 +83,7 @@ class Session(SharedState[Settings, Stream]):
     def clear(self) -> None:
         """Discard the open clips."""
         with self.lock, self.outbox.discarding():
+            self.shortcut = None
             for stream in self.observers:
                 stream.end(closing=False)
 
@@ -97,7 +97,7 @@ class Session(SharedState[Settings, Stream]):
         self, streams: list[Stream], closing: bool, suffix: str | None, step: int | None, wait: bool
     ) -> list[Clip]:
         started = time.perf_counter()
-        before = self.outbox.count
+        before, self.shortcut = self.outbox.count, None
         with self.outbox.dumping(suffix, step) as parcels:
             for stream in streams:
                 stream.end(closing)
@@ -121,9 +121,8 @@ class Session(SharedState[Settings, Stream]):
         stream.resume(*self.resumed)
         return stream
 
-    def _after_event(self) -> None:
-        if self.outbox.dispatch.due:
-            self.outbox.dispatch.pump()
+    def _find_shortcut(self, observer: Stream, next_td: TensorDictBase) -> Shortcut | None:
+        return find_shortcut(self, observer, next_td)
 
 
 def _unpickle(rest: bytes, destination: Destination, bounds: dict[NestedKey, Bounds]) -> Session:

@@ -3,15 +3,19 @@
 import time
 import weakref
 from abc import ABC, abstractmethod
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import cloudpickle
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, Transform
 
 from torchrl_video.recorders import lifetime
+from torchrl_video.recorders.dispatch import Dispatch
 from torchrl_video.recorders.interrupts import SteadyLock
 from torchrl_video.recorders.survey import env_of
+
+if TYPE_CHECKING:
+    from torchrl_video.recorders.shortcut import Shortcut
 
 
 class Observer(ABC):
@@ -65,6 +69,9 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
         self.lock = SteadyLock()
         self.observers: list[ObserverT] = []
         self.seconds = 0.0
+        self.dispatch: Dispatch | None = None
+        self.shortcut: Shortcut | None = None
+        self.shortcut_for = 0  # The id of the transform whose steps it takes.
         self._observer_of: weakref.WeakKeyDictionary[Transform, ObserverT]
         self._observer_of = weakref.WeakKeyDictionary()
 
@@ -78,7 +85,7 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
 
     @property
     def idle(self) -> bool:
-        return True
+        return self.dispatch is None or self.dispatch.idle
 
     @abstractmethod
     def close(self, transform: Transform | None = None, wait: bool = True) -> None: ...
@@ -93,12 +100,18 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
                 observer = self._bind(transform, create=not event.startswith("before"))
                 if observer is None:
                     return
+            self.shortcut = None
             getattr(observer, event)(*data, self.pauses > 0 or observer.switched_off)
             self.reviews = observer.reviews
-            self._after_event()
+            if self.dispatch is not None and self.dispatch.due:
+                self.dispatch.pump()
+            if event == "step":
+                self.shortcut = self._find_shortcut(observer, data[1])
+                self.shortcut_for = id(transform)
             self.seconds += time.perf_counter() - started
 
     def unbind(self, transform: Transform) -> None:
+        self.shortcut = None
         self._observer_of.pop(transform, None)
 
     def find(self, transform: Transform | None) -> ObserverT | None:
@@ -119,8 +132,8 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
     @abstractmethod
     def _new_observer(self, transform: Transform | None) -> ObserverT: ...
 
-    def _after_event(self) -> None:
-        """Work that has to be done on the user's thread."""
+    def _find_shortcut(self, observer: ObserverT, next_td: TensorDictBase) -> "Shortcut | None":
+        return None
 
     def _bind(self, transform: Transform | None, create: bool) -> ObserverT | None:
         observer = self.find(transform)

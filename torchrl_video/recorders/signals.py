@@ -119,5 +119,14 @@ class Signals:
         return [flags for flags in groups if flags is not None]
 
 
+def ordinary_reward(td: TensorDictBase, next_td: TensorDictBase) -> float | None:
+    """The reward of a lone env on the CPU, if it has moved and is not done."""
+    reward, done = next_td._get_str("reward", None), next_td._get_str("done", None)
+    if reward is None or done is None or td._get_str("_step", None) is not None:
+        return None
+    is_ordinary = reward.is_cpu and reward.numel() == 1 == done.numel() and not done.item()
+    return reward.item() if is_ordinary else None
+
+
 def _beside(key: NestedKey, name: str) -> NestedKey:
     return name if isinstance(key, str) else (*key[:-1], name)

@@ -60,6 +60,10 @@ class Stream(Observer):
     @abstractmethod
     def first_take(self) -> Take | None: ...
 
+    @abstractmethod
+    def lone_take(self) -> Take | None:
+        """The open clip, if there is one env, and steps only add to it until the episode ends."""
+
     def episodes_begun(self) -> list[int]:
         return []
 

@@ -5,8 +5,9 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
+from torchrl_video.frames.host import Array, as_array
 from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
-from torchrl_video.recorders.signals import Signals
+from torchrl_video.recorders.signals import Signals, ordinary_reward
 from torchrl_video.recorders.survey import EnvFacts
 
 
@@ -56,7 +57,7 @@ class EpisodeTracker:
     def __init__(self, facts: EnvFacts, batch: Batch) -> None:
         self.signals = Signals(facts, batch)
         self.episodes = Episodes(batch.size)
-        self.returns: Tensor | None = None  # Replaced, never changed: an old one is a snapshot.
+        self.returns: Array = None  # Replaced, never changed: an old one is a snapshot.
         self._reviewed = True
 
     def enter(self, td: TensorDictBase, next_td: TensorDictBase) -> tuple[TensorDictBase, Mask]:
@@ -86,6 +87,26 @@ class EpisodeTracker:
             self.signals.revise(next_td)
         return None if self.signals.last is None else self._end_done(self.signals.last)
 
+    def step_alone(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+        """`enter` and `step` for a lone env in mid-episode. Any other step changes nothing."""
+        if type(self.returns) is not np.ndarray or self.episodes.over[0]:
+            return False
+        if (reward := ordinary_reward(td, next_td)) is None:
+            return False
+        self.episodes.length[0] += 1
+        self.returns = np.array([self.returns.item() + reward])
+        self.signals.last, self._reviewed = next_td, False
+        return True
+
+    def review_alone(self, td: TensorDictBase) -> bool:
+        """`review` for a lone env that is not done in this whole transition."""
+        next_td = td._get_str("next", None)
+        done = next_td._get_str("done", None)
+        if done is None or done.numel() != 1 or done.item():
+            return False
+        self.signals.last, self._reviewed = next_td, True
+        return True
+
     def restart(self, rows: Mask) -> None:
         self.episodes.restart(rows)
         if self.returns is not None:
@@ -102,12 +123,11 @@ class EpisodeTracker:
         return ended
 
     def _earn(self, reward: Tensor, counted: Mask) -> None:
+        earned = as_array(reward.to(torch.float32 if reward.is_mps else torch.float64))
         if not all_of(counted):
-            reward = _zeroed(reward, ~counted)
-        if self.returns is None:
-            self.returns = reward.to(torch.float32 if reward.is_mps else torch.float64, copy=True)
-        else:
-            self.returns = self.returns + reward
+            earned = _zeroed(earned, ~counted)
+        with np.errstate(invalid="ignore", over="ignore"):
+            self.returns = earned + (0 if self.returns is None else self.returns)
 
 
 class RewardTrace:
@@ -115,21 +135,22 @@ class RewardTrace:
 
     _BLOCK = 256
 
-    def __init__(self, row: int, returns: Tensor | None) -> None:
+    def __init__(self, row: int, returns: Array) -> None:
         self._row = row
         self._values: list[float] = []
         self._snapshots: list[Tensor] = []
         self.mark(returns)
 
-    def mark(self, returns: Tensor | None) -> None:
-        if returns is None or len(self._snapshots) >= self._BLOCK:
-            self._read()
-        if returns is None:
-            self._values.append(0.0)
-        else:
+    def mark(self, returns: Array) -> None:
+        if isinstance(returns, Tensor):
             self._snapshots.append(returns)
+            if len(self._snapshots) >= self._BLOCK:
+                self._read()
+        else:
+            self._read()
+            self._values.append(0.0 if returns is None else returns.item(self._row))
 
-    def close(self, returns: Tensor | None, shows_end: bool) -> tuple[float, bytes]:
+    def close(self, returns: Array, shows_end: bool) -> tuple[float, bytes]:
         """Return the episode's return, and the reward at each frame as float32 bytes.
 
         Args:
@@ -149,5 +170,7 @@ class RewardTrace:
             self._snapshots.clear()
 
 
-def _zeroed(values: Tensor, rows: Mask) -> Tensor:
+def _zeroed(values: Array, rows: Mask) -> Array:
+    if isinstance(values, np.ndarray):
+        return np.where(rows, 0.0, values)
     return values.masked_fill(torch.from_numpy(rows).to(values.device), 0)

@@ -236,12 +236,6 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         self.forward(TensorDict(dict.fromkeys(self.in_keys, as_tensor(observation, "The image"))))
         return observation
 
-    def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
-        for in_key, out_key in self._copies:
-            if (value := td.get(in_key, None)) is not None:
-                td.set(out_key, value)
-        return td
-
     def transform_observation_spec(self, observation_spec: Any) -> Any:
         for in_key, out_key in zip(self.in_keys, self.out_keys, strict=True):
             if (spec := observation_spec.get(in_key, None)) is None:

@@ -53,7 +53,7 @@ def _check_type(name: str, value: Any, types: tuple[type, ...]) -> None:
 
 
 def sizes(values: list[Any]) -> tuple[int, ...]:
-    if not all(isinstance(value, int) and 0 <= value <= _LARGEST for value in values):
+    if not all(type(value) is int and 0 <= value <= _LARGEST for value in values):
         raise ValueError(f"{values!r} are not sizes")
     return tuple(values)
 

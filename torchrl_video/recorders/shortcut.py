@@ -1,0 +1,150 @@
+"""The commonest step, in as few instructions as can be: one env, whose image needs no change.
+
+An env's step empties the CPU's caches, so each further function on the way costs microseconds.
+A shortcut does what its stream would do. Anything else that happens to the recorder ends it.
+"""
+
+import time
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import torch
+from tensordict import TensorDict, TensorDictBase
+from torch import Tensor
+
+from torchrl_video.encoder.client import Express
+from torchrl_video.frames import host
+from torchrl_video.frames.painter import Style
+from torchrl_video.recorders.continuous import ContinuousStream
+from torchrl_video.recorders.episodic import EpisodicStream
+from torchrl_video.recorders.interrupts import has_own_handlers
+from torchrl_video.recorders.outbox import Take
+from torchrl_video.recorders.stream import Stream
+
+if TYPE_CHECKING:
+    from torchrl_video.recorders.session import Session
+
+
+def find_shortcut(state: "Session", stream: Stream, next_td: TensorDictBase) -> "Shortcut | None":
+    """One for the steps that follow this one, if they are like it."""
+    take = stream.lone_take()
+    if take is None or type(next_td) is not TensorDict or not _is_plain(state, stream):
+        return None
+    image, gauges = next_td.get(state.settings.keys[0], None), stream.rig.gauges
+    if (
+        type(image) is not Tensor
+        or image.shape != (*next_td.batch_size, *take.clips[0].job.sent_size, 3)
+        or not (image.dtype is torch.uint8 and host.is_on_host(image) and image.is_contiguous())
+        or (express := take.clips[0].express(None if gauges is None else gauges.lone_notes)) is None
+    ):
+        return None
+    stream.drain()
+    kind = _ForLane if isinstance(stream, EpisodicStream) else _ForCounter
+    return kind(state, stream, take, express, image.shape)
+
+
+def _is_plain(state: "Session", stream: Stream) -> bool:
+    rig, settings = stream.rig, state.settings
+    return (
+        rig.facts.batch_locked
+        and rig.facts.auto_reset is None
+        and len(rig.cameras) == 1
+        and rig.cameras[0].layout == "hwc"
+        and not rig.on_demand
+        and (rig.gauges is None or rig.gauges.lone_notes is not None)
+        and isinstance(settings.keys[0], str)
+        and settings.style in (Style(), Style(layout="hwc"))
+        and settings.schedule.max_frames is None
+    )
+
+
+class Shortcut(ABC):
+    _lock: Any
+
+    def __init__(
+        self, state: "Session", stream: Any, take: Take, express: Express, shape: torch.Size
+    ) -> None:
+        self._state, self._stream, self._take = state, stream, take
+        self._process, self._label, self._place_of_notes = express
+        self._shape = shape
+        self._key, self._gauges = state.settings.keys[0], stream.rig.gauges
+        self._notes = None if self._gauges is None else self._gauges.lone_notes.data.cast("B")
+
+    def step(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+        """Return whether the step has been dealt with. If not, nothing has changed."""
+        started = time.perf_counter()
+        state, stream = self._state, self._stream
+        image = next_td._get_str(self._key, None)
+        if (
+            type(image) is not Tensor
+            or image.shape != self._shape
+            or image.dtype is not torch.uint8
+            or not (image.is_cpu and image.is_contiguous() and self._process.alive)
+            or state.pauses
+            or state.outbox.dispatch.due
+            or (stream.rig.switches and stream.switched_off)
+        ):
+            return False
+        with self._lock:
+            if state.shortcut is not self or (keep := self._advance(td, next_td)) is None:
+                return False
+            if keep:
+                if self._notes is not None:
+                    self._place_of_notes[:] = self._notes
+                self._process.write(self._label, image.data_ptr())
+                self._take.num_frames += 1
+                state.outbox.frames += 1
+            stream.count += 1
+            stream.steps += 1
+            state.seconds += time.perf_counter() - started
+        return True
+
+    def after_step(self, td: TensorDictBase) -> bool:
+        """Like `step`, for the transition as the last transform left it."""
+        return False
+
+    @abstractmethod
+    def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool | None:
+        """Return whether to keep the frame, or ``None`` for a step that is not ordinary."""
+
+
+class _ForCounter(Shortcut):
+    _stream: ContinuousStream
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        # Ctrl-C may come anywhere in such a step. A user's handler, which may dump, must wait.
+        self._lock = self._state.lock if has_own_handlers() else self._state.lock.plain
+
+    def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+        if self._gauges is not None:
+            self._gauges.step(td, next_td)
+        return not (self._stream.count + 1) % self._stream.skip
+
+
+class _ForLane(Shortcut):
+    _stream: EpisodicStream
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._lock = self._state.lock
+        self._lane, self._tracker = self._stream.lanes[0], self._stream.tracker
+
+    def after_step(self, td: TensorDictBase) -> bool:
+        with self._lock.plain:
+            return self._state.shortcut is self and self._tracker.review_alone(td)
+
+    def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool | None:
+        lane, stream = self._lane, self._stream
+        if not self._tracker.step_alone(td, next_td):
+            return None
+        if self._gauges is not None:
+            self._gauges.step(td, next_td)
+        lane.unsent = bool(lane.position % stream.skip)
+        lane.steps += 1
+        lane.position += 1
+        if lane.unsent:
+            stream.rig.hold(next_td, stream.batch, stream.batch.everyone)
+        elif lane.trace is not None:
+            lane.trace.mark(self._tracker.returns)
+        return not lane.unsent
