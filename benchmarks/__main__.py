@@ -3,7 +3,7 @@
 import argparse
 from functools import partial
 
-from benchmarks import datasets, episodes, gallery, gifs, recorders, steps, throughput
+from benchmarks import datasets, episodes, gallery, gifs, growth, recorders, steps, throughput
 from benchmarks.workloads import WORKLOADS
 
 PARTS = {
@@ -14,7 +14,8 @@ PARTS = {
     "cold-start": recorders.cold_start,
     "idle": episodes.idle_trigger,
     "unwatched": episodes.unwatched_envs,
-    "episodes": lambda _: episodes.many_episodes(),
+    "scaling": lambda _: growth.scaling(),
+    "soak": lambda _: growth.soak(),
     "dataset": datasets.compare,
     "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,

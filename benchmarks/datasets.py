@@ -10,9 +10,8 @@ from statistics import median
 
 from torchrl.data import LazyMemmapStorage, ReplayBuffer, SliceSampler
 
-from benchmarks.episodes import ReplayEnv
 from benchmarks.measure import added_memory, print_table
-from benchmarks.workloads import WORKLOADS, footage_64, loop, start
+from benchmarks.workloads import WORKLOADS, ReplayEnv, loop, small_footage, start
 from torchrl_video import EpisodeDataset, EpisodeRecorder
 
 SLICES, SLICE_LENGTH = 8, 32
@@ -75,7 +74,7 @@ def store_one_episode(ready, frames, steps):
 
 
 def long_episode():
-    frames, rows = footage_64(), []
+    frames, rows = small_footage(), []
     for steps in (2000, 20_000):
         peak, episodes = added_memory(store_one_episode, frames, steps)
         rows.append([steps, episodes, f"{peak:.0f} MB"])

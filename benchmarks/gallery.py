@@ -14,7 +14,7 @@ import numpy as np
 from playwright.sync_api import sync_playwright
 
 from benchmarks.measure import print_table
-from benchmarks.workloads import footage_64
+from benchmarks.workloads import small_footage
 from torchrl_video import list_clips, log_video
 from torchrl_video.runs.index import add_to_index
 
@@ -42,7 +42,7 @@ def make_run(run, count, frames):
 
 
 def long_runs(repeats):
-    rows, frames = [], footage_64()
+    rows, frames = [], small_footage()
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for count in (500, 5000):

@@ -7,6 +7,7 @@ from collections import defaultdict
 from pathlib import Path
 from statistics import median
 
+import numpy as np
 import torch
 from tensordict import TensorDict
 
@@ -51,8 +52,9 @@ def compare(title, repeats):
     # Ours adds no frame for a partial reset, so in a grid it has a reference of its own.
     own_frames = frames if workload.envs == 1 else footage(workload, partial_resets=False)
     added, stalls, files, alone = defaultdict(list), defaultdict(list), {}, []
+    turns = [turn for name in names[2:] for turn in ["torchrl_video"] * workload.own_turns + [name]]
     for repeat in range(repeats + 1):  # The first round warms everything up, and is not timed.
-        for name in names[1:]:
+        for name in turns if repeat else names[1:]:
             with tempfile.TemporaryDirectory() as folder:
                 # The machine's speed drifts, so each run has a baseline right before it.
                 baseline, _ = record("none", workload, folder, workload.steps)
@@ -76,7 +78,7 @@ def compare(title, repeats):
         [
             "Recorder",
             "Added time",
-            "Range",
+            "Quartiles",
             "Stall at dump",
             "Added memory",
             "Size",
@@ -87,7 +89,7 @@ def compare(title, repeats):
             [
                 name,
                 _beside_torchrl(added, name),
-                f"{min(added[name]) * 1e3:.0f} to {max(added[name]) * 1e3:.0f} ms",
+                "{:.0f} to {:.0f} ms".format(*np.percentile(added[name], [25, 75]) * 1e3),
                 _beside_torchrl(stalls, name),
                 f"{memory[name] - memory['none']:.0f} MB",
                 f"{files[name][0] / 1e3:.0f} kB ({files[name][0] / files['TorchRL'][0]:.2f})",
@@ -97,9 +99,6 @@ def compare(title, repeats):
             for name in names[1:]
         ],
     )
-    if workload.envs > 1:
-        long, _ = added_memory(record_for_memory, "torchrl_video", workload, 10 * workload.steps)
-        print(f"Added memory at ten times the length: {long - memory['none']:.0f} MB\n", flush=True)
 
 
 def _beside_torchrl(seconds, name):
