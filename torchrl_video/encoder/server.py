@@ -2,6 +2,7 @@
 
 import gc
 import json
+import math
 import os
 import resource
 import select
@@ -28,6 +29,7 @@ _POLL_SECONDS = 0.2
 _NAP_SECONDS = 0.002
 _NAPS = 10
 _MAX_LANES = 8
+_LANE_PIXELS = 128 * 128
 _MAX_UNFINISHED = 64
 
 
@@ -98,7 +100,9 @@ class Server:
             self._queued[work].append((picture, None if notes is None else notes[i]))
 
     def _encode_queued(self) -> None:
-        spread = self._lanes.map if len(self._queued) > 1 else map
+        # With small frames, threads would spend their time passing the GIL around.
+        large = sum(math.prod(work.job.size) > _LANE_PIXELS for work in self._queued)
+        spread = self._lanes.map if large > 1 else map
         list(spread(Work.add, self._queued.keys(), self._queued.values()))
         self._queued.clear()
 

@@ -2,7 +2,7 @@
 
 import mmap
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -12,7 +12,7 @@ import av
 import numpy as np
 
 from torchrl_video.media.encoding import Encoding
-from torchrl_video.media.pixels import Converter, Pixels, Yuv420Converter
+from torchrl_video.media.pixels import Pixels, make_converter
 
 _FRAGMENTED = {
     "movflags": "+frag_keyframe+empty_moov+default_base_moof+delay_moov",
@@ -42,10 +42,8 @@ class PartWriter:
         height, width = size if is_rgb else (side + side % 2 for side in size)
         self._padding = ((0, height - size[0]), (0, width - size[1]), (0, 0))
         self._padded = (height, width) != size
-        self._convert: Callable[[Pixels], av.VideoFrame] = Converter(encoding.pix_fmt)
-        # These codecs copy a frame at once, so its memory can be used again.
-        if encoding.pix_fmt == "yuv420p" and encoding.codec in ("libx264", "libvpx-vp9"):
-            self._convert = Yuv420Converter(height, width)
+        reuse = encoding.codec in ("libx264", "libvpx-vp9")
+        self._convert = make_converter(encoding.pix_fmt, (height, width), reuse)
         self._count = self._muxed = self._delay = 0
         self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
         try:

@@ -1,6 +1,7 @@
 """Colour conversion that skips what did not change since the last frame."""
 
 import threading
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -10,6 +11,8 @@ from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoRef
 from numpy.typing import NDArray
 
 Pixels = NDArray[np.uint8]
+
+_FEW_PIXELS = 128 * 128  # Converting these takes less time than finding those that changed.
 
 
 class Converter:
@@ -32,6 +35,17 @@ class Converter:
             interpolation=Interpolation.AREA,
             threads=1,
         )
+
+
+def make_converter(
+    pix_fmt: str, size: tuple[int, int], reuse: bool
+) -> Callable[[Pixels], av.VideoFrame]:
+    """``reuse`` says that the codec copies a frame at once, so its memory can be used again."""
+    if pix_fmt != "yuv420p":
+        return Converter(pix_fmt)
+    if reuse and size[0] * size[1] > _FEW_PIXELS:
+        return Yuv420Converter(*size)
+    return _to_yuv420
 
 
 class Yuv420Converter:
@@ -87,7 +101,7 @@ class Yuv420Converter:
         return np.flatnonzero(rows[:, 0] | rows[:, 1])
 
     def _convert(self, rgb: Pixels, luma_places: Any, chroma_places: Any) -> None:
-        planes: Any = _converter(threading.get_ident(), rgb.shape)(rgb).planes
+        planes: Any = _to_yuv420(rgb).planes
         for target, plane, places in zip(
             self._planes, planes, (luma_places, chroma_places, chroma_places), strict=True
         ):
@@ -95,6 +109,10 @@ class Yuv420Converter:
             strides = (plane.line_size, width)
             blocks = np.ndarray((plane.height, self._columns), target.dtype, plane, 0, strides)
             target[places] = blocks.ravel()
+
+
+def _to_yuv420(rgb: Pixels) -> av.VideoFrame:
+    return _converter(threading.get_ident(), rgb.shape)(rgb)
 
 
 @lru_cache(maxsize=48)
