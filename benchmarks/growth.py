@@ -40,7 +40,9 @@ def scaling():
     for per_env in (False, True):
         rows, first = [], None
         for title, (steps, envs, side) in SCALES.items():
-            peak, seconds = added_memory(record_scaled, small_footage(side), steps, envs, per_env)
+            peak, seconds = added_memory(
+                record_scaled, small_footage(side), steps, envs, per_env, interval=0.2
+            )
             first = first or seconds
             times = [
                 f"{a * 1e3:,.0f} ms ({a / b:.1f})" for a, b in zip(seconds, first, strict=True)
@@ -77,7 +79,7 @@ def record_episodes(ready, frames):
 
 
 def soak():
-    peak, rows = added_memory(record_episodes, small_footage())
+    peak, rows = added_memory(record_episodes, small_footage(), interval=1)
     print(f"64 envs at 64x64, a clip for each episode: {peak:.0f} MB added at the peak.\n")
     header = ["Episodes", "Time", "Trainer", "Encoder", "Open files", "Threads", "Processes"]
     print_table(header, rows)

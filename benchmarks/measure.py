@@ -10,11 +10,11 @@ import psutil
 from torchrl_video.media.reader import iter_frames
 
 
-def added_memory(job, *arguments):
+def added_memory(job, *arguments, interval=0.01):
     """Run ``job(ready, *arguments)`` in a new process; return its peak MB after ``ready()``.
 
     That is the proportional set size of the process and its children, less what it was at
-    ``ready()``, sampled from outside every 10 ms.
+    ``ready()``, sampled from outside every ``interval`` seconds.
     """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
@@ -27,7 +27,7 @@ def added_memory(job, *arguments):
     ours.send("go")
     while not ours.poll():
         peak = max(peak, _footprint(process))
-        time.sleep(0.01)
+        time.sleep(interval)
     result = ours.recv()
     worker.join()
     return (peak - before) / 1e6, result

@@ -1,5 +1,6 @@
 """The encoder process: reads commands and frames from the ring until its owner is gone."""
 
+import ctypes
 import gc
 import json
 import math
@@ -31,6 +32,7 @@ _NAPS = 10
 _MAX_LANES = 8
 _LANE_PIXELS = 128 * 128
 _MAX_UNFINISHED = 64
+_REQUESTS_PER_TRIM = 32
 
 
 class Server:
@@ -126,6 +128,8 @@ class Server:
         finally:
             self._backlog.release()
         self._reply({"request": command["request"], **reply})
+        if command["request"] % _REQUESTS_PER_TRIM == _REQUESTS_PER_TRIM - 1:
+            _trim_heap()
 
     def _report(self, key: int, error: Exception) -> None:
         self._reply({"clip": key, "error": _explain(error)})
@@ -147,6 +151,12 @@ class Server:
                 f"Its frames are in {work.job.folder}; torchrl-video recover can finish it.",
                 file=sys.stderr,
             )
+
+
+def _trim_heap() -> None:
+    """Give freed pages back. glibc would keep all that any earlier clip has touched."""
+    with suppress(AttributeError):
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _explain(error: Exception) -> str:

@@ -2,7 +2,6 @@
 
 import secrets
 import shutil
-import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -14,6 +13,7 @@ from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.recorders.dispatch import Dispatch, Parcel
 from torchrl_video.recorders.keep import ByReturn, Contest, Keep
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clock import RisingClock
 from torchrl_video.runs.folder import new_draft_path
 
 
@@ -35,7 +35,7 @@ class Archive:
         self._keep = keep
         self._contest = Contest[_Entry]()
         self._underway: dict[str, _Entry] = {}
-        self._last_time = 0
+        self._clock = RisingClock()
 
     def open(self, files: dict[str, tuple[Encoding, Size]], clip: Clip) -> dict[str, RemoteClip]:
         """Start an episode's files. If this process is killed, the encoder deletes them."""
@@ -48,8 +48,7 @@ class Archive:
         }
 
     def finish(self, files: dict[str, RemoteClip], manifest: Manifest) -> None:
-        self._last_time = max(time.time_ns() // 1000, self._last_time + 1)
-        name = f"{self._last_time:017d}-{secrets.token_hex(4)}"
+        name = f"{self._clock.microseconds():017d}-{secrets.token_hex(4)}"
         entry = _Entry(name, manifest, files, new_draft_path(self._folder))
         if isinstance(self._keep, ByReturn):
             loser = self._contest.enter(self._keep, manifest.clip, entry)

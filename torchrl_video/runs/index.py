@@ -7,7 +7,6 @@ import json
 import os
 import secrets
 import threading
-import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +14,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from torchrl_video.runs.clip import Clip, StoredRewards, TensorShape
+from torchrl_video.runs.clock import RisingClock
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
 
 VERSION = 1
@@ -29,7 +29,7 @@ class _Writer:
     def start_over(self) -> None:
         self.name = secrets.token_hex(8)
         self.lock = threading.Lock()
-        self.last_time = 0
+        self.clock = RisingClock()
 
 
 _writer = _Writer()
@@ -54,7 +54,7 @@ def add_to_index(run: Path, clip: Clip) -> Clip:
                 file.write(clip._rewards)
             entry["rewards"] = [stored.offset, stored.length]
             clip = replace(clip, _rewards=stored)
-        entry["time_us"] = _writer.last_time = max(time.time_ns() // 1000, _writer.last_time + 1)
+        entry["time_us"] = _writer.clock.microseconds()
         append_line(index_file, json.dumps(entry))
     return clip
 
