@@ -1,9 +1,10 @@
 """What a recorder costs inside the step, and what an overlay adds to that."""
 
+import ctypes
 import tempfile
 import time
 from collections import defaultdict
-from statistics import mean, median
+from statistics import median
 
 import numpy as np
 from torchrl.envs import Compose, TransformedEnv
@@ -17,7 +18,7 @@ BLOCK = 100
 
 
 class Copy(Nothing):
-    """The least that a recorder can do: copy the frame, always into the same buffer."""
+    """A transform, written as TorchRL's are, that copies each frame into the same buffer."""
 
     buffer = None
 
@@ -27,6 +28,17 @@ class Copy(Nothing):
             self.buffer = np.empty_like(frame)
         np.copyto(self.buffer, frame)
         return td
+
+
+class BareCopy(Copy):
+    """The least that a recorder can do: the same copy, past TorchRL's and NumPy's overhead."""
+
+    def _step(self, td, next_td):
+        if self.buffer is None:
+            self._call(next_td)
+            self.address, self.size = self.buffer.ctypes.data, self.buffer.size
+        ctypes.memmove(self.address, next_td._get_str("pixels", None).data_ptr(), self.size)
+        return next_td
 
 
 class Timed(Compose):
@@ -74,15 +86,17 @@ def own_cost(repeats):
     for title in ("atari", "cartpole"):
         with tempfile.TemporaryDirectory() as folder:
             transforms = {
-                "a copy": Copy(),
+                "bare copy": BareCopy(),
+                "copying transform": Copy(),
                 "ours": VideoRecorder(folder, "clip", skip=1),
                 "ours, per_env": VideoRecorder(folder, "clip", skip=1, per_env=True),
             }
             steps, _ = take_turns(WORKLOADS[title], transforms, 6 * repeats)
-        for name, seconds in steps.items():
-            figures = [(way(seconds), way(steps["a copy"])) for way in (median, mean)]
-            rows.append([title, name, *(f"{a * 1e6:.0f} us ({a / b:.2f})" for a, b in figures)])
-    print_table(["Env", "Transform", "Median step", "Mean step"], rows)
+        costs = {name: median(seconds) for name, seconds in steps.items()}
+        for name, cost in costs.items():
+            ratios = (f"{cost / costs[other]:.2f}" for other in ("copying transform", "bare copy"))
+            rows.append([title, name, f"{cost * 1e6:.0f} us", *ratios])
+    print_table(["Env", "Transform", "Step", "To the copying transform", "To the bare copy"], rows)
 
 
 def overlay(repeats):

@@ -3,6 +3,7 @@
 import tempfile
 import time
 from collections import defaultdict
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -50,7 +51,11 @@ WAYS = {"torchrl_video": ours, "TorchRL": torchrl, "RecordVideo": record_video, 
 def compare(repeats):
     rows = []
     for title, workload in WORKLOADS.items():
-        frames, rates, files = footage(workload), defaultdict(list), {}
+        frames, rates, files = (
+            footage(replace(workload, steps=max(workload.steps, 240))),
+            defaultdict(list),
+            {},
+        )
         for repeat in range(repeats + 1):
             for name, way in WAYS.items():
                 with tempfile.TemporaryDirectory() as folder:
@@ -60,7 +65,10 @@ def compare(repeats):
                         rates[name].append(len(frames) / (time.perf_counter() - started))
                     elif way in (ours, torchrl):
                         (path,) = Path(folder).rglob("*.mp4")
-                        files[way] = (path.stat().st_size, psnr(path, frames)[0])
+                        decibels, count = psnr(path, frames)
+                        if count != len(frames):
+                            raise RuntimeError(f"{name} wrote {count} of {len(frames)} frames.")
+                        files[way] = (path.stat().st_size, decibels)
         own, *peers = (median(rates[name]) for name in WAYS)
         (size, decibels), (their_size, their_decibels) = files[ours], files[torchrl]
         rows.append(

@@ -13,9 +13,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from test.envs import PaintedEnv, read
-from test.helpers import ROOT, leftovers, start_script, wait_until
+from test.envs import PaintedEnv, read, steps
+from test.helpers import ROOT, TensorLogger, leftovers, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
+from torchrl_video.encoder.ring import Ring
 
 # It forks a trainer for each request, because importing torch takes longer than a trial.
 NURSERY = """
@@ -140,3 +141,30 @@ def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
         if ctrl_c.lines_left >= 0:
             break
     assert line > 500
+
+
+@pytest.mark.parametrize("per_env", [False, True])
+@pytest.mark.parametrize("installed_at", [0, 3])
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_a_handler_that_dumps_in_mid_step(monkeypatch, number, installed_at, per_env):
+    recorder = VideoRecorder(logger := TensorLogger(), "t", skip=1, per_env=per_env)
+    env, try_write = PaintedEnv().append_transform(recorder), Ring.try_write
+    td, due, before = env.reset(), [], signal.getsignal(number)
+
+    def write_with_signal(*arguments):
+        if due:
+            signal.raise_signal(due.pop())
+        return try_write(*arguments)
+
+    monkeypatch.setattr(Ring, "try_write", write_with_signal)
+    try:
+        for step in range(10):
+            if step == installed_at:
+                signal.signal(number, lambda *_: recorder.dump(step=77))
+            due += [number] * (step == 4)
+            td = env.step_and_maybe_reset(env.rand_action(td))[1]
+    finally:
+        signal.signal(number, before)
+    env.close()
+    assert [steps(video) for video in logger.videos] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
+    assert logger.calls[0].step == 77

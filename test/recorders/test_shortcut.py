@@ -1,17 +1,15 @@
 """A lone env's ordinary steps take a shortcut, which must change nothing but the speed."""
 
 import random
-import signal
 from dataclasses import replace
 
 import pytest
 import torch
 from torchrl.envs import StepCounter
 
-from test.envs import PaintedEnv, steps
+from test.envs import PaintedEnv, read, steps
 from test.helpers import TensorLogger
 from torchrl_video import Best, VideoRecorder, list_clips
-from torchrl_video.encoder.ring import Ring
 from torchrl_video.recorders import session, shortcut
 
 SCHEDULES = [
@@ -83,21 +81,13 @@ def test_an_image_of_another_kind_leaves_it(per_env):
     assert [steps(video) for video in logger.videos] == [list(range(11))]
 
 
-def test_a_handler_that_dumps_waits_for_the_step(monkeypatch):
+def test_one_recorder_in_two_envs_keeps_their_frames_apart():
     recorder = VideoRecorder(logger := TensorLogger(), "t", skip=1)
-    env, try_write = PaintedEnv().append_transform(recorder), Ring.try_write
-
-    def write_with_signal(*arguments):
-        if recorder.count == 5 and not signals:
-            signals.append(signal.SIGTERM)
-            signal.raise_signal(signal.SIGTERM)
-        return try_write(*arguments)
-
-    signals, before = [], signal.signal(signal.SIGTERM, lambda *_: recorder.dump())
-    monkeypatch.setattr(Ring, "try_write", write_with_signal)
-    try:
-        env.rollout(10)
-    finally:
-        signal.signal(signal.SIGTERM, before)
-    env.close()
-    assert [steps(video) for video in logger.videos] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
+    envs = [PaintedEnv(first_id=i).append_transform(recorder.clone()) for i in range(2)]
+    tds = [env.reset() for env in envs]
+    for i in [0, 0, 0, 1, 1, 1] * 2:
+        tds[i] = envs[i].step_and_maybe_reset(envs[i].rand_action(tds[i]))[1]
+    recorder.dump()
+    assert [read(video) for video in logger.videos] == [
+        [(i, 0, step) for step in range(7)] for i in range(2)
+    ]

@@ -11,6 +11,7 @@ from torch.compiler import disable, is_compiling, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
 
 from torchrl_video.recorders import lifetime
+from torchrl_video.recorders.interrupts import between_steps
 from torchrl_video.recorders.shared import SharedState
 
 _tell_uncompiled = disable(SharedState.tell)
@@ -37,6 +38,7 @@ class Recorder(Transform):
     _handle: Handle
     _copies: Sequence[tuple[NestedKey, NestedKey]] = ()  # Each in_key that has another out_key.
 
+    @between_steps()
     def close(self) -> None:
         """A last ``dump``, which drops what has at most one step. Recording may go on after it."""
         self._handle.state.close(self)
@@ -86,23 +88,17 @@ class Recorder(Transform):
         return tensordict_reset
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        state = self._handle.state
-        shortcut = (
-            None if is_dynamo_compiling() or state.shortcut_for != id(self) else state.shortcut
-        )
-        if shortcut is None or not shortcut.step(tensordict, next_tensordict):
+        shortcut = None if is_dynamo_compiling() else self._handle.state.shortcut
+        if shortcut is None or not shortcut.step(self, tensordict, next_tensordict):
             self._tell("step", tensordict, next_tensordict)
         return self._pass_on(next_tensordict) if self._copies else next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        state = self._handle.state
-        if state.reviews:
-            shortcut = (
-                None if is_dynamo_compiling() or state.shortcut_for != id(self) else state.shortcut
-            )
-            if shortcut is None or not shortcut.after_step(tensordict):
+        if self._handle.state.reviews:
+            shortcut = None if is_dynamo_compiling() else self._handle.state.shortcut
+            if shortcut is None or not shortcut.after_step(self, tensordict):
                 self._tell("after_step", tensordict)
         return tensordict, tensordict_
 

@@ -12,6 +12,7 @@ from torchrl.envs import Transform
 from torchrl_video.episodes.dataset import FOLDER
 from torchrl_video.recorders.archive import Archive
 from torchrl_video.recorders.base import DataRecorder, Handle
+from torchrl_video.recorders.interrupts import between_steps
 from torchrl_video.recorders.keep import Keep, parse_keep
 from torchrl_video.recorders.schedule import Trigger, parse_trigger
 from torchrl_video.recorders.settings import parse_env_indices, parse_keys
@@ -85,6 +86,7 @@ class EpisodeRecorder(DataRecorder):
         )
         self._handle = Handle(_State(settings))
 
+    @between_steps()
     def dump(self, suffix: str | None = None, step: int | None = None) -> None:
         """Store the unfinished episodes, marked so, and end the ``keep`` contest.
 
@@ -93,6 +95,7 @@ class EpisodeRecorder(DataRecorder):
         state = cast(_State, self._handle.state)
         state.end(state.observers, closing=False)
 
+    @between_steps()
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""
         state = cast(_State, self._handle.state)

@@ -20,6 +20,7 @@ from torchrl_video.loggers.sending import send_frames
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.recorders.base import DataRecorder, Handle
 from torchrl_video.recorders.blackbox import BlackBox, Incident
+from torchrl_video.recorders.interrupts import between_steps
 from torchrl_video.recorders.leaves import as_key
 from torchrl_video.recorders.saving import save_tensordict
 from torchrl_video.recorders.settings import parse_keys
@@ -152,6 +153,7 @@ class FlightRecorder(DataRecorder):
         )
         self._handle = Handle(_State(settings))
 
+    @between_steps(list)
     def save(self) -> list[Path]:
         """Save the last steps of every env now, and return the data files."""
         return cast(_State, self._handle.state).save("save() was called")

@@ -1,18 +1,26 @@
 """Holds Ctrl-C back while a recorder changes its state, so that it is never left half changed.
 
 Python raises KeyboardInterrupt between any two instructions, even inside its own locks. The same
-goes for a handler of SIGTERM that raises. A second signal is let through at once.
+goes for a handler of SIGTERM that raises. A second signal is let through at once. Other handlers
+run when they will, so a dump that one of them asks for is put off instead.
 """
 
 import os
 import signal
 import threading
+import warnings
+from collections.abc import Callable
+from functools import partial, wraps
 from importlib import import_module
 from types import FrameType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar, cast
+from weakref import ref
 
 _SIGNALS = (int(signal.SIGINT), int(signal.SIGTERM))
 _plain: Any = import_module("_signal")  # The public functions spend 10 us on enums.
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 
 class _Deferral:
@@ -71,10 +79,17 @@ os.register_at_fork(after_in_child=_deferral.after_fork)
 
 
 class SteadyLock:
-    """A re-entrant lock whose holder is not interrupted."""
+    """A re-entrant lock whose holder is not interrupted.
+
+    Attributes:
+        plain: Lets signals through. Whoever releases it must call `catch_up`.
+        put_off: The calls that came while it was held.
+    """
 
     def __init__(self) -> None:
-        self.plain = threading.RLock()
+        self.plain: Any = threading.RLock()
+        self.put_off: list[Callable[[], object]] = []
+        _locks.add(ref(self, _locks.discard))
 
     def __enter__(self) -> None:
         if threading.get_ident() != _deferral.thread:
@@ -91,6 +106,38 @@ class SteadyLock:
         self.plain.release()
         if threading.get_ident() == _deferral.thread:
             _deferral.end()
+        if self.put_off:
+            self.catch_up()
+
+    def catch_up(self) -> None:
+        calls, self.put_off = self.put_off, []
+        for call in calls:
+            try:
+                call()
+            except Exception as error:  # Its caller is gone, and a step must not raise.
+                warnings.warn(str(error), RuntimeWarning, stacklevel=2)
+
+
+_locks: set[ref[SteadyLock]] = set()  # Unlike a WeakSet, it can be copied while threads add to it.
+
+
+def between_steps(
+    nothing: Callable[[], Any] = lambda: None,
+) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Put a call off, and return ``nothing()``, if its thread is inside any recorder."""
+
+    def decorate(method: Callable[P, T]) -> Callable[P, T]:
+        @wraps(method)
+        def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
+            for lock in [reference() for reference in _locks.copy()]:
+                if lock is not None and lock.plain._is_owned():
+                    lock.put_off.append(partial(guarded, *args, **kwargs))
+                    return cast(T, nothing())
+            return method(*args, **kwargs)
+
+        return guarded
+
+    return decorate
 
 
 def has_own_handlers() -> bool:

@@ -121,8 +121,10 @@ class Session(SharedState[Settings, Stream]):
         stream.resume(*self.resumed)
         return stream
 
-    def _find_shortcut(self, observer: Stream, next_td: TensorDictBase) -> Shortcut | None:
-        return find_shortcut(self, observer, next_td)
+    def _find_shortcut(
+        self, owner: object, observer: Stream, next_td: TensorDictBase
+    ) -> Shortcut | None:
+        return find_shortcut(self, owner, observer, next_td)
 
 
 def _unpickle(rest: bytes, destination: Destination, bounds: dict[NestedKey, Bounds]) -> Session:

@@ -71,7 +71,6 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
         self.seconds = 0.0
         self.dispatch: Dispatch | None = None
         self.shortcut: Shortcut | None = None
-        self.shortcut_for = 0  # The id of the transform whose steps it takes.
         self._observer_of: weakref.WeakKeyDictionary[Transform, ObserverT]
         self._observer_of = weakref.WeakKeyDictionary()
 
@@ -106,8 +105,7 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
             if self.dispatch is not None and self.dispatch.due:
                 self.dispatch.pump()
             if event == "step":
-                self.shortcut = self._find_shortcut(observer, data[1])
-                self.shortcut_for = id(transform)
+                self.shortcut = self._find_shortcut(transform, observer, data[1])
             self.seconds += time.perf_counter() - started
 
     def unbind(self, transform: Transform) -> None:
@@ -132,7 +130,9 @@ class SharedState(ABC, Generic[SettingsT, ObserverT]):
     @abstractmethod
     def _new_observer(self, transform: Transform | None) -> ObserverT: ...
 
-    def _find_shortcut(self, observer: ObserverT, next_td: TensorDictBase) -> "Shortcut | None":
+    def _find_shortcut(
+        self, owner: object, observer: ObserverT, next_td: TensorDictBase
+    ) -> "Shortcut | None":
         return None
 
     def _bind(self, transform: Transform | None, create: bool) -> ObserverT | None:

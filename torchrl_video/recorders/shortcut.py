@@ -25,8 +25,10 @@ if TYPE_CHECKING:
     from torchrl_video.recorders.session import Session
 
 
-def find_shortcut(state: "Session", stream: Stream, next_td: TensorDictBase) -> "Shortcut | None":
-    """One for the steps that follow this one, if they are like it."""
+def find_shortcut(
+    state: "Session", owner: object, stream: Stream, next_td: TensorDictBase
+) -> "Shortcut | None":
+    """One for the next steps of the transform ``owner``, if they are like this one."""
     take = stream.lone_take()
     if take is None or type(next_td) is not TensorDict or not _is_plain(state, stream):
         return None
@@ -40,7 +42,7 @@ def find_shortcut(state: "Session", stream: Stream, next_td: TensorDictBase) -> 
         return None
     stream.drain()
     kind = _ForLane if isinstance(stream, EpisodicStream) else _ForCounter
-    return kind(state, stream, take, express, image.shape)
+    return kind(state, owner, stream, take, express, image.shape)
 
 
 def _is_plain(state: "Session", stream: Stream) -> bool:
@@ -62,21 +64,28 @@ class Shortcut(ABC):
     _lock: Any
 
     def __init__(
-        self, state: "Session", stream: Any, take: Take, express: Express, shape: torch.Size
+        self,
+        state: "Session",
+        owner: object,
+        stream: Any,
+        take: Take,
+        express: Express,
+        shape: torch.Size,
     ) -> None:
         self._state, self._stream, self._take = state, stream, take
         self._process, self._label, self._place_of_notes = express
-        self._shape = shape
+        self._owner, self._shape = id(owner), shape
         self._key, self._gauges = state.settings.keys[0], stream.rig.gauges
         self._notes = None if self._gauges is None else self._gauges.lone_notes.data.cast("B")
 
-    def step(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+    def step(self, caller: object, td: TensorDictBase, next_td: TensorDictBase) -> bool:
         """Return whether the step has been dealt with. If not, nothing has changed."""
         started = time.perf_counter()
         state, stream = self._state, self._stream
         image = next_td._get_str(self._key, None)
         if (
-            type(image) is not Tensor
+            id(caller) != self._owner
+            or type(image) is not Tensor
             or image.shape != self._shape
             or image.dtype is not torch.uint8
             or not (image.is_cpu and image.is_contiguous() and self._process.alive)
@@ -85,21 +94,25 @@ class Shortcut(ABC):
             or (stream.rig.switches and stream.switched_off)
         ):
             return False
-        with self._lock:
-            if state.shortcut is not self or (keep := self._advance(td, next_td)) is None:
-                return False
-            if keep:
-                if self._notes is not None:
-                    self._place_of_notes[:] = self._notes
-                self._process.write(self._label, image.data_ptr())
-                self._take.num_frames += 1
-                state.outbox.frames += 1
-            stream.count += 1
-            stream.steps += 1
-            state.seconds += time.perf_counter() - started
+        try:
+            with self._lock:
+                if state.shortcut is not self or (keep := self._advance(td, next_td)) is None:
+                    return False
+                if keep:
+                    if self._notes is not None:
+                        self._place_of_notes[:] = self._notes
+                    self._process.write(self._label, image.data_ptr())
+                    self._take.num_frames += 1
+                    state.outbox.frames += 1
+                stream.count += 1
+                stream.steps += 1
+                state.seconds += time.perf_counter() - started
+        finally:
+            if state.lock.put_off:
+                state.lock.catch_up()
         return True
 
-    def after_step(self, td: TensorDictBase) -> bool:
+    def after_step(self, caller: object, td: TensorDictBase) -> bool:
         """Like `step`, for the transition as the last transform left it."""
         return False
 
@@ -113,7 +126,7 @@ class _ForCounter(Shortcut):
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        # Ctrl-C may come anywhere in such a step. A user's handler, which may dump, must wait.
+        # Ctrl-C does no harm anywhere in such a step, but a handler may want to dump and exit.
         self._lock = self._state.lock if has_own_handlers() else self._state.lock.plain
 
     def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
@@ -130,9 +143,11 @@ class _ForLane(Shortcut):
         self._lock = self._state.lock
         self._lane, self._tracker = self._stream.lanes[0], self._stream.tracker
 
-    def after_step(self, td: TensorDictBase) -> bool:
+    def after_step(self, caller: object, td: TensorDictBase) -> bool:
         with self._lock.plain:
-            return self._state.shortcut is self and self._tracker.review_alone(td)
+            is_ours = id(caller) == self._owner and self._state.shortcut is self
+            # What was put off meanwhile is done as the general way leaves the lock.
+            return is_ours and self._tracker.review_alone(td) and not self._lock.put_off
 
     def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool | None:
         lane, stream = self._lane, self._stream

@@ -16,6 +16,7 @@ from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 from torchrl_video._checks import whole_number
 from torchrl_video.recorders.base import DataRecorder, Handle
 from torchrl_video.recorders.batch import Batch, all_of
+from torchrl_video.recorders.interrupts import between_steps
 from torchrl_video.recorders.leaves import as_key, flags_in, outside_next
 from torchrl_video.recorders.saving import loadable, save_tensordict
 from torchrl_video.recorders.settings import parse_keys
@@ -172,6 +173,7 @@ class TensorDictRecorder(DataRecorder, TorchRLTensorDictRecorder):
         )
         self._handle = Handle(_State(settings))
 
+    @between_steps(list)
     def dump(self, suffix: str | None = None, step: int | None = None) -> list[Path]:
         """Save the rows with ``torch.save``, and return the file of each env that had any.
 

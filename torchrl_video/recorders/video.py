@@ -14,6 +14,7 @@ from torchrl_video.frames.painter import Style, as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.recorders import checkpoint, preview
 from torchrl_video.recorders.base import Handle, Recorder
+from torchrl_video.recorders.interrupts import between_steps
 from torchrl_video.recorders.keep import Keep
 from torchrl_video.recorders.schedule import Schedule, Trigger
 from torchrl_video.recorders.session import Session, Stats
@@ -142,6 +143,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         )
         self._handle = Handle(Session(settings))
 
+    @between_steps(list)
     def dump(
         self, suffix: str | None = None, step: int | None = None, *, wait: bool = True
     ) -> list[Clip]:
@@ -159,6 +161,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         label = None if suffix is None else str(suffix)
         return self._session.dump(label, optional_whole_number("step", step), wait)
 
+    @between_steps()
     def flush(self) -> None:
         """Deliver the clips that have ended, and end none."""
         self._session.flush()
