@@ -14,7 +14,7 @@ import psutil
 import pytest
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import ROOT, TensorLogger, leftovers, start_script, wait_until
+from test.helpers import ROOT, TensorLogger, leftovers, run_script, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.encoder.ring import Ring
 
@@ -168,3 +168,22 @@ def test_a_handler_that_dumps_in_mid_step(monkeypatch, number, installed_at, per
     env.close()
     assert [steps(video) for video in logger.videos] == [[0, 1, 2, 3, 4, 5], [6, 7, 8, 9, 10]]
     assert logger.calls[0].step == 77
+
+
+def test_a_worker_forked_inside_a_step_can_dump(run):
+    script = """
+        import os, sys
+        from test.envs import PaintedEnv
+        from torchrl_video import VideoRecorder
+
+        def fork_a_worker(episode):
+            if not os.fork():
+                env = PaintedEnv().append_transform(recorder := VideoRecorder(sys.argv[1], "t"))
+                env.rollout(5)
+                os._exit(len(recorder.dump()))
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+
+        recorder = VideoRecorder(None, None, episode_trigger=fork_a_worker)
+        PaintedEnv().append_transform(recorder).reset()
+    """
+    assert run_script(script, run).split() == ["1"]

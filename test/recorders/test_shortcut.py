@@ -56,10 +56,11 @@ def play(seed, run):
 
 @pytest.mark.parametrize("seed", range(36))
 def test_the_same_is_recorded_without_it(seed, tmp_path, monkeypatch):
-    taken, step = [], shortcut.Shortcut.step
-    monkeypatch.setattr(shortcut.Shortcut, "step", lambda *a: taken.append(step(*a)) or taken[-1])
+    taken = []
+    for kind in (shortcut._Idle, shortcut._Filming):
+        monkeypatch.setattr(kind, "step", lambda *a, f=kind.step: taken.append(f(*a)) or taken[-1])
     quick = play(seed, tmp_path / "quick")
-    assert any(taken) != ("video_length" in SCHEDULES[seed % len(SCHEDULES)])
+    assert any(taken)
     monkeypatch.setattr(session, "find_shortcut", lambda *_: None)
     assert play(seed, tmp_path / "slow") == quick
 

@@ -119,6 +119,11 @@ class EpisodicStream(LaneStream):
         for lane in lanes:  # The rest of the episode or window makes a clip of its own.
             self._follow(lane.index, whole=False).steps_left = lane.steps_left
 
+    def is_lone_and_idle(self) -> bool:
+        """Whether there is one env, and nothing is filmed before its next episode."""
+        is_lone = self._shape is not None and self.batch.total == 1
+        return is_lone and not self.lanes and self._schedule.step_trigger is None
+
     def episodes_begun(self) -> list[int]:
         return self._resumed if self._shape is None else self._units.begun
 

@@ -82,13 +82,14 @@ class SteadyLock:
     """A re-entrant lock whose holder is not interrupted.
 
     Attributes:
-        plain: Lets signals through. Whoever releases it must call `catch_up`.
+        plain: Lets signals through. Whoever uses it must call `catch_up`, or `break_off`.
         put_off: The calls that came while it was held.
     """
 
     def __init__(self) -> None:
         self.plain: Any = threading.RLock()
         self.put_off: list[Callable[[], object]] = []
+        self._pid = os.getpid()
         _locks.add(ref(self, _locks.discard))
 
     def __enter__(self) -> None:
@@ -108,6 +109,17 @@ class SteadyLock:
             _deferral.end()
         if self.put_off:
             self.catch_up()
+
+    @property
+    def is_held_here(self) -> bool:
+        """By this thread. A worker that is forked inside a step never leaves that step."""
+        return self.plain._is_owned() and self._pid == os.getpid()
+
+    def break_off(self) -> None:
+        """After an exception in a block under `plain`, which may have come as the block ended."""
+        if self.is_held_here:
+            self.plain.release()
+        self.catch_up()
 
     def catch_up(self) -> None:
         calls, self.put_off = self.put_off, []
@@ -130,7 +142,7 @@ def between_steps(
         @wraps(method)
         def guarded(*args: P.args, **kwargs: P.kwargs) -> T:
             for lock in [reference() for reference in _locks.copy()]:
-                if lock is not None and lock.plain._is_owned():
+                if lock is not None and lock.is_held_here:
                     lock.put_off.append(partial(guarded, *args, **kwargs))
                     return cast(T, nothing())
             return method(*args, **kwargs)

@@ -1,4 +1,4 @@
-"""The commonest step, in as few instructions as can be: one env, whose image needs no change.
+"""The commonest steps of a lone env, in as few instructions as can be.
 
 An env's step empties the CPU's caches, so each further function on the way costs microseconds.
 A shortcut does what its stream would do. Anything else that happens to the recorder ends it.
@@ -29,8 +29,15 @@ def find_shortcut(
     state: "Session", owner: object, stream: Stream, next_td: TensorDictBase
 ) -> "Shortcut | None":
     """One for the next steps of the transform ``owner``, if they are like this one."""
-    take = stream.lone_take()
-    if take is None or type(next_td) is not TensorDict or not _is_plain(state, stream):
+    facts = stream.rig.facts
+    if type(next_td) is not TensorDict or not facts.batch_locked or facts.auto_reset is not None:
+        return None
+    if isinstance(stream, EpisodicStream) and stream.is_lone_and_idle():
+        reward = next_td.get("reward", None)
+        return (
+            _Idle(state, owner, stream) if reward is not None and host.is_on_host(reward) else None
+        )
+    if (take := stream.lone_take()) is None or not _is_plain(state, stream):
         return None
     image, gauges = next_td.get(state.settings.keys[0], None), stream.rig.gauges
     if (
@@ -48,9 +55,7 @@ def find_shortcut(
 def _is_plain(state: "Session", stream: Stream) -> bool:
     rig, settings = stream.rig, state.settings
     return (
-        rig.facts.batch_locked
-        and rig.facts.auto_reset is None
-        and len(rig.cameras) == 1
+        len(rig.cameras) == 1
         and rig.cameras[0].layout == "hwc"
         and not rig.on_demand
         and (rig.gauges is None or rig.gauges.lone_notes is not None)
@@ -61,25 +66,71 @@ def _is_plain(state: "Session", stream: Stream) -> bool:
 
 
 class Shortcut(ABC):
+    def __init__(self, state: "Session", owner: object, stream: Any) -> None:
+        self._state, self._owner, self._stream = state, id(owner), stream
+        self._gauges = stream.rig.gauges
+
+    @abstractmethod
+    def step(self, caller: object, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+        """Return whether the step has been dealt with. If not, nothing has changed."""
+
+    def after_step(self, caller: object, td: TensorDictBase) -> bool:
+        """Like `step`, for the transition as the last transform left it."""
+        return False
+
+
+class _Idle(Shortcut):
+    """Counts the steps of an episode that no trigger has chosen."""
+
+    _stream: EpisodicStream
+
+    def step(self, caller: object, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+        started = time.perf_counter()
+        state, stream = self._state, self._stream
+        if (
+            id(caller) != self._owner
+            or state.pauses
+            or state.outbox.dispatch.due
+            or stream.switched_off
+        ):
+            return False
+        try:
+            with state.lock.plain:
+                if state.shortcut is not self or not stream.tracker.step_alone(
+                    td, next_td, earning=False
+                ):
+                    return False
+                if self._gauges is not None:
+                    self._gauges.step(td, next_td)
+                stream.count += 1
+                stream.steps += 1
+                state.seconds += time.perf_counter() - started
+        except BaseException:
+            state.lock.break_off()
+            raise
+        if state.lock.put_off:
+            state.lock.catch_up()
+        return True
+
+
+class _Filming(Shortcut):
     _lock: Any
 
     def __init__(
         self,
         state: "Session",
         owner: object,
-        stream: Any,
+        stream: Stream,
         take: Take,
         express: Express,
         shape: torch.Size,
     ) -> None:
-        self._state, self._stream, self._take = state, stream, take
+        super().__init__(state, owner, stream)
+        self._key, self._take, self._shape = state.settings.keys[0], take, shape
         self._process, self._label, self._place_of_notes = express
-        self._owner, self._shape = id(owner), shape
-        self._key, self._gauges = state.settings.keys[0], stream.rig.gauges
         self._notes = None if self._gauges is None else self._gauges.lone_notes.data.cast("B")
 
     def step(self, caller: object, td: TensorDictBase, next_td: TensorDictBase) -> bool:
-        """Return whether the step has been dealt with. If not, nothing has changed."""
         started = time.perf_counter()
         state, stream = self._state, self._stream
         image = next_td._get_str(self._key, None)
@@ -107,21 +158,19 @@ class Shortcut(ABC):
                 stream.count += 1
                 stream.steps += 1
                 state.seconds += time.perf_counter() - started
-        finally:
-            if state.lock.put_off:
-                state.lock.catch_up()
+        except BaseException:
+            state.lock.break_off()
+            raise
+        if state.lock.put_off:
+            state.lock.catch_up()
         return True
-
-    def after_step(self, caller: object, td: TensorDictBase) -> bool:
-        """Like `step`, for the transition as the last transform left it."""
-        return False
 
     @abstractmethod
     def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool | None:
         """Return whether to keep the frame, or ``None`` for a step that is not ordinary."""
 
 
-class _ForCounter(Shortcut):
+class _ForCounter(_Filming):
     _stream: ContinuousStream
 
     def __init__(self, *arguments: Any) -> None:
@@ -135,7 +184,7 @@ class _ForCounter(Shortcut):
         return not (self._stream.count + 1) % self._stream.skip
 
 
-class _ForLane(Shortcut):
+class _ForLane(_Filming):
     _stream: EpisodicStream
 
     def __init__(self, *arguments: Any) -> None:
@@ -144,14 +193,19 @@ class _ForLane(Shortcut):
         self._lane, self._tracker = self._stream.lanes[0], self._stream.tracker
 
     def after_step(self, caller: object, td: TensorDictBase) -> bool:
-        with self._lock.plain:
-            is_ours = id(caller) == self._owner and self._state.shortcut is self
-            # What was put off meanwhile is done as the general way leaves the lock.
-            return is_ours and self._tracker.review_alone(td) and not self._lock.put_off
+        lock = self._lock
+        try:
+            with lock.plain:
+                is_ours = id(caller) == self._owner and self._state.shortcut is self
+                is_reviewed = is_ours and self._tracker.review_alone(td)
+        except BaseException:
+            lock.break_off()
+            raise
+        return is_reviewed and not lock.put_off  # The general way catches up.
 
     def _advance(self, td: TensorDictBase, next_td: TensorDictBase) -> bool | None:
         lane, stream = self._lane, self._stream
-        if not self._tracker.step_alone(td, next_td):
+        if not self._tracker.step_alone(td, next_td, earning=True):
             return None
         if self._gauges is not None:
             self._gauges.step(td, next_td)

@@ -87,14 +87,15 @@ class EpisodeTracker:
             self.signals.revise(next_td)
         return None if self.signals.last is None else self._end_done(self.signals.last)
 
-    def step_alone(self, td: TensorDictBase, next_td: TensorDictBase) -> bool:
+    def step_alone(self, td: TensorDictBase, next_td: TensorDictBase, earning: bool) -> bool:
         """`enter` and `step` for a lone env in mid-episode. Any other step changes nothing."""
-        if type(self.returns) is not np.ndarray or self.episodes.over[0]:
+        if (earning and type(self.returns) is not np.ndarray) or self.episodes.over[0]:
             return False
         if (reward := ordinary_reward(td, next_td)) is None:
             return False
         self.episodes.length[0] += 1
-        self.returns = np.array([self.returns.item() + reward])
+        if earning:
+            self.returns = np.array([self.returns.item() + reward])
         self.signals.last, self._reviewed = next_td, False
         return True
 
