@@ -5,6 +5,7 @@ import pickle
 import sys
 import threading
 import warnings
+from contextlib import suppress
 
 import pytest
 import torch
@@ -134,6 +135,8 @@ def test_wandb_is_called_on_the_users_thread_and_a_finished_run_loses_nothing(
     stop_encoder()  # As at exit.
     (clip,) = list_clips(tmp_path / "undelivered_videos")
     assert read(clip.read()) == [(0, 1, 0), (0, 1, 2)]
+    with suppress(RuntimeError):  # Or the real exit would try to deliver it again.
+        recorder.flush()
 
 
 @pytest.mark.parametrize(
