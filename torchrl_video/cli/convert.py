@@ -17,12 +17,11 @@ from torchrl_video.cli.terminal import (
     progress,
     say,
 )
+from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
 from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
 from torchrl_video.runs.index import add_to_index
-
-_FORMATS = ("mp4", "webm", "gif")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a file, or a run folder for many; by default beside the source",
     )
     where.add_argument("-o", "--output", type=Path, help="the same as TARGET")
-    parser.add_argument("--format", choices=_FORMATS, help="by default TARGET's suffix, else mp4")
+    parser.add_argument("--format", choices=FORMATS, help="by default TARGET's suffix, else mp4")
     parser.add_argument("--fps", type=positive, help="by default the source's, else 30")
     parser.add_argument(
         "--crf", type=int, choices=range(1, 52), metavar="1..51", help="lower is better, and larger"
@@ -88,7 +87,7 @@ def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
         return beside
     if target.is_dir() or not target.suffix:
         return target / beside.name
-    if target.suffix[1:].lower() not in ([format] if format else _FORMATS):
+    if target.suffix[1:].lower() not in ([format] if format else FORMATS):
         wanted = f".{format}" if format else ".mp4, .webm or .gif"
         raise ValueError(f"The target {target} must end in {wanted}.")
     return target
@@ -114,7 +113,7 @@ def _write(clip: Clip, target: Path, options: argparse.Namespace) -> Clip:
 
 
 def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> bool:
-    if target.suffix[1:].lower() in _FORMATS:
+    if target.suffix[1:].lower() in FORMATS:
         raise ValueError(
             f"{source} holds many clips, so the target must be a folder. "
             "For one film of them, use reel."
@@ -175,7 +174,6 @@ def _playable_in(run: Path, format: str) -> set[str]:
 def _encode(clip: Clip, folder: Path, format: str, options: argparse.Namespace) -> Clip:
     from torchrl_video.cli.footage import frames_of
     from torchrl_video.media.draft import encode_all
-    from torchrl_video.media.encoding import parse_encoding
 
     quality = {} if options.crf is None else {"crf": options.crf}
     encoding = parse_encoding(format, options.fps or clip.fps, quality)

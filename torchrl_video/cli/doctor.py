@@ -10,6 +10,7 @@ from importlib import metadata
 
 from torchrl_video import __version__
 from torchrl_video.cli.terminal import print_table
+from torchrl_video.media.encoding import FORMATS
 
 _REQUIRED = ("torch", "torchvision", "torchrl", "tensordict", "av", "numpy", "pillow")
 _TRACKERS = ("tensorboard", "wandb", "mlflow", "trackio")
@@ -31,10 +32,7 @@ def run(options: argparse.Namespace) -> bool:
         **{name: partial(_optional_version, name) for name in _TRACKERS},
         "machine": _machine,
         **{f"encoder {name}": partial(_encoder, name) for name in _ENCODERS},
-        **{
-            f"trial {kind}": partial(_trial, kind, options.folder)
-            for kind in ("mp4", "webm", "gif")
-        },
+        **{f"trial {kind}": partial(_trial, kind, options.folder) for kind in FORMATS},
     }
     rows = []
     for name, check in checks.items():

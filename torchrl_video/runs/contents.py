@@ -9,13 +9,13 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
+from torchrl_video.media.encoding import FORMATS, Encoding
 from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source
 from torchrl_video.runs.folder import DRAFT, JOB_FILE
 from torchrl_video.runs.index import read_index
 
-_VIDEO_SUFFIXES = (".mp4", ".webm", ".gif")
+_VIDEO_SUFFIXES = tuple(f".{format}" for format in FORMATS)
 _NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
-_UNKNOWN_FPS = 30.0
 
 
 @dataclass
@@ -80,7 +80,7 @@ class Contents:
                 fps, count = _probe(path, path.stat().st_size)
             except (ValueError, PermissionError) as error:
                 self.problems.append(str(error))
-        rate = fps or _UNKNOWN_FPS
+        rate = fps or Encoding.fps
         return Clip(path=path, tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))
 
 
