@@ -13,7 +13,7 @@ import pytest
 from test.envs import PaintedEnv, read, steps
 from test.helpers import leftovers, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
-from torchrl_video.encoder.work import Work
+from torchrl_video.encoder.writer import ClipWriter
 
 SCRIPT = """
     import sys, time
@@ -111,7 +111,7 @@ def test_a_clip_is_not_published_twice_and_locks_are_needed(cli, run, monkeypatc
     with monkeypatch.context() as patch:
         patch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
         assert "--force" in cli("recover", run, code=1).err
-        patch.setattr(Work, "discard", lambda self: None)  # As if it were killed just then.
+        patch.setattr(ClipWriter, "discard", lambda self: None)  # As if it were killed just then.
         assert "Recovered 2" in cli("recover", run, "--force").out
     assert "Recovered 0" in cli("recover", run).out
     assert_recovered(run)

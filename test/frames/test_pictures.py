@@ -10,11 +10,11 @@ from torchvision.utils import make_grid
 from test.helpers import mean_error, moving_ramp, noise
 from torchrl_video.frames.geometry import grid_size, tile
 from torchrl_video.frames.layout import find_layout
-from torchrl_video.frames.painter import Painter, Style
+from torchrl_video.frames.rgb import RGBConverter, Style
 
 
 def painter(declared=None, **style):
-    return Painter(Style.parse(**style), "'pixels'", declared)
+    return RGBConverter(Style.parse(**style), "'pixels'", declared)
 
 
 def levels(paint, values, dtype=torch.float32):

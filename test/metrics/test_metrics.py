@@ -24,7 +24,7 @@ from torchrl_video import (
     publish_clips,
 )
 from torchrl_video.loggers import tensorboard
-from torchrl_video.metrics import outlet
+from torchrl_video.metrics import retrying
 
 
 def plain(batches):
@@ -204,7 +204,7 @@ def test_a_retry_repeats_nothing():
 
 
 def test_a_backlog_has_a_limit_and_says_when_it_drops(monkeypatch):
-    monkeypatch.setattr(outlet, "MAX_BACKLOG_BYTES", 1000)
+    monkeypatch.setattr(retrying, "MAX_BACKLOG_BYTES", 1000)
     logger = MetricsLogger(step := Counter(), [lambda _: 1 / 0])
     with warnings.catch_warnings(record=True, action="always") as caught:
         for _ in range(4):

@@ -95,7 +95,7 @@ def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
 
 def _convert_file(source: Path, target: Path | None, options: argparse.Namespace) -> None:
     """A copy that lands among its own run's clips is indexed as one."""
-    from torchrl_video.cli.footage import clip_of_file
+    from torchrl_video.cli.inputs import clip_of_file
 
     (run, clip), target = clip_of_file(source), _target_of(source, target, options.format)
     made = _write(clip, target, options)
@@ -144,7 +144,7 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
 
 def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
     """The stored episodes and clips of a folder, without their copies; and damaged episodes."""
-    from torchrl_video.cli.footage import clip_of_episode
+    from torchrl_video.cli.inputs import clip_of_episode
 
     contents, problems = Contents.of(source), []
     complain_of(contents.problems)
@@ -172,7 +172,7 @@ def _playable_in(run: Path, format: str) -> set[str]:
 
 
 def _encode(clip: Clip, folder: Path, format: str, options: argparse.Namespace) -> Clip:
-    from torchrl_video.cli.footage import frames_of
+    from torchrl_video.cli.inputs import frames_of
     from torchrl_video.media.draft import encode_all
 
     quality = {} if options.crf is None else {"crf": options.crf}

@@ -61,15 +61,15 @@ def run(options: argparse.Namespace) -> bool:
     target = options.output or contents.run / "reel.mp4"
     check_target(target, options.force, [file_of(clip) for clip in clips])
 
-    from torchrl_video.cli.film import Film
-    from torchrl_video.cli.footage import frames_of
+    from torchrl_video.cli.inputs import frames_of
+    from torchrl_video.cli.reel_frames import ReelFrames
     from torchrl_video.media.draft import encode_all
     from torchrl_video.media.encoding import parse_encoding
 
     encoding = parse_encoding(target.suffix[1:].lower(), options.fps, {})
-    film = Film(chosen, frames_of, encoding.fps, options.seconds)
+    reel = ReelFrames(chosen, frames_of, encoding.fps, options.seconds)
     with draft_folder(make_run_folder(target.parent)) as folder:
-        frames = (frame for clip in progress(chosen, "clip") for frame in film.scene(clip))
+        frames = (frame for clip in progress(chosen, "clip") for frame in reel.frames(clip))
         draft = encode_all(folder, encoding, frames)
         assert draft is not None
         draft.seal()[0].replace(target)
@@ -107,7 +107,7 @@ def _score(clip: Clip) -> float:
 
 
 def _opens(clip: Clip) -> bool:
-    from torchrl_video.cli.footage import frames_of
+    from torchrl_video.cli.inputs import frames_of
 
     try:
         return next(iter(frames_of(clip)), None) is not None

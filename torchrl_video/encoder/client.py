@@ -16,10 +16,10 @@ import numpy as np
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
-from torchrl_video.encoder.ring import MAX_PAYLOAD, Label, header_in, make_label
+from torchrl_video.encoder.ring import MAX_PAYLOAD, RecordHeader, header_in, make_record_header
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.overlays.notes import Notes
+from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip
 
 MAX_OPEN_CLIPS = 256
@@ -44,19 +44,19 @@ class RemoteClip:
         _client.clips[self._key] = self
         _client.open_keys.add(self._key)
 
-    def annotate(self, notes: Notes) -> None:
-        """Give an overlay the notes that follow its last frame."""
-        send_frames([self], np.empty((1, 0), np.uint8), notes[None])
+    def annotate(self, numbers: Numbers) -> None:
+        """Give an overlay the numbers that follow its last frame."""
+        send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
 
-    def express(self, notes: Notes | None) -> "Express | None":
+    def express(self, numbers: Numbers | None) -> "Express | None":
         """A quicker way to send frames, if this clip's encoder runs and they are not huge."""
         size = 3 * math.prod(self.job.sent_size)
         if self._process is None or not self._process.alive or size > MAX_PAYLOAD:
             return None
-        header = pack_header(0, [self._key], notes)
-        label = make_label(header, size)
-        place = header_in(label)[len(header) - (0 if notes is None else notes.nbytes) :]
-        return Express(self._process, label, place)
+        header = pack_header(0, [self._key], numbers)
+        start = make_record_header(header, size)
+        place = header_in(start)[len(header) - (0 if numbers is None else numbers.nbytes) :]
+        return Express(self._process, start, place)
 
     def seal(self, clip: Clip) -> Reply:
         """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
@@ -96,18 +96,20 @@ class RemoteClip:
 
 
 class Express(NamedTuple):
-    """With this label, ``process`` takes a frame of one clip straight from its memory.
+    """With this start, ``process`` takes a frame of one clip straight from its memory.
 
     Attributes:
-        notes: The place of an overlay's notes in the label, to be filled in for each frame.
+        numbers: The place of an overlay's numbers in the start, to be filled in for each frame.
     """
 
     process: EncoderProcess
-    label: Label
-    notes: memoryview
+    start: RecordHeader
+    numbers: memoryview
 
 
-def send_frames(clips: Sequence[RemoteClip], frames: Pixels, notes: Notes | None = None) -> None:
+def send_frames(
+    clips: Sequence[RemoteClip], frames: Pixels, numbers: Numbers | None = None
+) -> None:
     """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
     try:
         process = _client.running()
@@ -119,7 +121,7 @@ def send_frames(clips: Sequence[RemoteClip], frames: Pixels, notes: Notes | None
         if clip._process is not process:
             process.send_command("open", clip._key, clip.job)
             clip._process = process
-    process.send_frames([clip._key for clip in clips], frames, notes)
+    process.send_frames([clip._key for clip in clips], frames, numbers)
 
 
 def check_room(count: int) -> None:

@@ -6,29 +6,29 @@ from typing import NamedTuple
 
 import numpy as np
 
-from torchrl_video.overlays.notes import Notes
+from torchrl_video.overlays.numbers import Numbers
 
 _START = struct.Struct("<cxHHH")
 
 
 class FramesHeader(NamedTuple):
-    """A record with notes and no frames tells a clip the last word on its last frame.
+    """A record with numbers and no frames tells a clip the last word on its last frame.
 
     Attributes:
         piece: The record's place among the pieces of a large frame.
         keys: The clip of each frame.
-        notes: For overlays, the notes of each frame.
+        numbers: For overlays, the numbers of each frame.
     """
 
     piece: int
     keys: Sequence[int]
-    notes: Notes | None
+    numbers: Numbers | None
 
 
-def pack_header(piece: int, keys: Sequence[int], notes: Notes | None) -> bytes:
-    columns = 0 if notes is None else notes.shape[-1]
+def pack_header(piece: int, keys: Sequence[int], numbers: Numbers | None) -> bytes:
+    columns = 0 if numbers is None else numbers.shape[-1]
     header = _START.pack(b"F", piece, len(keys), columns) + struct.pack(f"<{len(keys)}Q", *keys)
-    return header if notes is None else header + notes.tobytes()
+    return header if numbers is None else header + numbers.tobytes()
 
 
 def unpack_header(header: bytes) -> FramesHeader:
@@ -36,5 +36,5 @@ def unpack_header(header: bytes) -> FramesHeader:
     keys = struct.unpack_from(f"<{count}Q", header, _START.size)
     if not columns:
         return FramesHeader(piece, keys, None)
-    notes = np.frombuffer(header, np.float64, offset=_START.size + 8 * count)
-    return FramesHeader(piece, keys, notes.reshape(count, -1, columns))
+    numbers = np.frombuffer(header, np.float64, offset=_START.size + 8 * count)
+    return FramesHeader(piece, keys, numbers.reshape(count, -1, columns))

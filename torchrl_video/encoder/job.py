@@ -10,14 +10,14 @@ from pathlib import Path
 from typing import IO, Any
 
 from torchrl_video.media.encoding import Encoding, Size
-from torchrl_video.overlays.plan import Plan
+from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import clip_from, describe
 from torchrl_video.runs.folder import JOB_FILE
 
 VERSION = 1
 
-Shape = Size | Plan
+Shape = Size | OverlayLayout
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Job:
     Attributes:
         folder: The clip's draft folder.
         home: The run folder that gets the clip when it is published or its owner dies.
-        shape: The size of the frames, or the plan of their overlay.
+        shape: The size of the frames, or the layout of their overlay.
     """
 
     folder: Path
@@ -39,11 +39,11 @@ class Job:
     @property
     def size(self) -> Size:
         """Of the video."""
-        return self.shape.size if isinstance(self.shape, Plan) else self.shape
+        return self.shape.size if isinstance(self.shape, OverlayLayout) else self.shape
 
     @property
     def sent_size(self) -> Size:
-        return self.shape.sent if isinstance(self.shape, Plan) else self.shape
+        return self.shape.sent if isinstance(self.shape, OverlayLayout) else self.shape
 
     def to_json(self) -> dict[str, Any]:
         rewards = self.clip._rewards
@@ -53,7 +53,7 @@ class Job:
             "home": self.home and str(self.home),
             "encoding": asdict(self.encoding),
             "size": self.size,
-            "overlay": asdict(self.shape) if isinstance(self.shape, Plan) else None,
+            "overlay": asdict(self.shape) if isinstance(self.shape, OverlayLayout) else None,
             "clip": describe(self.clip),
             "rewards": base64.b64encode(rewards).decode() if isinstance(rewards, bytes) else None,
         }
@@ -65,7 +65,9 @@ class Job:
             folder=Path(job["folder"]),
             home=job["home"] and Path(job["home"]),
             encoding=Encoding(**job["encoding"]),
-            shape=Plan.from_json(job["overlay"]) if job.get("overlay") else tuple(job["size"]),
+            shape=OverlayLayout.from_json(job["overlay"])
+            if job.get("overlay")
+            else tuple(job["size"]),
             clip=replace(clip_from(job["clip"]), _rewards=rewards),
         )
 

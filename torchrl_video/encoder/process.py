@@ -19,16 +19,16 @@ import numpy as np
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import (
-    BELL,
+    COMMIT,
     MAX_PAYLOAD,
-    Label,
     Payload,
+    RecordHeader,
     Ring,
     create_memory,
-    make_label,
+    make_record_header,
 )
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.overlays.notes import Notes
+from torchrl_video.overlays.numbers import Numbers
 
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
@@ -60,20 +60,20 @@ class EncoderProcess:
             memory = create_memory()
             theirs.callback(os.close, memory)
             self._ring = Ring(memory)
-            their_bells, self._bells = os.pipe()
-            theirs.callback(os.close, their_bells)
-            ours.callback(os.close, self._bells)
+            their_commits, self._commits = os.pipe()
+            theirs.callback(os.close, their_commits)
+            ours.callback(os.close, self._commits)
             self._replies, their_replies = os.pipe()
             theirs.callback(os.close, their_replies)
             ours.callback(os.close, self._replies)
-            self._process = _launch(memory, their_bells, their_replies)
+            self._process = _launch(memory, their_commits, their_replies)
             ours.pop_all()
         self._listener = threading.Thread(
             target=self._listen, name="torchrl-video-replies", daemon=True
         )
         self._listener.start()
 
-    def send_frames(self, keys: Sequence[int], frames: Pixels, notes: Notes | None) -> None:
+    def send_frames(self, keys: Sequence[int], frames: Pixels, numbers: Numbers | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
         frame_bytes = frames.size // len(keys)
         with self._lock:
@@ -81,20 +81,24 @@ class EncoderProcess:
                 for i, frame in enumerate(frames):
                     pieces = np.array_split(frame, 1 + 2 * frame_bytes // MAX_PAYLOAD)
                     for number, piece in enumerate(pieces):
-                        header = pack_header(number, [keys[i]], None if notes is None else notes[i])
-                        self.write(make_label(header, piece.size, piece is not pieces[-1]), piece)
+                        header = pack_header(
+                            number, [keys[i]], None if numbers is None else numbers[i]
+                        )
+                        self.write(
+                            make_record_header(header, piece.size, piece is not pieces[-1]), piece
+                        )
                 return
-            frame_bytes += 0 if notes is None else notes[0].nbytes
+            frame_bytes += 0 if numbers is None else numbers[0].nbytes
             count = max(1, min(MAX_PAYLOAD // frame_bytes, 4096))
             for start in range(0, len(keys), count):
                 part = slice(start, start + count)
-                header = pack_header(0, keys[part], None if notes is None else notes[part])
-                self.write(make_label(header, frames[part].size), frames[part])
+                header = pack_header(0, keys[part], None if numbers is None else numbers[part])
+                self.write(make_record_header(header, frames[part].size), frames[part])
 
     def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
         header = json.dumps({"op": op, "clip": key, "request": request}).encode()
         payload = np.frombuffer(json.dumps(job.to_json()).encode(), np.uint8)
-        self.write(make_label(header, payload.size), payload)
+        self.write(make_record_header(header, payload.size), payload)
 
     def request(self, op: str, key: int, job: Job) -> Reply:
         """Send a command whose reply matters. The reply fails if the process dies first."""
@@ -110,14 +114,14 @@ class EncoderProcess:
             self._fail_requests()
         return reply
 
-    def write(self, label: Label, payload: Payload) -> None:
+    def write(self, start: RecordHeader, payload: Payload) -> None:
         """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
         with self._lock:
             while self.alive and self._cause is None:
-                position = self._ring.try_write(label, payload)
+                position = self._ring.try_write(start, payload)
                 if position is not None:
                     try:  # noqa: SIM105  This is in every step, and suppress is slow.
-                        os.write(self._bells, BELL.pack(position))
+                        os.write(self._commits, COMMIT.pack(position))
                     except BrokenPipeError:
                         pass
                     return
@@ -141,7 +145,7 @@ class EncoderProcess:
     def stop(self) -> None:
         """Let the process finish what it holds, and wait for it to exit."""
         self.alive = False
-        self._close_bells()
+        self._close_commits()
         while self._listener.is_alive():
             self._listener.join(0.1)
             self.check_progress()
@@ -150,10 +154,10 @@ class EncoderProcess:
         """In a forked child: let go of a process that belongs to the parent."""
         self.alive = False
         self._process.returncode = 0
-        for descriptor in (self._bells, self._replies):
+        for descriptor in (self._commits, self._replies):
             if descriptor >= 0:
                 os.close(descriptor)
-        self._bells = self._replies = -1
+        self._commits = self._replies = -1
 
     def _listen(self) -> None:
         pending = b""
@@ -167,7 +171,7 @@ class EncoderProcess:
         if not expected:
             self._on_error(self, None, f"the encoder process {self._cause}")
         self._fail_requests()
-        self._close_bells()
+        self._close_commits()
         replies, self._replies = self._replies, -1
         os.close(replies)
 
@@ -186,14 +190,14 @@ class EncoderProcess:
                 _, future = self._requests.popitem()
                 future.set_exception(EncoderError(f"the encoder process {self._cause or 'ended'}"))
 
-    def _close_bells(self) -> None:
+    def _close_commits(self) -> None:
         with self._lock:
-            bells, self._bells = self._bells, -1
-            if bells >= 0:
-                os.close(bells)
+            commits, self._commits = self._commits, -1
+            if commits >= 0:
+                os.close(commits)
 
 
-def _launch(memory: int, bells: int, replies: int) -> "subprocess.Popen[bytes]":
+def _launch(memory: int, commits: int, replies: int) -> "subprocess.Popen[bytes]":
     # The owner's search path finds the same packages, however they were installed.
     paths = [*(path for path in sys.path if os.path.isabs(path)), str(Path(__file__).parents[2])]
     script = (
@@ -206,7 +210,7 @@ def _launch(memory: int, bells: int, replies: int) -> "subprocess.Popen[bytes]":
         command = ["sh", "-c", '"$@"; exit $?', "sh", *command]
     return subprocess.Popen(
         command,
-        stdin=bells,
+        stdin=commits,
         stdout=subprocess.DEVNULL,
         pass_fds=(memory, replies),
         start_new_session=True,

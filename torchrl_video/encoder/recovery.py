@@ -9,7 +9,7 @@ from pathlib import Path
 
 from torchrl_video._checks import parse_fps
 from torchrl_video.encoder.job import VERSION, Job, as_made
-from torchrl_video.encoder.work import Work
+from torchrl_video.encoder.writer import ClipWriter
 from torchrl_video.media.encoding import FORMATS, MAX_SIDE, RAW, Encoding
 from torchrl_video.media.part import is_damaged
 from torchrl_video.runs.clip import Clip
@@ -49,9 +49,9 @@ def recover(folder: Path, force: bool = False) -> Clip | None:
                     "Pass --force once the run has ended."
                 ) from error
         job = _read_job(folder, file.read())
-        work = Work(job, _raise)
+        writer = ClipWriter(job, _raise)
         if _is_published(job):
-            work.discard()
+            writer.discard()
             return None
         for part in folder.glob("part-*.mp4"):
             if is_damaged(part) and not force:
@@ -59,7 +59,7 @@ def recover(folder: Path, force: bool = False) -> Clip | None:
                     f"{part} is damaged before its end. Pass --force to keep what precedes the "
                     "damage and delete the rest."
                 )
-        made = work.rescue()
+        made = writer.rescue()
     return as_made(job.clip, made) if made["num_frames"] else None
 
 
@@ -68,7 +68,7 @@ def _read_job(folder: Path, content: bytes) -> Job:
     try:
         fields = json.loads(content)
         check_version(folder / JOB_FILE, fields["version"], VERSION)
-        # Parts are only joined, so their codec's options and the overlay's plan do not matter.
+        # Parts are only joined, so their codec's options and the overlay's layout do not matter.
         format, fps = (fields["encoding"][name] for name in ("format", "fps"))
         height, width = sizes(fields["size"])
         if (

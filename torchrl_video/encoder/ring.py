@@ -18,7 +18,7 @@ from torchrl_video.media.pixels import Pixels
 
 CAPACITY = 48 << 20
 MAX_PAYLOAD = CAPACITY // 4
-BELL = struct.Struct("<Q")
+COMMIT = struct.Struct("<Q")
 
 # At most 1024 records are in flight, so their positions fit in any pipe and sending never blocks.
 _MIN_RECORD = CAPACITY // 1024
@@ -27,19 +27,21 @@ _ALIGN = 64
 _START = struct.Struct("<II?")
 
 Payload = Pixels | int  # An array of any strides, or the address of the bytes.
-Label = tuple[bytearray, int, int]  # What precedes a payload, its size, and the record's length.
+RecordHeader = tuple[
+    bytearray, int, int
+]  # What precedes a payload, its size, and the record's length.
 
 
-def make_label(header: bytes, size: int, continued: bool = False) -> Label:
+def make_record_header(header: bytes, size: int, continued: bool = False) -> RecordHeader:
     start = bytearray(_START.pack(len(header), size, continued) + header)
     start += bytes(-len(start) % _ALIGN)
     return start, size, _record_length(len(start) + size)
 
 
-def header_in(label: Label) -> memoryview:
-    """A view through which a label can be changed, and so used again."""
-    length, _, _ = _START.unpack_from(label[0])
-    return memoryview(label[0])[_START.size : _START.size + length]
+def header_in(start: RecordHeader) -> memoryview:
+    """A view through which a start can be changed, and so used again."""
+    length, _, _ = _START.unpack_from(start[0])
+    return memoryview(start[0])[_START.size : _START.size + length]
 
 
 def _record_length(used: int) -> int:
@@ -78,9 +80,9 @@ class Ring:
 
     # The writer's side
 
-    def try_write(self, label: Label, payload: Payload) -> int | None:
+    def try_write(self, start: RecordHeader, payload: Payload) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
-        start, size, length = label
+        prefix, size, length = start
         position, tail = self._head, self._counters[0]
         if tail < self._floor:
             tail = self._floor
@@ -95,8 +97,8 @@ class Ring:
             position, offset = position + CAPACITY - offset, 0
         if position + length - tail > CAPACITY:
             return None
-        begin = offset + len(start)
-        self._memory[offset:begin] = start
+        begin = offset + len(prefix)
+        self._memory[offset:begin] = prefix
         if isinstance(payload, int):
             ctypes.memmove(self._address + begin, payload, size)
         else:
@@ -111,9 +113,9 @@ class Ring:
 
     # The reader's side
 
-    def read(self, bells: bytes) -> Iterator[Record]:
+    def read(self, commits: bytes) -> Iterator[Record]:
         """The records at the positions sent. Their payloads are valid until `release`."""
-        for (position,) in BELL.iter_unpack(bells):
+        for (position,) in COMMIT.iter_unpack(commits):
             offset = position % CAPACITY
             header_length, size, continued = _START.unpack_from(self._memory, offset)
             header_end = _START.size + header_length

@@ -22,15 +22,15 @@ import numpy as np
 
 from torchrl_video.encoder.header import unpack_header
 from torchrl_video.encoder.job import Job
-from torchrl_video.encoder.ring import BELL, MAX_PAYLOAD, Record, Ring
-from torchrl_video.encoder.work import Arrival, Work
+from torchrl_video.encoder.ring import COMMIT, MAX_PAYLOAD, Record, Ring
+from torchrl_video.encoder.writer import ClipWriter, Received
 from torchrl_video.media.part import usable_cores
 
 _POLL_SECONDS = 0.2
-_NAP_SECONDS = 0.002
-_NAPS = 10
-_MAX_LANES = 8
-_LANE_PIXELS = 128 * 128
+_SLEEP_SECONDS = 0.002
+_SLEEPS = 10
+_MAX_THREADS = 8
+_THREAD_PIXELS = 128 * 128
 _MAX_UNFINISHED = 64
 _REQUESTS_PER_TRIM = 32
 
@@ -42,24 +42,24 @@ class Server:
         self._ring = ring
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
-        self._works: dict[int, Work] = {}
-        self._queued: dict[Work, list[Arrival]] = defaultdict(list)
+        self._writers: dict[int, ClipWriter] = {}
+        self._queued: dict[ClipWriter, list[Received]] = defaultdict(list)
         self._pieces = bytearray()
-        self._lanes = ThreadPoolExecutor(min(_MAX_LANES, usable_cores()))
+        self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
         self._backlog = threading.Semaphore(min(_MAX_UNFINISHED, os.sysconf("SC_OPEN_MAX") // 8))
 
     def serve(self, batches: Iterator[bytes]) -> None:
         try:
-            for bells in batches:
-                self._handle_batch(bells)
+            for commits in batches:
+                self._handle_batch(commits)
         finally:
             self._finisher.shutdown()
-            list(self._lanes.map(self._rescue, self._works.values()))
+            list(self._encoders.map(self._rescue, self._writers.values()))
 
-    def _handle_batch(self, bells: bytes) -> None:
+    def _handle_batch(self, commits: bytes) -> None:
         held = 0
-        for record in self._ring.read(bells):
+        for record in self._ring.read(commits):
             self._handle(record)
             held += record.payload.size
             if held >= MAX_PAYLOAD:
@@ -76,18 +76,18 @@ class Server:
         command = json.loads(record.header)
         key = command["clip"]
         job = Job.from_json(json.loads(record.payload.tobytes()))
-        work = self._works.get(key)
-        if work is None:
-            work = self._works[key] = Work(job, partial(self._report, key))
+        writer = self._writers.get(key)
+        if writer is None:
+            writer = self._writers[key] = ClipWriter(job, partial(self._report, key))
         if command["op"] == "open":
             return
         self._encode_queued()
-        work.cut()
+        writer.cut()
         self._backlog.acquire()
-        self._finisher.submit(self._answer, command, partial(self._run, command, work, job))
+        self._finisher.submit(self._answer, command, partial(self._run, command, writer, job))
 
     def _queue_frames(self, record: Record) -> None:
-        piece, keys, notes = unpack_header(record.header)
+        piece, keys, numbers = unpack_header(record.header)
         payload = record.payload
         if piece or record.continued:
             if not piece:
@@ -97,27 +97,27 @@ class Server:
                 return
             payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
         for i, frame in enumerate(payload.reshape(len(keys), -1)):
-            work = self._works[keys[i]]
-            picture = frame.reshape(*work.job.sent_size, 3) if frame.size else None
-            self._queued[work].append((picture, None if notes is None else notes[i]))
+            writer = self._writers[keys[i]]
+            picture = frame.reshape(*writer.job.sent_size, 3) if frame.size else None
+            self._queued[writer].append((picture, None if numbers is None else numbers[i]))
 
     def _encode_queued(self) -> None:
         # With small frames, threads would spend their time passing the GIL around.
-        large = sum(math.prod(work.job.size) > _LANE_PIXELS for work in self._queued)
-        spread = self._lanes.map if large > 1 else map
-        list(spread(Work.add, self._queued.keys(), self._queued.values()))
+        large = sum(math.prod(writer.job.size) > _THREAD_PIXELS for writer in self._queued)
+        spread = self._encoders.map if large > 1 else map
+        list(spread(ClipWriter.add, self._queued.keys(), self._queued.values()))
         self._queued.clear()
 
-    def _run(self, command: dict[str, Any], work: Work, job: Job) -> dict[str, Any]:
+    def _run(self, command: dict[str, Any], writer: ClipWriter, job: Job) -> dict[str, Any]:
         result: dict[str, Any] = {}
         if command["op"] == "cut":
             return result
         if command["op"] == "discard":
-            work.discard()
+            writer.discard()
         else:
-            result = work.finish(job, publishing=command["op"] == "publish")
+            result = writer.finish(job, publishing=command["op"] == "publish")
         if command["op"] != "seal" or not result["num_frames"]:
-            self._works.pop(command["clip"], None)
+            self._writers.pop(command["clip"], None)
         return result
 
     def _answer(self, command: dict[str, Any], run: Callable[[], dict[str, Any]]) -> None:
@@ -142,13 +142,13 @@ class Server:
                 return  # The owner is gone; its clips are still worth finishing.
 
     @staticmethod
-    def _rescue(work: Work) -> None:
+    def _rescue(writer: ClipWriter) -> None:
         try:
-            work.rescue()
+            writer.rescue()
         except Exception as error:
             print(
                 f"torchrl_video: could not finish a clip ({_explain(error)}). "
-                f"Its frames are in {work.job.folder}; torchrl-video recover can finish it.",
+                f"Its frames are in {writer.job.folder}; torchrl-video recover can finish it.",
                 file=sys.stderr,
             )
 
@@ -163,27 +163,27 @@ def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
 
-def _batches(bells: int) -> Iterator[bytes]:
+def _batches(commits: int) -> Iterator[bytes]:
     """Yield the positions sent, until the pipe closes or the owner dies.
 
     Both are watched, since a process that the owner forked may keep the pipe open.
     """
     parent = os.getppid()
-    naps = 0
+    sleeps = 0
     while True:
         orphaned = os.getppid() != parent
-        if select.select([bells], [], [], 0 if orphaned or naps else _POLL_SECONDS)[0]:
-            if not (batch := os.read(bells, 64 * BELL.size)):
+        if select.select([commits], [], [], 0 if orphaned or sleeps else _POLL_SECONDS)[0]:
+            if not (batch := os.read(commits, 64 * COMMIT.size)):
                 return
             yield batch
-            naps = _NAPS
+            sleeps = _SLEEPS
         elif orphaned:
             return
-        elif naps:
+        elif sleeps:
             # Waking a process that waits on the pipe costs the sender more than copying a small
             # frame does. While frames keep coming, we look for them instead.
-            time.sleep(_NAP_SECONDS)
-            naps -= 1
+            time.sleep(_SLEEP_SECONDS)
+            sleeps -= 1
 
 
 def _report_work(ring: Ring) -> None:

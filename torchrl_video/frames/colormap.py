@@ -46,7 +46,7 @@ def check_colormap(name: str | None) -> None:
 def colour_table(name: str) -> Tensor:
     """The uint8 ``(256, 3)`` colours of the levels 0..255."""
     if name == LABELS:
-        # Label 0 is the black background. Golden-ratio hues keep neighbouring labels apart.
+        # RecordHeader 0 is the black background. Golden-ratio hues keep neighbouring labels apart.
         colours = [
             colorsys.hsv_to_rgb(label * _GOLDEN_RATIO % 1, 0.85 - 0.2 * (label % 3), 255)
             for label in range(1, 256)

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from torchrl_video.frames.layout import channels_last, find_layout
-from torchrl_video.frames.painter import Painter, Style, as_tensor
+from torchrl_video.frames.rgb import RGBConverter, Style, as_tensor
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.media.pixels import Pixels
 
@@ -15,7 +15,7 @@ class FrameConverter:
     def __init__(self, layout: str | None, value_range: Any) -> None:
         self._layout = layout
         self._size: Size | None = None
-        self.painter = Painter(Style.parse(layout, value_range), "The video")
+        self.to_rgb = RGBConverter(Style.parse(layout, value_range), "The video")
 
     def convert(self, frame: Any) -> Pixels:
         tensor = as_tensor(frame, "A frame")
@@ -32,14 +32,14 @@ class FrameConverter:
                 "Resize it, or start another video."
             )
         self._size = size
-        rgb: Pixels = self.painter(image).cpu().numpy()
+        rgb: Pixels = self.to_rgb(image).cpu().numpy()
         return rgb
 
 
 def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
     converter = FrameConverter(layout, None)
     yield from map(converter.convert, split_frames(video))
-    converter.painter.levels.warn_if_clamped()
+    converter.to_rgb.levels.warn_if_clamped()
 
 
 def split_frames(video: Any) -> Any:

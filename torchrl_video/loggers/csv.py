@@ -14,7 +14,7 @@ from torch import Tensor
 from torchrl.record.loggers.common import Logger
 
 from torchrl_video._checks import parse_fps, text, whole_number
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.clip import Clip, TensorShape
 from torchrl_video.runs.folder import draft_folder, make_run_folder, publish

@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 
 from torchrl_video._checks import whole_number
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.encoding import check_size
-from torchrl_video.metrics.outlet import Metric, Outlet, Output
+from torchrl_video.metrics.retrying import Metric, Output, RetryingOutput
 from torchrl_video.metrics.text import JSONLOutput, TerminalOutput
 
 _CHANNEL_AXES = {3: -1, 4: -1, 5: -3}
@@ -72,7 +72,7 @@ class MetricsLogger:
             )
         self._step = step
         self._multiplier = whole_number("multiplier", multiplier, 1)
-        self._outlets = [Outlet(output) for output in listed]
+        self._outputs = [RetryingOutput(output) for output in listed]
         self._shows_videos = not all(type(o) in (JSONLOutput, TerminalOutput) for o in listed)
         self._metrics: list[Metric] = []
         self._videos: list[Metric] = []
@@ -140,8 +140,8 @@ class MetricsLogger:
         return replace(destination, step_fn=self._now, flush=self._write_videos)
 
     def _emit(self, metrics: list[Metric]) -> None:
-        for outlet in self._outlets:
-            outlet.write(metrics)
+        for output in self._outputs:
+            output.write(metrics)
 
     def _steps_per_second(self) -> float:
         last, now = self._last_fps, (self._now(), time.perf_counter())

@@ -5,7 +5,7 @@ import math
 import os
 from pathlib import Path
 
-from torchrl_video.metrics.outlet import Metric
+from torchrl_video.metrics.retrying import Metric
 from torchrl_video.runs.index import append_line
 
 

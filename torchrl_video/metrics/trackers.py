@@ -11,13 +11,13 @@ from PIL import Image
 
 from torchrl_video._checks import parse_fps
 from torchrl_video.frames.layout import channels_last
-from torchrl_video.frames.painter import Painter, Style
+from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.loggers import tensorboard
 from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.sending import log_video
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.metrics.outlet import Metric, write_each
+from torchrl_video.metrics.retrying import Metric, write_each
 
 
 class TensorBoardOutput:
@@ -83,5 +83,5 @@ def _to_frames(name: str, value: NDArray[Any]) -> Pixels:
     layout = {2: "hw", 5: "chw"}.get(value.ndim, "hwc")
     images = channels_last(torch.from_numpy(np.require(value, requirements=["W"])), layout)
     bounds = (0.0, 1.0 if value.dtype.kind == "f" else 255.0)
-    frames: Pixels = Painter(Style(), repr(name), bounds)(images).numpy()
+    frames: Pixels = RGBConverter(Style(), repr(name), bounds)(images).numpy()
     return frames.reshape(-1, *frames.shape[-3:])

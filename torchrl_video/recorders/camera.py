@@ -14,9 +14,9 @@ from torchrl_video.frames.geometry import grid_shape, grid_size, tile
 from torchrl_video.frames.host import as_array
 from torchrl_video.frames.layout import channels_last, find_layout
 from torchrl_video.frames.levels import Bounds
-from torchrl_video.frames.painter import Painter, as_tensor
+from torchrl_video.frames.rgb import RGBConverter, as_tensor
 from torchrl_video.media.encoding import Size, check_size
-from torchrl_video.overlays.plan import Dial, Plan
+from torchrl_video.overlays.layout import OverlayField, OverlayLayout
 from torchrl_video.recorders.batch import Batch, Mask, all_of, any_of
 from torchrl_video.recorders.render import PixelRenderTransform, is_scene
 from torchrl_video.recorders.settings import Settings
@@ -38,16 +38,16 @@ class Camera:
         key: NestedKey,
         settings: Settings,
         gridded: bool,
-        dials: tuple[Dial, ...],
+        dials: tuple[OverlayField, ...],
         declared: Bounds | None,
         renderer: PixelRenderTransform | None,
         env: "weakref.ref[EnvBase] | None",
     ) -> None:
-        self.painter = Painter(settings.style, repr(key), declared)
+        self.to_rgb = RGBConverter(settings.style, repr(key), declared)
         self.renderer = renderer
         self.on_demand = renderer is not None and renderer.on_demand
         self.held: Tensor | None = None
-        self.plan: Plan | None = None
+        self.plan: OverlayLayout | None = None
         self._key = key
         self._settings = settings
         self._gridded = gridded
@@ -80,7 +80,7 @@ class Camera:
     def pictures(self, shot: Tensor) -> Tensor:
         """The uint8 ``(frames, H, W, 3)`` of a shot: one for each env, one grid, or one a view."""
         grid = self._settings.grid
-        images = self.painter(shot)
+        images = self.to_rgb(shot)
         if images.shape[:2] == (1, 1):
             return images[0]
         if self._settings.schedule.per_env:
@@ -123,7 +123,7 @@ class Camera:
         *lead, height, width, _ = channels_last(images, self.layout).shape
         tiles = torch.Size(lead[1:] if per_env else lead).numel() if self._gridded else 1
         check_size((height, width), f"Make {self._key!r} smaller before the recorder.")
-        size = settings.style.painted_size((height, width))
+        size = settings.style.converted_size((height, width))
         sent = grid_size(tiles, size, settings.grid.columns, settings.grid.padding)
         plan = self._plan(lead, size, sent) if self._dials else None
         check_size(
@@ -132,7 +132,7 @@ class Camera:
         )
         self._shape, self.plan = images.shape, plan
 
-    def _plan(self, lead: list[int], picture: Size, sent: Size) -> Plan:
+    def _plan(self, lead: list[int], picture: Size, sent: Size) -> OverlayLayout:
         count, grid = math.prod(lead), self._settings.grid
         if count > 1 and not self._gridded:
             raise ValueError(
@@ -140,9 +140,9 @@ class Camera:
                 "them if they take turns in one clip. Pass make_grid=True or per_env=True."
             )
         if self._settings.schedule.per_env or lead[0] == 1:
-            return Plan(self._dials, sent, sent)
+            return OverlayLayout(self._dials, sent, sent)
         columns = grid_shape(count, grid.columns)[1]
-        return Plan(self._dials, picture, sent, count, columns, grid.padding)
+        return OverlayLayout(self._dials, picture, sent, count, columns, grid.padding)
 
 
 def _kind(images: Tensor) -> tuple[Any, ...]:

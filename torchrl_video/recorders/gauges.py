@@ -13,8 +13,8 @@ from torch import Tensor
 
 from torchrl_video.frames import host
 from torchrl_video.frames.host import Array
-from torchrl_video.overlays import notes
-from torchrl_video.overlays.notes import EPISODE, LAST_OUTCOME, OUTCOME, RETURN, REWARD, STEP
+from torchrl_video.overlays import numbers
+from torchrl_video.overlays.numbers import EPISODE, LAST_OUTCOME, OUTCOME, RETURN, REWARD, STEP
 from torchrl_video.recorders.batch import Batch, Mask, all_of
 from torchrl_video.recorders.signals import Signals, ordinary_reward
 from torchrl_video.recorders.survey import AutoReset, EnvFacts
@@ -23,13 +23,13 @@ Rows = list[int] | None
 
 
 class Gauges:
-    """Has the notes of each env's latest image, and of the image that the cameras hold.
+    """Has the numbers of each env's latest image, and of the image that the cameras hold.
 
     It follows episodes by itself, with masks that stay on the device, because a recorder that
     does not cut at episodes never learns where they end.
 
     Attributes:
-        lone_notes: For a lone env on the CPU without keys: its latest notes, changed in place.
+        lone_notes: For a lone env on the CPU without keys: its latest numbers, changed in place.
     """
 
     def __init__(
@@ -45,8 +45,8 @@ class Gauges:
         self._device = None if flags is None or host.is_on_host(flags) else flags.device
         self._on_host = self._device is None
         self._where: Any = np.where if self._on_host else torch.where
-        self._live = self._filled(notes.FIRST_KEY + 2 * len(keys), 0)
-        self._live[:, REWARD] = notes.ABSENT
+        self._live = self._filled(numbers.FIRST_KEY + 2 * len(keys), 0)
+        self._live[:, REWARD] = numbers.ABSENT
         self._held = self._live + 0
         self._seen: dict[NestedKey, slice] = {}  # The columns of the keys that come with a frame.
         self._late: dict[NestedKey, slice] = {}  # And of those that are written on seeing it.
@@ -64,7 +64,7 @@ class Gauges:
         self._review()
         mask = None if td is None else self._flag(td, "_reset", every=False)
         if mask is not None:  # TorchRL masks a reset only for envs that are done.
-            self._set(OUTCOME, notes.TRUNCATED, (self._live[:, OUTCOME] == 0) & mask)
+            self._set(OUTCOME, numbers.TRUNCATED, (self._live[:, OUTCOME] == 0) & mask)
             if first is None:  # These envs have reset themselves, and `step` may have seen it.
                 mask = (self._live[:, STEP] > 0) & mask
         if mask is not None or first is not None:
@@ -116,7 +116,7 @@ class Gauges:
         self._discover(own)
         self._read_keys(self._seen, own, None)
         if self._reward(outcome) is None:
-            self._live[:, RETURN] = notes.ABSENT
+            self._live[:, RETURN] = numbers.ABSENT
 
     def hold(self, rows: Mask) -> None:
         mask = self._placed(rows)
@@ -125,7 +125,7 @@ class Gauges:
         )
 
     def take(self, rows: Rows, held: bool) -> Array:
-        """The notes to send with these envs' images."""
+        """The numbers to send with these envs' images."""
         taken = self._held if held else self._live
         if self._keys:
             taken = taken + 0
@@ -134,12 +134,12 @@ class Gauges:
             sent = self._placed(mask)
             for columns in self._late.values():
                 taken[:, columns] = self._live[:, columns]
-                self._set(columns, notes.ABSENT, sent)
+                self._set(columns, numbers.ABSENT, sent)
             self._shown |= True if sent is None else sent
         return taken if rows is None or len(rows) == len(taken) else taken[rows]
 
-    def final(self, rows: Rows) -> notes.Notes:
-        """The notes that end a clip. This reads from the device."""
+    def final(self, rows: Rows) -> numbers.Numbers:
+        """The numbers that end a clip. This reads from the device."""
         self._review()
         final = torch.as_tensor(self._live).cpu().double().numpy()
         return np.array(final if rows is None else final[rows])
@@ -165,7 +165,7 @@ class Gauges:
         fresh[:, LAST_OUTCOME] = fresh[:, OUTCOME]
         fresh[:, STEP] = fresh[:, RETURN] = 0
         for columns in (REWARD, *self._seen.values()):
-            fresh[:, columns] = notes.ABSENT
+            fresh[:, columns] = numbers.ABSENT
         self._set(slice(None), fresh, ended)
         self._set(OUTCOME, 0, rows)
         self._shown ^= self._shown & rows
@@ -204,18 +204,18 @@ class Gauges:
             start, count = self._live.shape[1], _count_values(key, source)
             (self._late if is_late else self._seen)[key] = slice(start, start + count)
             join: Any = np.concatenate if self._on_host else torch.cat
-            room = self._filled(count, notes.ABSENT)
+            room = self._filled(count, numbers.ABSENT)
             self._live, self._held = (join([old, room], 1) for old in (self._live, self._held))
             for table in (self._live, self._held):
-                table[:, notes.FIRST_KEY + 2 * number] = start
-                table[:, notes.FIRST_KEY + 2 * number + 1] = -count if is_late else count
+                table[:, numbers.FIRST_KEY + 2 * number] = start
+                table[:, numbers.FIRST_KEY + 2 * number + 1] = -count if is_late else count
 
     def _read_keys(self, keys: dict[NestedKey, slice], td: TensorDictBase, rows: Array) -> None:
         for key, columns in keys.items():
             value = td.get(key, None)
             count = columns.stop - columns.start
             if value is None or value.numel() != self._batch.total * count:
-                self._set(columns, notes.ABSENT, rows)
+                self._set(columns, numbers.ABSENT, rows)
             else:
                 self._set(columns, self._values(value, count), rows)
 
@@ -254,7 +254,7 @@ class Gauges:
         return values.to(self._live, non_blocking=not values.is_cpu)
 
     def _placed(self, rows: Mask | None) -> Array:
-        """A mask where the notes are, or ``None`` for all envs."""
+        """A mask where the numbers are, or ``None`` for all envs."""
         if rows is None or all_of(rows):
             return None
         return rows if self._on_host else torch.tensor(rows, device=self._device)
@@ -275,9 +275,9 @@ def _count_values(key: NestedKey, td: TensorDictBase) -> int:
             "Name a tensor in it, with a tuple as the key."
         )
     count = math.prod(value.shape[td.ndim :])
-    if not 0 < count <= notes.MAX_VALUES:
+    if not 0 < count <= numbers.MAX_VALUES:
         raise ValueError(
-            f"{key!r} has {count} values for each env, and overlay shows 1 to {notes.MAX_VALUES}. "
+            f"{key!r} has {count} values for each env, and overlay shows 1 to {numbers.MAX_VALUES}. "
             "Write those that matter under a key of their own."
         )
     return count

@@ -103,7 +103,7 @@ class Outbox:
 
     @contextmanager
     def dumping(self, suffix: str | None, step: int | None) -> Iterator[list[Parcel]]:
-        """Label what ends inside the block, then end the contest. Yields what is on its way."""
+        """RecordHeader what ends inside the block, then end the contest. Yields what is on its way."""
         dump = self._dump = _Dump(suffix, step, self.dispatch.retry())
         try:
             yield dump.parcels

@@ -14,7 +14,7 @@ from torchrl.data.utils import CloudpickleWrapper
 from torchrl.envs import EnvBase, Transform
 from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.recorders.settings import parse_keys
 from torchrl_video.recorders.survey import env_of, innermost
 from torchrl_video.recorders.workers import has_workers, in_workers

@@ -13,7 +13,7 @@ from torchrl.record import PixelRenderTransform as AnyRenderer
 from torchrl_video.encoder.job import Shape
 from torchrl_video.frames.host import as_array
 from torchrl_video.frames.levels import Bounds
-from torchrl_video.overlays.notes import COLUMNS
+from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.recorders.batch import Batch, Mask
 from torchrl_video.recorders.camera import Camera, blank_rows
 from torchrl_video.recorders.dials import make_dials
@@ -66,7 +66,7 @@ class Rig:
             self.gauges = Gauges(keys, self.facts, batch, signals, td)
         for camera in self.cameras:
             if not camera.on_demand:
-                camera.painter(camera.shoot(td, batch))
+                camera.to_rgb(camera.shoot(td, batch))
 
     def shoot(self, td: TensorDictBase, batch: Batch) -> list[Tensor]:
         return [camera.shoot(td, batch) for camera in self.cameras]

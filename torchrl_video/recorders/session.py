@@ -105,7 +105,7 @@ class Session(SharedState[Settings, Stream]):
             self.outbox.count += 1
         self._deliver(started, wait)
         for camera in (camera for stream in streams for camera in stream.rig.cameras):
-            camera.painter.levels.warn_if_clamped()
+            camera.to_rgb.levels.warn_if_clamped()
         self.observers = [s for s in self.observers if not _is_spent(s)]
         return [parcel.delivered for parcel in parcels if parcel.delivered and wait]
 

@@ -7,11 +7,11 @@ from typing import Any
 from tensordict.utils import NestedKey, unravel_key
 
 from torchrl_video._checks import optional_whole_number, whole_number
-from torchrl_video.frames.painter import Style
+from torchrl_video.frames.rgb import Style
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.draft import try_encoding
 from torchrl_video.media.encoding import RAW, Encoding, parse_encoding
-from torchrl_video.overlays.notes import COLUMNS
+from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.recorders.schedule import Schedule
 
 

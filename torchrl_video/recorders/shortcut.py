@@ -14,7 +14,7 @@ from torch import Tensor
 
 from torchrl_video.encoder.client import Express
 from torchrl_video.frames import host
-from torchrl_video.frames.painter import Style
+from torchrl_video.frames.rgb import Style
 from torchrl_video.recorders.continuous import ContinuousStream
 from torchrl_video.recorders.episodic import EpisodicStream
 from torchrl_video.recorders.interrupts import has_own_handlers

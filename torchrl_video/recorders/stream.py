@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from torchrl_video.encoder.job import Shape
-from torchrl_video.overlays.notes import EPISODE
+from torchrl_video.overlays.numbers import EPISODE
 from torchrl_video.recorders.conveyor import Conveyor
 from torchrl_video.recorders.gauges import Rows
 from torchrl_video.recorders.lifetime import is_cut_short

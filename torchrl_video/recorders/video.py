@@ -10,7 +10,7 @@ from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_whole_number, parse_fps, text
-from torchrl_video.frames.painter import Style, as_tensor
+from torchrl_video.frames.rgb import Style, as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.recorders import checkpoint, preview
 from torchrl_video.recorders.base import Handle, Recorder

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrl_video._checks import whole_number
 from torchrl_video.frames.geometry import resize_to
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.media import lettering
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.reports.sequences import channels_first, unit_frames

@@ -9,8 +9,8 @@ from tensordict.utils import NestedKey
 from torch import Tensor
 
 from torchrl_video._checks import whole_number
-from torchrl_video.frames.painter import as_tensor
-from torchrl_video.reports.aside import aside
+from torchrl_video.frames.rgb import as_tensor
+from torchrl_video.reports.eval_mode import eval_mode
 from torchrl_video.reports.prediction import check_context, prediction_video
 from torchrl_video.reports.sequences import Sequences, select, unit_frames
 from torchrl_video.reports.world_model import RSSMWorldModel, WorldModel
@@ -40,7 +40,7 @@ def open_loop_report(
     sequences = Sequences(data, key).head(whole_number("nvid", nvid, 1))
     context = check_context(context, sequences.shape[1])
     actions = sequences.leading_to_frames(sequences.actions())[:, context:]
-    with aside(model):
+    with eval_mode(model):
         return _report(f"openl_{'_'.join(sequences.key)}", model, model, sequences, actions)
 
 
@@ -75,7 +75,7 @@ def video_conditioned_report(
             f"Sequences of {length} frames do not divide into chunks of n_frames={n_frames}. "
             f"Use a length of {max(2, length // n_frames) * n_frames}, or another n_frames."
         )
-    with aside(model, connector, encoder):
+    with eval_mode(model, connector, encoder):
         drive = _embeddings(sequences, n_frames, encoder).repeat_interleave(n_frames, dim=1)
         return _report("video_clip_pred", model, connector, sequences, drive)
 

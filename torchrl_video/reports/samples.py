@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_video._checks import whole_number
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import log_video
 from torchrl_video.loggers.unwrap import RESCUE_FOLDER

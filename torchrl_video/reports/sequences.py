@@ -9,7 +9,7 @@ from tensordict import is_tensor_collection
 from tensordict.utils import NestedKey
 from torch import Tensor
 
-from torchrl_video.frames.painter import as_tensor
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.media.encoding import check_size
 
 _OVERSHOOT = 0.05

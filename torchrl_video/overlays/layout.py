@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from torchrl_video.media.encoding import Size
-from torchrl_video.overlays.notes import STEP
+from torchrl_video.overlays.numbers import STEP
 
 # In pixels, before scaling.
 HEADER = 14
@@ -18,11 +18,11 @@ _TILE_GAP = 2
 _PLAIN_SIDE = 260  # A larger picture gets larger text.
 
 
-class Dial(NamedTuple):
+class OverlayField(NamedTuple):
     """One thing to show.
 
     Attributes:
-        column: Its place in the notes, or ``None`` for a key.
+        column: Its place in the numbers, or ``None`` for a key.
         is_action: Gets bars, even if it is one number.
         choices: For an action that is an index, how many there are.
         bounds: Of an action, where its spec has them.
@@ -48,14 +48,14 @@ class Box(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class OverlayLayout:
     """A grid of ``count`` pictures, each with a panel below it or, if it is narrow, to its right.
 
     Attributes:
         sent: The size of the frames that the recorder sends: a grid of ``columns`` and ``padding``.
     """
 
-    dials: tuple[Dial, ...]
+    fields: tuple[OverlayField, ...]
     picture: Size
     sent: Size
     count: int = 1
@@ -63,30 +63,28 @@ class Plan:
     padding: int = 0
 
     @classmethod
-    def from_json(cls, plan: dict[str, Any]) -> "Plan":
-        dials = tuple(Dial(*dial) for dial in plan["dials"])
-        fields: dict[str, Any] = (
-            plan | {"dials": dials} | {key: tuple(plan[key]) for key in ("picture", "sent")}
-        )
-        return cls(**fields)
+    def from_json(cls, layout: dict[str, Any]) -> "OverlayLayout":
+        fields = tuple(OverlayField(*field) for field in layout["fields"])
+        picture, sent = tuple(layout["picture"]), tuple(layout["sent"])
+        return cls(fields, picture, sent, layout["count"], layout["columns"], layout["padding"])
 
     def scaled(self, pixels: int) -> int:
         return round(pixels * max(1, min(self.picture) / _PLAIN_SIDE))
 
     @cached_property
     def boxes(self) -> list[Box]:
-        """Within a tile: the header, then a cell for each dial but the step."""
+        """Within a tile: the header, then a cell for each field but the step."""
         height, width = self.picture
         top, left = height, 0
         if width < self.scaled(_CELL_WIDTH):
             top, left, width = 0, width, self.scaled(_CELL_WIDTH)
         boxes = [Box(top, left, self.scaled(HEADER), width)]
         top += boxes[0].height
-        dials = [dial for dial in self.dials if dial.column != STEP]
+        fields = [field for field in self.fields if field.column != STEP]
         fitting = width // self.scaled(_CELL_WIDTH)
-        per_line = -(-len(dials) // -(-len(dials) // fitting)) if dials else 1
-        for first in range(0, len(dials), per_line):
-            line = dials[first : first + per_line]
+        per_line = -(-len(fields) // -(-len(fields) // fitting)) if fields else 1
+        for first in range(0, len(fields), per_line):
+            line = fields[first : first + per_line]
             tall = self.scaled(_BARS_CELL if any(d.is_action for d in line) else _TRACE_CELL)
             wide = width // len(line)
             boxes += [Box(top, left + i * wide, tall, wide) for i in range(len(line))]

@@ -16,7 +16,7 @@ _MARGIN = 12
 _PAUSE_SECONDS = 0.5  # On a clip's last frame.
 
 
-class Film:
+class ReelFrames:
     def __init__(
         self,
         clips: list[Clip],
@@ -26,19 +26,23 @@ class Film:
     ) -> None:
         self._clips, self._frames_of, self._fps, self._seconds = clips, frames_of, fps, seconds
         sizes = [self._zoomed(next(iter(frames_of(clip)))).size for clip in clips]
-        self._stage = max(_MIN_WIDTH, *(size[0] for size in sizes)), max(size[1] for size in sizes)
-        width, height = self._stage[0], self._stage[1] + _CAPTION
+        self._picture_area = (
+            max(_MIN_WIDTH, *(size[0] for size in sizes)),
+            max(size[1] for size in sizes),
+        )
+        width, height = self._picture_area[0], self._picture_area[1] + _CAPTION
         self._size = (width + width % 2, height + height % 2)
         check_size(self._size[::-1], "Make a reel of smaller clips.")
 
-    def scene(self, clip: Clip) -> Iterator[Pixels]:
-        """The clip at its own speed, whatever the film's frame rate."""
+    def frames(self, clip: Clip) -> Iterator[Pixels]:
+        """The clip at its own speed, whatever the reel's frame rate."""
         page, shown = self._page(clip), 0
         for number, frame in enumerate(self._frames_of(clip), start=1):
             end = min(number / clip.fps, self._seconds)
             picture = self._zoomed(frame)
             corner = [
-                (room - side) // 2 for room, side in zip(self._stage, picture.size, strict=True)
+                (room - side) // 2
+                for room, side in zip(self._picture_area, picture.size, strict=True)
             ]
             page.paste(picture, (corner[0], corner[1]))
             while shown + 0.5 <= end * self._fps:
@@ -56,7 +60,7 @@ class Film:
     def _page(self, clip: Clip) -> Image.Image:
         page = Image.new("RGB", self._size, lettering.BACKGROUND)
         pen, large, small = ImageDraw.Draw(page), lettering.font(18), lettering.font(13)
-        left, right, top = _MARGIN, self._size[0] - _MARGIN, self._stage[1]
+        left, right, top = _MARGIN, self._size[0] - _MARGIN, self._picture_area[1]
         pen.text((left, top + 26), f"Step {clip.step:,}", lettering.BRIGHT, large, "ls")
         if clip.episode_return is not None:
             earned = f"Return {clip.episode_return:.5g}"

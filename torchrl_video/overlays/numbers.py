@@ -8,7 +8,7 @@ Its values are those that the policy wrote on seeing the frame before.
 import numpy as np
 from numpy.typing import NDArray
 
-Notes = NDArray[np.float64]
+Numbers = NDArray[np.float64]
 
 EPISODE, STEP, OUTCOME, LAST_OUTCOME, REWARD, RETURN, FIRST_KEY = range(7)
 COLUMNS = {"step": STEP, "reward": REWARD, "return": RETURN}

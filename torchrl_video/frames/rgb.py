@@ -48,13 +48,13 @@ class Style:
             check_size(style.resize, "Pass a smaller resize.")
         return style
 
-    def painted_size(self, size: Size) -> Size:
+    def converted_size(self, size: Size) -> Size:
         if self.center_crop:
             size = (self.center_crop, self.center_crop)
         return geometry.resized_size(size, self.resize)
 
 
-class Painter:
+class RGBConverter:
     """Applies a style to the images of one source, and remembers their value range."""
 
     def __init__(self, style: Style, what: str, declared: Bounds | None = None) -> None:

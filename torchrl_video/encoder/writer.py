@@ -14,17 +14,17 @@ from torchrl_video.media.encoding import RAW
 from torchrl_video.media.part import usable_cores
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.compositor import Compositor
-from torchrl_video.overlays.notes import Notes
-from torchrl_video.overlays.plan import Plan
+from torchrl_video.overlays.layout import OverlayLayout
+from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.folder import make_draft_folder, publish
 
 _RETRY_SECONDS = 1.0
 _MAX_THREADS = 4
 
-Arrival = tuple[Pixels | None, Notes | None]
+Received = tuple[Pixels | None, Numbers | None]
 
 
-class Work:
+class ClipWriter:
     def __init__(self, job: Job, report: Callable[[Exception], None]) -> None:
         self.job = job
         self._report = report
@@ -34,24 +34,24 @@ class Work:
         self._compositor: Compositor | None = None
         self._sealed: tuple[Path, int] | None = None
         self._has_folder = False
-        self._claim: IO[bytes] | None = None
+        self._job_file: IO[bytes] | None = None
         self._retry_at = 0.0
 
-    def add(self, arrivals: Iterable[Arrival]) -> None:
-        self._encode(self._frames(arrivals))
+    def add(self, received: Iterable[Received]) -> None:
+        self._encode(self._frames(received))
 
-    def _frames(self, arrivals: Iterable[Arrival]) -> Iterator[Pixels]:
-        for picture, notes in arrivals:
-            if notes is None and picture is not None:
+    def _frames(self, received: Iterable[Received]) -> Iterator[Pixels]:
+        for picture, numbers in received:
+            if numbers is None and picture is not None:
                 yield picture
                 continue
             if self._compositor is None:
-                assert isinstance(self.job.shape, Plan)
+                assert isinstance(self.job.shape, OverlayLayout)
                 self._compositor = Compositor(self.job.shape)
-            if (frame := self._compositor.release(notes, is_final=picture is None)) is not None:
+            if (frame := self._compositor.release(numbers, is_final=picture is None)) is not None:
                 yield frame
-            if picture is not None and notes is not None:
-                self._compositor.hold(picture, notes)
+            if picture is not None and numbers is not None:
+                self._compositor.hold(picture, numbers)
 
     def _encode(self, frames: Iterable[Pixels]) -> None:
         """Encode frames. After a failed write they are dropped for a moment, then tried again."""
@@ -60,8 +60,8 @@ class Work:
         try:
             if not self._has_folder:
                 make_draft_folder(self.job.folder)
-                self._let_go()
-                self._claim = write_job(self.job)
+                self._unlock()
+                self._job_file = write_job(self.job)
                 self._has_folder = True
             for frame in frames:
                 self._draft.add(frame)
@@ -110,7 +110,7 @@ class Work:
         with suppress(Exception):
             self._draft.cut()
         shutil.rmtree(self.job.folder, ignore_errors=True)
-        self._let_go()
+        self._unlock()
 
     def rescue(self) -> dict[str, Any]:
         """Publish the clip as it stands, because its owner is gone."""
@@ -128,7 +128,7 @@ class Work:
                 self._draft.add(frame)
         return self.finish(self.job, publishing=True)
 
-    def _let_go(self) -> None:
-        claim, self._claim = self._claim, None
-        if claim is not None:
-            claim.close()
+    def _unlock(self) -> None:
+        file, self._job_file = self._job_file, None
+        if file is not None:
+            file.close()

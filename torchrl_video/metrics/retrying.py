@@ -34,7 +34,7 @@ def write_each(metrics: list[Metric], write: Callable[..., object]) -> None:
         raise PartlyWrittenError([metric for metric, _ in failed], cause) from cause
 
 
-class Outlet:
+class RetryingOutput:
     def __init__(self, output: Output) -> None:
         self._output = output
         self._backlog: list[list[Metric]] = []

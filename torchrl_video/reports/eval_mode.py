@@ -17,7 +17,7 @@ _SEARCH_WIDTH = 256
 
 
 @contextmanager
-def aside(*owners: Any) -> Iterator[None]:
+def eval_mode(*owners: Any) -> Iterator[None]:
     """No grad, the owners' modules in eval mode, and every global RNG put back afterwards."""
     roots = set(_modules_in(owners, _SEARCH_DEPTH))
     with ExitStack() as stack:
