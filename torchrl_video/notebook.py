@@ -9,10 +9,9 @@ from typing import Any
 
 from torchrl_video._checks import parse_fps
 from torchrl_video.frames.sequence import rgb_frames
-from torchrl_video.media.encoding import Encoding
-from torchrl_video.media.reader import iter_frames, probe
-from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip
-from torchrl_video.runs.inline import file_figure, frames_figure, row_of
+from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding
+from torchrl_video.media.inline import file_figure, frames_figure, row_of
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.tensors import read_tensor
 
 
@@ -60,14 +59,10 @@ def show(
 
 def _figure(video: Any, title: str | None, fps: float | None) -> str:
     if isinstance(video, Clip):
-        if video.path is None or video.path.suffix in TENSOR_SUFFIXES:
-            return frames_figure(rgb_frames(video.read(), "chw"), fps or video.fps, title)
-        video = video.path
-    if isinstance(video, str | os.PathLike) and Path(video).suffix in TENSOR_SUFFIXES:
-        video = read_tensor(Path(video).expanduser())
-    if not isinstance(video, str | os.PathLike):
-        return frames_figure(rgb_frames(video), fps or Encoding.fps, title)
-    path = Path(video).expanduser()
-    if fps is not None:
-        return frames_figure(iter_frames(path), fps, title)
-    return file_figure(path, probe(path)[0] or Encoding.fps, title)
+        return video._figure(title, fps)
+    if isinstance(video, str | os.PathLike):
+        path = Path(video).expanduser()
+        if path.suffix not in TENSOR_SUFFIXES:
+            return file_figure(path, title, fps)
+        video = read_tensor(path)
+    return frames_figure(rgb_frames(video), title, fps or Encoding.fps)

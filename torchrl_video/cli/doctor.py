@@ -1,14 +1,13 @@
 """Show versions and encoders, and record a trial clip in each format."""
 
 import argparse
-import os
 import platform
 import tempfile
 from collections.abc import Callable
 from functools import partial
 from importlib import metadata
 
-from torchrl_video import __version__
+from torchrl_video import __version__, system
 from torchrl_video.cli.terminal import print_table
 from torchrl_video.media.encoding import FORMATS
 
@@ -54,11 +53,11 @@ def _optional_version(name: str) -> str:
 def _machine() -> str:
     import torch
 
-    from torchrl_video.media.part import usable_cores
-
     accelerator = torch.accelerator.current_accelerator(check_available=True)
-    files = os.sysconf("SC_OPEN_MAX")
-    return f"{usable_cores()} cores, accelerator: {accelerator or 'none'}, open files: {files}"
+    files = system.open_file_limit()
+    return (
+        f"{system.usable_cores()} cores, accelerator: {accelerator or 'none'}, open files: {files}"
+    )
 
 
 def _encoder(name: str) -> str:

@@ -7,11 +7,12 @@ from pathlib import Path
 
 from torchrl_video.episodes.manifest import NAME, video_name
 from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.frames.layout import guess_layout
 from torchrl_video.frames.sequence import rgb_frames
-from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding, TensorShape
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import iter_frames, probe
-from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source, TensorShape
+from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.contents import Contents, file_of
 
 
@@ -29,7 +30,7 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
             )
         clip = replace(clip, _bare=TensorShape("uint8", (count, *shape)))
     video = clip.read()
-    return rgb_frames(video, "chw" if video.ndim == 4 and video.shape[1] in (1, 3) else None)
+    return rgb_frames(video, guess_layout(video.shape[1:], "chw"))
 
 
 def clip_of_file(path: Path) -> tuple[Path | None, Clip]:

@@ -2,8 +2,6 @@
 
 import itertools
 import math
-import os
-import resource
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -13,6 +11,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from torchrl_video import system
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
@@ -126,9 +125,9 @@ def send_frames(
 
 def check_room(count: int) -> None:
     """Refuse to go on if ``count`` more clips could not be open."""
-    wanted, files = len(_client.open_keys) + count, resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    wanted, files = len(_client.open_keys) + count, system.hard_open_file_limit()
     limit, reason = MAX_OPEN_CLIPS, ""
-    if 0 <= files < 2 * limit + _SPARE_FILES:
+    if files is not None and files < 2 * limit + _SPARE_FILES:
         limit = max(1, (files - _SPARE_FILES) // 2)
         reason = f", because the hard limit on open files (ulimit -n) is {files}"
     if wanted > limit:
@@ -184,4 +183,4 @@ class _Client:
 
 
 _client = _Client()
-os.register_at_fork(after_in_child=_client.start_over)
+system.after_fork(_client.start_over)

@@ -1,7 +1,6 @@
 """Everything that the encoder process needs to know about one clip."""
 
 import base64
-import fcntl
 import json
 import os
 from contextlib import suppress
@@ -9,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import IO, Any
 
+from torchrl_video import system
 from torchrl_video.media.encoding import Encoding, Size
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.runs.clip import Clip
@@ -77,7 +77,7 @@ def write_job(job: Job) -> IO[bytes]:
     file = open(os.open(job.folder / JOB_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0)  # noqa: SIM115
     try:
         with suppress(OSError):  # Some file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock_file(file)
         file.write(json.dumps(job.to_json()).encode())
         file.truncate()
     except OSError:

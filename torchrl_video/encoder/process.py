@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import signal
 import subprocess
 import sys
 import threading
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_video import system
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import (
@@ -138,9 +138,7 @@ class EncoderProcess:
         self._seen = (progress, since, now)
         if now - since > HANG_SECONDS:
             self._cause = f"did nothing for {HANG_SECONDS:g} s and was stopped"
-            if self._process.returncode is None:
-                with suppress(ProcessLookupError):
-                    os.killpg(self._process.pid, signal.SIGKILL)
+            system.kill_detached(self._process)
 
     def stop(self) -> None:
         """Let the process finish what it holds, and wait for it to exit."""
@@ -204,15 +202,6 @@ def _launch(memory: int, commits: int, replies: int) -> "subprocess.Popen[bytes]
         "import sys; sys.path[:] = sys.argv[1:]; from torchrl_video.encoder.server import main; "
         f"main({memory}, {replies})"
     )
+    env = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
     command = [sys.executable, "-c", script, *paths]
-    if "RAY_RAYLET_PID" in os.environ:
-        # Ray kills the children of an actor that ends, and spares their children.
-        command = ["sh", "-c", '"$@"; exit $?', "sh", *command]
-    return subprocess.Popen(
-        command,
-        stdin=commits,
-        stdout=subprocess.DEVNULL,
-        pass_fds=(memory, replies),
-        start_new_session=True,
-        env=os.environ | {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"},
-    )
+    return system.spawn_detached(command, commits, (memory, replies), env)

@@ -1,12 +1,11 @@
 """Finishes the drafts that remain when an encoder process was killed with its owner."""
 
-import fcntl
 import json
-import os
 import tempfile
 from dataclasses import replace
 from pathlib import Path
 
+from torchrl_video import system
 from torchrl_video._checks import parse_fps
 from torchrl_video.encoder.job import VERSION, Job, as_made
 from torchrl_video.encoder.writer import ClipWriter
@@ -26,7 +25,7 @@ def find_drafts(run: Path | None) -> list[Path]:
     """Those in a run folder, or else those that this user's trackers were to get."""
     parent, prefix = (Path(tempfile.gettempdir()), TEMPORARY_DRAFT) if run is None else (run, DRAFT)
     jobs = parent.glob(f"{prefix}*/{JOB_FILE}")
-    ours = (job for job in jobs if run is not None or job.parent.lstat().st_uid == os.getuid())
+    ours = (job for job in jobs if run is not None or system.belongs_to_user(job.parent))
     return [job.parent for job in sorted(ours, key=lambda job: job.stat().st_mtime_ns)]
 
 
@@ -39,7 +38,7 @@ def recover(folder: Path, force: bool = False) -> Clip | None:
     """
     with (folder / JOB_FILE).open("r+b") as file:
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            system.lock_file(file)
         except BlockingIOError:
             raise InUseError(folder) from None
         except OSError as error:

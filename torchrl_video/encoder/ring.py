@@ -6,14 +6,13 @@ write commits the record, so the reader never sees half of one, however the writ
 
 import ctypes
 import mmap
-import os
 import struct
-import tempfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from torchrl_video import system
 from torchrl_video.media.pixels import Pixels
 
 CAPACITY = 48 << 20
@@ -56,14 +55,7 @@ class Record(NamedTuple):
 
 
 def create_memory() -> int:
-    """Open shared memory that has no name, so that it vanishes with its last user."""
-    if hasattr(os, "memfd_create"):
-        descriptor = os.memfd_create("torchrl-video-ring")
-    else:
-        with tempfile.TemporaryFile() as file:
-            descriptor = os.dup(file.fileno())
-    os.ftruncate(descriptor, _ALIGN + CAPACITY)
-    return descriptor
+    return system.create_shared_memory(_ALIGN + CAPACITY)
 
 
 class Ring:

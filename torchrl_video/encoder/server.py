@@ -1,30 +1,25 @@
 """The encoder process: reads commands and frames from the ring until its owner is gone."""
 
-import ctypes
 import gc
 import json
 import math
 import os
-import resource
-import select
-import signal
 import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
 
+from torchrl_video import system
 from torchrl_video.encoder.header import unpack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import COMMIT, MAX_PAYLOAD, Record, Ring
 from torchrl_video.encoder.writer import ClipWriter, Received
-from torchrl_video.media.part import usable_cores
 
 _POLL_SECONDS = 0.2
 _SLEEP_SECONDS = 0.002
@@ -45,9 +40,9 @@ class Server:
         self._writers: dict[int, ClipWriter] = {}
         self._queued: dict[ClipWriter, list[Received]] = defaultdict(list)
         self._pieces = bytearray()
-        self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, usable_cores()))
+        self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
-        self._backlog = threading.Semaphore(min(_MAX_UNFINISHED, os.sysconf("SC_OPEN_MAX") // 8))
+        self._backlog = threading.Semaphore(min(_MAX_UNFINISHED, system.open_file_limit() // 8))
 
     def serve(self, batches: Iterator[bytes]) -> None:
         try:
@@ -129,7 +124,7 @@ class Server:
             self._backlog.release()
         self._reply({"request": command["request"], **reply})
         if command["request"] % _REQUESTS_PER_TRIM == _REQUESTS_PER_TRIM - 1:
-            _trim_heap()
+            system.trim_heap()
 
     def _report(self, key: int, error: Exception) -> None:
         self._reply({"clip": key, "error": _explain(error)})
@@ -153,12 +148,6 @@ class Server:
             )
 
 
-def _trim_heap() -> None:
-    """Give freed pages back. glibc would keep all that any earlier clip has touched."""
-    with suppress(AttributeError):
-        ctypes.CDLL(None).malloc_trim(0)
-
-
 def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
 
@@ -172,7 +161,7 @@ def _batches(commits: int) -> Iterator[bytes]:
     sleeps = 0
     while True:
         orphaned = os.getppid() != parent
-        if select.select([commits], [], [], 0 if orphaned or sleeps else _POLL_SECONDS)[0]:
+        if system.is_readable(commits, 0 if orphaned or sleeps else _POLL_SECONDS):
             if not (batch := os.read(commits, 64 * COMMIT.size)):
                 return
             yield batch
@@ -197,11 +186,8 @@ def _report_work(ring: Ring) -> None:
 
 def main(memory: int, replies: int) -> None:
     # Signals for the whole job must not stop us before the owner's last frames are on disk.
-    for name in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2):
-        signal.signal(name, signal.SIG_IGN)
-    with suppress(ValueError, OSError):  # An open clip takes two files.
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (8192 if most < 0 else most, most))
+    system.ignore_job_signals()
+    system.raise_open_file_limit()  # An open clip takes two files.
     ring = Ring(memory)
     gc.freeze()
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()

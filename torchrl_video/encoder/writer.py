@@ -8,10 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
 
+from torchrl_video import system
 from torchrl_video.encoder.job import Job, as_made, write_job
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.encoding import RAW
-from torchrl_video.media.part import usable_cores
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.compositor import Compositor
 from torchrl_video.overlays.layout import OverlayLayout
@@ -29,7 +29,7 @@ class ClipWriter:
         self.job = job
         self._report = report
         # One core is left to the process that records.
-        threads = max(1, min(_MAX_THREADS, usable_cores() - 1))
+        threads = max(1, min(_MAX_THREADS, system.usable_cores() - 1))
         self._draft = Draft(job.folder, job.encoding, job.size, threads)
         self._compositor: Compositor | None = None
         self._sealed: tuple[Path, int] | None = None

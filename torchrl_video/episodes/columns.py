@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchrl_video.frames.layout import guess_layout
 from torchrl_video.media.encoding import MAX_SIDE, Size
 
 Key = tuple[str, ...]
@@ -30,9 +31,8 @@ class Image(NamedTuple):
     def of(cls, key: Key, dtype: torch.dtype, shape: Sequence[int]) -> "Image | None":
         if dtype != torch.uint8 or len(shape) < 2 or 0 in shape:
             return None
-        channels = None
-        if len(shape) > 2:
-            channels = -1 if shape[-1] in (1, 3, 4) else -3 if shape[-3] == 3 else None
+        layout = guess_layout(shape, "hwc")
+        channels = -1 if layout == "hwc" else -3 if layout == "chw" and shape[-3] == 3 else None
         image = cls(key, tuple(shape), channels)
         fits = min(image._planes[-2:]) >= _MIN_SIDE and max(image.size) <= MAX_SIDE
         return image if fits else None

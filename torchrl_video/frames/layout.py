@@ -15,6 +15,18 @@ def check_layout(layout: str | None) -> None:
         raise ValueError(f"layout must be 'hwc', 'chw' or 'hw', got {layout!r}.")
 
 
+def fitting_layouts(shape: Sequence[int]) -> dict[str, int]:
+    """The layouts that the end of ``shape`` may have, and how strongly it suggests each."""
+    sizes = {"hwc": shape[-1], "chw": shape[-3]} if len(shape) > 2 else {}
+    return {"hw": 0} | {name: _CHANNEL_RANK[n] for name, n in sizes.items() if n in _CHANNEL_RANK}
+
+
+def guess_layout(shape: Sequence[int], prefer: str) -> str:
+    """The likeliest layout of ``shape``. ``prefer`` settles a tie between "hwc" and "chw"."""
+    fits = fitting_layouts(shape)
+    return max(fits, key=lambda name: (fits[name], name == prefer))
+
+
 def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
     """Check or infer the layout of ``shape``, which has no known batch dimensions left."""
     shape = tuple(shape)
@@ -23,32 +35,25 @@ def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
             f"{what} has shape {shape}, which is not an image. "
             "An image is (H, W), (H, W, C) or (C, H, W)."
         )
-    fits = {"hw": 0}
-    if len(shape) > 2:
-        fits |= {
-            name: _CHANNEL_RANK[size]
-            for name, size in (("hwc", shape[-1]), ("chw", shape[-3]))
-            if size in _CHANNEL_RANK
-        }
     if layout is not None:
-        if layout not in fits:
+        if layout not in fitting_layouts(shape):
             raise ValueError(
                 f"{what} has shape {shape}, but layout={layout!r} needs 1, 3 or 4 channels in "
                 "that place. Correct layout, or leave it out."
             )
         return layout
-    best = [name for name, rank in fits.items() if rank == max(fits.values())]
-    if len(best) > 1:
+    guess = guess_layout(shape, "hwc")
+    if guess != guess_layout(shape, "chw"):
         raise ValueError(
             f"{what} has shape {shape}, so its channels could be first or last. "
             "Pass layout='chw' or layout='hwc'."
         )
-    if best == ["hw"] and len(shape) > 2:
+    if guess == "hw" and len(shape) > 2:
         raise ValueError(
             f"{what} has shape {shape}, with no dimension of 1, 3 or 4 channels. "
             "If it is a stack of grey images, pass layout='hw'."
         )
-    return best[0]
+    return guess
 
 
 def channels_last(images: Tensor, layout: str) -> Tensor:

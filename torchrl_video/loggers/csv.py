@@ -3,27 +3,24 @@
 import itertools
 import os
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from tensordict.utils import print_directory_tree
 from torch import Tensor
 from torchrl.record.loggers.common import Logger
 
 from torchrl_video._checks import parse_fps, text, whole_number
 from torchrl_video.frames.rgb import as_tensor
-from torchrl_video.media.encoding import FORMATS
-from torchrl_video.runs.clip import Clip, TensorShape
+from torchrl_video.loggers.tensor_files import store_tensor
+from torchrl_video.media.encoding import FORMATS, TENSOR_FORMATS
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
 from torchrl_video.runs.index import append_line, list_clips
 from torchrl_video.runs.names import claim, safe_path
 from torchrl_video.runs.source import current_source
 from torchrl_video.video import write_video
-
-TENSOR_FORMATS = ("pt", "memmap")
 
 _COUNTERS = ("scalars_counter", "videos_counter", "text_counter")
 
@@ -193,23 +190,6 @@ class CSVLogger(Logger):
 
     def __repr__(self) -> str:
         return f"CSVLogger(exp_name={self.exp_name}, experiment={self.experiment!r})"
-
-
-def store_tensor(run: Path, format: str, video: Tensor, clip: Clip) -> Clip:
-    """Publish a tensor exactly, as a ``.pt`` or ``.memmap`` file."""
-    video = video.cpu()
-    bare = None
-    with draft_folder(run) as folder:
-        path = folder / f"video.{format}"
-        with path.open("wb") as file:
-            if format == "pt":
-                is_slice = video.untyped_storage().nbytes() > video.nbytes
-                torch.save(video.clone() if is_slice else video, file)
-            else:
-                bare = TensorShape(str(video.dtype).removeprefix("torch."), tuple(video.shape))
-                for frame in video.flatten(0, -4):
-                    file.write(frame.flatten().contiguous().view(torch.uint8).numpy().data)
-        return publish(run, path, replace(clip, _bare=bare))
 
 
 def _check_format(format: str) -> None:

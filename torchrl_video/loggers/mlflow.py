@@ -7,8 +7,7 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from torchrl.record.loggers import MLFlowLogger
-
+from torchrl_video import compat
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -21,7 +20,7 @@ _MARKER = "torchrl_video/marker"
 
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
-    if not logger.logs_like(MLFlowLogger):
+    if not logger.logs_like(compat.MLFLOW_LOGGER):
         return None
     handle = logger.handle
     run_id = _find_run(handle) if logger.remote else handle.experiment.info.run_id

@@ -1,6 +1,5 @@
 """Sends the clips of a run folder to a logger, each once."""
 
-import fcntl
 import hashlib
 import json
 import os
@@ -11,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from torchrl_video import system
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
@@ -79,7 +79,7 @@ def _locked(ledger: Path) -> Iterator[None]:
     ledger.parent.mkdir(exist_ok=True)
     with ledger.open("ab") as file:
         with suppress(OSError):  # Some network file systems have no locks.
-            fcntl.flock(file, fcntl.LOCK_EX)
+            system.lock_file(file, wait=True)
         yield
 
 

@@ -8,14 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
-
+from torchrl_video import compat
 from torchrl_video._checks import parse_fps
 from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
-from torchrl_video.loggers.csv import TENSOR_FORMATS, CSVLogger, store_tensor
 from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
-from torchrl_video.media.encoding import FORMATS, RAW, check_argument_names
+from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS, check_argument_names
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 
@@ -50,8 +49,8 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
 
 
 def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
-    ours = logger.logs_like(CSVLogger)
-    if not (ours or logger.logs_like(TorchRLCSVLogger)):
+    ours = logger.logs_like("torchrl_video.loggers.csv.CSVLogger")
+    if not (ours or logger.logs_like(compat.CSV_LOGGER)):
         return None
     own_format = logger.setting("video_format")
     if own_format is None:

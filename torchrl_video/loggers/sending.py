@@ -12,10 +12,10 @@ from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.draft import encode_all
-from torchrl_video.media.encoding import RAW, Encoding
+from torchrl_video.media.encoding import RAW, TENSOR_SUFFIXES, Encoding, TensorShape
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import iter_frames, probe
-from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, TensorShape
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import draft_folder, publish
 from torchrl_video.runs.index import list_clips
 from torchrl_video.runs.source import current_source

@@ -12,8 +12,8 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from PIL import Image
-from torchrl.record.loggers import TensorboardLogger
 
+from torchrl_video import compat
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -26,9 +26,9 @@ _lock = threading.Lock()
 
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
-    if logger.is_bare("torch.utils.tensorboard", "SummaryWriter"):
+    if logger.is_bare("torch.utils.tensorboard.SummaryWriter"):
         writer = logger.handle
-    elif logger.logs_like(TensorboardLogger):
+    elif logger.logs_like(compat.TENSORBOARD_LOGGER):
         writer = None if logger.remote else logger.handle.experiment
     else:
         return None

@@ -3,8 +3,7 @@
 from functools import partial
 from typing import Any
 
-from torchrl.record.loggers.trackio import TrackioLogger
-
+from torchrl_video import compat
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -14,9 +13,9 @@ from torchrl_video.runs.clip import Clip
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
-    if logger.is_bare("trackio.run", "Run"):
+    if logger.is_bare("trackio.run.Run"):
         send, place = partial(_log, handle), (handle.project, handle.name)
-    elif logger.logs_like(TrackioLogger):
+    elif logger.logs_like(compat.TRACKIO_LOGGER):
         require("trackio")
         send = partial(_log_remotely, handle) if logger.remote else partial(_log, handle.experiment)
         place = (handle.log_dir, handle.exp_name)

@@ -1,25 +1,16 @@
 """Looks through TorchRL's prefix and service wrappers at the logger inside."""
 
-import inspect
 import os
 import secrets
-import sys
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchrl.record.loggers import MLFlowLogger, TensorboardLogger, WandbLogger
-from torchrl.record.loggers._service import _LoggerClient
-from torchrl.record.loggers.common import PrefixLogger
-from torchrl.record.loggers.process import ProcessLogger
-from torchrl.record.loggers.trackio import TrackioLogger
+from torchrl_video import compat
 
 RESCUE_FOLDER = "undelivered_videos"
 
-_TRACKERS = {
-    kind.__name__: kind for kind in (MLFlowLogger, TensorboardLogger, TrackioLogger, WandbLogger)
-}
 _tokens: dict[int, tuple[str, object]] = {}
 
 
@@ -39,26 +30,28 @@ class Unwrapped:
     kind: type
     prefix: str
     remote: bool
-    arguments: dict[str, Any] | None
+    arguments: dict[str, Any]
 
-    def logs_like(self, stock: type) -> bool:
-        """Whether this is a ``stock`` logger whose ``log_video`` nobody has replaced."""
+    def logs_like(self, path: str) -> bool:
+        """Whether this is a logger of the class ``path``, whose ``log_video`` nobody replaced."""
+        stock = compat.loaded(path)
         return (
-            issubclass(self.kind, stock)
-            and getattr(self.kind, "log_video", None) is getattr(stock, "log_video", None)
+            stock is not None
+            and issubclass(self.kind, stock)
+            and getattr(self.kind, "log_video", None) is stock.log_video
             and "log_video" not in getattr(self.handle, "__dict__", {})
         )
 
-    def is_bare(self, module: str, name: str) -> bool:
-        """Whether this is a tracker's own object. If so, its module is already imported."""
-        kind = getattr(sys.modules.get(module), name, None)
+    def is_bare(self, path: str) -> bool:
+        """Whether this is a tracker's own object, of the class ``path``."""
+        kind = compat.loaded(path)
         return (
             kind is not None and issubclass(self.kind, kind) and not hasattr(self.kind, "log_video")
         )
 
     def setting(self, name: str) -> Any:
         if self.remote:
-            return (self.arguments or {}).get(name)
+            return self.arguments.get(name)
         return getattr(self.handle, name, None)
 
     def token(self) -> str:
@@ -79,25 +72,14 @@ class Unwrapped:
 
 
 def unwrap(logger: Any) -> Unwrapped:
-    prefix = ""
-    if type(logger) is PrefixLogger:
-        prefix, logger = f"{logger.prefix}/", logger._logger
-    service_kind = getattr(logger, "__dict__", {}).get("_service_cls")
-    if service_kind is None and isinstance(logger, _LoggerClient):
-        # A bare client does not know its logger's class, but can ask for its repr.
-        service_kind = _TRACKERS.get(repr(logger).partition("(")[0], type(logger))
-    arguments = None
-    if isinstance(logger, ProcessLogger):
-        signature = inspect.signature(logger._service_cls.__init__)
-        bound = signature.bind(None, *logger._logger_args, **logger._logger_kwargs)
-        bound.apply_defaults()
-        arguments = dict(bound.arguments)
-    is_service = service_kind is not None or hasattr(type(logger), "service_backend")
+    prefix, logger = compat.split_prefix(logger)
+    service = compat.service_of(logger)
+    is_service = service is not None or hasattr(type(logger), "service_backend")
     return Unwrapped(
         original=logger,
         handle=logger.client() if is_service and hasattr(logger, "client") else logger,
-        kind=service_kind or type(logger),
+        kind=type(logger) if service is None else service.kind,
         prefix=prefix,
-        remote=service_kind is not None,
-        arguments=arguments,
+        remote=service is not None,
+        arguments={} if service is None else service.arguments,
     )

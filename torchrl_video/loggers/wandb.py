@@ -7,8 +7,7 @@ from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from torchrl.record.loggers import WandbLogger
-
+from torchrl_video import compat
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -22,9 +21,9 @@ _open_rows: WeakKeyDictionary[Any, tuple[int, Counter[str]]] = WeakKeyDictionary
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
-    if logger.is_bare("wandb", "Run"):
+    if logger.is_bare("wandb.Run"):
         send, run_id = partial(_join_open_row, handle, None), handle.id
-    elif not logger.logs_like(WandbLogger):
+    elif not logger.logs_like(compat.WANDB_LOGGER):
         return None
     elif logger.remote:
         require("wandb")
@@ -40,14 +39,14 @@ def _log_own_row(logger: Any, clip: Clip) -> None:
     logger.log_scalar(clip.tag, _video(clip), step=clip.step)
 
 
-def _join_open_row(run: Any, logger: WandbLogger | None, clip: Clip) -> None:
+def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
     """Add to the trainer's row, with a step metric of the video's own.
 
     Committing would advance the global step, and W&B would drop the trainer's next log at the
     old one. A row has one value for a key, so a second video goes under ``<name>/2``.
     """
     # A trainer that logs TorchRL's way has step metrics, and no use for the global step.
-    if _in_open_row(run)[clip.tag] and logger is not None and logger._step_registry:
+    if _in_open_row(run)[clip.tag] and logger is not None and compat.has_step_metrics(logger):
         run.log({}, commit=True)
     counts = _in_open_row(run)
     key = f"{clip.tag}/{counts[clip.tag] + 1}" if counts[clip.tag] else clip.tag

@@ -4,11 +4,13 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrl_video._checks import parse_fps
 
 FORMATS = ("mp4", "webm", "gif")
+TENSOR_FORMATS = ("pt", "memmap")
+TENSOR_SUFFIXES = tuple(f".{format}" for format in TENSOR_FORMATS)
 RAW = "raw"  # Bare RGB bytes, for loggers that take a tensor.
 MAX_SIDE = 8192
 LOSSLESS_KEYFRAMES = 64  # Frames from one keyframe to the next, at most.
@@ -31,6 +33,13 @@ _X264_TUNING = (
     "stitchable=1:cabac=1:8x8dct=1:partitions=i4x4,i8x8:chroma-qp-offset=-3",
 )
 _CODEC_ALIASES = {"h264": "libx264", "vp9": "libvpx-vp9"}
+
+
+class TensorShape(NamedTuple):
+    """How to read a file of bare tensor bytes."""
+
+    dtype: str
+    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True)

@@ -27,12 +27,6 @@ _LIMITED_RANGE = 1
 _PIXELS_PER_THREAD = 250_000
 
 
-def usable_cores() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
-
-
 class PartWriter:
     """One run of an encoder into one file, set up for frames like ``sample``."""
 

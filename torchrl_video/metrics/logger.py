@@ -11,13 +11,12 @@ import torch
 from numpy.typing import NDArray
 
 from torchrl_video._checks import whole_number
+from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.encoding import check_size
-from torchrl_video.metrics.retrying import Metric, Output, RetryingOutput
+from torchrl_video.metrics.retrying import LAYOUTS, Metric, Output, RetryingOutput
 from torchrl_video.metrics.text import JSONLOutput, TerminalOutput
-
-_CHANNEL_AXES = {3: -1, 4: -1, 5: -3}
 
 
 @total_ordering
@@ -162,8 +161,7 @@ def _to_array(name: str, value: Any) -> NDArray[Any]:
         raise TypeError(f"The metric {name!r} must hold real numbers, got {value!r:.80}.")
     if array.shape == (1,):
         return array.reshape(())
-    axis = _CHANNEL_AXES.get(array.ndim)
-    is_picture = array.ndim == 2 or (axis is not None and array.shape[axis] in (1, 3, 4))
+    is_picture = LAYOUTS.get(array.ndim) in fitting_layouts(array.shape)
     if array.ndim and not (is_picture and array.size):
         raise ValueError(
             f"The metric {name!r} has shape {array.shape}. It must be a scalar, an image (H, W) "

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 Metric = tuple[int, str, NDArray[Any]]
 Output = Callable[[list[Metric]], object]
 
+LAYOUTS = {2: "hw", 3: "hwc", 4: "hwc", 5: "chw"}  # Of a picture with so many dimensions.
 MAX_BACKLOG_BYTES = 256 << 20
 _OVERHEAD_BYTES = 300
 

@@ -17,7 +17,7 @@ from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.sending import log_video
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.metrics.retrying import Metric, write_each
+from torchrl_video.metrics.retrying import LAYOUTS, Metric, write_each
 
 
 class TensorBoardOutput:
@@ -80,7 +80,7 @@ class LoggerOutput:
 
 def _to_frames(name: str, value: NDArray[Any]) -> Pixels:
     """An image or video as uint8 ``(T, H, W, 3)``."""
-    layout = {2: "hw", 5: "chw"}.get(value.ndim, "hwc")
+    layout = LAYOUTS[value.ndim]
     images = channels_last(torch.from_numpy(np.require(value, requirements=["W"])), layout)
     bounds = (0.0, 1.0 if value.dtype.kind == "f" else 255.0)
     frames: Pixels = RGBConverter(Style(), repr(name), bounds)(images).numpy()

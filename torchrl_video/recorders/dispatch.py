@@ -11,11 +11,11 @@ from torchrl_video.encoder.client import RemoteClip, check_progress
 from torchrl_video.encoder.job import as_made
 from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.loggers.destination import Destination
-from torchrl_video.media.encoding import RAW
+from torchrl_video.media.encoding import RAW, TensorShape
 from torchrl_video.recorders.courier import courier
 from torchrl_video.recorders.interrupts import allow_interrupt
 from torchrl_video.recorders.keep import Predicate
-from torchrl_video.runs.clip import Clip, TensorShape
+from torchrl_video.runs.clip import Clip
 
 
 @dataclass(eq=False)

@@ -14,6 +14,7 @@ from torchrl.data.utils import CloudpickleWrapper
 from torchrl.envs import EnvBase, Transform
 from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
+from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.recorders.settings import parse_keys
 from torchrl_video.recorders.survey import env_of, innermost
@@ -186,4 +187,4 @@ def is_scene(shape: torch.Size, batch: torch.Size) -> bool:
     """Whether a rendered image shows a whole batch, and is not one image for each env."""
     if shape[: len(batch)] != batch or len(shape) < len(batch) + 2:
         return bool(batch)
-    return bool(batch) and len(shape) == 3 and shape[-1] in (3, 4)
+    return bool(batch) and len(shape) == 3 and "hwc" in fitting_layouts(shape)

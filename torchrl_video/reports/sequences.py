@@ -9,6 +9,7 @@ from tensordict import is_tensor_collection
 from tensordict.utils import NestedKey
 from torch import Tensor
 
+from torchrl_video.frames.layout import guess_layout
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.media.encoding import check_size
 
@@ -23,7 +24,7 @@ def channels_first(frames: Any, what: str) -> Tensor:
             f"{what} has shape {tuple(video.shape)}, and must be sequences of images: "
             "(B, T, C, H, W) or (B, T, H, W, C). For one sequence, add a dimension with [None]."
         )
-    if video.shape[2] not in (1, 3) and video.shape[-1] in (1, 3):
+    if guess_layout(video.shape, "chw") == "hwc":
         video = video.movedim(-1, 2)
     check_size((video.shape[3], video.shape[4]), "Pass smaller frames.")
     return video

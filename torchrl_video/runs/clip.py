@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
+
 if TYPE_CHECKING:
     import torch
-
-TENSOR_SUFFIXES = (".pt", ".memmap")
 
 
 class Source(NamedTuple):
@@ -25,13 +25,6 @@ class StoredRewards(NamedTuple):
     path: Path
     offset: int
     length: int
-
-
-class TensorShape(NamedTuple):
-    """How to read a file of bare tensor bytes."""
-
-    dtype: str
-    shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,7 +114,22 @@ class Clip:
         earned = "" if self.episode_return is None else f", return {self.episode_return:g}"
         return f"{self.tag}, step {self.step:,}{earned}"
 
-    def _repr_html_(self) -> str | None:
-        from torchrl_video.runs.inline import clip_figure, row_of
+    def _figure(self, title: str | None, fps: float | None = None) -> str:
+        """The clip as HTML, at its own frame rate or at ``fps``."""
+        from torchrl_video.media.inline import file_figure, frames_figure
 
-        return None if self.path is None else row_of([clip_figure(self, self._title)])
+        if self.path is not None and self.path.suffix not in TENSOR_SUFFIXES:
+            return file_figure(self.path, title, fps)
+        from torchrl_video.frames.sequence import rgb_frames
+
+        return frames_figure(rgb_frames(self.read(), "chw"), title, fps or self.fps)
+
+    def _repr_html_(self) -> str | None:
+        from torchrl_video.media.inline import row_of, text_figure
+
+        if self.path is None:
+            return None
+        try:
+            return row_of([self._figure(self._title)])
+        except (OSError, ValueError) as error:  # A repr must not raise.
+            return row_of([text_figure(str(error), self._title)])

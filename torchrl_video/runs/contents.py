@@ -1,6 +1,5 @@
 """All that a run folder holds, for those who look at it: indexed or not, whole or not."""
 
-import fcntl
 import os
 import re
 from collections.abc import Iterator
@@ -9,8 +8,9 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from torchrl_video.media.encoding import FORMATS, Encoding
-from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip, Source
+from torchrl_video import system
+from torchrl_video.media.encoding import FORMATS, TENSOR_SUFFIXES, Encoding
+from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.folder import DRAFT, JOB_FILE
 from torchrl_video.runs.index import read_index
 
@@ -102,7 +102,7 @@ def _is_orphaned(job_file: Path) -> bool:
         with job_file.open("rb") as file:
             if not file.read(1):
                 return False
-            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            system.lock_file(file, shared=True)
             return job_file.exists()
     except OSError:
         return False

@@ -13,7 +13,9 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from torchrl_video.runs.clip import Clip, StoredRewards, TensorShape
+from torchrl_video import system
+from torchrl_video.media.encoding import TensorShape
+from torchrl_video.runs.clip import Clip, StoredRewards
 from torchrl_video.runs.clock import RisingClock
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
 
@@ -33,7 +35,7 @@ class _Writer:
 
 
 _writer = _Writer()
-os.register_at_fork(after_in_child=_writer.start_over)
+system.after_fork(_writer.start_over)
 
 
 def add_to_index(run: Path, clip: Clip) -> Clip:

@@ -1,17 +1,15 @@
 """Tells where this code runs."""
 
-import multiprocessing
 import os
 import socket
 import sys
 
+from torchrl_video import compat
 from torchrl_video.runs.clip import Source
 
 
 def current_source(worker: int | None = None) -> Source:
-    if worker is None:
-        # TorchRL starts the workers of ParallelEnv and of its collectors with this argument.
-        worker = getattr(multiprocessing.current_process(), "_kwargs", {}).get("worker_idx")
+    worker = compat.process_worker() if worker is None else worker
     return Source(socket.gethostname(), current_rank(), worker)
 
 

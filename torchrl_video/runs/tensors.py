@@ -5,9 +5,9 @@ from pathlib import Path
 
 import torch
 
+from torchrl_video.media.encoding import TensorShape
 from torchrl_video.media.raw import map_raw
 from torchrl_video.media.reader import read_frames
-from torchrl_video.runs.clip import TensorShape
 
 _MAX_DIMS = 16
 

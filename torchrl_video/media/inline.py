@@ -1,6 +1,7 @@
 """Videos as HTML that holds their bytes, so that a saved notebook still plays."""
 
 import base64
+import tempfile
 from collections.abc import Iterable
 from html import escape
 from pathlib import Path
@@ -10,9 +11,7 @@ import numpy as np
 from torchrl_video.media.draft import encode_all
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.reader import iter_frames, plays_in_browsers
-from torchrl_video.runs.clip import TENSOR_SUFFIXES, Clip
-from torchrl_video.runs.folder import draft_folder
+from torchrl_video.media.reader import iter_frames, plays_in_browsers, probe
 
 _MAX_BYTES = 32 << 20
 _SMALLEST, _LARGEST = 192, 480  # The width on the page, in pixels.
@@ -23,24 +22,14 @@ def row_of(figures: Iterable[str]) -> str:
     return f'<div style="{style}">{"".join(figures)}</div>'
 
 
-def clip_figure(clip: Clip, title: str | None) -> str:
-    """A clip that cannot be played says why, since a repr must not raise."""
-    assert clip.path is not None
-    try:
-        if clip.path.suffix not in TENSOR_SUFFIXES:
-            return file_figure(clip.path, clip.fps, title)
-        video = clip.read().expand(-1, 3, -1, -1).movedim(1, -1)
-        if video.is_floating_point():
-            video = video * (255 if video.max() <= 1 else 1)
-        return frames_figure(video.clamp(0, 255).byte().numpy(), clip.fps, title)
-    except (OSError, ValueError) as error:
-        return _figure(f"<p>{escape(str(error))}</p>", title)
+def text_figure(text: str, title: str | None) -> str:
+    return _figure(f"<p>{escape(text)}</p>", title)
 
 
-def file_figure(path: Path, fps: float, title: str | None) -> str:
-    """``fps`` matters only if the file must be encoded anew for browsers."""
-    if not plays_in_browsers(path):
-        return frames_figure(iter_frames(path), fps, title)
+def file_figure(path: Path, title: str | None, fps: float | None = None) -> str:
+    """The file is encoded anew for another ``fps``, or if browsers do not play it."""
+    if fps is not None or not plays_in_browsers(path):
+        return frames_figure(iter_frames(path), title, fps or probe(path)[0] or Encoding.fps)
     if (size := path.stat().st_size) > _MAX_BYTES:
         raise ValueError(
             f"The video has {size >> 20} MiB, and a notebook gets at most {_MAX_BYTES >> 20}. "
@@ -58,12 +47,12 @@ def file_figure(path: Path, fps: float, title: str | None) -> str:
     return _figure(f'<video {flags} style="{style}" src="{source}"></video>', title)
 
 
-def frames_figure(frames: Iterable[Pixels], fps: float, title: str | None) -> str:
-    with draft_folder(None) as folder:
-        draft = encode_all(folder, Encoding("mp4", fps), frames)
+def frames_figure(frames: Iterable[Pixels], title: str | None, fps: float) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        draft = encode_all(Path(folder), Encoding("mp4", fps), frames)
         if draft is None:
             raise ValueError("A video has no frames, so there is nothing to show.")
-        return file_figure(draft.seal()[0], fps, title)
+        return file_figure(draft.seal()[0], title)
 
 
 def _figure(body: str, title: str | None) -> str:

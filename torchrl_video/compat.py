@@ -1,0 +1,197 @@
+"""All that is read from the private side of TorchRL and tensordict, or depends on their version.
+
+This module imports neither. An object can only be of a class whose module is loaded, so classes
+are looked up by name among the loaded modules. Nothing in either library is patched.
+"""
+
+import inspect
+import multiprocessing
+import sys
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple, TypeVar
+
+T = TypeVar("T")
+
+LOGGERS = "torchrl.record.loggers"
+CSV_LOGGER = f"{LOGGERS}.csv.CSVLogger"
+MLFLOW_LOGGER = f"{LOGGERS}.mlflow.MLFlowLogger"
+TENSORBOARD_LOGGER = f"{LOGGERS}.tensorboard.TensorboardLogger"
+TRACKIO_LOGGER = f"{LOGGERS}.trackio.TrackioLogger"
+WANDB_LOGGER = f"{LOGGERS}.wandb.WandbLogger"
+
+_SERIAL_ENV = "torchrl.envs.SerialEnv"
+_PARALLEL_ENV = "torchrl.envs.ParallelEnv"
+_COLLECTOR = "torchrl.collectors.BaseCollector"
+_CALL = "_torchrl_video_call"
+
+
+def loaded(path: str) -> Any:
+    """What ``"module.name"`` stands for, or ``None`` if its module has not been imported."""
+    module, _, name = path.rpartition(".")
+    return getattr(sys.modules.get(module), name, None)
+
+
+def is_a(value: object, path: str) -> bool:
+    kind = loaded(path)
+    return kind is not None and isinstance(value, kind)
+
+
+# Tensordicts
+
+
+def get_entry(td: Any, key: tuple[str, ...]) -> Any:
+    """``td.get(key, None)``, without the microseconds that it spends on its arguments."""
+    return td._get_str(key[0], None) if len(key) == 1 else td.get(key, None)
+
+
+# Envs and transforms
+
+
+def container_of(transform: Any) -> Any:
+    """The env that holds a transform, or ``None``, where ``Transform.container`` may raise."""
+    holder = transform
+    while is_a(holder, "torchrl.envs.Transform"):
+        reference = holder.__dict__.get("_container")
+        holder = None if reference is None else reference()
+    return holder
+
+
+def resets_natively(env: Any) -> bool:
+    """Whether TorchRL leaves this env to reset itself, as it does Isaac Lab's."""
+    return bool(env.__dict__.get("_torchrl_native_autoreset"))
+
+
+def wrapper_frame_skip(env: Any) -> int:
+    """How often TorchRL's wrapper steps the simulator for one step of the env."""
+    return int(env.__dict__.get("wrapper_frame_skip", 1))
+
+
+def evaluated_by(evaluator: Any) -> Any:
+    """The collector or env that an evaluator runs, once it has one."""
+    backend = evaluator._backend
+    if not hasattr(backend, "_collector"):
+        return backend
+    return backend._env if backend._per_env or backend._collector is None else backend._collector
+
+
+# Workers
+
+
+def has_workers(env: Any) -> bool:
+    return is_a(env, _SERIAL_ENV) or is_a(env, _PARALLEL_ENV)
+
+
+def in_workers(owner: Any, function: Callable[[Any], T]) -> list[T]:
+    """Call ``function`` on each worker's env or collector. It must be picklable.
+
+    An error is raised here once every worker has had its turn, and kills none of them.
+    """
+    if is_a(owner, _SERIAL_ENV):
+        outcomes = [_attempt(function, env) for env in owner._envs]
+    elif is_a(owner, _PARALLEL_ENV):
+        method = loaded("torchrl.envs.batched_envs._dispatch_caller_parallel")
+        method("__setattr__", owner)(_CALL, _on_caller)
+        outcomes = method(_CALL, owner)(function)
+    else:
+        count = owner.num_workers if hasattr(owner, "procs") else len(owner.remote_collectors)
+        owner.map_fn("__setattr__", [(_CALL, _on_caller)] * count)
+        outcomes = owner.map_fn(_CALL, [(function,)] * count)
+    for index, (_, error) in enumerate(outcomes):
+        if error is not None:
+            raise RuntimeError(f"In worker {index}: {error}")
+    return [result for result, _ in outcomes]
+
+
+def _on_caller(function: Callable[[Any], Any]) -> tuple[Any, str | None]:
+    """In a worker, which calls attributes by name and does not pass them its env."""
+    caller = sys._getframe(1).f_locals
+    target = caller.get("env", caller.get("self"))
+    if not (is_a(target, "torchrl.envs.EnvBase") or is_a(target, _COLLECTOR)):
+        return None, "this version of TorchRL runs its workers in a way that is not supported"
+    return _attempt(function, target)
+
+
+def _attempt(function: Callable[[Any], Any], target: Any) -> tuple[Any, str | None]:
+    try:
+        return function(target), None
+    except Exception as error:
+        return None, f"{type(error).__name__}: {error}"
+
+
+def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
+    """An env's place in the SerialEnv that is stepping it, or else the number of the collector.
+
+    An env has no link to either, but one of them is among the callers.
+    """
+    frame: Any = sys._getframe()
+    while (frame := frame.f_back) is not None:
+        if frame.f_code.co_name == "_bootstrap":  # Frames above this are a forked parent's.
+            break
+        if not frame.f_globals.get("__name__", "").startswith("torchrl."):
+            continue
+        caller = frame.f_locals.get("self")
+        if is_a(caller, _SERIAL_ENV):
+            for index, member in enumerate(caller.__dict__.get("_envs", ())):
+                if is_the_env(member):
+                    return index
+        elif is_a(caller, _COLLECTOR):
+            return getattr(caller, "_worker_idx", None)
+    return None
+
+
+def process_worker() -> int | None:
+    """This process's number, if a ParallelEnv or a collector has started it as a worker."""
+    arguments: dict[str, int] = getattr(multiprocessing.current_process(), "_kwargs", {})
+    return arguments.get("worker_idx")
+
+
+# Loggers
+
+
+class Service(NamedTuple):
+    """A logger in another process.
+
+    Attributes:
+        kind: The class of the logger that does the work.
+        arguments: What it was built with, as far as that is known here.
+    """
+
+    kind: type
+    arguments: dict[str, Any]
+
+
+def split_prefix(logger: Any) -> tuple[str, Any]:
+    """What ``with_prefix`` puts before each name, and the logger inside."""
+    if type(logger) is loaded(f"{LOGGERS}.common.PrefixLogger"):
+        return f"{logger.prefix}/", logger._logger
+    return "", logger
+
+
+def service_of(logger: Any) -> Service | None:
+    kind = getattr(logger, "__dict__", {}).get("_service_cls")
+    if kind is None:
+        is_client = is_a(logger, f"{LOGGERS}._service._LoggerClient")
+        return Service(_kind_behind(logger), {}) if is_client else None
+    if not is_a(logger, f"{LOGGERS}.process.ProcessLogger"):
+        return Service(kind, {})
+    signature = inspect.signature(kind.__init__)
+    bound = signature.bind(None, *logger._logger_args, **logger._logger_kwargs)
+    bound.apply_defaults()
+    return Service(kind, dict(bound.arguments))
+
+
+def _kind_behind(client: Any) -> type:
+    """A bare client does not know its logger's class, but can ask for its repr."""
+    shown = repr(client).partition("(")[0]
+    for path in (MLFLOW_LOGGER, TENSORBOARD_LOGGER, TRACKIO_LOGGER, WANDB_LOGGER):
+        module, _, name = path.rpartition(".")
+        if name == shown:
+            kind: type = getattr(import_module(module), name)
+            return kind
+    return type(client)
+
+
+def has_step_metrics(wandb_logger: Any) -> bool:
+    """Whether a WandbLogger has logged with a step metric for each group."""
+    return bool(wandb_logger._step_registry)
