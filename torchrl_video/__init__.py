@@ -9,28 +9,28 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULES = {
-    "Best": "recorders.keep",
+    "Best": "core.keep",
     "CSVLogger": "loggers.csv",
     "Clip": "runs.clip",
     "Counter": "metrics.logger",
     "EpisodeDataset": "episodes.dataset",
-    "EpisodeRecorder": "recorders.episodes",
-    "FlightRecorder": "recorders.flight",
+    "EpisodeRecorder": "adapters.torchrl.episodes",
+    "FlightRecorder": "adapters.torchrl.flight",
     "JSONLOutput": "metrics.text",
     "LogRLSamplesCallback": "reports.samples",
     "LoggerOutput": "metrics.trackers",
     "MetricsLogger": "metrics.logger",
-    "PixelRenderTransform": "recorders.render",
+    "PixelRenderTransform": "adapters.torchrl.render",
     "RSSMWorldModel": "reports.world_model",
     "TensorBoardOutput": "metrics.trackers",
-    "TensorDictRecorder": "recorders.tensordicts",
+    "TensorDictRecorder": "adapters.torchrl.rows",
     "TerminalOutput": "metrics.text",
     "Tracker": "reports.samples",
-    "VideoRecorder": "recorders.video",
+    "VideoRecorder": "adapters.torchrl.video",
     "VideoWriter": "video",
     "WorldModel": "reports.world_model",
-    "Worst": "recorders.keep",
-    "dump_recorders": "recorders.dumping",
+    "Worst": "core.keep",
+    "dump_recorders": "adapters.torchrl.dumping",
     "encode_gif": "video",
     "list_clips": "runs.index",
     "log_video": "loggers.sending",
@@ -46,6 +46,14 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 if TYPE_CHECKING:
+    from torchrl_video.adapters.torchrl.dumping import dump_recorders as dump_recorders
+    from torchrl_video.adapters.torchrl.episodes import EpisodeRecorder as EpisodeRecorder
+    from torchrl_video.adapters.torchrl.flight import FlightRecorder as FlightRecorder
+    from torchrl_video.adapters.torchrl.render import PixelRenderTransform as PixelRenderTransform
+    from torchrl_video.adapters.torchrl.rows import TensorDictRecorder as TensorDictRecorder
+    from torchrl_video.adapters.torchrl.video import VideoRecorder as VideoRecorder
+    from torchrl_video.core.keep import Best as Best
+    from torchrl_video.core.keep import Worst as Worst
     from torchrl_video.episodes.dataset import EpisodeDataset as EpisodeDataset
     from torchrl_video.loggers.csv import CSVLogger as CSVLogger
     from torchrl_video.loggers.publishing import publish_clips as publish_clips
@@ -57,14 +65,6 @@ if TYPE_CHECKING:
     from torchrl_video.metrics.trackers import LoggerOutput as LoggerOutput
     from torchrl_video.metrics.trackers import TensorBoardOutput as TensorBoardOutput
     from torchrl_video.notebook import show as show
-    from torchrl_video.recorders.dumping import dump_recorders as dump_recorders
-    from torchrl_video.recorders.episodes import EpisodeRecorder as EpisodeRecorder
-    from torchrl_video.recorders.flight import FlightRecorder as FlightRecorder
-    from torchrl_video.recorders.keep import Best as Best
-    from torchrl_video.recorders.keep import Worst as Worst
-    from torchrl_video.recorders.render import PixelRenderTransform as PixelRenderTransform
-    from torchrl_video.recorders.tensordicts import TensorDictRecorder as TensorDictRecorder
-    from torchrl_video.recorders.video import VideoRecorder as VideoRecorder
     from torchrl_video.reports.prediction import prediction_video as prediction_video
     from torchrl_video.reports.rollouts import open_loop_report as open_loop_report
     from torchrl_video.reports.rollouts import video_conditioned_report as video_conditioned_report

@@ -57,6 +57,11 @@ def container_of(transform: Any) -> Any:
     return holder
 
 
+def is_plain_function(transform: Any) -> bool:
+    """Whether a transform wraps a function, which may write any entry and declares none."""
+    return type(transform).__name__ == "_CallableTransform"
+
+
 def resets_natively(env: Any) -> bool:
     """Whether TorchRL leaves this env to reset itself, as it does Isaac Lab's."""
     return bool(env.__dict__.get("_torchrl_native_autoreset"))

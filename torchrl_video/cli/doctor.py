@@ -71,7 +71,7 @@ def _trial(format: str, parent: str | None) -> str:
     import torch
     from tensordict import TensorDict
 
-    from torchrl_video.recorders.video import VideoRecorder
+    from torchrl_video.adapters.torchrl.video import VideoRecorder
 
     ramp = torch.arange(30)[:, None, None, None] * 2 + torch.arange(64) * 2
     frames = (ramp + torch.tensor([0, 30, 60])[:, None, None]).expand(30, 3, 48, 64).byte()

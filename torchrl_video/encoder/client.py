@@ -1,21 +1,17 @@
 """Clips in the encoder process, which is started on demand and replaced if it dies."""
 
 import itertools
-import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
-from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from torchrl_video import system
-from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
-from torchrl_video.encoder.ring import MAX_PAYLOAD, RecordHeader, header_in, make_record_header
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
@@ -31,31 +27,27 @@ class RemoteClip:
 
     Faults never raise here. Lost frames go to ``on_error``, from any thread, and a failed
     command fails its reply and may be sent again.
+
+    Attributes:
+        is_loss_told: The user knows of the lost frames, so its delivery need not say so again.
     """
 
     def __init__(self, job: Job, on_error: Callable[[Exception], None]) -> None:
         check_room(1)
         self.job = job
-        self.has_lost_frames = False
+        self.has_lost_frames = self.is_loss_told = False
         self._on_error = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
-        _client.clips[self._key] = self
-        _client.open_keys.add(self._key)
+        _client.clips[self._key] = _client.open_clips[self._key] = self
 
     def annotate(self, numbers: Numbers) -> None:
         """Give an overlay the numbers that follow its last frame."""
         send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
 
-    def express(self, numbers: Numbers | None) -> "Express | None":
-        """A quicker way to send frames, if this clip's encoder runs and they are not huge."""
-        size = 3 * math.prod(self.job.sent_size)
-        if self._process is None or not self._process.alive or size > MAX_PAYLOAD:
-            return None
-        header = pack_header(0, [self._key], numbers)
-        start = make_record_header(header, size)
-        place = header_in(start)[len(header) - (0 if numbers is None else numbers.nbytes) :]
-        return Express(self._process, start, place)
+    def close(self) -> None:
+        """No more frames will come, so it leaves room for another clip."""
+        _client.open_clips.pop(self._key, None)
 
     def seal(self, clip: Clip) -> Reply:
         """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
@@ -77,7 +69,7 @@ class RemoteClip:
         return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
 
     def _end(self, op: str, clip: Clip) -> Reply:
-        _client.open_keys.discard(self._key)
+        self.close()
         self.job = replace(self.job, clip=clip)
         return self._request(op)
 
@@ -94,18 +86,6 @@ class RemoteClip:
         self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
 
 
-class Express(NamedTuple):
-    """With this start, ``process`` takes a frame of one clip straight from its memory.
-
-    Attributes:
-        numbers: The place of an overlay's numbers in the start, to be filled in for each frame.
-    """
-
-    process: EncoderProcess
-    start: RecordHeader
-    numbers: memoryview
-
-
 def send_frames(
     clips: Sequence[RemoteClip], frames: Pixels, numbers: Numbers | None = None
 ) -> None:
@@ -120,12 +100,12 @@ def send_frames(
         if clip._process is not process:
             process.send_command("open", clip._key, clip.job)
             clip._process = process
-    process.send_frames([clip._key for clip in clips], frames, numbers)
+    process.send_frames(tuple([clip._key for clip in clips]), frames, numbers)
 
 
 def check_room(count: int) -> None:
     """Refuse to go on if ``count`` more clips could not be open."""
-    wanted, files = len(_client.open_keys) + count, system.hard_open_file_limit()
+    wanted, files = len(_client.open_clips) + count, system.hard_open_file_limit()
     limit, reason = MAX_OPEN_CLIPS, ""
     if files is not None and files < 2 * limit + _SPARE_FILES:
         limit = max(1, (files - _SPARE_FILES) // 2)
@@ -140,7 +120,7 @@ def check_room(count: int) -> None:
 
 def check_progress() -> None:
     """Call this often while waiting for a reply, so that a hang ends the wait."""
-    if _client.process is not None:
+    if _client.process is not None and _client.process.owes_replies:
         _client.process.check_progress()
 
 
@@ -162,7 +142,7 @@ class _Client:
             self.process.disown()
         self.process = None
         self.clips: WeakValueDictionary[int, RemoteClip] = WeakValueDictionary()
-        self.open_keys: set[int] = set()
+        self.open_clips: WeakValueDictionary[int, RemoteClip] = WeakValueDictionary()
         self.keys = itertools.count()
         self._lock = threading.Lock()
 
@@ -176,8 +156,8 @@ class _Client:
             return self.process
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
-        for candidate in list(self.open_keys) if key is None else [key]:
-            clip = self.clips.get(candidate)
+        still_open = (reference() for reference in self.open_clips.valuerefs())
+        for clip in still_open if key is None else [self.clips.get(key)]:
             if clip is not None and clip._process is process:
                 clip._lose_frames(cause)
 

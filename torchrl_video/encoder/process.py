@@ -7,9 +7,10 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,6 @@ from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.ring import (
     COMMIT,
     MAX_PAYLOAD,
-    Payload,
     RecordHeader,
     Ring,
     create_memory,
@@ -32,6 +32,8 @@ from torchrl_video.overlays.numbers import Numbers
 
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
+
+_MAX_FRAMES_PER_RECORD = 4096
 
 Reply = Future[dict[str, Any]]
 
@@ -73,27 +75,29 @@ class EncoderProcess:
         )
         self._listener.start()
 
-    def send_frames(self, keys: Sequence[int], frames: Pixels, numbers: Numbers | None) -> None:
+    @property
+    def owes_replies(self) -> bool:
+        return bool(self._requests)
+
+    def send_frames(self, keys: tuple[int, ...], frames: Pixels, numbers: Numbers | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
-        frame_bytes = frames.size // len(keys)
-        with self._lock:
-            if frame_bytes > MAX_PAYLOAD:
-                for i, frame in enumerate(frames):
-                    pieces = np.array_split(frame, 1 + 2 * frame_bytes // MAX_PAYLOAD)
-                    for number, piece in enumerate(pieces):
-                        header = pack_header(
-                            number, [keys[i]], None if numbers is None else numbers[i]
-                        )
-                        self.write(
-                            make_record_header(header, piece.size, piece is not pieces[-1]), piece
-                        )
-                return
-            frame_bytes += 0 if numbers is None else numbers[0].nbytes
-            count = max(1, min(MAX_PAYLOAD // frame_bytes, 4096))
-            for start in range(0, len(keys), count):
-                part = slice(start, start + count)
-                header = pack_header(0, keys[part], None if numbers is None else numbers[part])
-                self.write(make_record_header(header, frames[part].size), frames[part])
+        if frames.size + (0 if numbers is None else numbers.nbytes) <= MAX_PAYLOAD and (
+            len(keys) <= _MAX_FRAMES_PER_RECORD
+        ):
+            self.write(_frames_header(keys, frames.size, numbers), frames)
+        elif len(keys) > 1:
+            for half in (slice(len(keys) // 2), slice(len(keys) // 2, None)):
+                self.send_frames(
+                    keys[half], frames[half], None if numbers is None else numbers[half]
+                )
+        else:
+            pieces = np.array_split(frames[0], 1 + 2 * frames.size // MAX_PAYLOAD)
+            with self._lock:
+                for number, piece in enumerate(pieces):
+                    header = pack_header(number, keys, numbers)
+                    self.write(
+                        make_record_header(header, piece.size, piece is not pieces[-1]), piece
+                    )
 
     def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
         header = json.dumps({"op": op, "clip": key, "request": request}).encode()
@@ -114,7 +118,7 @@ class EncoderProcess:
             self._fail_requests()
         return reply
 
-    def write(self, start: RecordHeader, payload: Payload) -> None:
+    def write(self, start: RecordHeader, payload: Pixels) -> None:
         """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
         with self._lock:
             while self.alive and self._cause is None:
@@ -193,6 +197,17 @@ class EncoderProcess:
             commits, self._commits = self._commits, -1
             if commits >= 0:
                 os.close(commits)
+
+
+def _frames_header(keys: tuple[int, ...], size: int, numbers: Numbers | None) -> RecordHeader:
+    if numbers is None:
+        return _plain_frames_header(keys, size)
+    return make_record_header(pack_header(0, keys, numbers), size)
+
+
+@lru_cache(256)  # A step's frames mostly go to the clips that those of the step before went to.
+def _plain_frames_header(keys: tuple[int, ...], size: int) -> RecordHeader:
+    return make_record_header(pack_header(0, keys, None), size)
 
 
 def _launch(memory: int, commits: int, replies: int) -> "subprocess.Popen[bytes]":

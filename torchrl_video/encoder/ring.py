@@ -4,7 +4,6 @@ The writer copies a record into the ring and then sends its position down a pipe
 write commits the record, so the reader never sees half of one, however the writer ends.
 """
 
-import ctypes
 import mmap
 import struct
 from collections.abc import Iterator
@@ -25,22 +24,18 @@ _WARM_BYTES = 8 << 20
 _ALIGN = 64
 _START = struct.Struct("<II?")
 
-Payload = Pixels | int  # An array of any strides, or the address of the bytes.
-RecordHeader = tuple[
-    bytearray, int, int
-]  # What precedes a payload, its size, and the record's length.
+
+class RecordHeader(NamedTuple):
+    """What precedes a payload, and the length of the whole record."""
+
+    prefix: bytes
+    length: int
 
 
 def make_record_header(header: bytes, size: int, continued: bool = False) -> RecordHeader:
-    start = bytearray(_START.pack(len(header), size, continued) + header)
-    start += bytes(-len(start) % _ALIGN)
-    return start, size, _record_length(len(start) + size)
-
-
-def header_in(start: RecordHeader) -> memoryview:
-    """A view through which a start can be changed, and so used again."""
-    length, _, _ = _START.unpack_from(start[0])
-    return memoryview(start[0])[_START.size : _START.size + length]
+    prefix = _START.pack(len(header), size, continued) + header
+    prefix += bytes(-len(prefix) % _ALIGN)
+    return RecordHeader(prefix, _record_length(len(prefix) + size))
 
 
 def _record_length(used: int) -> int:
@@ -66,15 +61,14 @@ class Ring:
         self._counters = memory[:16].cast("Q")
         self._memory = memory[_ALIGN:]
         self._bytes = np.frombuffer(self._memory, np.uint8)
-        self._address = self._bytes.ctypes.data
         self._head = 0
         self._floor = 0
 
     # The writer's side
 
-    def try_write(self, start: RecordHeader, payload: Payload) -> int | None:
+    def try_write(self, start: RecordHeader, payload: Pixels) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
-        prefix, size, length = start
+        prefix, length = start
         position, tail = self._head, self._counters[0]
         if tail < self._floor:
             tail = self._floor
@@ -91,10 +85,7 @@ class Ring:
             return None
         begin = offset + len(prefix)
         self._memory[offset:begin] = prefix
-        if isinstance(payload, int):
-            ctypes.memmove(self._address + begin, payload, size)
-        else:
-            np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
+        np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
         self._head = position + length
         return position
 

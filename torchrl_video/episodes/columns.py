@@ -7,10 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.layout import guess_layout
 from torchrl_video.media.encoding import MAX_SIDE, Size
-
-Key = tuple[str, ...]
 
 _MIN_SIDE = 8  # Anything smaller is more likely a table than a picture.
 

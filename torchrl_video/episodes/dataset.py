@@ -52,7 +52,7 @@ class EpisodeDataset:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
-        td = episode.read(np.array(wanted, np.int64, ndmin=1))
+        td = episode.rollout(np.array(wanted, np.int64, ndmin=1))
         return td[0] if isinstance(wanted, int) else td
 
     def filter(self, predicate: Callable[[Clip], bool]) -> Self:

@@ -9,7 +9,8 @@ from typing import Any
 
 import torch
 
-from torchrl_video.episodes.columns import Column, Image, Key, row_width
+from torchrl_video.episodes.columns import Column, Image, row_width
+from torchrl_video.episodes.entries import Key
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
 from torchrl_video.runs.tensors import plain_dtype

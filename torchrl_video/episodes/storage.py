@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from tensordict import TensorDict, TensorDictBase, is_leaf_nontensor
+from tensordict import TensorDict, TensorDictBase
 from torchrl.data import LazyStackStorage, Storage
 
+from torchrl_video.episodes.entries import concatenate
 from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.episodes.tensordicts import to_tensordict
 
 
 class EpisodeStorage(LazyStackStorage):
@@ -48,12 +50,13 @@ class EpisodeStorage(LazyStackStorage):
             raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
         flat = wanted.reshape(-1) % len(self)
         owners = np.searchsorted(self._starts, flat, side="right") - 1
+        asked, lengths = np.unique(owners, return_counts=True)
         parts = [
             self._episodes[owner].read(flat[owners == owner] - self._starts[owner])
-            for owner in np.unique(owners)
+            for owner in asked
         ]
         try:
-            td = _join(parts)
+            td = to_tensordict(concatenate(parts, lengths.tolist()), len(flat))
         except (RuntimeError, KeyError, ValueError) as error:
             raise ValueError(
                 f"Some episodes in {self._episodes[0].folder.parent} have an entry in different "
@@ -94,22 +97,6 @@ class EpisodeStorage(LazyStackStorage):
         flags = {"done": done, "terminated": terminated, "truncated": done & ~terminated}
         owners = torch.repeat_interleave(torch.from_numpy(np.diff(self._starts)))
         return _label(TensorDict({"next": flags}, [len(self)]), owners)
-
-
-def _join(parts: list[TensorDict]) -> TensorDictBase:
-    """Episodes may differ in their entries. What one lacks is zero, or ``None``."""
-    examples: dict[Any, Any] = {}
-    for part in parts:
-        examples |= dict(part.items(True, True, is_leaf=is_leaf_nontensor))
-    for part in parts:
-        part.names = None
-        for key, example in examples.items():
-            if part.get(key, None) is None:
-                if isinstance(example, torch.Tensor):
-                    part[key] = example.new_zeros(len(part), *example.shape[1:])
-                else:
-                    part.set_non_tensor(key, None)
-    return torch.cat(parts)
 
 
 def _label(td: TensorDictBase, owners: torch.Tensor) -> TensorDictBase:

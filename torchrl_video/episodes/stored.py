@@ -1,17 +1,19 @@
 """Reads steps of one stored episode."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tensordict import NonTensorData, NonTensorStack, TensorDict
+from tensordict import TensorDict
 
-from torchrl_video.episodes.columns import Image, Key, row_width, unpack_rows
+from torchrl_video.episodes.columns import Image, row_width, unpack_rows
+from torchrl_video.episodes.entries import Entries, Key
 from torchrl_video.episodes.manifest import NAME, ROWS, Manifest, fingerprint, video_name
+from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.media.reader import read_at
 from torchrl_video.runs.clip import Clip
 
@@ -41,21 +43,31 @@ class StoredEpisode:
         path = self.folder / video_name(0) if self.manifest.images else None
         return replace(self.manifest.clip, path=path)
 
-    def read(self, steps: Steps) -> TensorDict:
+    def read(self, steps: Steps) -> Entries:
         """The transitions at ``steps``, in any order."""
-        try:
+        with self._blamed():
             return self._read(steps)
+
+    def rollout(self, steps: Steps) -> TensorDict:
+        """The same, as ``env.rollout`` gives them."""
+        with self._blamed():
+            return to_tensordict(self._read(steps), len(steps)).refine_names("time")
+
+    @contextmanager
+    def _blamed(self) -> Iterator[None]:
+        try:
+            yield
         except (RuntimeError, TypeError, KeyError, IndexError, AttributeError) as error:
             raise ValueError(
                 f"{self.folder / NAME} does not describe its episode's files ({error!r:.200}). "
                 "Restore it, or delete its folder."
             ) from error
 
-    def _read(self, steps: Steps) -> TensorDict:
+    def _read(self, steps: Steps) -> Entries:
         manifest = self.manifest
         shape = (manifest.steps, row_width(manifest.columns))
         rows = np.memmap(self.file(ROWS), np.uint8, "r", shape=shape)[steps]
-        values: dict[Key, Any] = unpack_rows(manifest.columns, torch.from_numpy(rows))
+        values = unpack_rows(manifest.columns, torch.from_numpy(rows))
         if manifest.truncated:
             _mark_truncation(values, torch.from_numpy(steps == manifest.steps - 1))
         # Frame t is the image before step t, and also the one after step t - 1.
@@ -64,8 +76,8 @@ class StoredEpisode:
         for number, image in enumerate(manifest.images):
             decoded = self._decode(number, image, frames)
             values[image.key], values["next", *image.key] = decoded[before], decoded[after]
-        values |= {key: [kept[step] for step in steps] for key, kept in manifest.objects.items()}
-        return assemble(values, manifest.groups, len(steps))
+        objects = {key: [kept[step] for step in steps] for key, kept in manifest.objects.items()}
+        return Entries(values, objects, manifest.groups)
 
     def check_sizes(self) -> None:
         """Raise for the damage that shows without reading a file."""
@@ -98,23 +110,7 @@ class StoredEpisode:
         return image.from_frames(torch.from_numpy(frames))
 
 
-def assemble(
-    values: Mapping[Key, Any], groups: Mapping[Key, tuple[int, ...]], length: int
-) -> TensorDict:
-    """Transitions as ``env.rollout`` gives them. A list is a non-tensor entry."""
-    td = TensorDict(batch_size=[length])
-    for key, shape in sorted(groups.items()):
-        td[key] = TensorDict(batch_size=[length, *shape])
-    for key, value in values.items():
-        if isinstance(value, list):
-            shape = groups.get(key[:-1], ())
-            items = [NonTensorData(item, batch_size=shape) for item in value]
-            value = NonTensorStack(*items) if items else NonTensorData(None, batch_size=[0, *shape])
-        td[key] = value
-    return td.refine_names("time")
-
-
-def _mark_truncation(values: dict[Key, Any], is_last: torch.Tensor) -> None:
+def _mark_truncation(values: dict[Key, torch.Tensor], is_last: torch.Tensor) -> None:
     for key, done in list(values.items()):
         if key[0] == "next" and key[-1] == "done":
             done[is_last] = True

@@ -18,3 +18,9 @@ def as_array(values: Tensor) -> Array:
     To copy a frame, torch would wake its thread pool, which then spins on the encoder's core.
     """
     return values.numpy() if is_on_host(values) and values.dtype != torch.bfloat16 else values
+
+
+def as_numbers(values: Tensor) -> Array:
+    """Like `as_array`, for values that NumPy must be able to hold once they are on the host."""
+    values = values.detach() if values.requires_grad else values
+    return as_array(values.float() if values.dtype == torch.bfloat16 else values)

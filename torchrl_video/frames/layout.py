@@ -63,3 +63,9 @@ def channels_last(images: Tensor, layout: str) -> Tensor:
     if layout == "chw":
         images = images.movedim(-3, -1)
     return images[..., :3] if images.shape[-1] == 4 else images
+
+
+def as_views(images: Tensor, layout: str) -> Tensor:
+    """``(N, ..., image)`` as ``(N, views, H, W, C)``."""
+    images = channels_last(images, layout)
+    return images.unsqueeze(1) if images.ndim == 4 else images.flatten(1, -4)

@@ -65,21 +65,25 @@ class Levels:
             self._note_extremes(scaled)
         return scaled.clamp_(0, 255).round_().to(torch.uint8)
 
-    def warn_if_clamped(self) -> None:
-        """Warn, once, if values were far out of range. This reads from the device."""
+    def clamping_warning(self) -> UserWarning | None:
+        """A warning, once, if values were far out of range. This reads from the device."""
         if self._extremes is None or self._bounds is None:
-            return
+            return None
         least, most = (extreme.item() / 255 for extreme in self._extremes)
         self._extremes = None
-        if least < -_FAR_OUT or most > 1 + _FAR_OUT:
-            self._warned = True
-            low, high = self._bounds
-            warnings.warn(
-                f"{self._what} has values from {low + least * (high - low):.4g} to "
-                f"{low + most * (high - low):.4g}, which were clamped to {low:g}..{high:g}. "
-                "Pass value_range=(low, high) to show them all.",
-                stacklevel=2,
-            )
+        if least >= -_FAR_OUT and most <= 1 + _FAR_OUT:
+            return None
+        self._warned = True
+        low, high = self._bounds
+        return UserWarning(
+            f"{self._what} has values from {low + least * (high - low):.4g} to "
+            f"{low + most * (high - low):.4g}, which were clamped to {low:g}..{high:g}. "
+            "Pass value_range=(low, high) to show them all."
+        )
+
+    def warn_if_clamped(self) -> None:
+        if (warning := self.clamping_warning()) is not None:
+            warnings.warn(warning, stacklevel=2)
 
     def _note_extremes(self, scaled: Tensor) -> None:
         least, most = torch.aminmax(scaled)

@@ -1,0 +1,1 @@
+"""Each adapter turns the habits of one library into the events of the core."""

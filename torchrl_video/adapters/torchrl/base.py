@@ -1,0 +1,183 @@
+"""What all the transforms have in common: they pass TorchRL's calls to a core."""
+
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, ParamSpec, Self, cast
+
+from tensordict import TensorDictBase
+from tensordict.utils import NestedKey
+from torch.compiler import disable, is_dynamo_compiling
+from torchrl.envs import EnvBase, Transform
+
+from torchrl_video.adapters.torchrl.data_stream import DataStream
+from torchrl_video.adapters.torchrl.env_stream import EnvStream
+from torchrl_video.adapters.torchrl.inspect_env import env_of
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.stream import Stream
+from torchrl_video.episodes.entries import Key
+from torchrl_video.frames.levels import Bounds
+
+P = ParamSpec("P")
+EnvReference = weakref.ref[EnvBase]
+
+
+class Handle:
+    """TorchRL's clones are shallow, so they share one handle and with it one core.
+
+    Attributes:
+        bounds: Each image's bounds in the spec, filled in as TorchRL builds it.
+        resumed: The steps and episodes of a checkpoint, for the streams that are yet to begin.
+    """
+
+    def __init__(self, core: RecorderCore[Any], bounds: dict[Key, Bounds] | None = None) -> None:
+        self.core = core
+        self.bounds = bounds or {}
+        self.resumed: tuple[int, list[int]] = (0, [])
+        self.envs: weakref.WeakKeyDictionary[Transform, EnvReference] = weakref.WeakKeyDictionary()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Handle, (self.core, self.bounds)
+
+    def env_of(self, transform: Transform) -> EnvReference | None:
+        """The env that a transform and its clones have in common, which names their stream."""
+        reference = self.envs.get(transform)
+        if reference is None and (env := env_of(transform)) is not None:
+            reference = self.envs[transform] = weakref.ref(env)
+        return reference
+
+    def find(self, transform: Transform) -> Stream | None:
+        return self.core.streams.get(self.env_of(transform))
+
+
+def _uncompiled(method: Callable[P, None]) -> Callable[P, None]:
+    """``disable`` alone would cost microseconds in every step that is not being compiled."""
+    disabled = disable(method)
+
+    @wraps(method)
+    def choose(*args: P.args, **kwargs: P.kwargs) -> None:
+        (disabled if is_dynamo_compiling() else method)(*args, **kwargs)
+
+    return choose
+
+
+class Recorder(Transform):
+    _handle: Handle
+    _copies: Sequence[tuple[NestedKey, NestedKey]] = ()  # Each in_key that has another out_key.
+
+    def close(self) -> None:
+        """A last ``dump``, which drops what has at most one step. Recording may go on after it."""
+        handle, stream = self._handle, self._handle.find(self)
+        # Closing one env leaves the recorder's other envs alone.
+        handle.core.close(None if handle.env_of(self) is None else [stream] if stream else [])
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Neither record nor count inside the block."""
+        with self._handle.core.paused():
+            yield
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def set_container(self, container: Transform | EnvBase) -> None:
+        Transform.set_container(self, container)
+        self._handle.envs.clear()
+
+    def _check_batched_worker_compat(self) -> None:
+        """Recording in workers is fine, so this drops TorchRL's warning."""
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
+
+    def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        return self.forward(next_tensordict)
+
+    def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._before_reset(tensordict)
+        return tensordict
+
+    def _reset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        self._after_reset(tensordict, tensordict_reset)
+        return self._pass_on(tensordict_reset)
+
+    def _reset_on_native_autoreset(
+        self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
+    ) -> TensorDictBase:
+        return tensordict_reset  # The step has shown this reset already.
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+        self._take_step(tensordict, next_tensordict)
+        return self._pass_on(next_tensordict) if self._copies else next_tensordict
+
+    def _post_step_mdp_hooks(
+        self, tensordict: TensorDictBase, tensordict_: TensorDictBase
+    ) -> tuple[TensorDictBase, TensorDictBase]:
+        self._after_step(tensordict)
+        return tensordict, tensordict_
+
+    def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
+        for in_key, out_key in self._copies:
+            if (value := td.get(in_key, None)) is not None:
+                td.set(out_key, value)
+        return td
+
+    @_uncompiled
+    def _before_reset(self, td: TensorDictBase | None) -> None:
+        # Before the first reset there is nothing to end, and workers may not run yet.
+        if isinstance(stream := self._handle.find(self), EnvStream):
+            stream.before_reset(td)
+
+    @_uncompiled
+    def _after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
+        self._env_stream().after_reset(td, reset_td)
+
+    @_uncompiled
+    def _take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
+        self._env_stream().take_step(td, next_td)
+
+    @_uncompiled
+    def _after_step(self, td: TensorDictBase) -> None:
+        if isinstance(stream := self._handle.find(self), EnvStream) and stream.reviews:
+            stream.after_step(td)
+
+    @_uncompiled
+    def _take_data(self, td: TensorDictBase) -> None:
+        cast(DataStream, self._stream(None)).take(td)
+
+    def _env_stream(self) -> EnvStream:
+        if (env := self._handle.env_of(self)) is None:
+            raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
+        return cast(EnvStream, self._stream(env))
+
+    def _stream(self, env: EnvReference | None) -> Stream:
+        core = self._handle.core
+        if not core.is_open:
+            core.open()
+        if (stream := core.streams.get(env)) is None:
+            # Building the env's specs for the new stream may reset a clone of this recorder.
+            stream = core.streams.setdefault(env, self._new_stream(env))
+        return stream
+
+    def _new_stream(self, env: EnvReference | None) -> Stream:
+        core, bounds = self._handle.core, self._handle.bounds
+        return DataStream(core, bounds) if env is None else EnvStream(core, self, env, bounds)
+
+
+class DataRecorder(Recorder):
+    """A recorder that also keeps what goes into a step."""
+
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
+        self._before_step(tensordict)
+        return tensordict
+
+    @_uncompiled
+    def _before_step(self, td: TensorDictBase) -> None:
+        if isinstance(stream := self._handle.find(self), EnvStream):
+            stream.before_step(td)

@@ -1,0 +1,257 @@
+"""Turns the calls that TorchRL makes to a transform into resets, steps and truncations."""
+
+import weakref
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from tensordict import TensorDictBase
+from torch import Tensor
+from torchrl.envs import EnvBase, Transform
+
+from torchrl_video.adapters.torchrl.fillers import filler_rows
+from torchrl_video.adapters.torchrl.inspect_env import AutoReset, inspect_env, transforms_before
+from torchrl_video.adapters.torchrl.render import PixelRenderTransform
+from torchrl_video.adapters.torchrl.steps import (
+    RunningRows,
+    StepReader,
+    may_be_set,
+    spread,
+    without,
+)
+from torchrl_video.adapters.torchrl.values import (
+    BlankedValues,
+    InputValues,
+    RenderedValues,
+    TensorDictValues,
+)
+from torchrl_video.compat import get_entry
+from torchrl_video.core.envs import EnvSelection
+from torchrl_video.core.options import VideoOptions
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.sink import Tracking
+from torchrl_video.core.step import Reset, Signals, Step, Truncation
+from torchrl_video.core.stream import Stream
+from torchrl_video.data.episodes import EpisodeSink
+from torchrl_video.episodes.entries import Key
+from torchrl_video.frames.host import Array
+from torchrl_video.frames.levels import Bounds
+
+
+class EnvStream(Stream):
+    """Every way in which an env can reset itself ends here, as masks and resets.
+
+    Attributes:
+        reviews: `after_step` is of use.
+    """
+
+    def __init__(
+        self,
+        core: RecorderCore[Any],
+        recorder: Transform,
+        env: "weakref.ref[EnvBase]",
+        bounds: Mapping[Key, Bounds],
+    ) -> None:
+        video = core.options if isinstance(core.options, VideoOptions) else None
+        keys, overlay = ((), ()) if video is None else (video.keys, video.overlay)
+        earlier = [t for t in transforms_before(recorder) if isinstance(t, PixelRenderTransform)]
+        renderers = {t._key: t for t in earlier if t._key in keys}
+        self._switches = [renderer._shared for renderer in renderers.values()]
+        self._renderers = {k: partial(_render, t, env) for k, t in renderers.items() if t.on_demand}
+        info, self._habits = inspect_env(recorder, bounds, keys, overlay, list(self._renderers))
+        super().__init__(core.new_sink(info), core.lock)
+        self._env, self._pauses, self._auto_reset = env, core.pauses, self._habits.auto_reset
+        # Images that may be fillers are looked at when an env is done, so that must be known.
+        self._fillers = video if self._auto_reset is AutoReset.BLANK else None
+        self._tracking = Tracking.ON_HOST if self._fillers else self.sink.tracking
+        self._follows = self.sink.tracking is not Tracking.NONE
+        self.reviews = self._follows or self.sink.keeps_flags or not self._habits.is_batch_locked
+        self._reader: StepReader | None = None
+        self._running: RunningRows | None = None
+        self._hidden: frozenset[Key] = frozenset()
+        self._input: TensorDictBase | None = None
+        self._last: TensorDictBase | None = None  # Later transforms mostly write into this.
+        self._is_reviewed = True
+        self._is_mid_step = False
+        self._restarted: Array = None  # The envs that were reset in the last step.
+        self._unreset: Array = None  # Those that have reset themselves, unless a reset comes.
+
+    @property
+    def is_gone(self) -> bool:
+        return self._env() is None
+
+    def before_reset(self, td: TensorDictBase | None) -> None:
+        """The last moment at which the old episode can be rendered."""
+        self._review(is_env_unchanged=True)
+        reader = self._reader
+        if self._renderers and reader and (td is None or td.batch_size == reader.envs.shape):
+            rows = reader.reset_rows(td)
+            self.sink.prepare_end(reader.envs.everyone if rows is None else rows, True)
+
+    def after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
+        self.begin()
+        self._review(is_env_unchanged=False)
+        self._last, self._is_mid_step, is_paused = None, False, self._is_paused()
+        if (reader := self._reader_for(reset_td, is_paused)) is not None:
+            rows = reader.reset_rows(td)
+            if self._unreset is not None:
+                self._unreset = None if rows is None else without(self._unreset, rows)
+            self._running = None
+            self.reset(Reset(reader.envs, rows, self._values(reset_td, reader.envs), is_paused))
+        self.end()
+
+    def before_step(self, td: TensorDictBase) -> None:
+        """For the sinks that keep what the policy wrote, before the env can overwrite it."""
+        reader, mask = self._reader, get_entry(td, ("_step",))
+        if reader is None or (mask is not None and not mask.any()):  # No step will follow.
+            return
+        self.begin()
+        self._is_mid_step, is_paused = True, self._is_paused()
+        self._make_up_reset(reader.envs, is_paused)
+        if td.batch_size != reader.envs.shape:
+            self._input = td.clone()  # Its rows can be placed only after the step.
+        elif not is_paused:
+            self.take_inputs(InputValues(td, reader.envs, self._hidden))
+
+    def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
+        if not self._is_mid_step:
+            self.begin()
+        self._is_mid_step, self._is_reviewed = False, True
+        is_paused = self._is_paused()
+        if (reader := self._reader or self._reader_for(next_td, is_paused)) is None:
+            pass
+        elif self._habits.is_batch_locked:
+            self._take(reader, td, next_td, None, is_paused)
+        elif is_paused and next_td.batch_size != reader.envs.shape:
+            self.miss()
+        else:
+            self._take_some_rows(reader, td, next_td, is_paused)
+        self.end()
+
+    def after_step(self, td: TensorDictBase) -> None:
+        """See the whole transition as the last transform left it."""
+        next_td, last = get_entry(td, ("next",)), self._last
+        if last is not None and (next_td is last or next_td.batch_size == last.batch_size):
+            self._last = next_td
+        self._review(is_env_unchanged=True)
+
+    def finish_step(self, is_env_unchanged: bool) -> None:
+        self._review(is_env_unchanged)
+
+    def _take_some_rows(
+        self, reader: StepReader, td: TensorDictBase, next_td: TensorDictBase, is_paused: bool
+    ) -> None:
+        td, self._input = td if self._input is None else self._input, None
+        if self._running is None:
+            self._running = RunningRows(self._new_reader(EnvSelection(reader.envs.shape, None)))
+        if (rows := self._running.follow(self._last, next_td)) is None:
+            self._take(reader, td, next_td, None, is_paused)
+        else:
+            present = reader.envs.pick(rows).numpy()
+            self._take(reader, spread(td, rows), spread(next_td, rows), present, is_paused)
+
+    def _take(
+        self,
+        reader: StepReader,
+        td: TensorDictBase,
+        next_td: TensorDictBase,
+        present: Array,
+        is_paused: bool,
+    ) -> None:
+        envs, signals, auto_reset = reader.envs, reader.nothing, self._auto_reset
+        if self._tracking is not Tracking.NONE:
+            signals = reader.signals(next_td, reader.moved(td) if present is None else present)
+            if self._tracking is Tracking.ON_HOST:
+                signals = signals.on_host()
+        inputs, outputs = InputValues(td, envs, self._hidden), self._values(next_td, envs)
+        step = Step(envs, inputs, outputs, signals, envs.everyone if present is None else present)
+        step.is_paused = is_paused
+        if auto_reset is None:
+            self.step(step)
+        else:
+            self._take_with_auto_reset(step, next_td)
+        self._last, self._is_reviewed = next_td, False
+
+    def _take_with_auto_reset(self, step: Step, next_td: TensorDictBase) -> None:
+        envs, first, (moved, done, *_) = step.envs, step.outputs, step.signals
+        self._make_up_reset(envs, step.is_paused)
+        ended = without(done, ~moved) if moved is not envs.everyone else done
+        is_native, has_ends = self._auto_reset is AutoReset.NATIVE, may_be_set(ended)
+        step.shows_next = self._auto_reset is not AutoReset.BLANK
+        if has_ends and self._fillers is not None and not step.is_paused:
+            step.has_frame = step.has_frame & ~filler_rows(first, ended, self._fillers)
+        if has_ends and is_native and isinstance(self.sink, EpisodeSink):
+            step.outputs = BlankedValues(next_td, envs, self.sink.info.observation_keys, ended)
+        self._restarted = None
+        if has_ends and self._follows:
+            self._unreset = ended = ended | ended  # A copy, since the env may reuse the memory.
+        self.step(step)
+        if has_ends and self._follows and is_native:
+            self._restarted, self._unreset = ended, None
+            self.reset(Reset(envs, ended, first, step.is_paused, is_automatic=True))
+
+    def _make_up_reset(self, envs: EnvSelection, is_paused: bool) -> None:
+        rows, self._unreset = self._unreset, None
+        if rows is not None and may_be_set(rows):
+            self.reset(Reset(envs, rows, None, is_paused, is_automatic=True))
+
+    def _review(self, is_env_unchanged: bool) -> None:
+        """Learn of a truncation that a later transform wrote into the last step."""
+        reader, last, is_reviewed, self._is_reviewed = (
+            self._reader,
+            self._last,
+            self._is_reviewed,
+            True,
+        )
+        if (
+            is_reviewed
+            or reader is None
+            or last is None
+            or not (self._follows or self.sink.keeps_flags)
+        ):
+            return
+        done, terminated = reader.ends(last)
+        if not (may_be_set(done) or self.sink.keeps_flags):
+            return
+        signals = Signals(reader.envs.everyone, done, terminated)
+        if self._tracking is Tracking.ON_HOST:
+            signals = signals.on_host()
+        if self._restarted is not None:
+            signals = signals._replace(done=without(signals.done, self._restarted))
+        if self._auto_reset is not None and self._follows:
+            self._unreset = signals.done | signals.done
+        outputs = TensorDictValues(last, reader.envs)
+        self.truncate(Truncation(outputs, signals, self._is_paused()), is_env_unchanged)
+
+    def _is_paused(self) -> bool:
+        for switch in self._switches:
+            if not switch.enabled:
+                return True
+        return bool(self._pauses)
+
+    def _values(self, td: TensorDictBase, envs: EnvSelection) -> TensorDictValues:
+        if self._renderers:
+            return RenderedValues(td, envs, self._renderers)
+        return TensorDictValues(td, envs)
+
+    def _reader_for(self, td: TensorDictBase, is_paused: bool) -> StepReader | None:
+        """A paused env may be probed with any batch size, which is not followed."""
+        if self._reader is not None and self._reader.envs.shape == td.batch_size:
+            return self._reader
+        if is_paused and not self._habits.is_batch_locked:
+            self.miss()
+            return None
+        envs = EnvSelection(tuple(td.batch_size), self.sink.options.env_indices)
+        seen = TensorDictValues(td, envs).all_keys()
+        self._hidden = self._habits.final_keys.difference(seen) | self._habits.rewritten_keys
+        self._reader, self._unreset, self._restarted = self._new_reader(envs), None, None
+        return self._reader
+
+    def _new_reader(self, envs: EnvSelection) -> StepReader:
+        return StepReader(envs, self._habits.done_keys, self.sink.info.reward_keys)
+
+
+def _render(
+    renderer: PixelRenderTransform, env: "weakref.ref[EnvBase]", td: TensorDictBase
+) -> Tensor | None:
+    return None if (alive := env()) is None else renderer._render(alive, td)

@@ -1,0 +1,83 @@
+"""The FlightRecorder transform."""
+
+import os
+import warnings
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, cast
+
+from tensordict import TensorDictBase
+from tensordict.utils import NestedKey
+
+from torchrl_video._checks import whole_number
+from torchrl_video.adapters.torchrl.base import DataRecorder, Handle
+from torchrl_video.adapters.torchrl.saving import save_entries
+from torchrl_video.adapters.torchrl.values import TensorDictValues
+from torchrl_video.core.options import parse_keys
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.step import Step
+from torchrl_video.data.flight import FlightOptions, FlightSink, SaveRequest
+from torchrl_video.data.incidents import MAX_AT_ONCE
+from torchrl_video.runs.folder import make_run_folder
+
+
+class FlightRecorder(DataRecorder):
+    """Keeps the last steps of every env on their device, and saves them when something goes wrong.
+
+    That is a NaN or infinity in an observation, action or reward; ``when``; an exception that
+    leaves its ``with`` block; or `save`. A fault that persists is saved once.
+
+    Args:
+        directory: A run folder. It gets ``data/flight_env<i>_<step>.pt`` and, if the observation
+            has an image, a clip of the same name.
+        last: How many steps to keep.
+        when: Takes a transition, and returns a bool or one for each env.
+        in_keys: Keep only these entries, with the actions, rewards and done flags.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        last: int = 200,
+        when: Callable[[TensorDictBase], Any] | None = None,
+        in_keys: Sequence[NestedKey] | None = None,
+    ) -> None:
+        super().__init__()
+        if when is not None and not callable(when):
+            raise TypeError(f"when must be a function of a tensordict, got {when!r}.")
+        options = FlightOptions(
+            last=whole_number("last", last, 1),
+            when=None if when is None else partial(_ask, when),
+            save=partial(save_entries, dim_name="time"),
+            in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
+            run=make_run_folder(directory),
+        )
+        self._handle = Handle(RecorderCore(FlightSink, options))
+
+    def save(self) -> list[Path]:
+        """Save the last steps of every env now, and return the data files."""
+        return self._save("save() was called", None)
+
+    def dump(self, suffix: str | None = None, step: int | None = None) -> None:
+        """Save the faults that an accelerator has not reported yet, and nothing else."""
+        self.close()
+
+    def __exit__(self, *exception: object) -> None:
+        error = exception[1]
+        if error is None:
+            self.close()
+            return
+        try:
+            self._save(f"{type(error).__name__}: {error}", MAX_AT_ONCE)
+        except Exception as failure:  # It must not hide the exception that is on its way.
+            warnings.warn(f"The last steps could not be saved: {failure}", RuntimeWarning, 2)
+
+    def _save(self, reason: str, limit: int | None) -> list[Path]:
+        return self._handle.core.dump(request=SaveRequest(reason, limit))
+
+
+def _ask(when: Callable[[TensorDictBase], Any], step: Step) -> Any:
+    inputs, outputs = (cast(TensorDictValues, values).td for values in (step.inputs, step.outputs))
+    return when(inputs.copy().set("next", outputs))

@@ -1,0 +1,207 @@
+"""Learns what a recorder must know about its env, without stepping or resetting it.
+
+`Transform.parent` would clone the transforms before ours, so this reads the chain in place.
+"""
+
+import enum
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torchrl.data import Categorical, MultiCategorical, OneHot
+from torchrl.envs import (
+    AutoResetTransform,
+    Compose,
+    EnvBase,
+    FrameSkipTransform,
+    Transform,
+    TransformedEnv,
+    VecGymEnvTransform,
+)
+from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
+
+from torchrl_video import compat
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.core.options import as_key
+from torchrl_video.episodes.entries import Key
+from torchrl_video.frames.levels import Bounds
+from torchrl_video.overlays.layout import OverlayField
+from torchrl_video.overlays.numbers import MAX_VALUES
+
+
+class AutoReset(enum.Enum):
+    """What the observation of a done step is, in an env that resets itself."""
+
+    BLANK = "black or NaN, unless the env has passed on the true one"
+    FIRST = "the first of the next episode, and a reset follows"
+    NATIVE = "the first of the next episode, and no reset follows"
+
+
+class Habits(NamedTuple):
+    """What only the adapter needs to know about an env.
+
+    Attributes:
+        done_keys: The root's flag, or else each group's.
+        final_keys: The observations and flags that the policy sees.
+        rewritten_keys: What the transforms after the recorder write.
+    """
+
+    auto_reset: AutoReset | None = None
+    is_batch_locked: bool = True
+    done_keys: tuple[Key, ...] = (("done",),)
+    final_keys: frozenset[Key] = frozenset()
+    rewritten_keys: frozenset[Key] = frozenset()
+
+
+def inspect_env(
+    recorder: Transform,
+    bounds: Mapping[Key, Bounds],
+    image_keys: Sequence[Key],
+    overlay_keys: Sequence[Key],
+    on_demand_keys: Sequence[Key],
+) -> tuple[EnvInfo, Habits]:
+    """Describe the env as ``recorder`` sees it."""
+    env = compat.container_of(recorder)
+    base, earlier = innermost(env), transforms_before(recorder)
+    later = list(all_transforms(env))[len(earlier) + 1 :]
+    renderers = [t for t in earlier if isinstance(t, PixelRenderTransform)]
+    rendered = {*on_demand_keys, *(as_key(key) for t in renderers for key in t.out_keys)}
+    auto_reset, frame_rate = _habits(env, earlier, rendered=not rendered.isdisjoint(image_keys))
+    info = EnvInfo(
+        in_env=True,
+        is_batched=bool(env.batch_size),
+        resets_itself=auto_reset is not None,
+        omits_frames=auto_reset is AutoReset.BLANK or not env.batch_locked,
+        on_demand_keys=tuple(on_demand_keys),
+        action_keys=_keys(env.base_env.action_keys, env.action_keys),
+        reward_keys=_keys(env.base_env.reward_keys, env.reward_keys),
+        observation_keys=_keys(env.observation_keys),
+        state_keys=_keys(base.state_keys),
+        bounds=bounds,
+        action_fields={
+            k: _action_field(k, env) for k in _keys(env.action_keys) if k in overlay_keys
+        },
+        frame_rate=frame_rate,
+        worker=compat.calling_worker(lambda member: innermost(member) is base),
+    )
+    done_keys = tuple(key for key in _keys(env.done_keys) if key[-1] == "done")
+    rewritten = {key for t in later for key in _written(t, info.observation_keys)}
+    return info, Habits(
+        auto_reset,
+        env.batch_locked,
+        # Where there is a flag at the root, TorchRL resets by that alone.
+        (("done",),) if ("done",) in done_keys else done_keys,
+        frozenset(_keys(env.observation_keys, env.done_keys)),
+        frozenset(rewritten.difference(info.action_keys)),
+    )
+
+
+def declared_bounds(spec: Any) -> Bounds | None:
+    """A spec's bounds, unless they are only its dtype's limits or are not needed."""
+    space: Any = getattr(spec, "space", None)
+    if spec.dtype in (torch.uint8, torch.bool) or not hasattr(space, "low") or space.low.is_meta:
+        return None
+    limits = torch.finfo(spec.dtype) if spec.dtype.is_floating_point else torch.iinfo(spec.dtype)
+    low, high = space.low.min().item(), space.high.max().item()
+    # A transform may have scaled or widened the limits of another dtype.
+    huge = min(limits.max, 1e9)
+    return (low, high) if -huge < low < high < huge else None
+
+
+def env_of(transform: Transform | None) -> EnvBase | None:
+    """The env under all transforms, which a transform and its clones have in common."""
+    container = compat.container_of(transform)
+    return None if container is None else innermost(container)
+
+
+def innermost(env: EnvBase) -> EnvBase:
+    while isinstance(env, TransformedEnv):
+        env = env.base_env
+    return env
+
+
+def transforms_before(transform: Transform | None) -> list[Transform]:
+    chain = list(all_transforms(compat.container_of(transform)))
+    return chain[: next((i for i, other in enumerate(chain) if other is transform), 0)]
+
+
+def all_transforms(env: EnvBase | None) -> Iterator[Transform]:
+    """The transforms around an env, in the order in which a step passes them."""
+    if isinstance(env, TransformedEnv):
+        yield from all_transforms(env.base_env)
+        yield from _flatten(env.transform)
+
+
+def _flatten(transform: Transform) -> Iterator[Transform]:
+    if isinstance(transform, Compose):
+        for member in transform:
+            yield from _flatten(member)
+    else:
+        yield transform
+
+
+def _written(transform: Transform, observations: tuple[Key, ...]) -> tuple[Key, ...]:
+    if isinstance(transform, VideoRecorder | TensorDictRecorder):
+        return ()
+    return observations if compat.is_plain_function(transform) else _keys(transform.out_keys)
+
+
+def _keys(*lists: Sequence[Any]) -> tuple[Key, ...]:
+    return tuple(dict.fromkeys(as_key(key) for keys in lists for key in keys))
+
+
+def _action_field(key: Key, env: EnvBase) -> OverlayField:
+    field, spec = OverlayField("/".join(key), is_action=True), env.full_action_spec[key]
+    count = spec.shape[len(env.batch_size) :].numel()
+    if type(spec) is OneHot:
+        return field._replace(is_one_hot=count == spec.space.n, bounds=(0, 1))
+    if type(spec) is MultiCategorical:
+        return field._replace(bounds=(0, int(spec.nvec.max()) - 1))
+    if type(spec) is not Categorical:
+        return field._replace(bounds=declared_bounds(spec))
+    if count == 1 and 0 < spec.space.n <= MAX_VALUES:
+        return field._replace(choices=int(spec.space.n))
+    return field._replace(bounds=(0, int(spec.space.n) - 1))
+
+
+def _habits(
+    env: EnvBase, earlier: list[Transform] | None = None, rendered: bool = False
+) -> tuple[AutoReset | None, float | None]:
+    """How the env resets itself, and its steps per second of its own time."""
+    earlier = list(all_transforms(env)) if earlier is None else earlier
+    base = innermost(env)
+    auto_reset = rate = None
+    if compat.has_workers(base):
+        auto_reset, rate = compat.in_workers(base, partial(_worker_habits, rendered=rendered))[0]
+    else:
+        # These attributes belong to other libraries. A surprise only means that there is no rate.
+        with suppress(Exception):
+            rate = _simulator_rate(base) / compat.wrapper_frame_skip(base)
+    for transform in earlier:
+        if isinstance(transform, FrameSkipTransform) and rate is not None:
+            rate /= transform.frame_skip
+        elif isinstance(transform, AutoResetTransform) and transform.fill_int is None:
+            auto_reset = AutoReset.FIRST
+        elif isinstance(transform, AutoResetTransform | VecGymEnvTransform):
+            auto_reset = AutoReset.FIRST if rendered else AutoReset.BLANK
+    if compat.resets_natively(env):
+        auto_reset = AutoReset.NATIVE
+    return auto_reset, rate if rate is not None and 0.1 <= rate <= 10_000 else None
+
+
+def _worker_habits(env: EnvBase, rendered: bool) -> tuple[AutoReset | None, float | None]:
+    rendered = rendered or any(isinstance(t, PixelRenderTransform) for t in all_transforms(env))
+    auto_reset, rate = _habits(env, rendered=rendered)
+    # The env around the workers resets them, whatever they do by themselves.
+    return AutoReset.FIRST if auto_reset is AutoReset.NATIVE else auto_reset, rate
+
+
+def _simulator_rate(env: Any) -> float:
+    metadata = getattr(env, "metadata", None)
+    if isinstance(metadata, dict) and metadata.get("render_fps"):
+        return float(metadata["render_fps"])
+    if hasattr(env, "control_timestep"):
+        return 1 / float(env.control_timestep())
+    return 1 / float(env.dt)

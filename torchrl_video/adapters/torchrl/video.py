@@ -1,0 +1,305 @@
+"""The VideoRecorder transform: a thin handle that passes TorchRL's calls to its session."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
+
+from tensordict import TensorDict, TensorDictBase
+from tensordict.utils import NestedKey, unravel_key
+from torch import Tensor
+from torchrl.envs import ObservationTransform
+from torchrl.record import VideoRecorder as TorchRLVideoRecorder
+
+from torchrl_video._checks import optional_whole_number, parse_fps, text
+from torchrl_video.adapters.torchrl import checkpoint, preview
+from torchrl_video.adapters.torchrl.base import EnvReference, Handle, Recorder
+from torchrl_video.adapters.torchrl.inspect_env import declared_bounds
+from torchrl_video.compat import container_of
+from torchrl_video.core.keep import Keep
+from torchrl_video.core.options import (
+    Grid,
+    Timing,
+    Trigger,
+    VideoOptions,
+    as_key,
+    choose_encoding,
+    parse_env_indices,
+    parse_keys,
+    parse_overlay,
+)
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.stream import Stream
+from torchrl_video.core.video import VideoSink
+from torchrl_video.frames.rgb import Style, as_tensor
+from torchrl_video.loggers.routing import find_destination
+from torchrl_video.runs.clip import Clip
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a recorder has done so far.
+
+    Attributes:
+        frames: Frames sent to the encoder, over all cameras.
+        clips: Clips delivered.
+        bytes: Their size as files, or as tensors for a logger that takes those.
+        seconds: Time that the caller spent in the recorder: in steps, resets and dumps.
+    """
+
+    frames: int
+    clips: int
+    bytes: int
+    seconds: float
+
+
+class VideoRecorder(Recorder, TorchRLVideoRecorder):
+    """Records an env's images as video, while the env runs.
+
+    It takes the arguments of TorchRL's recorder, and subclasses it only so that ``isinstance``
+    finds it. Observations pass through unchanged.
+
+    Args:
+        logger: Any logger; the path of a run folder, which gets mp4 files; or ``None``.
+        tag: The name of the clips.
+        in_keys: The images to record. Defaults to ``"pixels"``. Several keys are several
+            cameras, with a clip ``<tag>/<key>`` each.
+        skip: Keep every n-th frame. Defaults to 2 in a single env, else 1.
+        center_crop: The side of a square to cut from the middle of each image.
+        make_grid: Tile a batch into one frame (the default in an env), or lay it out along time.
+        out_keys: Where the untouched images are also written. Defaults to ``in_keys``.
+        fps: Defaults to the logger's ``video_fps``, else the env's real time, else 30.
+        max_frames: The most frames in a clip.
+        dump_on_done: End a clip with its episode. A grid ends once every env has finished one.
+        layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape.
+        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is; other
+            dtypes go by the spec's bounds, else as 0..1 or 0..255 by the first frame.
+        colormap: For one-channel images: ``"viridis"``, ``"magma"``, ``"inferno"``, ``"plasma"``,
+            ``"turbo"``, ``"gray"``, or ``"labels"`` for class numbers.
+        resize: ``(height, width)`` or a scale factor, for each image.
+        grid_cols: Defaults to the square root of the number of images, rounded up.
+        grid_padding: Black pixels between and around the tiles.
+        overlay: What to draw beside each picture: a list of ``"step"``, ``"reward"``,
+            ``"return"`` and tensordict keys, or ``True`` for those three.
+        dump_on_reset: End the clip at a full reset, and start the next.
+        per_env: One clip for each episode of each env.
+        env_indices: Record only these envs, by their flat index in the batch.
+        episode_trigger: Says from its number whether to record an episode; an int is every n-th.
+        step_trigger: Says from its number whether a step starts a clip; an int is every n-th.
+        video_length: The steps in a triggered clip. By default it lasts until its episode ends.
+        keep: `Best` or `Worst`, or a function that says whether to deliver a `Clip`.
+        step_fn: Returns the training step, which is read when a clip ends.
+        **kwargs: ``format``, ``caption`` and the options of `write_video`. A logger that takes
+            tensors gets them all, untouched.
+
+    Example:
+        >>> env = env.append_transform(VideoRecorder("runs/demo", "eval", per_env=True))
+        >>> env.rollout(500, policy, break_when_any_done=False)
+        >>> env.close()
+    """
+
+    def __init__(
+        self,
+        logger: Any,
+        tag: str | None,
+        in_keys: Sequence[NestedKey] | None = None,
+        skip: int | None = None,
+        center_crop: int | None = None,
+        make_grid: bool | None = None,
+        out_keys: Sequence[NestedKey] | None = None,
+        fps: float | None = None,
+        max_frames: int | None = None,
+        dump_on_done: bool = False,
+        *,
+        layout: str | None = None,
+        value_range: tuple[float, float] | str | None = None,
+        colormap: str | None = None,
+        resize: tuple[int, int] | float | None = None,
+        grid_cols: int | None = None,
+        grid_padding: int = 0,
+        overlay: Sequence[NestedKey] | bool | None = None,
+        dump_on_reset: bool = False,
+        per_env: bool = False,
+        env_indices: Sequence[int] | None = None,
+        episode_trigger: Trigger | int | None = None,
+        step_trigger: Trigger | int | None = None,
+        video_length: int | None = None,
+        keep: Keep = None,
+        step_fn: Callable[[], int] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        keys = parse_keys("in_keys", "pixels" if in_keys is None else in_keys)
+        copies = keys if out_keys is None else parse_keys("out_keys", out_keys)
+        if len(copies) != len(keys):
+            raise ValueError(f"out_keys needs one key for each of in_keys {keys}, got {copies}.")
+        if step_fn is not None and not callable(step_fn):
+            raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
+        ObservationTransform.__init__(
+            self, in_keys=list(map(unravel_key, keys)), out_keys=list(map(unravel_key, copies))
+        )
+        self._copies = [pair for pair in zip(keys, copies, strict=True) if pair[0] != pair[1]]
+        timing = Timing(
+            skip=skip,
+            max_frames=max_frames,
+            dump_on_done=dump_on_done,
+            dump_on_reset=dump_on_reset,
+            per_env=per_env,
+            episode_trigger=episode_trigger,
+            step_trigger=step_trigger,
+            video_length=video_length,
+            keep=keep,
+        )
+        rate = None if fps is None else parse_fps(fps)
+        destination = find_destination(logger, kwargs if fps is None else kwargs | {"fps": fps})
+        options = VideoOptions(
+            destination=destination,
+            tag="video" if tag is None and logger is None else text("tag", tag),
+            keys=keys,
+            env_indices=parse_env_indices(env_indices),
+            style=Style.parse(layout, value_range, colormap, center_crop, resize),
+            grid=Grid.parse(make_grid, grid_cols, grid_padding, timing.per_env),
+            overlay=parse_overlay(overlay),
+            timing=timing,
+            encoding=choose_encoding(destination, kwargs),
+            fps=rate or destination.fps,
+            caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
+            step_fn=step_fn or destination.step_fn,
+        )
+        self._handle = Handle(RecorderCore(VideoSink, options))
+
+    def dump(
+        self, suffix: str | None = None, step: int | None = None, *, wait: bool = True
+    ) -> list[Clip]:
+        """End the open clips and the ``keep`` contest, and return those clips once delivered.
+
+        Args:
+            suffix: Names the clips ``<tag>_<suffix>``.
+            step: Outranks ``step_fn`` and the count of earlier clips and dumps.
+            wait: If false, return ``[]`` at once and deliver later.
+
+        Raises:
+            RuntimeError: A write or a delivery has failed since the last call. What could be kept
+                is kept, and a later call delivers it.
+        """
+        label = None if suffix is None else str(suffix)
+        return self._handle.core.dump(label, optional_whole_number("step", step), wait)
+
+    def flush(self) -> None:
+        """Deliver the clips that have ended, and end none."""
+        self._handle.core.flush()
+
+    def to_animation(
+        self,
+        *,
+        title: str | None = None,
+        interval: int = 50,
+        repeat_delay: int = 1000,
+        clear: bool = False,
+    ) -> Any:
+        """Return `obs` as a matplotlib animation. ``clear`` then discards the open clips."""
+        animation = preview.animate(self.obs, title, interval, repeat_delay)
+        if clear:
+            self._handle.core.discard()
+        return animation
+
+    @property
+    def obs(self) -> preview.Frames:
+        """The frames of the open clip: exact for a tensor logger or ``None``, else decoded."""
+        stream = self._shown()
+        return preview.Frames(stream and stream.locked(_sink(stream).first_clip))
+
+    @property
+    def stats(self) -> Stats:
+        return Stats(**vars(self._handle.core.delivery.totals))
+
+    @property
+    def tag(self) -> str:
+        return self._options.tag
+
+    @property
+    def count(self) -> int:
+        """The resets and steps since the last dump."""
+        stream = self._shown()
+        return 0 if stream is None else _sink(stream).counts.frames
+
+    @property
+    def iter(self) -> int:
+        """The clips and empty dumps so far."""
+        return self._handle.core.delivery.count
+
+    @property
+    def skip(self) -> int:
+        env = container_of(self)
+        return self._options.timing.skip_in(
+            env is not None, env is not None and bool(env.batch_size)
+        )
+
+    @property
+    def make_grid(self) -> bool:
+        return self._options.grid.is_used(container_of(self) is not None)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(tag={self.tag!r}, keys={self.in_keys})"
+
+    @property
+    def _options(self) -> VideoOptions:
+        return cast(VideoOptions, self._handle.core.options)
+
+    def _shown(self) -> Stream | None:
+        """The stream that a user means when reading this recorder's attributes."""
+        streams = list(self._handle.core.streams.values())
+        return self._handle.find(self) or (streams[-1] if streams else None)
+
+    def _new_stream(self, env: EnvReference | None) -> Stream:
+        stream = super()._new_stream(env)
+        _sink(stream).resume(*self._handle.resumed)
+        return stream
+
+    # What TorchRL calls
+
+    def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
+        """Record the images in a tensordict, as a replay buffer's transform or by hand."""
+        if self._options.timing.is_episodic:
+            raise ValueError(
+                "This recorder follows episodes, which needs an env: use env.append_transform. "
+                "To record plain tensordicts, leave out dump_on_done, dump_on_reset, per_env, "
+                "keep and the triggers, and call dump() yourself."
+            )
+        self._take_data(tensordict)
+        return self._pass_on(tensordict)
+
+    def _apply_transform(self, observation: Tensor) -> Tensor:
+        self.forward(TensorDict(dict.fromkeys(self.in_keys, as_tensor(observation, "The image"))))
+        return observation
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        for in_key, out_key in zip(self.in_keys, self.out_keys, strict=True):
+            if (spec := observation_spec.get(in_key, None)) is None:
+                continue
+            if (bounds := declared_bounds(spec)) is not None:
+                self._handle.bounds[as_key(in_key)] = bounds
+            if out_key != in_key:
+                observation_spec[out_key] = spec.clone()
+        return observation_spec
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        (steps, episodes), stream = self._handle.resumed, self._shown()
+        if stream is not None and _sink(stream).counts.steps > 1:  # One step is a trial env's.
+            steps, episodes = (
+                _sink(stream).counts.steps,
+                stream.locked(_sink(stream).episodes_begun),
+            )
+        checkpoint.save(destination, prefix, checkpoint.Counters(self.iter, steps, episodes))
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
+        if (counters := checkpoint.load(state_dict, prefix)) is None:
+            return
+        self._handle.resumed = (counters.steps, counters.episodes)
+        if (stream := self._handle.find(self)) is not None:
+            stream.locked(_sink(stream).resume, *self._handle.resumed)
+        self._handle.core.delivery.count = counters.clips
+
+
+def _sink(stream: Stream) -> VideoSink:
+    return cast(VideoSink, stream.sink)

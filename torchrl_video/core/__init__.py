@@ -1,0 +1,1 @@
+"""What every recorder does, whichever loop feeds it. Nothing here knows TorchRL."""

@@ -1,0 +1,374 @@
+"""The one way to name, keep, deliver and retry what a recorder has finished."""
+
+import shutil
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from torchrl_video._checks import whole_number
+from torchrl_video.core import guard
+from torchrl_video.core.keep import ByReturn, Keep, TopK
+from torchrl_video.encoder.client import RemoteClip, check_progress, check_room
+from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.process import EncoderError, Reply
+from torchrl_video.runs.clip import Clip
+
+
+class Pending(ABC):
+    """Something that has ended and is on its way.
+
+    Attributes:
+        files: What it has in the encoder process.
+        clip: What ``keep`` judges it by.
+        needs_caller: Its next stage runs code that is only safe on the user's thread.
+        results: What a dump returns for it.
+    """
+
+    def __init__(self, files: Sequence[RemoteClip] = (), clip: Clip | None = None) -> None:
+        self.files = files
+        self.clip = clip
+        self.step = 0
+        self.suffix: str | None = None
+        self.needs_caller = False
+        self.results: list[Any] = []
+
+    @abstractmethod
+    def stages(self, delivery: "Delivery") -> Iterator[Reply]:
+        """Deliver it, yielding each reply that must be there to go on. A retry calls this anew."""
+
+    def set_aside(self) -> None:
+        """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
+        for file in self.files:
+            file.seal(file.job.clip)
+
+
+@dataclass
+class Dump:
+    """The names that a dump gives, what else it asks of the sinks, and all that it delivers."""
+
+    suffix: str | None = None
+    step: int | None = None
+    request: object = None
+    pendings: list[Pending] = field(default_factory=list)
+
+
+@dataclass
+class Totals:
+    frames: int = 0
+    clips: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+
+
+class Delivery:
+    """Shared by all sinks of one recorder, and by no other, so a slow logger holds up no other.
+
+    Sinks call `open`, `finish`, `discard` and `warn` under the recorder's lock, and these only
+    take note. The rest, with all code of the user's, happens in `pump` and `flush` after the lock
+    is released, or on this delivery's own thread.
+
+    Args:
+        complete: Completes what the logger has begun. It is called at the end of a flush.
+        raises_plainly: A failure is raised as it is, by the flush whose attempt fails.
+
+    Attributes:
+        count: The clips and empty dumps so far, which is the next clip's default step.
+        dump: The dump that the sinks are being cut for.
+        is_due: `pump` has something to do.
+    """
+
+    def __init__(
+        self,
+        keep: Keep = None,
+        step_fn: Callable[[], int] | None = None,
+        complete: Callable[[], None] | None = None,
+        raises_plainly: bool = False,
+    ) -> None:
+        self.totals = Totals()
+        self.count = 0
+        self.dump: Dump | None = None
+        self.is_due = False
+        self._leaders = TopK[Sequence[Pending]](keep) if isinstance(keep, ByReturn) else None
+        self._step_fn = step_fn
+        self._complete = complete
+        self._raises_plainly = raises_plainly
+        self._last_step: int | None = None
+        self._open: dict[RemoteClip, object] = {}
+        self._lock = threading.RLock()
+        self._thread = ThreadPoolExecutor(1, "torchrl-video-delivery")
+        self._noted: deque[Callable[[], None]] = deque()
+        self._for_caller: deque[tuple[Pending, Iterator[Reply]]] = deque()
+        # Each future is done once its pending has arrived, has failed, or needs the caller.
+        self._underway: dict[Pending, Future[None]] = {}
+        self._failed: list[Pending] = []
+        self._warnings: deque[Warning] = deque()
+        self._error: Exception | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self._noted or self._underway or self._failed)
+
+    @property
+    def undelivered(self) -> list[Pending]:
+        return [*self._underway, *self._failed]
+
+    @property
+    def known_step(self) -> int:
+        """The step of a clip whose process is killed before it ends."""
+        return self.count if self._last_step is None else self._last_step
+
+    # For sinks
+
+    def open(self, owner: object, jobs: Sequence[Job]) -> list[RemoteClip]:
+        check_room(len(jobs))
+        files = [RemoteClip(job, self.report) for job in jobs]
+        self._open |= dict.fromkeys(files, owner)
+        return files
+
+    def finish(self, *group: Pending) -> None:
+        """Deliver what has ended together, such as the clips of several cameras."""
+        files = [file for pending in group for file in pending.files]
+        if not all(file in self._open for file in files):
+            return  # A sink that is cut after an error may not know what it has finished.
+        for pending in group:
+            pending.step = self.count
+        self.count += 1
+        self._note(partial(self._admit, group, self.dump))
+        self._close(files)
+        self._underway |= {pending: Future() for pending in group}
+
+    def discard(self, files: Sequence[RemoteClip]) -> None:
+        files = [file for file in files if file in self._open]
+        self._note(partial(self._start, Discarded(files)))
+        self._close(files)
+
+    def discard_all_of(self, owner: object) -> None:
+        self.discard([file for file, its_owner in self._open.items() if its_owner is owner])
+
+    def end_contest(self, dump: Dump) -> None:
+        self._note(partial(self._start_winners, dump))
+
+    def warn(self, warning: Warning) -> None:
+        self._warnings.append(warning)
+        self.is_due = True
+
+    def count_delivered(self, size: int) -> None:
+        with self._lock:
+            self.totals.clips += 1
+            self.totals.bytes += size
+
+    def report(self, error: Exception) -> None:
+        """From any thread: note a fault, to warn of at the next step and raise from a flush."""
+        if self._error is None:
+            self._error = error
+            if not self._raises_plainly:
+                self.warn(_Failure(error))
+
+    # For the recorder, inside `guard.protect` and outside its lock
+
+    def pump(self) -> None:
+        """On the user's thread: do all that needs no waiting."""
+        self.is_due = False
+        try:
+            self.start_noted()
+            self._serve_caller()
+        except BaseException:
+            self.is_due = True
+            raise
+        self._give_warnings()
+
+    def start_noted(self) -> None:
+        """The part of `pump` that any thread may do."""
+        for job in _popped(self._noted):
+            job()
+
+    def retry(self) -> list[Pending]:
+        with self._lock:
+            failed, self._failed = self._failed, []
+            if self._raises_plainly:
+                self._error = None
+            self._noted.extendleft(partial(self._start, pending) for pending in reversed(failed))
+        return failed
+
+    def flush(self, waits: bool = True) -> None:
+        """Deliver all that has ended, and raise if anything has failed since the last flush."""
+        self.start_noted()
+        for pending in list(self._underway) if waits else ():
+            while (turn := self._underway.get(pending)) is not None:
+                wait([turn], timeout=0.1)
+                self.start_noted()
+                self._serve_caller()
+                check_progress()
+                guard.allow_signals()
+        if waits and self._complete is not None:
+            guard.call_user(self._complete)
+        error, self._error = self._error, None
+        self._give_warnings()
+        if error is not None:
+            raise error if self._raises_plainly else self._summary(error)
+
+    def _note(self, job: Callable[[], None]) -> None:
+        self._noted.append(job)
+        self.is_due = True
+
+    def _close(self, files: Sequence[RemoteClip]) -> None:
+        for file in files:
+            file.close()
+            del self._open[file]
+
+    def _admit(self, group: Sequence[Pending], dump: Dump | None) -> None:
+        try:
+            if self._step_fn is not None and (dump is None or dump.step is None):
+                self._read_step(self._step_fn)
+        finally:
+            for pending in group:
+                pending.step = pending.step if self._last_step is None else self._last_step
+            if self._leaders is None:
+                self._start_group(group, dump)
+            else:
+                self._compete(self._leaders, group)
+
+    def _read_step(self, step_fn: Callable[[], int]) -> None:
+        try:
+            self._last_step = whole_number("What step_fn returns", guard.call_user(step_fn))
+        except Exception as error:
+            if guard.is_interrupt(error):
+                raise
+            self.report(error)
+
+    def _compete(self, leaders: TopK[Sequence[Pending]], group: Sequence[Pending]) -> None:
+        assert group[0].clip is not None
+        try:
+            with self._lock:
+                losers = leaders.enter(group[0].clip, group) or ()
+                for pending in () if losers is group else group:
+                    pending.set_aside()
+            for pending in losers:
+                self._start(Discarded(pending.files))
+        finally:
+            for pending in group:
+                self._settle(pending)
+
+    def _start_winners(self, dump: Dump) -> None:
+        with self._lock:
+            winners = [] if self._leaders is None else self._leaders.take_winners()
+        self._start_group([pending for group in winners for pending in group], dump)
+
+    def _start_group(self, group: Sequence[Pending], dump: Dump | None) -> None:
+        if dump is not None:
+            dump.pendings += group
+            for pending in group:
+                pending.suffix = dump.suffix
+                pending.step = pending.step if dump.step is None else dump.step
+        self._noted.extendleft(partial(self._start, pending) for pending in reversed(group))
+
+    def _start(self, pending: Pending) -> None:
+        self._underway.setdefault(pending, Future())
+        self._advance(pending, pending.stages(self))
+
+    def _advance(self, pending: Pending, stages: Iterator[Reply]) -> None:
+        try:
+            if (reply := next(stages, None)) is None:
+                self._settle(pending)
+            else:
+                reply.add_done_callback(lambda _: self._resume(pending, stages))
+        except BaseException as error:
+            is_interrupt = guard.is_interrupt(error)
+            if isinstance(error, Exception) and not is_interrupt:
+                self.report(error)
+            self._settle(pending, has_failed=True)
+            if is_interrupt:
+                raise
+
+    def _resume(self, pending: Pending, stages: Iterator[Reply]) -> None:
+        """On the thread that reads the encoder's replies, which must not block."""
+        if not pending.needs_caller:
+            try:
+                self._thread.submit(self._advance, pending, stages)
+            except RuntimeError:
+                pass  # Python is exiting, and starts no more work. The exit hook is the caller.
+            else:
+                return
+        with self._lock:
+            self._for_caller.append((pending, stages))
+            self.is_due = True
+            self._give_turn(pending, Future())
+
+    def _serve_caller(self) -> None:
+        for pending, stages in _popped(self._for_caller):
+            self._advance(pending, stages)
+
+    def _settle(self, pending: Pending, has_failed: bool = False) -> None:
+        with self._lock:
+            if has_failed and pending not in self._failed:
+                self._failed.append(pending)
+            self._give_turn(pending, None)
+
+    def _give_turn(self, pending: Pending, next_turn: Future[None] | None) -> None:
+        if (turn := self._underway.get(pending)) is None:
+            return
+        if next_turn is None:
+            del self._underway[pending]
+        else:
+            self._underway[pending] = next_turn
+        turn.set_result(None)
+
+    def _give_warnings(self) -> None:
+        for warning in _popped(self._warnings):
+            if not isinstance(warning, _Failure):
+                guard.call_user(warnings.warn, warning)
+            elif warning.args[0] is self._error:  # Else it has been raised by now.
+                message = (
+                    f"Recording failed: {_explain(warning.args[0])}. The run goes on; "
+                    "the next dump(), flush() or close() tries again and raises."
+                )
+                guard.call_user(warnings.warn, RuntimeWarning(message))
+
+    def _summary(self, error: Exception) -> RuntimeError:
+        for file in (file for pending in self._failed for file in pending.files):
+            file.is_loss_told = file.has_lost_frames
+        outlook = "All that could be kept has been delivered since."
+        if kept := len(self._failed):
+            outlook = (
+                f"{kept} undelivered clip(s) are kept; call dump() or flush() once that is mended."
+            )
+        summary = RuntimeError(f"Recording failed: {_explain(error)}. {outlook}")
+        summary.__cause__ = error
+        return summary
+
+
+class Discarded(Pending):
+    def stages(self, delivery: Delivery) -> Iterator[Reply]:
+        return remove(self.files)
+
+
+def remove(files: Sequence[RemoteClip]) -> Iterator[Reply]:
+    """The stages that delete files from the encoder process."""
+    for file, reply in [(file, file.discard()) for file in files]:
+        yield reply
+        if reply.exception() is not None:
+            shutil.rmtree(file.job.folder, ignore_errors=True)
+
+
+class _Failure(Warning):
+    """Stands for an error among the warnings."""
+
+
+def _popped(queue: deque[Any]) -> Iterator[Any]:
+    """Empties a queue that other threads may be emptying too."""
+    while True:
+        try:
+            yield queue.popleft()
+        except IndexError:
+            return
+
+
+def _explain(error: Exception) -> str:
+    message = str(error).rstrip(".")
+    return message if isinstance(error, EncoderError) else f"{type(error).__name__}: {message}"

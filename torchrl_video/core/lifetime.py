@@ -1,0 +1,129 @@
+"""The one owner of what happens to recorders at exit, when they are collected, and in a fork."""
+
+import atexit
+import multiprocessing.util
+import sys
+import threading
+import warnings
+from abc import ABC, abstractmethod
+from queue import Empty, SimpleQueue
+from weakref import WeakSet, ref
+
+from torchrl_video import system
+from torchrl_video.encoder.client import stop_encoder
+
+_PRUNE_SECONDS = 0.5
+
+
+class Recording(ABC):
+    """Is closed when it is dropped or the program ends, if it is open then.
+
+    Nothing here keeps a recording alive, since it may refer to a whole trainer, except for the
+    time in which one that was dropped still has something to deliver.
+    """
+
+    is_open = False
+
+    def __init__(self) -> None:
+        self.start_over()
+        _process.everyone.add(self)
+
+    def __del__(self) -> None:
+        if self.is_open and not sys.is_finalizing():
+            _process.abandon(self)
+
+    @abstractmethod
+    def start_over(self) -> None:
+        """Forget all state without touching it, as in a forked child."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def close_in_background(self) -> None:
+        """End what is open, and leave what needs the user's thread to `close`."""
+
+    @property
+    @abstractmethod
+    def is_idle(self) -> bool:
+        """Whether all that has ended has been delivered."""
+
+    def mark_open(self, needs: object) -> None:
+        """``needs`` is kept from being collected first, as a logger that closes its files then."""
+        self.is_open = True
+        _process.start()
+        _process.open[id(self)] = (ref(self), needs)
+
+    def mark_closed(self) -> None:
+        self.is_open = False
+        _process.open.pop(id(self), None)
+
+
+def is_stopping() -> bool:
+    """Whether recorders are being closed because the program ends, and not because it is done."""
+    return _process.is_exiting or isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+
+
+class _Process:
+    def __init__(self) -> None:
+        self.everyone: WeakSet[Recording] = WeakSet()
+        self.start_over()
+
+    def start_over(self) -> None:
+        for recording in list(self.everyone):
+            recording.is_open = False
+            recording.start_over()
+        self.open: dict[int, tuple[ref[Recording], object]] = {}
+        self.is_exiting = False
+        self._abandoned: set[Recording] = set()
+        self._to_close: SimpleQueue[Recording] = SimpleQueue()
+        self._is_started = threading.Lock()
+
+    def start(self) -> None:
+        if self._is_started.acquire(blocking=False):
+            # Registered this late, it runs before the hooks of the trackers that it delivers to.
+            atexit.register(self._exit)
+            # A forked worker runs only this kind of hook.
+            multiprocessing.util.Finalize(None, self._exit, exitpriority=100)
+            threading.Thread(target=self._run, name="torchrl-video-closer", daemon=True).start()
+
+    def abandon(self, recording: Recording) -> None:
+        """Called by the garbage collector, at any moment, so it takes no lock."""
+        self._abandoned.add(recording)
+        self._to_close.put(recording)
+
+    def _run(self) -> None:
+        while True:
+            self._close_next()
+
+    def _close_next(self) -> None:
+        try:
+            recording = self._to_close.get(timeout=_PRUNE_SECONDS if self._abandoned else None)
+        except Empty:
+            for idle in [r for r in self._abandoned.copy() if r.is_idle and self._to_close.empty()]:
+                idle.mark_closed()
+                self._abandoned.discard(idle)
+        else:
+            _close(recording, waits=False)
+
+    def _exit(self) -> None:
+        self.is_exiting = True
+        try:
+            still_open = [reference() for reference, _ in list(self.open.values())]
+            for recording in [*reversed(still_open), *self._abandoned.copy()]:
+                if recording is not None and recording.is_open:
+                    _close(recording, waits=True)
+                    recording.mark_closed()
+        finally:
+            stop_encoder()
+
+
+def _close(recording: Recording, waits: bool) -> None:
+    try:
+        recording.close() if waits else recording.close_in_background()
+    except Exception as error:
+        warnings.warn(f"While closing a recorder that was left open: {error}", stacklevel=1)
+
+
+_process = _Process()
+system.after_fork(_process.start_over)

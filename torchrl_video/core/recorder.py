@@ -1,0 +1,135 @@
+"""The lock, the pause and the dump around the sinks of one recorder."""
+
+import threading
+import time
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Generic
+
+from torchrl_video.core import guard
+from torchrl_video.core.delivery import Dump
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.core.lifetime import Recording, is_stopping
+from torchrl_video.core.sink import Cut, OptionsT, Sink
+from torchrl_video.core.stream import Stream
+
+
+class RecorderCore(Recording, Generic[OptionsT]):
+    """Has a stream for each env that the recorder is in, so that their data never mix.
+
+    A copy, by pickle or otherwise, has a state of its own and writes to the same place.
+
+    Attributes:
+        streams: By whatever the adapter tells its envs apart with.
+        pauses: One token for each `paused` block that is running.
+    """
+
+    def __init__(self, sink_type: type[Sink[OptionsT]], options: OptionsT) -> None:
+        self.sink_type = sink_type
+        self.options = options
+        super().__init__()
+
+    def start_over(self) -> None:
+        self.lock = threading.RLock()
+        self.delivery = self.sink_type.new_delivery(self.options)
+        self.streams: dict[Hashable, Stream] = {}
+        self.pauses: set[object] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return RecorderCore, (self.sink_type, self.options)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RecorderCore[OptionsT]":
+        return RecorderCore(self.sink_type, self.options)
+
+    @property
+    def is_idle(self) -> bool:
+        return self.delivery.is_idle
+
+    def new_sink(self, info: EnvInfo) -> Sink[OptionsT]:
+        return self.sink_type(self.options, info, self.delivery)
+
+    def open(self) -> None:
+        """Call this before an event, if the recorder is not open."""
+        guard.protect(self.mark_open, getattr(self.options, "destination", None))
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.pauses.add(token := object())
+        try:
+            yield
+        finally:
+            self.pauses.discard(token)
+
+    @guard.between_steps(list)
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        waits: bool = True,
+        request: object = None,
+    ) -> list[Any]:
+        """End what is open, and return what that has delivered."""
+        dump = Dump(suffix, step, request)
+        self._end(list(self.streams.values()), Cut.DUMP, dump, lambda: self.delivery.flush(waits))
+        return [result for pending in dump.pendings for result in pending.results if waits]
+
+    @guard.between_steps()
+    def close(self, streams: Sequence[Stream] | None = None) -> None:
+        """A last dump of some streams, or of all."""
+        everyone = list(self.streams.values())
+        why = Cut.EXIT if is_stopping() else Cut.CLOSE
+        self._end(everyone if streams is None else streams, why, Dump(), self.delivery.flush)
+        if streams is None or len(streams) == len(everyone):
+            self.mark_closed()
+
+    def close_in_background(self) -> None:
+        self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_noted)
+
+    @guard.between_steps()
+    def discard(self) -> None:
+        """Throw away what is open."""
+        for stream in list(self.streams.values()):
+            stream.cut(Cut.DISCARD)
+        guard.protect(self.delivery.pump)
+
+    @guard.between_steps()
+    def flush(self) -> None:
+        """Deliver what has ended, and end nothing."""
+        with self._timed():
+            guard.protect(self.delivery.retry)
+            guard.protect(self.delivery.flush)
+
+    def _end(
+        self, streams: Sequence[Stream], why: Cut, dump: Dump, deliver: Callable[[], None]
+    ) -> None:
+        with self._timed():
+            for stream in streams:
+                stream.prepare_cut(why)
+            guard.protect(self._cut, streams, why, dump)
+            guard.protect(deliver)
+
+    def _cut(self, streams: Sequence[Stream], why: Cut, dump: Dump) -> None:
+        delivery = self.delivery
+        with self.lock:
+            dump.pendings += delivery.retry()
+            count = delivery.count
+            try:
+                delivery.dump = dump
+                for stream in streams:
+                    stream.cut(why)
+            finally:
+                delivery.dump = None
+            delivery.end_contest(dump)
+            if why is Cut.DUMP and delivery.count == count:
+                delivery.count += 1
+            for key, stream in list(self.streams.items()):
+                if stream in streams and stream.is_gone and not stream.sink.outlives_env:
+                    del self.streams[key]
+
+    @contextmanager
+    def _timed(self) -> Iterator[None]:
+        began = time.perf_counter()
+        try:
+            yield
+        finally:
+            self.delivery.totals.seconds += time.perf_counter() - began

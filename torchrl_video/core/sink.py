@@ -1,0 +1,94 @@
+"""What a recorder does with the events of one env, or of one batch of envs."""
+
+import enum
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from torchrl_video.core.delivery import Delivery
+from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
+from torchrl_video.core.options import Options
+from torchrl_video.core.step import Reset, Step, Truncation, Values
+
+OptionsT = TypeVar("OptionsT", bound=Options)
+
+
+class Tracking(enum.Enum):
+    """Which `Signals` a sink needs."""
+
+    NONE = "none"
+    ON_DEVICE = "wherever they are, so that a step never waits for an accelerator"
+    ON_HOST = "on the host"
+
+
+class Cut(enum.Enum):
+    """Why what is open must end now."""
+
+    DUMP = "the user asks"
+    CLOSE = "the recorder is closed, and what has only one step was a trial"
+    EXIT = "the program is stopped, perhaps one step into an episode"
+    DISCARD = "the user does not want it"
+    ERROR = "an exception may have left the sink half changed"
+
+
+class Sink(ABC, Generic[OptionsT]):
+    """Its methods are called under the recorder's lock, and must not call the user's code.
+
+    The ``prepare`` methods are for that. Each is called without the lock, just before its event.
+
+    Attributes:
+        envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
+        keeps_flags: It wants every `Truncation`, also one in which no env is done.
+    """
+
+    tracking = Tracking.NONE
+    keeps_flags = False
+
+    def __init__(self, options: OptionsT, info: EnvInfo, delivery: Delivery) -> None:
+        self.options = options
+        self.info = info
+        self.delivery = delivery
+        self.envs: EnvSelection | None = None
+
+    @classmethod
+    @abstractmethod
+    def new_delivery(cls, options: OptionsT) -> Delivery: ...
+
+    @abstractmethod
+    def watch(self, envs: EnvSelection) -> None:
+        """The events from now on are of this batch."""
+
+    @abstractmethod
+    def reset(self, reset: Reset) -> None: ...
+
+    @abstractmethod
+    def step(self, step: Step) -> None: ...
+
+    @abstractmethod
+    def truncate(self, truncation: Truncation) -> None: ...
+
+    @abstractmethod
+    def cut(self, why: Cut) -> None: ...
+
+    def miss(self) -> None:
+        """The envs may have taken steps that were not seen."""
+
+    def take_inputs(self, inputs: Values) -> None:
+        """See what the policy wrote, before the env can overwrite it."""
+
+    def prepare_reset(self, reset: Reset) -> None:
+        pass
+
+    def prepare_step(self, step: Step) -> None:
+        pass
+
+    def prepare_end(self, rows: Mask | None, is_env_unchanged: bool) -> None:
+        """The episodes in ``rows``, or else all clips, are about to end.
+
+        Args:
+            is_env_unchanged: The envs still show what they showed in the last step.
+        """
+
+    @property
+    def outlives_env(self) -> bool:
+        """Whether it is of any use after a cut, once its env is gone."""
+        return False

@@ -1,0 +1,117 @@
+"""Takes the events of one env to its sink."""
+
+import threading
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from torchrl_video.core import guard
+from torchrl_video.core.envs import EnvSelection, any_of
+from torchrl_video.core.sink import Cut, Sink, Tracking
+from torchrl_video.core.step import Reset, Step, Truncation, Values
+
+T = TypeVar("T")
+
+
+class Stream:
+    """An adapter brackets the events of each call of its env with `begin` and `end`.
+
+    An exception can strike anywhere. If it leaves a call without its `end`, the sink is told that
+    it has missed steps. If it strikes inside the sink, the sink is cut before it is used again.
+    """
+
+    def __init__(self, sink: Sink[Any], lock: threading.RLock) -> None:
+        self.sink = sink
+        self._lock = lock
+        self._began: float | None = None
+        self._is_broken = False
+        self._has_watched = False
+
+    @property
+    def is_gone(self) -> bool:
+        """Whether no more events can come."""
+        return False
+
+    def finish_step(self, is_env_unchanged: bool) -> None:
+        """Before a cut: give the sink a `Truncation` that may be outstanding."""
+
+    def begin(self) -> None:
+        if self._began is not None:
+            self.miss()
+        self._began = time.perf_counter()
+
+    def end(self) -> None:
+        began, self._began = self._began, None
+        delivery = self.sink.delivery
+        if delivery.is_due:
+            guard.protect(delivery.pump)
+        if began is not None:
+            delivery.totals.seconds += time.perf_counter() - began
+
+    def reset(self, reset: Reset) -> None:
+        if (self._is_broken or reset.envs is not self.sink.envs) and self._watch(reset.envs):
+            self.miss()
+        self.sink.prepare_reset(reset)
+        self.locked(self.sink.reset, reset)
+
+    def step(self, step: Step) -> None:
+        if self._is_broken or step.envs is not self.sink.envs:
+            has_missed = self._watch(step.envs)
+            self.reset(Reset(step.envs, None, None, step.is_paused, is_whole=False))
+            if has_missed:
+                self.miss()
+        self.sink.prepare_step(step)
+        self.locked(self.sink.step, step)
+
+    def truncate(self, truncation: Truncation, is_env_unchanged: bool = True) -> None:
+        sink = self.sink
+        if self._is_broken or sink.envs is None:
+            return
+        if sink.tracking is Tracking.ON_HOST and any_of(truncation.signals.done):
+            sink.prepare_end(truncation.signals.done, is_env_unchanged)
+        self.locked(sink.truncate, truncation)
+
+    def take_inputs(self, inputs: Values) -> None:
+        if self.sink.envs is not None and not self._is_broken:
+            self.locked(self.sink.take_inputs, inputs)
+
+    def miss(self) -> None:
+        if self.sink.envs is not None and not self._is_broken:
+            self.locked(self.sink.miss)
+
+    def prepare_cut(self, why: Cut) -> None:
+        """Without the lock. An env that is in mid-call, or is being closed, cannot be rendered."""
+        is_env_unchanged = why is Cut.DUMP and self._began is None
+        self.finish_step(is_env_unchanged)
+        if self.sink.envs is not None:
+            self.sink.prepare_end(None, is_env_unchanged)
+
+    def cut(self, why: Cut) -> None:
+        self.locked(self.sink.cut, why)
+
+    def locked(self, method: Callable[..., T], *arguments: Any) -> T:
+        """Call a method of the sink, safe from other threads and from signals."""
+        return guard.protect(self._call, method, arguments)
+
+    def _call(self, method: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        with self._lock:
+            try:
+                if self._is_broken:
+                    self._repair()
+                return method(*arguments)
+            except BaseException:
+                self._is_broken = True
+                raise
+
+    def _repair(self) -> None:
+        self.sink.cut(Cut.ERROR)
+        self.sink.envs = None
+        self.sink.delivery.discard_all_of(self.sink)
+        self._is_broken = False
+
+    def _watch(self, envs: EnvSelection) -> bool:
+        """Return whether the sink has lost track of envs that it once watched."""
+        has_missed, self._has_watched = self._has_watched and self.sink.info.in_env, True
+        self.locked(self.sink.watch, envs)
+        self.sink.envs = envs
+        return has_missed

@@ -1,0 +1,82 @@
+"""Where each env's episodes begin and end, how long they are and what they earn."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_video.core.envs import Mask, all_of, any_of
+from torchrl_video.core.step import Signals
+
+
+class EpisodeTracker:
+    """The current episode of each of several envs, as arrays on the host.
+
+    `step` and `truncate` return the envs whose episode they end, or ``None`` if there are none.
+
+    Attributes:
+        number: Counts from 0. An episode without a recorded step takes no number.
+        reward: That of the last step.
+        is_over: The episode has ended, and the next has not begun.
+        is_exact: No step of the episode was missed, so its length and return are right.
+    """
+
+    def __init__(self, size: int) -> None:
+        self.number = np.zeros(size, np.int64)
+        self.length = np.zeros(size, np.int64)
+        self.returns = np.zeros(size)
+        self.reward = np.zeros(size)
+        self.is_over = np.zeros(size, bool)
+        self.is_terminated = np.zeros(size, bool)
+        self.is_exact = np.ones(size, bool)
+        self._unrecorded = np.zeros(size, np.int64)
+
+    @property
+    def begun(self) -> list[int]:
+        """How many episodes each env has had, which is the number of its next."""
+        return list((self.number + (self.length > self._unrecorded)).tolist())
+
+    def reset(self, rows: Mask) -> None:
+        self.number += rows & (self.length > self._unrecorded)
+        self.length[rows] = self._unrecorded[rows] = 0
+        self.returns[rows] = self.reward[rows] = 0
+        self.is_over[rows] = self.is_terminated[rows] = False
+        self.is_exact[rows] = True
+
+    def step(self, signals: Signals, is_recorded: bool = True) -> Mask | None:
+        """A step after an episode's end belongs to no episode."""
+        moved, done, terminated, reward = signals
+        counted = moved & ~self.is_over if any_of(self.is_over) else moved
+        self.length += counted
+        if not is_recorded:
+            self._unrecorded += counted
+        if reward is not None:
+            self._earn(reward, counted)
+        return self.truncate(done, terminated) if any_of(done) else None
+
+    def truncate(self, rows: Mask, terminated: Mask | None = None) -> Mask | None:
+        """End the episodes that are running in ``rows``."""
+        ended: Mask = rows & ~self.is_over & (self.length > 0)
+        if not any_of(ended):
+            return None
+        self.is_over |= ended
+        if terminated is not None:
+            self.is_terminated |= ended & terminated
+        return ended
+
+    def miss(self) -> None:
+        """The envs may have taken steps that were not seen."""
+        self.is_exact &= self.is_over
+
+    def totals(self, row: int) -> tuple[int | None, float | None]:
+        """An episode's length and return, if they are known."""
+        if not self.is_exact[row]:
+            return None, None
+        return self.length.item(row), self.returns.item(row)
+
+    def _earn(self, reward: NDArray[np.float64], counted: Mask) -> None:
+        if len(reward) == 1 and all_of(counted):  # Python's floats are quicker, and never warn.
+            self.reward[0] = earned = reward.item()
+            self.returns[0] = self.returns.item() + earned
+            return
+        np.copyto(self.reward, reward, where=counted)
+        with np.errstate(invalid="ignore", over="ignore"):
+            np.add(self.returns, reward, out=self.returns, where=counted)

@@ -1,0 +1,131 @@
+"""Brings arrays from their device to the host, in order and without making a step wait."""
+
+from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrl_video.frames import host
+from torchrl_video.frames.host import Array
+
+_CHUNK_BYTES = 16 << 20
+_CHUNK_STEPS = 64
+_ALIGN = 16
+
+
+class _Place(NamedTuple):
+    """Where an array lies in a chunk."""
+
+    start: int
+    end: int
+    shape: tuple[int, ...]
+    dtype: str
+
+
+_Call = tuple[Callable[..., object], list[Any]]
+
+
+class DeviceBuffer:
+    """Calls functions in the order given, each once its arrays are on the host.
+
+    With nothing on an accelerator, that is at once. Otherwise the arrays gather there in a chunk,
+    which fills while the chunk before it is on its way.
+    """
+
+    def __init__(self) -> None:
+        self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8)
+        self._filling: deque[_Call] = deque()
+        self._flying: deque[_Call] = deque()
+        self._used = self._host_bytes = self._steps = 0
+        self._stream: torch.cuda.Stream | None = None
+        self._arrival: torch.cuda.Event | None = None
+
+    def push(self, function: Callable[..., object], *arrays: Array) -> None:
+        """Have ``function`` called with NumPy arrays, which are valid only during the call."""
+        on_host, on_device = [], []
+        for array in arrays:
+            if not isinstance(array, Tensor):
+                on_host.append(array)
+            elif host.is_on_host(array):
+                on_host.append(array.numpy())
+            else:
+                on_device.append(array)
+                on_host.append(array)
+        if on_device:
+            self._make_room(on_device)
+        elif not (self._filling or self._flying):
+            function(*on_host)
+            return
+        self._filling.append((function, [self._keep(array) for array in on_host]))
+
+    def end_step(self) -> None:
+        """Pass on what has arrived, and send off a chunk that has waited long enough."""
+        if self._flying and (self._arrival is None or self._arrival.query()):
+            self._land()
+        if self._filling:
+            self._steps += 1
+            if self._steps >= _CHUNK_STEPS or self._host_bytes >= _CHUNK_BYTES or not self._used:
+                self._launch()
+
+    def drain(self) -> None:
+        """Make every call that waits."""
+        self._launch()
+        self._land()
+
+    def _make_room(self, tensors: list[Tensor]) -> None:
+        needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
+        wanted = max(needed, min(_CHUNK_BYTES, 2 * _CHUNK_STEPS * needed))
+        if wanted > len(self._chunk):
+            self.drain()
+            with torch.inference_mode(False):
+                self._chunk = torch.empty(wanted, dtype=torch.uint8, device=device)
+                self._pinned = torch.empty(
+                    wanted, dtype=torch.uint8, pin_memory=self._chunk.is_cuda
+                )
+        elif self._used + needed > len(self._chunk):
+            self._launch()
+        if self._chunk.is_cuda:
+            self._stream = torch.cuda.current_stream(self._chunk.device)
+
+    def _keep(self, array: Array) -> Any:
+        if isinstance(array, np.ndarray):
+            self._host_bytes += array.nbytes
+            return array.copy()
+        if not isinstance(array, Tensor):
+            return array
+        start, end = self._used, self._used + array.nbytes
+        self._chunk[start:end].view(array.dtype).view(array.shape).copy_(array)
+        self._used = end + -end % _ALIGN
+        return _Place(start, end, tuple(array.shape), str(array.dtype).removeprefix("torch."))
+
+    def _launch(self) -> None:
+        if not self._filling:
+            return
+        self._land()
+        target, source = self._pinned[: self._used], self._chunk[: self._used]
+        if self._stream is None:
+            target.copy_(source)
+        else:
+            # The stream that filled the chunk orders this copy between its writes.
+            with torch.cuda.stream(self._stream):
+                target.copy_(source, non_blocking=True)
+                self._arrival = self._stream.record_event()
+        self._flying, self._filling = self._filling, deque()
+        self._used = self._host_bytes = self._steps = 0
+
+    def _land(self) -> None:
+        if not self._flying:
+            return
+        if self._arrival is not None:
+            self._arrival.synchronize()
+        memory = self._pinned.numpy()
+        while self._flying:
+            function, kept = self._flying.popleft()
+            function(*(_read(memory, item) if isinstance(item, _Place) else item for item in kept))
+
+
+def _read(memory: Array, place: _Place) -> Array:
+    return memory[place.start : place.end].view(place.dtype).reshape(place.shape)

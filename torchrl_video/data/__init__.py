@@ -1,0 +1,1 @@
+"""The sinks that store data and not video. Nothing here knows TorchRL."""

@@ -1,0 +1,272 @@
+"""The sink that keeps the last transitions of every env, and watches them for faults."""
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrl_video import system
+from torchrl_video.core.delivery import Delivery
+from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.sink import Cut, Sink, Tracking
+from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.data.incidents import MAX_AT_ONCE, History, PendingHistories, Save
+from torchrl_video.data.transitions import DataOptions, TransitionBuilder
+from torchrl_video.episodes.entries import FLAGS, Entries, Key, concatenate
+from torchrl_video.frames import host
+from torchrl_video.media.encoding import Encoding
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.source import current_source
+
+CHUNK_STEPS = 32
+
+_REASONS = ("NaN or infinity", "when() was true")
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlightOptions(DataOptions):
+    """``when`` gives a bool, or a flag for each env. ``save`` writes the data file."""
+
+    run: Path
+    last: int
+    save: Save
+    when: Callable[[Step], Any] | None = None
+
+
+class SaveRequest(NamedTuple):
+    """With this, a dump saves the last steps of every env, or of the first ``limit``."""
+
+    reason: str
+    limit: int | None
+
+
+class _Incident(NamedTuple):
+    row: int
+    step: int
+    reason: str
+
+
+class _Kept(NamedTuple):
+    """``marks`` says for each env whether it moved, was not finite, and ``when`` held."""
+
+    transition: Entries
+    marks: Tensor
+
+
+class FlightSink(Sink[FlightOptions]):
+    """Checks at each step on the CPU, and once a chunk on an accelerator.
+
+    It keeps a chunk more than ``last``, so it still has the ``last`` steps up to a fault.
+    """
+
+    tracking = Tracking.ON_DEVICE
+    keeps_flags = True
+
+    def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
+        super().__init__(options, info, delivery)
+        self._builder = TransitionBuilder(options.in_keys, info)
+        self._kept: deque[_Kept] = deque()
+        self._faulty = np.zeros((0, len(_REASONS)), bool)
+        self._steps = self._checked = 0
+        self._answer: Any = False
+        self._source = current_source(info.worker)
+
+    @classmethod
+    def new_delivery(cls, options: FlightOptions) -> Delivery:
+        return Delivery(raises_plainly=True)
+
+    @property
+    def outlives_env(self) -> bool:
+        return True
+
+    def watch(self, envs: EnvSelection) -> None:
+        self._check()
+        if envs.size != len(self._faulty):
+            self._kept.clear()
+            self._faulty = np.zeros((envs.size, len(_REASONS)), bool)
+        self._builder.forget(envs.size)
+
+    def reset(self, reset: Reset) -> None:
+        if reset.is_paused:
+            self.miss()
+        else:
+            self._builder.reset(reset)
+
+    def take_inputs(self, inputs: Values) -> None:
+        self._builder.take_inputs(inputs)
+
+    def prepare_step(self, step: Step) -> None:
+        if self.options.when is not None and not step.is_paused:
+            self._answer = _flags(self.options.when(step), step.envs)
+
+    def step(self, step: Step) -> None:
+        if step.is_paused:
+            self.miss()
+            return
+        before, after = self._builder.step(step)
+        transition = before | after.under("next")
+        marks = next(iter(after.tensors.values())).new_zeros(step.envs.size, 3, dtype=torch.bool)
+        moved = step.signals.moved
+        marks[:, 0] = True if moved is step.envs.everyone else torch.as_tensor(moved)
+        marks[:, 1], marks[:, 2] = self._is_not_finite(step), self._answer
+        chunk = 1 if host.is_on_host(marks) else CHUNK_STEPS
+        if not self._kept:
+            _check_room(
+                after | before.select(lambda key: key not in after), self.options.last + chunk
+            )
+        self._kept.append(_Kept(transition, marks))
+        self._steps += 1
+        if len(self._kept) > self.options.last + chunk:
+            self._kept.popleft()
+        if self._steps - self._checked >= chunk:
+            self._check()
+
+    def truncate(self, truncation: Truncation) -> None:
+        if self._kept and not truncation.is_paused:
+            flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS)
+            transition, marks = self._kept[-1]
+            self._kept[-1] = _Kept(transition | flags.under("next"), marks)
+
+    def miss(self) -> None:
+        self._builder.forget(len(self._faulty))
+
+    def cut(self, why: Cut) -> None:
+        self._check()
+        request = self.delivery.dump and self.delivery.dump.request
+        if why is Cut.DUMP and isinstance(request, SaveRequest):
+            self._save(*request)
+
+    def _save(self, reason: str, limit: int | None) -> None:
+        """A step that began and did not return counts as the last."""
+        step = self._steps - (self._builder.inputs is None)
+        incidents = [_Incident(row, step, reason) for row in range(len(self._faulty))]
+        if histories := self._histories(incidents[:limit]):
+            self.delivery.finish(PendingHistories(histories, self.options.run, self.options.save))
+            if limit is not None and len(incidents) > limit:
+                self.delivery.warn(
+                    RuntimeWarning(
+                        f"Only {limit} of {len(incidents)} envs are saved for the exception. "
+                        "The recorder's save() saves them all."
+                    )
+                )
+
+    def _check(self) -> None:
+        """Save each env that has begun to be faulty since the last check."""
+        count, self._checked = min(self._steps - self._checked, len(self._kept)), self._steps
+        if not count:
+            return
+        incidents = []
+        all_marks = torch.stack([self._kept[back].marks for back in range(-count, 0)]).cpu().numpy()
+        for step, marks in enumerate(all_marks, self._steps - count):
+            moved, faults = marks[:, :1], marks[:, 1:]
+            begun = faults & moved & ~self._faulty
+            self._faulty = np.where(moved, faults, self._faulty)
+            for row in begun.any(axis=1).nonzero()[0].tolist():
+                incidents.append(_Incident(row, step, _REASONS[begun[row].argmax()]))
+        if incidents:
+            # What could not be saved stays in memory, so that has the same limit.
+            unsaved = sum(
+                len(p.histories)
+                for p in self.delivery.undelivered
+                if isinstance(p, PendingHistories)
+            )
+            histories = self._histories(incidents[: max(0, MAX_AT_ONCE - unsaved)])
+            first, others = (
+                incidents[0],
+                f" and in {len(incidents) - 1} more" * (len(incidents) > 1),
+            )
+            news = f"{first.reason} at step {first.step} in env {first.row}{others}."
+            self.delivery.finish(
+                PendingHistories(histories, self.options.run, self.options.save, news)
+            )
+
+    def _histories(self, incidents: list[_Incident]) -> list[History]:
+        kept, first = list(self._kept), self._steps - len(self._kept)
+        moved = torch.stack([k.marks[:, 0] for k in kept]).tolist() if kept else []
+        transitions = [k.transition for k in kept]
+        if (inputs := self._builder.inputs) is not None:
+            transitions.append(inputs)
+            moved.append([True] * len(self._faulty))
+        histories = []
+        for row, step, reason in incidents:
+            places = range(max(0, step + 1 - self.options.last - first), step + 1 - first)
+            if parts := [transitions[place].row(row) for place in places if moved[place][row]]:
+                entries = concatenate(_keep_old_shapes(parts), [1] * len(parts)).cpu()
+                if step == self._steps:
+                    entries.tensors["completed",] = torch.arange(len(parts)) < len(parts) - 1
+                clip = Clip(
+                    tag=f"flight_env{row}",
+                    step=step,
+                    fps=self.info.frame_rate or Encoding.fps,
+                    caption=reason,
+                    env_index=row,
+                    source=self._source,
+                )
+                histories.append(History(clip, entries, len(parts)))
+        return histories
+
+    def _is_not_finite(self, step: Step) -> Tensor | bool:
+        info = self.info
+        observed = _any_not_finite(step.outputs, info.observation_keys)
+        if info.resets_itself and isinstance(observed, Tensor):  # NaN stands for what is lost.
+            observed = observed & ~torch.as_tensor(step.signals.done, device=observed.device)
+        seen = () if info.resets_itself else info.observation_keys  # As a reset gave it.
+        given = _any_not_finite(step.inputs, (*info.action_keys, *seen))
+        return observed | given | _any_not_finite(step.outputs, info.reward_keys)
+
+
+def _any_not_finite(values: Values, keys: tuple[Key, ...]) -> Tensor | bool:
+    found: Tensor | bool = False
+    for key in keys:
+        value = values.get(key)
+        if isinstance(value, Tensor) and value.is_floating_point() and value.numel():
+            found = ~value.isfinite().reshape(len(value), -1).all(dim=1) | found
+    return found
+
+
+def _flags(answer: Any, envs: EnvSelection) -> Tensor | bool:
+    if isinstance(answer, bool):
+        return answer
+    flags = torch.as_tensor(answer).bool()
+    if flags.numel() == 1:
+        return flags.reshape(1)
+    if flags.shape[: len(envs.shape)] != envs.shape:
+        raise ValueError(
+            f"when must return a bool, or one for each env of {tuple(envs.shape)}; "
+            f"it returned shape {tuple(flags.shape)}."
+        )
+    return flags.reshape(envs.size, -1).any(dim=1)
+
+
+def _keep_old_shapes(parts: list[Entries]) -> list[Entries]:
+    """A stray shape may be the very fault, so the values before it are kept under another key."""
+    latest = {key: value.shape for part in parts for key, value in part.tensors.items()}
+    older = {k: v.shape for part in parts for k, v in part.tensors.items() if v.shape != latest[k]}
+    for part in parts:
+        for key in older.keys() & part.tensors.keys():
+            if part.tensors[key].shape != latest[key]:
+                value = part.tensors.pop(key)
+                if value.shape == older[key]:
+                    part.tensors[(*key[:-1], f"{key[-1]}_before")] = value
+    return parts
+
+
+def _check_room(entries: Entries, steps: int) -> None:
+    """Refuse now what would run out of memory in mid-run."""
+    sizes: dict[torch.device, int] = {}
+    for value in entries.tensors.values():
+        sizes[value.device] = sizes.get(value.device, 0) + steps * value.nbytes
+    for device, size in sizes.items():
+        room = (
+            torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else system.total_memory()
+        )
+        if size > room:
+            raise ValueError(
+                f"There is no room on {device} for {size / 1e9:.3g} GB of transitions. "
+                "Keep fewer steps with last=, or fewer entries with in_keys."
+            )

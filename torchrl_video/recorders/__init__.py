@@ -1,1 +1,0 @@
-"""The transforms. Only this package knows what an env is."""
