@@ -61,13 +61,13 @@ def run(options: argparse.Namespace) -> bool:
     source = options.source.expanduser().absolute()
     if not source.exists():
         raise FileNotFoundError(f"{source} does not exist.")
-    from torchrl_video.cli import footage
+    from torchrl_video.cli import inputs
 
     target = options.target or options.output
     if source.is_file():
         _convert_file(source, target, options)
-    elif footage.is_episode(source):
-        clip = footage.clip_of_episode(source, options.key)
+    elif inputs.is_episode(source):
+        clip = inputs.clip_of_episode(source, options.key)
         _write(clip, _target_of(Path(source.name), target, options.format), options)
     else:
         return _convert_all(source, target or source, options)

@@ -44,7 +44,7 @@ class Values(ABC):
     def images(self, key: Key) -> Images | None:
         """Gives ``None`` for images that wait for `render`, and raises KeyError for no images."""
 
-    def render(self) -> None:  # noqa: B027
+    def render(self) -> None:
         """Make the images that are made on demand, if that can be done from this thread."""
 
 

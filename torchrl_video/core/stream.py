@@ -26,14 +26,16 @@ class Stream:
         self._began: float | None = None
         self._is_broken = False
         self._has_watched = False
+        self._before_cut: Truncation | None = None
 
     @property
     def is_gone(self) -> bool:
         """Whether no more events can come."""
         return False
 
-    def finish_step(self, is_env_unchanged: bool) -> None:
-        """Before a cut: give the sink a `Truncation` that may be outstanding."""
+    def late_truncation(self) -> Truncation | None:
+        """That of the last step, if the sink is yet to be told of it."""
+        return None
 
     def begin(self) -> None:
         if self._began is not None:
@@ -63,13 +65,10 @@ class Stream:
         self.sink.prepare_step(step)
         self.locked(self.sink.step, step)
 
-    def truncate(self, truncation: Truncation, is_env_unchanged: bool = True) -> None:
-        sink = self.sink
-        if self._is_broken or sink.envs is None:
-            return
-        if sink.tracking is Tracking.ON_HOST and any_of(truncation.signals.done):
-            sink.prepare_end(truncation.signals.done, is_env_unchanged)
-        self.locked(sink.truncate, truncation)
+    def truncate(self, is_env_unchanged: bool = True) -> None:
+        """Tell the sink of a late truncation, if there is one."""
+        if (truncation := self._prepare_truncation(is_env_unchanged)) is not None:
+            self.locked(self.sink.truncate, truncation)
 
     def take_inputs(self, inputs: Values) -> None:
         if self.sink.envs is not None and not self._is_broken:
@@ -82,16 +81,20 @@ class Stream:
     def prepare_cut(self, why: Cut) -> None:
         """Without the lock. An env that is in mid-call, or is being closed, cannot be rendered."""
         is_env_unchanged = why is Cut.DUMP and self._began is None
-        self.finish_step(is_env_unchanged)
+        self._before_cut = self._prepare_truncation(is_env_unchanged)
         if self.sink.envs is not None:
             self.sink.prepare_end(None, is_env_unchanged)
 
     def cut(self, why: Cut) -> None:
+        truncation, self._before_cut = self._before_cut, None
+        if truncation is not None:
+            self.locked(self.sink.truncate, truncation)
         self.locked(self.sink.cut, why)
 
     def locked(self, method: Callable[..., T], *arguments: Any) -> T:
         """Call a method of the sink, safe from other threads and from signals."""
-        return guard.protect(self._call, method, arguments)
+        result: T = guard.protect(self._call, method, arguments)
+        return result
 
     def _call(self, method: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         with self._lock:
@@ -102,6 +105,14 @@ class Stream:
             except BaseException:
                 self._is_broken = True
                 raise
+
+    def _prepare_truncation(self, is_env_unchanged: bool) -> Truncation | None:
+        sink, truncation = self.sink, self.late_truncation()
+        if truncation is None or self._is_broken or sink.envs is None:
+            return None
+        if sink.tracking is Tracking.ON_HOST and any_of(truncation.signals.done):
+            sink.prepare_end(truncation.signals.done, is_env_unchanged)
+        return truncation
 
     def _repair(self) -> None:
         self.sink.cut(Cut.ERROR)

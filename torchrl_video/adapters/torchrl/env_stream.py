@@ -82,7 +82,7 @@ class EnvStream(Stream):
 
     def before_reset(self, td: TensorDictBase | None) -> None:
         """The last moment at which the old episode can be rendered."""
-        self._review(is_env_unchanged=True)
+        self.truncate()
         reader = self._reader
         if self._renderers and reader and (td is None or td.batch_size == reader.envs.shape):
             rows = reader.reset_rows(td)
@@ -90,7 +90,7 @@ class EnvStream(Stream):
 
     def after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
         self.begin()
-        self._review(is_env_unchanged=False)
+        self.truncate(is_env_unchanged=False)
         self._last, self._is_mid_step, is_paused = None, False, self._is_paused()
         if (reader := self._reader_for(reset_td, is_paused)) is not None:
             rows = reader.reset_rows(td)
@@ -133,10 +133,25 @@ class EnvStream(Stream):
         next_td, last = get_entry(td, ("next",)), self._last
         if last is not None and (next_td is last or next_td.batch_size == last.batch_size):
             self._last = next_td
-        self._review(is_env_unchanged=True)
+        self.truncate()
 
-    def finish_step(self, is_env_unchanged: bool) -> None:
-        self._review(is_env_unchanged)
+    def late_truncation(self) -> Truncation | None:
+        """A later transform, such as a step counter, may have written one into the last step."""
+        reader, last, keeps_flags = self._reader, self._last, self.sink.keeps_flags
+        if self._is_reviewed or reader is None or last is None or not (self._follows or keeps_flags):
+            return None
+        self._is_reviewed = True
+        done, terminated = reader.ends(last)
+        if not (keeps_flags or may_be_set(done)):
+            return None
+        signals = Signals(reader.envs.everyone, done, terminated)
+        if self._tracking is Tracking.ON_HOST:
+            signals = signals.on_host()
+        if self._restarted is not None:
+            signals = signals._replace(done=without(signals.done, self._restarted))
+        if self._auto_reset is not None and self._follows:
+            self._unreset = without(signals.done, reader.envs.nobody)
+        return Truncation(TensorDictValues(last, reader.envs), signals, self._is_paused())
 
     def _take_some_rows(
         self, reader: StepReader, td: TensorDictBase, next_td: TensorDictBase, is_paused: bool
@@ -175,7 +190,7 @@ class EnvStream(Stream):
     def _take_with_auto_reset(self, step: Step, next_td: TensorDictBase) -> None:
         envs, first, (moved, done, *_) = step.envs, step.outputs, step.signals
         self._make_up_reset(envs, step.is_paused)
-        ended = without(done, ~moved) if moved is not envs.everyone else done
+        ended = without(done, ~moved)
         is_native, has_ends = self._auto_reset is AutoReset.NATIVE, may_be_set(ended)
         step.shows_next = self._auto_reset is not AutoReset.BLANK
         if has_ends and self._fillers is not None and not step.is_paused:
@@ -184,7 +199,7 @@ class EnvStream(Stream):
             step.outputs = BlankedValues(next_td, envs, self.sink.info.observation_keys, ended)
         self._restarted = None
         if has_ends and self._follows:
-            self._unreset = ended = ended | ended  # A copy, since the env may reuse the memory.
+            self._unreset = ended
         self.step(step)
         if has_ends and self._follows and is_native:
             self._restarted, self._unreset = ended, None
@@ -194,34 +209,6 @@ class EnvStream(Stream):
         rows, self._unreset = self._unreset, None
         if rows is not None and may_be_set(rows):
             self.reset(Reset(envs, rows, None, is_paused, is_automatic=True))
-
-    def _review(self, is_env_unchanged: bool) -> None:
-        """Learn of a truncation that a later transform wrote into the last step."""
-        reader, last, is_reviewed, self._is_reviewed = (
-            self._reader,
-            self._last,
-            self._is_reviewed,
-            True,
-        )
-        if (
-            is_reviewed
-            or reader is None
-            or last is None
-            or not (self._follows or self.sink.keeps_flags)
-        ):
-            return
-        done, terminated = reader.ends(last)
-        if not (may_be_set(done) or self.sink.keeps_flags):
-            return
-        signals = Signals(reader.envs.everyone, done, terminated)
-        if self._tracking is Tracking.ON_HOST:
-            signals = signals.on_host()
-        if self._restarted is not None:
-            signals = signals._replace(done=without(signals.done, self._restarted))
-        if self._auto_reset is not None and self._follows:
-            self._unreset = signals.done | signals.done
-        outputs = TensorDictValues(last, reader.envs)
-        self.truncate(Truncation(outputs, signals, self._is_paused()), is_env_unchanged)
 
     def _is_paused(self) -> bool:
         for switch in self._switches:

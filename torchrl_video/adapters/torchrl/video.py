@@ -205,7 +205,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     def obs(self) -> preview.Frames:
         """The frames of the open clip: exact for a tensor logger or ``None``, else decoded."""
         stream = self._shown()
-        return preview.Frames(stream and stream.locked(_sink(stream).first_clip))
+        return preview.Frames(None if stream is None else stream.locked(_sink(stream).first_clip))
 
     @property
     def stats(self) -> Stats:
