@@ -50,21 +50,18 @@ class EpisodeSchedule(Schedule):
         has_first = reset.first is not None and not reset.is_paused
         yield from self._restart(reset.mask, has_first, reset.is_whole and not reset.is_paused)
 
+    def before_step(self, step: Step) -> Plans:
+        if not step.is_paused:
+            yield from self._before_step(step.signals.moved)
+
     def step(self, step: Step) -> Plans:
+        ended = self._tracker.step(step.signals, is_recorded=not step.is_paused)
         if step.is_paused:
             self._skip_step()
-            ended = self._tracker.step(step.signals, is_recorded=False)
         else:
-            moved = step.signals.moved
-            if self._starts_windows:
-                yield from self._start_windows(moved)
-            spans = self._spans_in(moved)
-            if firsts := [span for _, span in spans if span.is_unsent and not span.steps]:
-                yield Plan(write=_sent(firsts))
-            ended = self._tracker.step(step.signals)
             self._counts.steps += 1
             self._counts.frames += 1
-            if spans:
+            if spans := self._spans_in(step.signals.moved):
                 yield self._film(spans, self._shown(step, ended), ended)
         if ended is not None:
             yield from self._end(ended)
@@ -155,6 +152,14 @@ class EpisodeSchedule(Schedule):
             if self._info.on_demand_keys or not span.steps:
                 span.is_unsent = False
 
+    def _before_step(self, moved: Mask) -> Plans:
+        if self._starts_windows:
+            yield from self._start_windows(moved)
+        if firsts := [x for _, x in self._spans_in(moved) if x.is_unsent and not x.steps]:
+            for span in firsts:
+                span.is_unsent = False
+            yield Plan(write=firsts)
+
     def _start_windows(self, moved: Mask) -> Plans:
         """As in Gymnasium, a trigger ends the clip that is open."""
         starting = moved & ~self._tracker.is_over
@@ -223,11 +228,12 @@ class RoundSchedule(EpisodeSchedule):
         return False
 
     def prepare_step(self, step: Step) -> bool:
-        ends = self._would_end(step.signals.done)
+        ends, gives_way = self._would_end(step.signals.done), False
         if ends:
-            is_counted = not step.is_paused or self._tracker.begun[0] > self._tracker.number[0]
-            self._choice.ask(0, self._tracker.number.item() + int(is_counted))
-        return super().prepare_step(self._as_grid(step, step.signals.done, ends))
+            number = self._tracker.begun[0] if step.is_paused else self._tracker.number.item() + 1
+            gives_way = self._choice.ask(0, number) and not self._timing.ends_on_reset
+        needs_frame = super().prepare_step(self._as_grid(step, step.signals.done, ends))
+        return needs_frame or (gives_way and not step.is_paused and bool(self._spans))
 
     def prepare_end(self, rows: Mask | None) -> bool:
         if rows is None:
@@ -274,6 +280,9 @@ class RoundSchedule(EpisodeSchedule):
         if all_of(rows):
             super().forget_unsent(_YES)
 
+    def _before_step(self, moved: Mask) -> Plans:
+        return super()._before_step(_YES if any_of(moved) else _NO)
+
     def _as_grid(self, step: Step, ended: Mask | None, ends_round: bool) -> Step:
         moved, has_frame = any_of(step.signals.moved), any_of(self._shown(step, ended))
         signals = Signals(_YES if moved else _NO, _YES if ends_round else _NO, None)
@@ -313,9 +322,3 @@ def _mask(rows: list[int], size: int) -> Mask:
     mask = np.zeros(size, bool)
     mask[rows] = True
     return mask
-
-
-def _sent(spans: list[Span]) -> list[Span]:
-    for span in spans:
-        span.is_unsent = False
-    return spans

@@ -60,7 +60,7 @@ class OverlayReader:
 
     def reset(self, reset: Reset) -> None:
         rows = reset.mask
-        self._buffer.push(partial(self.table.reset, reset.rows is not None), rows)
+        self._buffer.push(partial(self.table.reset, reset.rows is not None, reset.is_automatic), rows)
         if reset.first is not None and self._keys:
             self._discover(reset.first, None)
             self._buffer.push(self.table.set_seen, rows, *self._read(self._seen, reset.first))
@@ -136,7 +136,9 @@ class OverlayTable:
         for table in (self._live, self._held):
             table[:, place : place + 2] = start, -count if is_late else count
 
-    def reset(self, is_masked: bool, rows: Mask) -> None:
+    def reset(self, is_masked: bool, is_automatic: bool, rows: Mask) -> None:
+        if is_automatic:  # The step may have shown it already.
+            rows = rows & (self._tracker.length > 0)
         if not any_of(rows):
             return
         if is_masked:
@@ -159,7 +161,7 @@ class OverlayTable:
     def step_into_next(self, *signals: Array) -> None:
         """A step whose image, in an env that is done, is the first of its next episode."""
         if (ended := self.step(*signals)) is not None:
-            self.reset(False, ended)
+            self.reset(is_masked=False, is_automatic=True, rows=ended)
 
     def truncate(self, done: Mask, terminated: Mask | None) -> None:
         if (ended := self._tracker.truncate(done, terminated)) is not None:

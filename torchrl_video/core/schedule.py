@@ -99,6 +99,10 @@ class Schedule(ABC):
     @abstractmethod
     def reset(self, reset: Reset) -> Plans: ...
 
+    def before_step(self, step: Step) -> Plans:
+        """What a step settles about the frames before it."""
+        yield from ()
+
     @abstractmethod
     def step(self, step: Step) -> Plans: ...
 

@@ -97,6 +97,7 @@ class VideoSink(Sink[VideoOptions]):
     def step(self, step: Step) -> None:
         if not (self._is_checked or step.is_paused):
             self._check(step.outputs)
+        self._carry_out(self._schedule.before_step(step), None)
         if self._overlay is not None:
             self._overlay.step(step)
         if not self._is_sequence:

@@ -69,6 +69,7 @@ class EnvStream(Stream):
         self._reader: StepReader | None = None
         self._running: RunningRows | None = None
         self._hidden: frozenset[Key] = frozenset()
+        self._first_keys: set[Key] = set()
         self._input: TensorDictBase | None = None
         self._last: TensorDictBase | None = None  # Later transforms mostly write into this.
         self._is_reviewed = True
@@ -97,7 +98,10 @@ class EnvStream(Stream):
             if self._unreset is not None:
                 self._unreset = None if rows is None else without(self._unreset, rows)
             self._running = None
-            self.reset(Reset(reader.envs, rows, self._values(reset_td, reader.envs), is_paused))
+            first = self._values(reset_td, reader.envs)
+            # An env that resets itself goes on after a truncation, and gives no observation.
+            is_empty = self._auto_reset is not None and not self._first_keys <= {*first.all_keys()}
+            self.reset(Reset(reader.envs, rows, None if is_empty else first, is_paused))
         self.end()
 
     def before_step(self, td: TensorDictBase) -> None:
@@ -134,6 +138,8 @@ class EnvStream(Stream):
         if last is not None and (next_td is last or next_td.batch_size == last.batch_size):
             self._last = next_td
         self.truncate()
+        if self._auto_reset is AutoReset.NATIVE and self._reader is not None:
+            self._make_up_reset(self._reader.envs, self._is_paused())
 
     def late_truncation(self) -> Truncation | None:
         """A later transform, such as a step counter, may have written one into the last step."""
@@ -230,6 +236,7 @@ class EnvStream(Stream):
             return None
         envs = EnvSelection(tuple(td.batch_size), self.sink.options.env_indices)
         seen = TensorDictValues(td, envs).all_keys()
+        self._first_keys = {*seen}.intersection(self.sink.info.observation_keys)
         self._hidden = self._habits.final_keys.difference(seen) | self._habits.rewritten_keys
         self._reader, self._unreset, self._restarted = self._new_reader(envs), None, None
         return self._reader
