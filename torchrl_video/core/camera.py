@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,11 +12,13 @@ from torchrl_video.core.step import Images, Values
 from torchrl_video.encoder.job import Shape
 from torchrl_video.episodes.entries import Key, quoted
 from torchrl_video.frames.geometry import grid_shape, grid_size, tile
-from torchrl_video.frames.host import as_array
+from torchrl_video.frames.host import Array
 from torchrl_video.frames.layout import as_views, find_layout
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.overlays.layout import OverlayField, OverlayLayout
+
+_UINT8 = np.dtype(np.uint8)
 
 
 class Camera:
@@ -39,7 +42,7 @@ class Camera:
         self._options = options
         self._is_grid = options.grid.is_used(info.in_env)
         self._fields = fields
-        self._learnt: torch.Size | None = None
+        self._learnt: tuple[int, ...] | None = None
         self._layout = ""
         self._is_ready = False
 
@@ -47,30 +50,30 @@ class Camera:
         new = images.rows
         if self.held is None or _kind(self.held.rows) != _kind(new):
             with torch.inference_mode(False):
-                self.held = Images(torch.empty_like(new), images.is_scene)
-            rows = rows | True
-        target, source = as_array(self.held.rows), as_array(new)
+                empty = torch.empty_like(new) if isinstance(new, Tensor) else np.empty_like(new)
+            self.held, rows = Images(empty, images.is_scene), rows | True
+        target = self.held.rows
         if all_of(rows) or (len(new) == 1 and any_of(rows)):
-            target[...] = source
+            target[...] = new
         elif len(new) > 1:
-            target[rows] = source[rows]
+            target[rows] = new[rows]
 
     def views(self, images: Images) -> Tensor:
         """``(envs, views, H, W, C)``, with the values that the env gave."""
         if images.rows.shape != self._learnt:
             self._learn(images)
-        return as_views(images.rows, self._layout)
+        return as_views(torch.as_tensor(images.rows), self._layout)
 
-    def pictures(self, images: Images, rows: Sequence[int] | None) -> Tensor:
+    def pictures(self, images: Images, rows: Sequence[int] | None) -> Array:
         """uint8 ``(frames, H, W, 3)``: one for each env in ``rows``, one grid, or one a view."""
         values = images.rows
         if values.shape != self._learnt:
             self._learn(images)
         if rows is not None and len(rows) < len(values):
-            values = torch.as_tensor(as_array(values)[rows])
-        if self._is_ready and values.dtype is torch.uint8:
+            values = values[rows]
+        if self._is_ready and (values.dtype is _UINT8 or values.dtype is torch.uint8):
             return values
-        views, grid = self.to_rgb(as_views(values, self._layout)), self._options.grid
+        views, grid = self.to_rgb(as_views(torch.as_tensor(values), self._layout)), self._options.grid
         if self._options.timing.per_env:
             return tile(views)
         if not self._is_grid:
@@ -80,7 +83,7 @@ class Camera:
     def _learn(self, images: Images) -> None:
         """Find the layout of images of a new shape, and refuse what cannot be recorded."""
         style, grid, per_env = self._options.style, self._options.grid, self._options.timing.per_env
-        name, values = quoted(self.key), images.rows
+        name, values = quoted(self.key), torch.as_tensor(images.rows)
         if images.is_scene and self.watched > 1 and (per_env or self._fields):
             raise ValueError(
                 f"{name} is one image for the whole batch, so per_env and overlay cannot tell the "
@@ -99,7 +102,7 @@ class Camera:
         )
         is_rgb = layout == "hwc" and values.shape[1:] == (height, width, 3)
         self._is_ready = is_rgb and tiles == 1 and style == Style(layout=style.layout)
-        self._learnt, self._layout, self.shape = values.shape, layout, overlay or sent
+        self._learnt, self._layout, self.shape = tuple(values.shape), layout, overlay or sent
 
     def _lay_out(self, envs: int, views: int, picture: Size, sent: Size) -> OverlayLayout:
         count, grid = envs * views, self._options.grid
@@ -162,7 +165,7 @@ class Cameras:
             self.unrendered = None
         return True
 
-    def pictures(self, values: Values | None, rows: Sequence[int] | None) -> list[Tensor] | None:
+    def pictures(self, values: Values | None, rows: Sequence[int] | None) -> list[Array] | None:
         """Each camera's pictures of ``values``, or else of what is held, if there are any."""
         pictures = []
         for camera in self.each:
@@ -178,7 +181,7 @@ class Cameras:
         return _alike([c.views(images).flatten(0, 1) for c, images in found if images is not None])
 
 
-def _alike(pictures: list[Tensor]) -> list[Tensor]:
+def _alike(pictures: list[Array]) -> list[Array]:
     if len({len(frames) for frames in pictures}) > 1:
         raise ValueError(
             f"The in_keys hold {[len(frames) for frames in pictures]} images each, so their "
@@ -187,5 +190,5 @@ def _alike(pictures: list[Tensor]) -> list[Tensor]:
     return pictures
 
 
-def _kind(images: Tensor) -> tuple[object, ...]:
-    return images.shape, images.dtype, images.device
+def _kind(images: Array) -> tuple[object, ...]:
+    return images.shape, images.dtype, getattr(images, "device", None)

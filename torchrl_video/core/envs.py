@@ -96,10 +96,17 @@ class EnvSelection:
             self._on_device[values.device] = index
         return values[index]
 
-    def table(self, values: Tensor) -> Array:
-        """``(size, values for each env)``, in NumPy if they are on the host."""
+    def rows(self, values: Tensor) -> Array:
+        """Like `pick`, but in NumPy if the values are on the host, which is much quicker."""
         array = as_numbers(values)
-        if isinstance(array, Tensor):
-            return self.pick(array).reshape(self.size, -1)
-        array = array.reshape(self.total, -1)
-        return array if self._coordinates is None else array.take(self.indices, 0)
+        if type(array) is not np.ndarray:
+            return self.pick(array)
+        if not self.shape:
+            return array[None]
+        if self._coordinates is not None:
+            return array[self._coordinates]
+        return array.reshape(self.total, *array.shape[len(self.shape) :])
+
+    def table(self, values: Tensor) -> Array:
+        """``(size, values for each env)``, as `rows` gives them."""
+        return self.rows(values).reshape(self.size, -1)

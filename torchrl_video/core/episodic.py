@@ -32,6 +32,7 @@ class EpisodeSchedule(Schedule):
     def prepare_step(self, step: Step) -> bool:
         trigger = None if step.is_paused else self._timing.step_trigger
         self._starts_windows = trigger is not None and bool(trigger(self._counts.steps))
+        self.is_waiting |= self._starts_windows
         if step.is_paused or not self._info.on_demand_keys:
             return False
         moved, done = step.signals.moved, step.signals.done
@@ -116,9 +117,11 @@ class EpisodeSchedule(Schedule):
 
     def _shown(self, step: Step, ended: Mask | None) -> Mask:
         """The envs whose image in this step belongs in their clip."""
-        shown: Mask = step.signals.moved & step.has_frame
+        shown: Mask = step.signals.moved
+        if step.has_frame is not shown:
+            shown = shown & step.has_frame
         if step.shows_next and ended is not None and self._timing.ends_on_reset:
-            shown &= ~ended
+            shown = shown & ~ended
         return shown
 
     def _keeps_next(self, span: Span, has_ended: bool) -> bool:
@@ -159,6 +162,7 @@ class EpisodeSchedule(Schedule):
             for span in firsts:
                 span.is_unsent = False
             yield Plan(write=firsts)
+        self.is_waiting = any(span.is_unsent and not span.steps for span in self._spans.values())
 
     def _start_windows(self, moved: Mask) -> Plans:
         """As in Gymnasium, a trigger ends the clip that is open."""
@@ -190,6 +194,7 @@ class EpisodeSchedule(Schedule):
             span = self._follow(row, is_whole)
             span.is_unsent, span.position = has_first, int(has_first)
         if wanted and has_first:
+            self.is_waiting = True
             yield Plan(hold=_mask(wanted, len(rows)))
 
     def _gives_way(self, row: int) -> bool:

@@ -78,7 +78,12 @@ class Schedule(ABC):
     """Each plan must be carried out before the next is asked for.
 
     The ``prepare`` methods ask the user's triggers, and say whether the event will need images.
+
+    Attributes:
+        is_waiting: `before_step` may have something to do.
     """
+
+    is_waiting = False
 
     def __init__(self, timing: Timing, info: EnvInfo, envs: EnvSelection, counts: Counts) -> None:
         self._timing = timing

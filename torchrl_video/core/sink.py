@@ -38,10 +38,12 @@ class Sink(ABC, Generic[OptionsT]):
     Attributes:
         envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
         keeps_flags: It wants every `Truncation`, also one in which no env is done.
+        prepares_steps: `prepare_step` is worth calling.
     """
 
     tracking = Tracking.NONE
     keeps_flags = False
+    prepares_steps = False
 
     def __init__(self, options: OptionsT, info: EnvInfo, delivery: Delivery) -> None:
         self.options = options

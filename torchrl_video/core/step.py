@@ -13,10 +13,11 @@ from torchrl_video.episodes.entries import Entries, Key
 from torchrl_video.frames.host import Array
 
 
-class Images(NamedTuple):
+@dataclass(slots=True)
+class Images:
     """``rows`` has an image for each watched env, or else a scene: one image of them all."""
 
-    rows: Tensor
+    rows: Array
     is_scene: bool = False
 
 

@@ -62,8 +62,9 @@ class Stream:
             self.reset(Reset(step.envs, None, None, step.is_paused, is_whole=False))
             if has_missed:
                 self.miss()
-        self.sink.prepare_step(step)
-        self.locked(self.sink.step, step)
+        if self.sink.prepares_steps:
+            self.sink.prepare_step(step)
+        guard.protect(self._call, self.sink.step, (step,))
 
     def truncate(self, is_env_unchanged: bool = True) -> None:
         """Tell the sink of a late truncation, if there is one."""

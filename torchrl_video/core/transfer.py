@@ -8,8 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
+from torchrl_video.frames.host import Array, as_array
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_STEPS = 64
@@ -45,21 +44,21 @@ class DeviceBuffer:
 
     def push(self, function: Callable[..., object], *arrays: Array) -> None:
         """Have ``function`` called with NumPy arrays, which are valid only during the call."""
-        on_host, on_device = [], []
+        waits = bool(self._filling or self._flying)
         for array in arrays:
-            if not isinstance(array, Tensor):
-                on_host.append(array)
-            elif host.is_on_host(array):
-                on_host.append(array.numpy())
-            else:
-                on_device.append(array)
-                on_host.append(array)
-        if on_device:
+            if type(array) is not np.ndarray and array is not None:
+                break
+        else:
+            if not waits:
+                function(*arrays)
+                return
+        arrays = tuple(as_array(a) if isinstance(a, Tensor) else a for a in arrays)
+        if on_device := [array for array in arrays if isinstance(array, Tensor)]:
             self._make_room(on_device)
-        elif not (self._filling or self._flying):
-            function(*on_host)
-            return
-        self._filling.append((function, [self._keep(array) for array in on_host]))
+        if on_device or waits:
+            self._filling.append((function, [self._keep(array) for array in arrays]))
+        else:
+            function(*arrays)
 
     def end_step(self) -> None:
         """Pass on what has arrived, and send off a chunk that has waited long enough."""

@@ -4,8 +4,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from torch import Tensor
-
 from torchrl_video.core.camera import Cameras
 from torchrl_video.core.clips import OpenClip, PendingClip
 from torchrl_video.core.delivery import Delivery
@@ -20,6 +18,7 @@ from torchrl_video.core.step import Reset, Step, Truncation, Values
 from torchrl_video.core.transfer import DeviceBuffer
 from torchrl_video.encoder.client import RemoteClip, check_room, send_frames
 from torchrl_video.encoder.job import Job, Shape
+from torchrl_video.frames.host import Array
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import EPISODE
@@ -34,6 +33,8 @@ class VideoSink(Sink[VideoOptions]):
         timing = options.timing
         if timing.is_episodic or options.overlay:
             self.tracking = Tracking.ON_HOST if timing.is_episodic else Tracking.ON_DEVICE
+        self.prepares_steps = bool(
+ timing.step_trigger or timing.episode_trigger or info.on_demand_keys)
         self.counts = Counts()
         self._schedule: Schedule = CounterSchedule(
             timing, info, EnvSelection((), None), self.counts
@@ -97,7 +98,8 @@ class VideoSink(Sink[VideoOptions]):
     def step(self, step: Step) -> None:
         if not (self._is_checked or step.is_paused):
             self._check(step.outputs)
-        self._carry_out(self._schedule.before_step(step), None)
+        if self._schedule.is_waiting:
+            self._carry_out(self._schedule.before_step(step), None)
         if self._overlay is not None:
             self._overlay.step(step)
         if not self._is_sequence:
@@ -209,7 +211,7 @@ class VideoSink(Sink[VideoOptions]):
             self._send([span], [c.to_rgb(images[kept][:most]) for c, images in pairs], None, True)
 
     def _send(
-        self, spans: Sequence[Span], pictures: list[Tensor], rows: list[int] | None, is_fresh: bool
+        self, spans: Sequence[Span], pictures: list[Array], rows: list[int] | None, is_fresh: bool
     ) -> None:
         """Without a grid, the images of one step follow each other in the one span's clip."""
         shapes = [camera.shape for camera in self._cameras.each]

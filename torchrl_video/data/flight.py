@@ -74,6 +74,7 @@ class FlightSink(Sink[FlightOptions]):
         self._faulty = np.zeros((0, len(_REASONS)), bool)
         self._steps = self._checked = 0
         self._answer: Any = False
+        self.prepares_steps = options.when is not None
         self._source = current_source(info.worker)
 
     @classmethod

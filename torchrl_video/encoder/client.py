@@ -96,11 +96,13 @@ def send_frames(
         for clip in clips:
             clip._lose_frames(error)
         return
+    keys = []
     for clip in clips:
+        keys.append(clip._key)
         if clip._process is not process:
             process.send_command("open", clip._key, clip.job)
             clip._process = process
-    process.send_frames(tuple([clip._key for clip in clips]), frames, numbers)
+    process.send_frames(tuple(keys), frames, numbers)
 
 
 def check_room(count: int) -> None:
@@ -147,6 +149,8 @@ class _Client:
         self._lock = threading.Lock()
 
     def running(self) -> EncoderProcess:
+        if (process := self.process) is not None and process.alive:
+            return process
         with self._lock:
             if self.process is None or not self.process.alive:
                 try:

@@ -22,5 +22,8 @@ def as_array(values: Tensor) -> Array:
 
 def as_numbers(values: Tensor) -> Array:
     """Like `as_array`, for values that NumPy must be able to hold once they are on the host."""
-    values = values.detach() if values.requires_grad else values
-    return as_array(values.float() if values.dtype == torch.bfloat16 else values)
+    if values.requires_grad:
+        values = values.detach()
+    if values.dtype is torch.bfloat16:
+        values = values.float()
+    return values.numpy() if is_on_host(values) else values

@@ -3,8 +3,7 @@
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
-from typing import Any, ParamSpec, Self, cast
+from typing import Any, Self, cast
 
 from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
@@ -19,7 +18,6 @@ from torchrl_video.core.stream import Stream
 from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.levels import Bounds
 
-P = ParamSpec("P")
 EnvReference = weakref.ref[EnvBase]
 
 
@@ -48,18 +46,7 @@ class Handle:
         return reference
 
     def find(self, transform: Transform) -> Stream | None:
-        return self.core.streams.get(self.env_of(transform))
-
-
-def _uncompiled(method: Callable[P, None]) -> Callable[P, None]:
-    """``disable`` alone would cost microseconds in every step that is not being compiled."""
-    disabled = disable(method)
-
-    @wraps(method)
-    def choose(*args: P.args, **kwargs: P.kwargs) -> None:
-        (disabled if is_dynamo_compiling() else method)(*args, **kwargs)
-
-    return choose
+        return self.core.streams.get(self.envs.get(transform) or self.env_of(transform))
 
 
 class Recorder(Transform):
@@ -98,13 +85,13 @@ class Recorder(Transform):
         return self.forward(next_tensordict)
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._before_reset(tensordict)
+        _uncompiled(_before_reset)(self, tensordict)
         return tensordict
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._after_reset(tensordict, tensordict_reset)
+        _uncompiled(_after_reset)(self, tensordict, tensordict_reset)
         return self._pass_on(tensordict_reset)
 
     def _reset_on_native_autoreset(
@@ -113,13 +100,13 @@ class Recorder(Transform):
         return tensordict_reset  # The step has shown this reset already.
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        self._take_step(tensordict, next_tensordict)
+        _uncompiled(_take_step)(self, tensordict, next_tensordict)
         return self._pass_on(next_tensordict) if self._copies else next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        self._after_step(tensordict)
+        _uncompiled(_after_step)(self, tensordict)
         return tensordict, tensordict_
 
     def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
@@ -128,33 +115,8 @@ class Recorder(Transform):
                 td.set(out_key, value)
         return td
 
-    @_uncompiled
-    def _before_reset(self, td: TensorDictBase | None) -> None:
-        # Before the first reset there is nothing to end, and workers may not run yet.
-        if isinstance(stream := self._handle.find(self), EnvStream):
-            stream.before_reset(td)
-
-    @_uncompiled
-    def _after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
-        self._env_stream().after_reset(td, reset_td)
-
-    @_uncompiled
-    def _take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
-        self._env_stream().take_step(td, next_td)
-
-    @_uncompiled
-    def _after_step(self, td: TensorDictBase) -> None:
-        if isinstance(stream := self._handle.find(self), EnvStream) and stream.reviews:
-            stream.after_step(td)
-
-    @_uncompiled
     def _take_data(self, td: TensorDictBase) -> None:
-        cast(DataStream, self._stream(None)).take(td)
-
-    def _env_stream(self) -> EnvStream:
-        if (env := self._handle.env_of(self)) is None:
-            raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
-        return cast(EnvStream, self._stream(env))
+        _uncompiled(_take_data)(self, td)
 
     def _stream(self, env: EnvReference | None) -> Stream:
         core = self._handle.core
@@ -174,10 +136,54 @@ class DataRecorder(Recorder):
     """A recorder that also keeps what goes into a step."""
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._before_step(tensordict)
+        _uncompiled(_before_step)(self, tensordict)
         return tensordict
 
-    @_uncompiled
-    def _before_step(self, td: TensorDictBase) -> None:
-        if isinstance(stream := self._handle.find(self), EnvStream):
-            stream.before_step(td)
+
+def _before_reset(recorder: Recorder, td: TensorDictBase | None) -> None:
+    # Before the first reset there is nothing to end, and workers may not run yet.
+    if type(stream := recorder._handle.find(recorder)) is EnvStream:
+        stream.before_reset(td)
+
+
+def _after_reset(recorder: Recorder, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
+    _env_stream(recorder).after_reset(td, reset_td)
+
+
+def _before_step(recorder: Recorder, td: TensorDictBase) -> None:
+    if type(stream := recorder._handle.find(recorder)) is EnvStream:
+        stream.before_step(td)
+
+
+def _take_step(recorder: Recorder, td: TensorDictBase, next_td: TensorDictBase) -> None:
+    _env_stream(recorder).take_step(td, next_td)
+
+
+def _after_step(recorder: Recorder, td: TensorDictBase) -> None:
+    if type(stream := recorder._handle.find(recorder)) is EnvStream and stream.reviews:
+        stream.after_step(td)
+
+
+def _take_data(recorder: Recorder, td: TensorDictBase) -> None:
+    cast(DataStream, recorder._stream(None)).take(td)
+
+
+def _env_stream(recorder: Recorder) -> EnvStream:
+    handle = recorder._handle
+    if type(stream := handle.find(recorder)) is EnvStream and handle.core.is_open:
+        return stream
+    if (env := handle.env_of(recorder)) is None:
+        raise RuntimeError(f"{type(recorder).__name__} needs an env. Use env.append_transform.")
+    return cast(EnvStream, recorder._stream(env))
+
+
+_Hook = Callable[..., None]
+_DISABLED: dict[_Hook, _Hook] = {
+    hook: disable(hook)
+    for hook in (_before_reset, _after_reset, _before_step, _take_step, _after_step, _take_data)
+}
+
+
+def _uncompiled(hook: _Hook) -> _Hook:
+    """``disable`` alone would cost microseconds in every step that is not being compiled."""
+    return _DISABLED[hook] if is_dynamo_compiling() else hook

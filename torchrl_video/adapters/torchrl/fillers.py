@@ -16,7 +16,7 @@ def filler_rows(values: Values, done: Mask, options: VideoOptions) -> Mask:
         if (images := values.images(key)) is None:
             continue
         layout = find_layout(images.rows.shape[1:], options.style.layout, quoted(key))
-        views = as_views(images.rows, layout)
+        views = as_views(torch.as_tensor(images.rows), layout)
         if len(views) > 1:
             views = views[torch.from_numpy(done.nonzero()[0]).to(views.device)]
         if views.is_floating_point():

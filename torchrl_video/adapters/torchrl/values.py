@@ -15,7 +15,7 @@ from torchrl_video.core.envs import EnvSelection, Mask
 from torchrl_video.core.options import as_key
 from torchrl_video.core.step import Images, Values
 from torchrl_video.episodes.entries import Entries, Key, PerMember, quoted
-from torchrl_video.frames.host import as_array
+from torchrl_video.frames.host import as_array, as_numbers
 from torchrl_video.frames.rgb import as_tensor
 
 Render = Callable[[TensorDictBase], Tensor | None]
@@ -55,9 +55,9 @@ class TensorDictValues(Values):
     def images(self, key: Key) -> Images | None:
         value = get_entry(self.td, key)
         if isinstance(value, Tensor):
-            return Images(self._envs.pick(value.detach() if value.requires_grad else value))
+            return Images(self._envs.rows(value))
         if isinstance(value, NonTensorStack):
-            return Images(self._envs.pick(as_tensor(value.tolist(), quoted(key))))
+            return Images(self._envs.rows(as_tensor(value.tolist(), quoted(key))))
         if isinstance(value, NonTensorData):
             return self._scene_or_rows(as_tensor(value.data, quoted(key)))
         raise KeyError(
@@ -72,8 +72,8 @@ class TensorDictValues(Values):
 
     def _scene_or_rows(self, images: Tensor) -> Images:
         if is_scene(images.shape, torch.Size(self._envs.shape)):
-            return Images(images.unsqueeze(0), is_scene=True)
-        return Images(self._envs.pick(images))
+            return Images(as_numbers(images)[None], is_scene=True)
+        return Images(self._envs.rows(images))
 
 
 class InputValues(TensorDictValues):
