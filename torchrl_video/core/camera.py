@@ -28,7 +28,6 @@ class Camera:
 
     Attributes:
         held: A copy of each env's last true image, for clips that learn later that they need it.
-        shape: What a clip must be opened for, to take the latest pictures.
     """
 
     def __init__(
@@ -122,6 +121,7 @@ class Cameras:
 
     Attributes:
         unrendered: The values that were to be held before they had been rendered, and their rows.
+        shapes: What a clip must be opened for, to take the pictures that were last asked for.
     """
 
     def __init__(
@@ -129,6 +129,7 @@ class Cameras:
     ) -> None:
         self.each = [Camera(key, options, info, fields) for key in options.keys]
         self.unrendered: tuple[Values, Mask] | None = None
+        self.shapes: list[Shape] = []
         self._on_demand = info.on_demand_keys
 
     def watch(self, count: int) -> None:
@@ -167,18 +168,21 @@ class Cameras:
 
     def pictures(self, values: Values | None, rows: Sequence[int] | None) -> list[Array] | None:
         """Each camera's pictures of ``values``, or else of what is held, if there are any."""
-        pictures = []
+        pictures, self.shapes = [], []
         for camera in self.each:
             images = camera.held if values is None else values.images(camera.key)
             if images is None:
                 return None
             pictures.append(camera.pictures(images, rows))
+            self.shapes.append(camera.shape)
         return _alike(pictures) if len(pictures) > 1 else pictures
 
     def sequences(self, values: Values) -> list[Tensor]:
         """Each camera's ``(frames, H, W, C)``, for images that follow each other in time."""
         found = [(camera, values.images(camera.key)) for camera in self.each]
-        return _alike([c.views(images).flatten(0, 1) for c, images in found if images is not None])
+        views = [camera.views(images) for camera, images in found if images is not None]
+        self.shapes = [camera.shape for camera in self.each]
+        return _alike([images.flatten(0, 1) for images in views])
 
 
 def _alike(pictures: list[Array]) -> list[Array]:

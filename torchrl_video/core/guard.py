@@ -25,7 +25,8 @@ class _Thread:
         self.is_main = threading.current_thread() is threading.main_thread()
         self.is_inside = False
         self.is_holding = False
-        self.swapped: list[int] = []
+        self.handlers: list[Any] = []  # As they were last found,
+        self.handled: dict[int, Any] = {}  # and those of them that are Python functions.
         self.signals: dict[int, FrameType | None] = {}
         self.calls: list[Callable[[], object]] = []
         self.raised: BaseException | None = None
@@ -104,20 +105,22 @@ def between_steps(
 
 def _enter(thread: _Thread) -> None:
     thread.is_inside = thread.is_holding = True
-    if thread.is_main:
-        for number in system.JOB_SIGNALS:
-            if callable(handler := system.get_handler(number)):
-                thread.swapped.append(number)
-                if handler is not _receive:
-                    _handlers[number] = handler
-                    system.swap_handler(number, _receive)
+    if not thread.is_main:
+        return
+    handlers = [*map(system.get_handler, system.JOB_SIGNALS)]
+    if handlers != thread.handlers:
+        pairs = zip(system.JOB_SIGNALS, handlers, strict=True)
+        thread.handled = {number: handler for number, handler in pairs if callable(handler)}
+        _handlers.update(pair for pair in thread.handled.items() if pair[1] is not _receive)
+        thread.handlers = handlers
+    for number in thread.handled:
+        system.swap_handler(number, _receive)
 
 
 def _leave(thread: _Thread) -> None:
-    for number in thread.swapped:
+    for number in thread.handled:
         if system.get_handler(number) is _receive:
             system.swap_handler(number, _handlers[number])
-    thread.swapped.clear()
     thread.is_inside = thread.is_holding = False
     thread.raised = None
 
@@ -164,7 +167,7 @@ def _after_fork() -> None:
     """A worker that is forked inside a recorder never leaves it."""
     forked, _local.thread = _local.thread, _Thread()
     _local.thread.is_main = True
-    forked.swapped[:] = system.JOB_SIGNALS
+    forked.handled = dict(_handlers)
     _leave(forked)
 
 

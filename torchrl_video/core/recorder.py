@@ -21,6 +21,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
 
     Attributes:
         streams: By whatever the adapter tells its envs apart with.
+        known: For the adapter to find a stream quickly. It is emptied whenever one may have gone.
         pauses: One token for each `paused` block that is running.
     """
 
@@ -33,6 +34,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self.lock = threading.RLock()
         self.delivery = self.sink_type.new_delivery(self.options)
         self.streams: dict[Hashable, Stream] = {}
+        self.known: dict[Hashable, Any] = {}
         self.pauses: set[object] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -120,6 +122,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
             finally:
                 delivery.dump = None
             delivery.end_contest(dump)
+            self.known.clear()
             if why is Cut.DUMP and delivery.count == count:
                 delivery.count += 1
             for key, stream in list(self.streams.items()):

@@ -1,7 +1,7 @@
 """Which frames go into which clip. A schedule only decides, and touches no image."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -71,7 +71,7 @@ class Plan(NamedTuple):
     drop: Sequence[Span] = ()
 
 
-Plans = Iterator[Plan]
+Plans = Iterable[Plan]
 
 
 class Schedule(ABC):
@@ -106,13 +106,13 @@ class Schedule(ABC):
 
     def before_step(self, step: Step) -> Plans:
         """What a step settles about the frames before it."""
-        yield from ()
+        return ()
 
     @abstractmethod
     def step(self, step: Step) -> Plans: ...
 
     def truncate(self, signals: Signals) -> Plans:
-        yield from ()
+        return ()
 
     @abstractmethod
     def cut(self, drops_trials: bool) -> Plans:
@@ -149,13 +149,13 @@ class CounterSchedule(Schedule):
         return not step.is_paused and self._keeps_next()
 
     def reset(self, reset: Reset) -> Plans:
-        if is_a_frame(reset):
-            yield self._count(self.envs.everyone)
+        return self._count(self.envs.everyone) if is_a_frame(reset) else ()
 
     def step(self, step: Step) -> Plans:
-        if not step.is_paused:
-            self._counts.steps += 1
-            yield self._count(step.has_frame)
+        if step.is_paused:
+            return ()
+        self._counts.steps += 1
+        return self._count(step.has_frame)
 
     def count_many(self, frames: int) -> slice:
         """Count frames that follow each other in one batch, and return those that are kept."""
@@ -171,11 +171,12 @@ class CounterSchedule(Schedule):
     def _keeps_next(self) -> bool:
         return (self._counts.frames + 1) % self.skip == 0 and not self.span.is_full
 
-    def _count(self, has_frame: Mask) -> Plan:
+    def _count(self, has_frame: Mask) -> Plans:
         """An env without a frame goes on showing its last."""
-        write = (self.span,) if self._keeps_next() else ()
-        self._counts.frames += 1
-        return Plan(has_frame, write) if self._info.omits_frames else Plan(None, write, True)
+        counts, span = self._counts, self.span
+        counts.frames += 1
+        write = () if counts.frames % self.skip or span.is_full else (span,)
+        return (Plan(has_frame, write) if self._info.omits_frames else Plan(None, write, True),)
 
 
 def is_a_frame(reset: Reset) -> bool:

@@ -5,12 +5,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torchrl_video.core.envs import EnvSelection, Mask
 from torchrl_video.episodes.entries import Entries, Key
 from torchrl_video.frames.host import Array
+
+_HOST_TYPES = {np.ndarray, type(None)}
 
 
 @dataclass(slots=True)
@@ -63,9 +66,9 @@ class Signals(NamedTuple):
 
     def on_host(self) -> "Signals":
         """Read them from their device, all at once."""
-        tensors = {place: part for place, part in enumerate(self) if isinstance(part, Tensor)}
-        if not tensors:
+        if _HOST_TYPES.issuperset(map(type, self)):
             return self
+        tensors = {place: part for place, part in enumerate(self) if isinstance(part, Tensor)}
         device = next(iter(tensors.values())).device
         dtype = torch.float32 if device.type == "mps" else torch.float64
         table = torch.stack([part.to(device, dtype) for part in tensors.values()]).cpu().numpy()

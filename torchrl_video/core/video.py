@@ -194,9 +194,9 @@ class VideoSink(Sink[VideoOptions]):
 
     def _write(self, spans: Sequence[Span], values: Values | None) -> None:
         """Give each span the frame in ``values``, or else the one that is held."""
-        rows = [span.row for span in spans if span.row is not None] or None
+        rows = None if spans[0].row is None else [span.row or 0 for span in spans]
         if (pictures := self._cameras.pictures(values, rows)) is not None:
-            self._send(spans, pictures, rows, is_fresh=values is not None)
+            self._send(spans, pictures, rows, values is not None)
 
     def _write_sequence(self, values: Values) -> None:
         """Without an env or a grid, each image of a batch is a frame, which ``skip`` counts."""
@@ -214,8 +214,8 @@ class VideoSink(Sink[VideoOptions]):
         self, spans: Sequence[Span], pictures: list[Array], rows: list[int] | None, is_fresh: bool
     ) -> None:
         """Without a grid, the images of one step follow each other in the one span's clip."""
-        shapes = [camera.shape for camera in self._cameras.each]
-        most, each = self.options.timing.max_frames, len(pictures[0]) // len(spans)
+        shapes, most = self._cameras.shapes, self.options.timing.max_frames
+        each = len(pictures[0]) // len(spans)
         clips: list[OpenClip] = []
         for span in spans:
             clip = self._clips.get(span)

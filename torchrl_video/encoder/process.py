@@ -84,7 +84,12 @@ class EncoderProcess:
         if frames.size + (0 if numbers is None else numbers.nbytes) <= MAX_PAYLOAD and (
             len(keys) <= _MAX_FRAMES_PER_RECORD
         ):
-            self.write(_frames_header(keys, frames.size, numbers), frames)
+            start = (
+                _plain_frames_header(keys, frames.size)
+                if numbers is None
+                else make_record_header(pack_header(0, keys, numbers), frames.size)
+            )
+            self.write(start, frames)
         elif len(keys) > 1:
             for half in (slice(len(keys) // 2), slice(len(keys) // 2, None)):
                 self.send_frames(
@@ -197,12 +202,6 @@ class EncoderProcess:
             commits, self._commits = self._commits, -1
             if commits >= 0:
                 os.close(commits)
-
-
-def _frames_header(keys: tuple[int, ...], size: int, numbers: Numbers | None) -> RecordHeader:
-    if numbers is None:
-        return _plain_frames_header(keys, size)
-    return make_record_header(pack_header(0, keys, numbers), size)
 
 
 @lru_cache(256)  # A step's frames mostly go to the clips that those of the step before went to.

@@ -1,7 +1,7 @@
 """What all the transforms have in common: they pass TorchRL's calls to a core."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Self, cast
 
@@ -33,20 +33,18 @@ class Handle:
         self.core = core
         self.bounds = bounds or {}
         self.resumed: tuple[int, list[int]] = (0, [])
-        self.envs: weakref.WeakKeyDictionary[Transform, EnvReference] = weakref.WeakKeyDictionary()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Handle, (self.core, self.bounds)
 
-    def env_of(self, transform: Transform) -> EnvReference | None:
-        """The env that a transform and its clones have in common, which names their stream."""
-        reference = self.envs.get(transform)
-        if reference is None and (env := env_of(transform)) is not None:
-            reference = self.envs[transform] = weakref.ref(env)
-        return reference
-
     def find(self, transform: Transform) -> Stream | None:
-        return self.core.streams.get(self.envs.get(transform) or self.env_of(transform))
+        known: Stream | None = self.core.known.get(id(transform))
+        return known or self.core.streams.get(_env_reference(transform))
+
+
+def _env_reference(transform: Transform) -> EnvReference | None:
+    """The env that a transform and its clones have in common, which names their stream."""
+    return None if (env := env_of(transform)) is None else weakref.ref(env)
 
 
 class Recorder(Transform):
@@ -57,7 +55,7 @@ class Recorder(Transform):
         """A last ``dump``, which drops what has at most one step. Recording may go on after it."""
         handle, stream = self._handle, self._handle.find(self)
         # Closing one env leaves the recorder's other envs alone.
-        handle.core.close(None if handle.env_of(self) is None else [stream] if stream else [])
+        handle.core.close(None if env_of(self) is None else [stream] if stream else [])
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -73,7 +71,7 @@ class Recorder(Transform):
 
     def set_container(self, container: Transform | EnvBase) -> None:
         Transform.set_container(self, container)
-        self._handle.envs.clear()
+        self._handle.core.known.clear()
 
     def _check_batched_worker_compat(self) -> None:
         """Recording in workers is fine, so this drops TorchRL's warning."""
@@ -85,13 +83,13 @@ class Recorder(Transform):
         return self.forward(next_tensordict)
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
-        _uncompiled(_before_reset)(self, tensordict)
+        self._before_reset(tensordict)
         return tensordict
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        _uncompiled(_after_reset)(self, tensordict, tensordict_reset)
+        self._after_reset(tensordict, tensordict_reset)
         return self._pass_on(tensordict_reset)
 
     def _reset_on_native_autoreset(
@@ -100,13 +98,20 @@ class Recorder(Transform):
         return tensordict_reset  # The step has shown this reset already.
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        _uncompiled(_take_step)(self, tensordict, next_tensordict)
+        # `disable` costs microseconds, so steps go past it unless they are being compiled.
+        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+            self._take_step(tensordict, next_tensordict)
+        else:
+            stream.take_step(tensordict, next_tensordict)
         return self._pass_on(next_tensordict) if self._copies else next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        _uncompiled(_after_step)(self, tensordict)
+        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+            self._after_step(tensordict)
+        elif stream.reviews:
+            stream.after_step(tensordict)
         return tensordict, tensordict_
 
     def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
@@ -115,8 +120,34 @@ class Recorder(Transform):
                 td.set(out_key, value)
         return td
 
+    @disable
+    def _before_reset(self, td: TensorDictBase | None) -> None:
+        # Before the first reset there is nothing to end, and workers may not run yet.
+        if isinstance(stream := self._handle.find(self), EnvStream):
+            stream.before_reset(td)
+
+    @disable
+    def _after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
+        self._env_stream().after_reset(td, reset_td)
+
+    @disable
+    def _take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
+        self._env_stream().take_step(td, next_td)
+
+    @disable
+    def _after_step(self, td: TensorDictBase) -> None:
+        if isinstance(stream := self._handle.find(self), EnvStream):
+            stream.after_step(td)
+
+    @disable
     def _take_data(self, td: TensorDictBase) -> None:
-        _uncompiled(_take_data)(self, td)
+        cast(DataStream, self._stream(None)).take(td)
+
+    def _env_stream(self) -> EnvStream:
+        if (env := _env_reference(self)) is None:
+            raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
+        stream = self._handle.core.known[id(self)] = cast(EnvStream, self._stream(env))
+        return stream
 
     def _stream(self, env: EnvReference | None) -> Stream:
         core = self._handle.core
@@ -136,54 +167,10 @@ class DataRecorder(Recorder):
     """A recorder that also keeps what goes into a step."""
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        _uncompiled(_before_step)(self, tensordict)
+        self._before_step(tensordict)
         return tensordict
 
-
-def _before_reset(recorder: Recorder, td: TensorDictBase | None) -> None:
-    # Before the first reset there is nothing to end, and workers may not run yet.
-    if type(stream := recorder._handle.find(recorder)) is EnvStream:
-        stream.before_reset(td)
-
-
-def _after_reset(recorder: Recorder, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
-    _env_stream(recorder).after_reset(td, reset_td)
-
-
-def _before_step(recorder: Recorder, td: TensorDictBase) -> None:
-    if type(stream := recorder._handle.find(recorder)) is EnvStream:
-        stream.before_step(td)
-
-
-def _take_step(recorder: Recorder, td: TensorDictBase, next_td: TensorDictBase) -> None:
-    _env_stream(recorder).take_step(td, next_td)
-
-
-def _after_step(recorder: Recorder, td: TensorDictBase) -> None:
-    if type(stream := recorder._handle.find(recorder)) is EnvStream and stream.reviews:
-        stream.after_step(td)
-
-
-def _take_data(recorder: Recorder, td: TensorDictBase) -> None:
-    cast(DataStream, recorder._stream(None)).take(td)
-
-
-def _env_stream(recorder: Recorder) -> EnvStream:
-    handle = recorder._handle
-    if type(stream := handle.find(recorder)) is EnvStream and handle.core.is_open:
-        return stream
-    if (env := handle.env_of(recorder)) is None:
-        raise RuntimeError(f"{type(recorder).__name__} needs an env. Use env.append_transform.")
-    return cast(EnvStream, recorder._stream(env))
-
-
-_Hook = Callable[..., None]
-_DISABLED: dict[_Hook, _Hook] = {
-    hook: disable(hook)
-    for hook in (_before_reset, _after_reset, _before_step, _take_step, _after_step, _take_data)
-}
-
-
-def _uncompiled(hook: _Hook) -> _Hook:
-    """``disable`` alone would cost microseconds in every step that is not being compiled."""
-    return _DISABLED[hook] if is_dynamo_compiling() else hook
+    @disable
+    def _before_step(self, td: TensorDictBase) -> None:
+        if isinstance(stream := self._handle.find(self), EnvStream):
+            stream.before_step(td)

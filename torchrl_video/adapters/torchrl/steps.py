@@ -9,6 +9,7 @@ from torchrl_video.compat import get_entry
 from torchrl_video.core.envs import EnvSelection, Mask, any_of
 from torchrl_video.core.step import Signals
 from torchrl_video.episodes.entries import Key
+from torchrl_video.frames import host
 from torchrl_video.frames.host import Array
 
 
@@ -34,7 +35,7 @@ class StepReader:
     def ends(self, next_td: TensorDictBase) -> tuple[Array, Array]:
         """The envs in which every agent is done, and in which every agent has terminated."""
         done, nobody = self._flag(next_td, "done", every=True), self.envs.nobody
-        if done is None or not may_be_set(done):
+        if done is None or done is nobody or not may_be_set(done):
             return nobody, nobody
         terminated = self._flag(next_td, "terminated", every=True)
         return done, nobody if terminated is None else terminated
@@ -56,6 +57,8 @@ class StepReader:
     def _flag(self, td: TensorDictBase, name: str, every: bool) -> Array:
         """The flag at the root, or else that of every or any agent of the groups."""
         if (root := get_entry(td, (name,))) is not None:
+            if self.envs.total == 1 == root.numel() and host.is_on_host(root):  # Spares NumPy.
+                return self.envs.everyone if root.item() else self.envs.nobody
             return _reduce(self.envs.table(root), every)
         found = (td.get((*group, name), None) for group in self._groups)
         rows = None
@@ -112,7 +115,7 @@ def spread(td: TensorDictBase, rows: Tensor) -> TensorDictBase:
 
 def may_be_set(rows: Array) -> bool:
     """False only if that is known without reading from an accelerator."""
-    return isinstance(rows, Tensor) or any_of(rows)
+    return type(rows) is not np.ndarray or any_of(rows)
 
 
 def on_host(rows: Array) -> Mask:
