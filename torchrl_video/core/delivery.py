@@ -129,6 +129,8 @@ class Delivery:
         check_room(len(jobs))
         files = [RemoteClip(job, self.report) for job in jobs]
         self._open |= dict.fromkeys(files, owner)
+        for file in files:
+            file.start()
         return files
 
     def finish(self, *group: Pending) -> None:

@@ -5,6 +5,7 @@ raise or ask for a dump. So a signal waits until the recorder is done, or is in 
 second one of the same kind is let through at once.
 """
 
+import signal
 import threading
 import warnings
 from collections.abc import Callable
@@ -25,8 +26,8 @@ class _Thread:
         self.is_main = threading.current_thread() is threading.main_thread()
         self.is_inside = False
         self.is_holding = False
-        self.handlers: list[Any] = []  # As they were last found,
-        self.handled: dict[int, Any] = {}  # and those of them that are Python functions.
+        self.harmless: list[Any] | None = None  # The handlers, if none is the program's own.
+        self.swapped: list[int] = []
         self.signals: dict[int, FrameType | None] = {}
         self.calls: list[Callable[[], object]] = []
         self.raised: BaseException | None = None
@@ -41,23 +42,29 @@ _local = _Local()
 _handlers: dict[int, Any] = {}
 
 
-def protect(function: Callable[..., T], *arguments: Any) -> T:
-    """Call ``function`` with signals held back, and with dumps that interrupt it put off."""
+def protect(function: Callable[..., T], *arguments: Any, may_break: bool = False) -> T:
+    """Call ``function`` with signals held back, and with dumps that interrupt it put off.
+
+    Args:
+        may_break: A plain KeyboardInterrupt does no harm. Holding it back costs more than a frame.
+    """
     thread = _local.thread
     if thread.is_inside:
-        was_holding, thread.is_holding = thread.is_holding, True
+        was_holding = thread.is_holding
         try:
+            _hold(thread, may_break)
             return function(*arguments)
         finally:
             thread.is_holding = was_holding
     try:
         try:
-            _enter(thread)
+            thread.is_inside = True
+            _hold(thread, may_break)
             return function(*arguments)
         finally:
             _leave(thread)
     finally:
-        if thread.is_inside:  # A second signal has interrupted the leaving.
+        if thread.is_inside:  # A signal has interrupted the leaving.
             _leave(thread)
         if thread.signals or thread.calls:
             _catch_up(thread)
@@ -103,24 +110,28 @@ def between_steps(
     return decorate
 
 
-def _enter(thread: _Thread) -> None:
-    thread.is_inside = thread.is_holding = True
+def _hold(thread: _Thread, may_break: bool) -> None:
+    thread.is_holding = True
     if not thread.is_main:
         return
     handlers = [*map(system.get_handler, system.JOB_SIGNALS)]
-    if handlers != thread.handlers:
-        pairs = zip(system.JOB_SIGNALS, handlers, strict=True)
-        thread.handled = {number: handler for number, handler in pairs if callable(handler)}
-        _handlers.update(pair for pair in thread.handled.items() if pair[1] is not _receive)
-        thread.handlers = handlers
-    for number in thread.handled:
-        system.swap_handler(number, _receive)
+    if may_break and handlers == thread.harmless:
+        return
+    own = [h for h in handlers if callable(h) and h is not signal.default_int_handler]
+    thread.harmless = None if own else handlers
+    for number, handler in zip(system.JOB_SIGNALS, handlers, strict=True):
+        if callable(handler):
+            thread.swapped.append(number)
+            if handler is not _receive:
+                _handlers[number] = handler
+                system.swap_handler(number, _receive)
 
 
 def _leave(thread: _Thread) -> None:
-    for number in thread.handled:
-        if system.get_handler(number) is _receive:
+    while thread.swapped:
+        if system.get_handler(number := thread.swapped[-1]) is _receive:
             system.swap_handler(number, _handlers[number])
+        thread.swapped.pop()
     thread.is_inside = thread.is_holding = False
     thread.raised = None
 
@@ -167,7 +178,7 @@ def _after_fork() -> None:
     """A worker that is forked inside a recorder never leaves it."""
     forked, _local.thread = _local.thread, _Thread()
     _local.thread.is_main = True
-    forked.handled = dict(_handlers)
+    forked.swapped = list(system.JOB_SIGNALS)
     _leave(forked)
 
 

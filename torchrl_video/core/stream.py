@@ -64,7 +64,7 @@ class Stream:
                 self.miss()
         if self.sink.prepares_steps:
             self.sink.prepare_step(step)
-        guard.protect(self._call, self.sink.step, (step,))
+        guard.protect(self._call, self.sink.step, (step,), may_break=self.sink.may_break)
 
     def truncate(self, is_env_unchanged: bool = True) -> None:
         """Tell the sink of a late truncation, if there is one."""

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torchrl_video.core import guard
 from torchrl_video.frames.host import Array, as_array
 
 _CHUNK_BYTES = 16 << 20
@@ -63,11 +64,11 @@ class DeviceBuffer:
     def end_step(self) -> None:
         """Pass on what has arrived, and send off a chunk that has waited long enough."""
         if self._flying and (self._arrival is None or self._arrival.query()):
-            self._land()
+            guard.protect(self._land)
         if self._filling:
             self._steps += 1
             if self._steps >= _CHUNK_STEPS or self._host_bytes >= _CHUNK_BYTES or not self._used:
-                self._launch()
+                guard.protect(self._launch)
 
     def drain(self) -> None:
         """Make every call that waits."""
@@ -78,16 +79,17 @@ class DeviceBuffer:
         needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
         wanted = max(needed, min(_CHUNK_BYTES, 2 * _CHUNK_STEPS * needed))
         if wanted > len(self._chunk):
-            self.drain()
-            with torch.inference_mode(False):
-                self._chunk = torch.empty(wanted, dtype=torch.uint8, device=device)
-                self._pinned = torch.empty(
-                    wanted, dtype=torch.uint8, pin_memory=self._chunk.is_cuda
-                )
+            guard.protect(self._grow, wanted, device)
         elif self._used + needed > len(self._chunk):
-            self._launch()
+            guard.protect(self._launch)
         if self._chunk.is_cuda:
             self._stream = torch.cuda.current_stream(self._chunk.device)
+
+    def _grow(self, size: int, device: torch.device) -> None:
+        self.drain()
+        with torch.inference_mode(False):
+            self._chunk = torch.empty(size, dtype=torch.uint8, device=device)
+            self._pinned = torch.empty(size, dtype=torch.uint8, pin_memory=self._chunk.is_cuda)
 
     def _keep(self, array: Array) -> Any:
         if isinstance(array, np.ndarray):

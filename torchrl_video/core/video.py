@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from torchrl_video.core import guard
 from torchrl_video.core.camera import Cameras
 from torchrl_video.core.clips import OpenClip, PendingClip
 from torchrl_video.core.delivery import Delivery
@@ -28,6 +29,8 @@ from torchrl_video.runs.source import current_source
 
 
 class VideoSink(Sink[VideoOptions]):
+    may_break = True
+
     def __init__(self, options: VideoOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         timing = options.timing
@@ -186,7 +189,7 @@ class VideoSink(Sink[VideoOptions]):
                 if tails and self._cameras.catch_up():
                     self._write(tails, None)
                 for span in close:
-                    self._finish(span, span.is_complete)
+                    guard.protect(self._finish, span, span.is_complete)
             for span in drop:
                 if span in self._clips:
                     self._buffer.drain()
@@ -220,7 +223,7 @@ class VideoSink(Sink[VideoOptions]):
         for span in spans:
             clip = self._clips.get(span)
             if clip is None or clip.shapes != shapes:
-                clip = self._open(span, shapes)
+                clip = guard.protect(self._open, span, shapes)
             count = each if most is None else min(each, most - clip.num_frames)
             clips += [clip] * count
             clip.num_frames += count
@@ -270,7 +273,8 @@ class VideoSink(Sink[VideoOptions]):
             fields["_rewards"] = clip.rewards(None if span.is_full else total)
         if self._overlay is not None and is_trusted:
             _annotate(clip.files, self._overlay.table, span)
-        fields |= {"num_frames": clip.num_frames, "complete": is_complete}
+        # With no count to compare with, the encoder's is taken as it is.
+        fields |= {"num_frames": clip.num_frames * is_trusted, "complete": is_complete}
         destination, keep = self.options.destination, self.options.timing.keep
         predicate = None if isinstance(keep, ByReturn) else keep
         self.delivery.finish(

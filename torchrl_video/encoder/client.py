@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import suppress
 from dataclasses import replace
 from weakref import WeakValueDictionary
 
@@ -41,6 +42,11 @@ class RemoteClip:
         self._process: EncoderProcess | None = None
         _client.clips[self._key] = _client.open_clips[self._key] = self
 
+    def start(self) -> None:
+        """Do now what its first frame would do. That frame reports a failure."""
+        with suppress(EncoderError):
+            self._join(_client.running())
+
     def annotate(self, numbers: Numbers) -> None:
         """Give an overlay the numbers that follow its last frame."""
         send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
@@ -67,6 +73,10 @@ class RemoteClip:
             check_progress()
         reply.result()
         return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
+
+    def _join(self, process: EncoderProcess) -> None:
+        process.send_command("open", self._key, self.job)
+        self._process = process
 
     def _end(self, op: str, clip: Clip) -> Reply:
         self.close()
@@ -100,8 +110,7 @@ def send_frames(
     for clip in clips:
         keys.append(clip._key)
         if clip._process is not process:
-            process.send_command("open", clip._key, clip.job)
-            clip._process = process
+            clip._join(process)
     process.send_frames(tuple(keys), frames, numbers)
 
 
