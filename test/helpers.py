@@ -3,10 +3,12 @@ import subprocess
 import sys
 import textwrap
 import time
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 import av
+import psutil
 import torch
 
 from test.envs import PaintedEnv, read
@@ -64,6 +66,15 @@ def duration(path):
 
 def leftovers(folder):
     return list(Path(folder).rglob(".*"))
+
+
+def encoder():
+    """This process's encoder, if it runs."""
+    for child in psutil.Process().children():
+        with suppress(psutil.Error):
+            if any("encoder.server" in word for word in child.cmdline()):
+                return child
+    return None
 
 
 def wait_until(condition, seconds=30):

@@ -6,6 +6,7 @@ import inspect
 import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 
@@ -98,6 +99,39 @@ def test_imports_point_one_way():
             if isinstance(node, ast.ImportFrom) and node.module.startswith("torchrl_video."):
                 other = node.module.split(".")[1]
                 assert other == "_checks" or order.index(other) <= order.index(own), (file, other)
+
+
+def imports():
+    """What each module of the package imports, also inside functions and for type checking."""
+    files = {
+        ".".join(file.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): file
+        for file in (ROOT / "torchrl_video").rglob("*.py")
+    }
+    found = {module: set() for module in files}
+    for module, file in files.items():
+        for node in ast.walk(ast.parse(file.read_text())):
+            if isinstance(node, ast.Import):
+                found[module] |= {alias.name for alias in node.names}
+            elif isinstance(node, ast.ImportFrom):
+                names = (f"{node.module}.{alias.name}" for alias in node.names)
+                found[module] |= {name if name in files else node.module for name in names}
+    return found
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graph = imports()
+    del graph["torchrl_video"]  # It imports nothing until it is asked for a name.
+    assert len(list(TopologicalSorter(graph).static_order())) > 100
+
+
+def test_the_core_and_the_data_sinks_know_no_torchrl():
+    graph = imports()
+    del graph["torchrl_video"]
+    reached = [module for module in graph if module.split(".")[1] in ("core", "data")]
+    for module in reached:
+        reached += graph.get(module, set()).difference(reached)
+    assert "torch" in reached
+    assert not {"torchrl", "tensordict"} & {module.split(".")[0] for module in reached}
 
 
 def test_the_encoder_process_needs_no_torch():

@@ -11,19 +11,30 @@ import torch
 from tensordict import NonTensorData, TensorDict, is_leaf_nontensor
 from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer, SliceSampler, TensorDictReplayBuffer, Unbounded
-from torchrl.envs import GymEnv, ObservationNorm, ParallelEnv, StepCounter, ToTensorImage, Transform
+from torchrl.envs import (
+    CatTensors,
+    FrameSkipTransform,
+    GymEnv,
+    ObservationNorm,
+    ParallelEnv,
+    RenameTransform,
+    StepCounter,
+    ToTensorImage,
+    Transform,
+)
 
 from test.envs import PaintedEnv, UnlockedEnv, native, read, steps
-from test.helpers import ROOT, leftovers, mean_error, start_script, wait_until
+from test.helpers import ROOT, encoder, leftovers, mean_error, start_script, wait_until
 from torchrl_video import (
     Best,
     EpisodeDataset,
     EpisodeRecorder,
+    FlightRecorder,
+    VideoRecorder,
     dump_recorders,
     list_clips,
     read_video,
 )
-from torchrl_video.encoder import client
 from torchrl_video.frames import host
 
 IMAGES = [
@@ -154,6 +165,10 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
         if style == "native" and is_last and clip.complete:
             # A rollout's last step leaves the next episode's observation in. We never do.
             loaded, episode = loaded[:-1], episode[:-1]
+        if style == "agents" and clip.episode:
+            # When only groups are reset, a rollout keeps the old root. We store what the env gave.
+            assert loaded["who"][0].tolist() == [clip.env_index, clip.episode, 0]
+            loaded, episode = loaded[1:], episode[1:]
         assert_same_bits(loaded, episode)
     assert not leftovers(run)
 
@@ -308,9 +323,8 @@ def test_a_kill_leaves_whole_episodes_and_nothing_else(run):
 def test_an_episode_that_loses_frames_is_not_stored(run):
     env = PaintedEnv([50]).append_transform(recorder := EpisodeRecorder(run))
     last = env.step_mdp(env.rollout(5)[-1])
-    helper = client._client.process
-    helper._process.kill()
-    wait_until(lambda: not helper.alive)
+    (helper := encoder()).kill()
+    wait_until(lambda: not helper.is_running())
     with pytest.warns(RuntimeWarning, match="encoder process"):
         env.rollout(95, tensordict=last, auto_reset=False, break_when_any_done=False)
     with pytest.raises(RuntimeError, match="encoder process"):
@@ -411,17 +425,37 @@ def test_the_version_1_fixtures_open(tmp_path):
     assert mean_error(tensor.read(), expected["pixels"][:2].movedim(-1, 1)) == 0
 
 
-def test_a_later_transform_that_rewrites_an_entry_is_refused(run):
-    def make(**options):
-        env = GymEnv("Pendulum-v1").append_transform(EpisodeRecorder(run, **options))
-        return env.append_transform(ObservationNorm(5.0, 10.0, in_keys=["observation"]))
+LATER = {
+    "norm": lambda: ObservationNorm(5.0, 10.0, in_keys=["who"]),
+    "cat": lambda: CatTensors(["who"], "vec"),
+    "rename": lambda: RenameTransform(["who"], ["vec"]),
+    "function": lambda: lambda td: td.set("who", td["who"] * 0),
+    "counter": lambda: StepCounter(50),
+    "skip": lambda: FrameSkipTransform(4),
+}
 
-    with pytest.raises(ValueError, match=r"rewrites.*observation.*Put the recorder after"):
-        make().reset()
-    env = make(in_keys=["action"])
-    env.rollout(3)
-    env.close()
-    assert "observation" not in EpisodeDataset(run)[0]
+
+@pytest.mark.parametrize("later", LATER)
+@pytest.mark.parametrize("kind", [EpisodeRecorder, FlightRecorder])
+def test_both_halves_are_as_the_recorder_saw_them(run, kind, later):
+    env = PaintedEnv([8]).append_transform(recorder := kind(run)).append_transform(LATER[later]())
+    env.rollout(20, policy)
+    if kind is FlightRecorder:
+        stored = torch.load(*recorder.save())
+    else:
+        env.close()
+        (stored,) = EpisodeDataset(run)
+    assert stored["who"][:, 2].tolist() == steps(stored["pixels"].movedim(-1, 1)) == [*range(8)]
+    assert stored["next", "who"][:, 2].tolist() == [*range(1, 9)]
+    assert set(stored.keys()) == {"who", "pixels", "done", "terminated", "action", "policy", "next"}
+
+
+def test_an_env_that_resets_itself_and_is_truncated_goes_on(run):
+    env = PaintedEnv([50], resets_itself=True, auto_reset=True).append_transform(StepCounter(3))
+    env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True))
+    _, dataset = record(run, env, 6)
+    assert [episode["who"][:, 2].tolist() for episode in dataset] == [[0, 1, 2], [3, 4, 5]]
+    assert [clip.episode_length for clip in list_clips(run)] == [3, 3]
 
 
 def test_storage_takes_masks_keeps_a_users_episode_entry_and_checkpoints(run, tmp_path):

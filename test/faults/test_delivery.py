@@ -8,13 +8,20 @@ import threading
 import time
 import warnings
 
-import psutil
 import pytest
 import torch
 from tensordict import TensorDict
 
 from test.envs import PaintedEnv, paint, steps
-from test.helpers import TensorLogger, leftovers, noise, run_script, start_script, wait_until
+from test.helpers import (
+    TensorLogger,
+    encoder,
+    leftovers,
+    noise,
+    run_script,
+    start_script,
+    wait_until,
+)
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.encoder import client, process
 
@@ -24,10 +31,6 @@ def _own_encoder():
     client.stop_encoder()
     yield
     client.stop_encoder()
-
-
-def encoder():
-    return psutil.Process(client._client.process._process.pid)
 
 
 def feed(recorder, numbers):
@@ -173,7 +176,7 @@ def test_recording_resumes_when_the_encoder_is_lost(run, monkeypatch, fault):
     lost.kill() if fault == "dies" else lost.suspend()
 
     def go_on():
-        wait_until(lambda: feed(recorder, [99] * 100) or encoder() != lost)
+        wait_until(lambda: feed(recorder, [99] * 100) or encoder() not in (None, lost))
         feed(recorder, range(10, 20))
 
     with pytest.warns(RuntimeWarning, match="encoder process .* may lack frames"):
@@ -204,13 +207,9 @@ def test_a_full_disk_keeps_what_fits_and_recording_goes_on(run):
     recorder(TensorDict(pixels=video[0]))
     unlimited = resource.RLIM_INFINITY
     encoder().rlimit(resource.RLIMIT_FSIZE, (200_000, unlimited))
-    with pytest.warns(RuntimeWarning, match="too large"):
-        wait_until(
-            lambda: (
-                recorder(TensorDict(pixels=video[1:], batch_size=[199])) is None
-                or recorder._session.outbox.dispatch._warned
-            )
-        )
+    rest = TensorDict(pixels=video[1:], batch_size=[199])
+    with pytest.warns(RuntimeWarning, match="too large") as warned:
+        wait_until(lambda: recorder(rest) is None or len(warned))
     recorder.obs[0]
     encoder().rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
     time.sleep(1.1)

@@ -71,9 +71,8 @@ def test_a_full_disk_a_read_only_folder_and_a_small_dev_shm():
 
         # It is read-only from a clip's first frame on. Steps go on, and so does recording later.
         sh("mount --bind -o ro disk/run disk/run")
-        with pytest.warns(RuntimeWarning, match="Read-only"):
-            dispatch = recorder._session.outbox.dispatch
-            wait_until(lambda: feed(recorder, video[:1]) or dispatch._warned)
+        with pytest.warns(RuntimeWarning, match="Read-only") as warned:
+            wait_until(lambda: feed(recorder, video[:1]) or len(warned))
         with pytest.raises(RuntimeError, match="Read-only"):
             recorder.dump()
         sh("umount disk/run")

@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import linecache
 import os
 import random
 import signal
@@ -12,11 +13,11 @@ from contextlib import suppress
 
 import psutil
 import pytest
+import torch
 
-from test.envs import PaintedEnv, read, steps
+from test.envs import PaintedEnv, read, reward_of, steps
 from test.helpers import ROOT, TensorLogger, leftovers, run_script, start_script, wait_until
-from torchrl_video import VideoRecorder, list_clips
-from torchrl_video.encoder.ring import Ring
+from torchrl_video import EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
 
 # It forks a trainer for each request, because importing torch takes longer than a trial.
 NURSERY = """
@@ -93,42 +94,54 @@ def test_ctrl_c_one_step_into_an_episode_keeps_that_step(run):
     env.close()
 
 
-class CtrlC:
-    """Sends SIGINT just before the n-th line of the package that this thread runs."""
+def time_out(*_):
+    raise TimeoutError
 
-    def __init__(self, line):
-        self.lines_left = line
+
+class Interrupt:
+    """Sends a signal just before the n-th line of the package that this thread runs."""
+
+    def __init__(self, line, number=signal.SIGINT, handler=signal.default_int_handler, times=1):
+        self.lines_left, self.number, self.handler, self.times = line, number, handler, times
 
     def __enter__(self):
-        self.handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.before = signal.signal(self.number, self.handler)
         sys.settrace(self.trace)
         return self
 
     def __exit__(self, kind, *_):
         sys.settrace(None)
-        assert signal.signal(signal.SIGINT, self.handler) is signal.default_int_handler
-        assert (kind is KeyboardInterrupt) == (self.lines_left < 0)
-        return kind is KeyboardInterrupt
+        assert signal.signal(self.number, self.before) is self.handler
+        is_ours = kind in (KeyboardInterrupt, TimeoutError)
+        assert is_ours == (self.lines_left < 0) or not (kind is None or is_ours)
+        return is_ours
 
     def trace(self, frame, event, argument):
         if not frame.f_code.co_filename.startswith(str(ROOT / "torchrl_video")):
             return None
-        if event == "line":
+        # Python runs no handler between the end of a `with` block and its exit.
+        if event == "line" and not line_of(frame).startswith("with "):
             self.lines_left -= 1
-            if self.lines_left == -1:
-                signal.raise_signal(signal.SIGINT)
+            for _ in range(self.times if self.lines_left == -1 else 0):
+                signal.raise_signal(self.number)
         return self.trace
+
+
+def line_of(frame):
+    return linecache.getline(frame.f_code.co_filename, frame.f_lineno or 0).strip()
 
 
 @pytest.mark.parametrize("options", [{}, {"per_env": True}], ids=str)
 def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
     """As in a notebook, where the program goes on."""
     lines = random.Random(0)
-    for line in itertools.accumulate(lines.randint(1, 30) for _ in itertools.count()):
+    trials = 0
+    for line in itertools.accumulate(lines.randint(1, 60) for _ in itertools.count()):
+        trials += 1
         recorder = VideoRecorder(run := tmp_path / str(line), "t", skip=1, **options)
         env, finished = PaintedEnv([3]).append_transform(recorder), []
         td = env.reset()
-        with CtrlC(line) as ctrl_c:
+        with Interrupt(line) as ctrl_c:
             for _ in range(4):
                 step, td = env.step_and_maybe_reset(env.rand_action(td))
                 finished.append(tuple(step["next", "who"].tolist()))
@@ -140,7 +153,68 @@ def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
         assert not leftovers(run), line
         if ctrl_c.lines_left >= 0:
             break
-    assert line > 500
+    assert trials > 10
+
+
+@pytest.mark.parametrize("kind", ["video", "episodes"])
+def test_timeouts_at_random_lines_store_nothing_wrong(run, kind):
+    rng = random.Random(0)
+    is_video = kind == "video"
+    recorder = VideoRecorder(run, "t", skip=1, per_env=True) if is_video else EpisodeRecorder(run)
+    env = PaintedEnv([3, 5], (2,)).append_transform(recorder)
+    td = env.reset()
+    for _ in range(150):
+        with Interrupt(rng.randrange(2500), signal.SIGUSR2, time_out):
+            for _ in range(4):
+                td = env.step_and_maybe_reset(env.rand_action(td))[1]
+            recorder.flush()
+    env.rollout(5, break_when_any_done=False)
+    env.close()
+    assert not leftovers(run)
+    clips = list_clips(run)
+    if not is_video:
+        for episode in (dataset := EpisodeDataset(run)):
+            assert torch.equal(episode["who"] + torch.tensor([0, 0, 1]), episode["next", "who"])
+            assert steps(episode["pixels"].movedim(-1, 1)) == episode["who"][:, 2].tolist()
+        dataset.filter(clips.append)
+    assert sum(clip.complete for clip in clips) > 20
+    for clip in clips:
+        frames = read(clip.read())
+        assert len(frames) == clip.num_frames
+        if clip.complete:
+            assert [step for *_, step in frames] == list(range(clip.episode_length + 1))
+            assert clip.episode_return == sum(reward_of(*frame) for frame in frames[1:])
+
+
+def test_sigterm_is_handled_at_once_while_a_logger_blocks():
+    class Stuck(TensorLogger):
+        def log_video(self, *arguments, **options):
+            signal.raise_signal(signal.SIGTERM)
+            events.append("logged")
+
+    events = []
+    before = signal.signal(signal.SIGTERM, lambda *_: events.append("handled"))
+    try:
+        env = PaintedEnv().append_transform(recorder := VideoRecorder(Stuck(), "t"))
+        env.rollout(5)
+        recorder.dump()
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert events == ["handled", "logged"]
+
+
+def test_a_native_handler_outlasts_recording(run):
+    script = """
+        import faulthandler, signal, sys
+        from test.envs import PaintedEnv
+        from torchrl_video import VideoRecorder
+
+        signal.signal(signal.SIGUSR1, lambda *_: None)
+        faulthandler.register(signal.SIGUSR1, sys.stdout)
+        PaintedEnv().append_transform(VideoRecorder(sys.argv[1], "t")).rollout(5)
+        signal.raise_signal(signal.SIGUSR1)
+    """
+    assert "most recent call first" in run_script(script, run)
 
 
 @pytest.mark.parametrize("per_env", [False, True])
@@ -148,15 +222,15 @@ def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
 def test_a_handler_that_dumps_in_mid_step(monkeypatch, number, installed_at, per_env):
     recorder = VideoRecorder(logger := TensorLogger(), "t", skip=1, per_env=per_env)
-    env, try_write = PaintedEnv().append_transform(recorder), Ring.try_write
+    env, write = PaintedEnv().append_transform(recorder), os.write
     td, due, before = env.reset(), [], signal.getsignal(number)
 
     def write_with_signal(*arguments):
         if due:
             signal.raise_signal(due.pop())
-        return try_write(*arguments)
+        return write(*arguments)
 
-    monkeypatch.setattr(Ring, "try_write", write_with_signal)
+    monkeypatch.setattr(os, "write", write_with_signal)  # That is how a frame is handed over.
     try:
         for step in range(10):
             if step == installed_at:

@@ -9,7 +9,6 @@ from torchrl.envs import DeviceCastTransform
 from test.envs import PaintedEnv, paint, read, steps
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.frames import host
-from torchrl_video.recorders import conveyor
 
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -49,16 +48,16 @@ def test_plain_recording_reads_once_a_chunk(run, device):
     assert recorder.dump()[0].num_frames == 200
 
 
-def test_plain_recording_runs_on_a_device_that_cannot_be_read(monkeypatch):
+def test_plain_recording_runs_on_a_device_that_cannot_be_read():
     recorder = VideoRecorder(None, None, make_grid=True, value_range=(0, 1))
     for _ in range(60):
         recorder(TensorDict(pixels=torch.empty(5, 3, 8, 8, device="meta"), batch_size=[5]))
     assert recorder.stats.frames == 60
-    monkeypatch.setattr(conveyor.Conveyor, "drain", lambda self: None)
-    recorder._session.clear()
+    with pytest.raises(NotImplementedError, match="meta"):
+        recorder.close()
 
 
-def test_episodes_read_only_their_flags_at_a_step(run, device):
+def test_episodes_read_their_flags_and_rewards_at_once(run, device):
     recorder = VideoRecorder(run, "t", per_env=True)
     env = PaintedEnv(batch=(3,)).append_transform(recorder)
     first, *rest = env.base_env.rollout(50).to(device).unbind(1)
@@ -66,7 +65,7 @@ def test_episodes_read_only_their_flags_at_a_step(run, device):
     with Readbacks() as readbacks:
         for td in rest:
             recorder._step(td, td["next"])
-    assert readbacks.dtypes == [torch.bool] * 49
+    assert readbacks.dtypes == [torch.float64] * 49
     assert [clip.num_frames for clip in recorder.dump()] == [50] * 3
 
 

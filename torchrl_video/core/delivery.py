@@ -325,7 +325,9 @@ class Delivery:
         for warning in _popped(self._warnings):
             if not isinstance(warning, _Failure):
                 guard.call_user(warnings.warn, warning)
-            elif (error := self._error) is not None and error is warning.args[0]:  # Else it has been raised by now.
+            elif (error := self._error) is not None and error is warning.args[
+                0
+            ]:  # Else it has been raised by now.
                 message = (
                     f"Recording failed: {_explain(error)}. The run goes on; "
                     "the next dump(), flush() or close() tries again and raises."

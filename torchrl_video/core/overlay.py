@@ -60,7 +60,9 @@ class OverlayReader:
 
     def reset(self, reset: Reset) -> None:
         rows = reset.mask
-        self._buffer.push(partial(self.table.reset, reset.rows is not None, reset.is_automatic), rows)
+        self._buffer.push(
+            partial(self.table.reset, reset.rows is not None, reset.is_automatic), rows
+        )
         if reset.first is not None and self._keys:
             self._discover(reset.first, None)
             self._buffer.push(self.table.set_seen, rows, *self._read(self._seen, reset.first))

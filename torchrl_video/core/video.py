@@ -37,7 +37,8 @@ class VideoSink(Sink[VideoOptions]):
         if timing.is_episodic or options.overlay:
             self.tracking = Tracking.ON_HOST if timing.is_episodic else Tracking.ON_DEVICE
         self.prepares_steps = bool(
- timing.step_trigger or timing.episode_trigger or info.on_demand_keys)
+            timing.step_trigger or timing.episode_trigger or info.on_demand_keys
+        )
         self.counts = Counts()
         self._schedule: Schedule = CounterSchedule(
             timing, info, EnvSelection((), None), self.counts

@@ -22,7 +22,7 @@ from torchrl_video.encoder.ring import COMMIT, MAX_PAYLOAD, Record, Ring
 from torchrl_video.encoder.writer import ClipWriter, Received
 
 _POLL_SECONDS = 0.2
-_SLEEP_SECONDS = 0.008
+_SLEEP_SECONDS = 0.002
 _SLEEPS = 10
 _MAX_THREADS = 8
 _THREAD_PIXELS = 128 * 128

@@ -144,7 +144,12 @@ class EnvStream(Stream):
     def late_truncation(self) -> Truncation | None:
         """A later transform, such as a step counter, may have written one into the last step."""
         reader, last, keeps_flags = self._reader, self._last, self.sink.keeps_flags
-        if self._is_reviewed or reader is None or last is None or not (self._follows or keeps_flags):
+        if (
+            self._is_reviewed
+            or reader is None
+            or last is None
+            or not (self._follows or keeps_flags)
+        ):
             return None
         self._is_reviewed = True
         done, terminated = reader.ends(last)
