@@ -8,6 +8,7 @@ import threading
 import time
 import warnings
 
+import psutil
 import pytest
 import torch
 from tensordict import TensorDict

@@ -85,7 +85,8 @@ def test_a_clips_numbers_are_those_of_its_frames(seed, run):
 def test_stored_transitions_follow_each_other(seed, run):
     rng = random.Random(seed)
     live(rng, EpisodeRecorder(run), limit=rng.choice([4, 99]))
-    assert len(dataset := EpisodeDataset(run))
+    dataset = EpisodeDataset(run)
+    assert len(dataset)
     for episode in dataset:
         before, after = episode["who"], episode["next", "who"]
         assert torch.equal(before + torch.tensor([0, 0, 1]), after)
