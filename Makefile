@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test check bench dist clean
+.PHONY: demo test quick check bench dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 -ra $(ARGS)
+
+quick: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 -ra -m "not slow" $(ARGS)
 
 check: $(VENV)/.check
 	$(BIN)/ruff check .

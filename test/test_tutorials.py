@@ -4,11 +4,14 @@ from collections import Counter
 from pathlib import Path
 
 import nbformat
+import pytest
 from nbclient import NotebookClient
 
 from test.helpers import ROOT, mean_error, run_script
 from test.loggers.stores import tensorboard_videos
 from torchrl_video import list_clips
+
+pytestmark = pytest.mark.slow
 
 
 def tutorial(name, *arguments):

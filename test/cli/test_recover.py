@@ -15,6 +15,8 @@ from test.helpers import leftovers, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.encoder.writer import ClipWriter
 
+pytestmark = pytest.mark.slow
+
 SCRIPT = """
     import sys, time
     from test.envs import PaintedEnv

@@ -26,6 +26,8 @@ from test.helpers import (
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.encoder import client, process
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _own_encoder():

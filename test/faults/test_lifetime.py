@@ -20,6 +20,8 @@ from torchrl_video import (
 )
 from torchrl_video.encoder import process
 
+pytestmark = pytest.mark.slow
+
 
 def test_a_program_that_drops_its_env_exits_with_everything_delivered(run):
     script = """
@@ -51,18 +53,23 @@ def test_a_program_that_drops_its_env_exits_with_everything_delivered(run):
 
 
 class Trainer:
-    def __init__(self, run):
+    def __init__(self, run, has_keep):
         self.step = 5
         self.env = PaintedEnv([3]).append_transform(
             VideoRecorder(run, "t", per_env=True, step_fn=lambda: self.step)
         )
-        self.env.append_transform(EpisodeRecorder(run, keep=lambda clip: self.step))
+        keep = (lambda clip: self.step) if has_keep else None
+        self.env.append_transform(EpisodeRecorder(run, keep=keep))
 
 
 @pytest.mark.parametrize("is_closed", [True, False])
 def test_a_dropped_recorder_holds_nothing(run, is_closed):
-    trainer = Trainer(run)
+    # An open recorder's `keep` waits for the user's thread, which it gets only at exit.
+    trainer = Trainer(run, has_keep=is_closed)
     trainer.env.rollout(5, break_when_any_done=False)
+    for recorder in trainer.env.transform:
+        recorder.flush()  # This has started its thread, which must outlast the collection.
+    del recorder
     if is_closed:
         trainer.env.close()
     del trainer

@@ -11,6 +11,8 @@ from test.envs import read
 from test.helpers import ROOT, leftovers, run_script
 from torchrl_video import list_clips
 
+pytestmark = pytest.mark.slow
+
 PRELUDE = """
 import os, resource, subprocess, sys, time
 import psutil, pytest, torch

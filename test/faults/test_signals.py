@@ -19,6 +19,8 @@ from test.envs import PaintedEnv, read, reward_of, steps
 from test.helpers import ROOT, TensorLogger, leftovers, run_script, start_script, wait_until
 from torchrl_video import EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
 
+pytestmark = pytest.mark.slow
+
 # It forks a trainer for each request, because importing torch takes longer than a trial.
 NURSERY = """
     import json, multiprocessing, os, signal, sys
@@ -168,6 +170,8 @@ def test_timeouts_at_random_lines_store_nothing_wrong(run, kind):
             for _ in range(4):
                 td = env.step_and_maybe_reset(env.rand_action(td))[1]
             recorder.flush()
+        for _ in range(rng.choice([0, 0, 8])):
+            td = env.step_and_maybe_reset(env.rand_action(td))[1]
     env.rollout(5, break_when_any_done=False)
     env.close()
     assert not leftovers(run)

@@ -17,6 +17,8 @@ from test.helpers import record_run, wait_until
 from torchrl_video import CSVLogger, list_clips, log_video
 from torchrl_video.runs.index import add_to_index
 
+pytestmark = pytest.mark.slow
+
 expect.set_options(timeout=20_000)
 
 

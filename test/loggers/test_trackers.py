@@ -27,6 +27,8 @@ from torchrl_video import (
 from torchrl_video.encoder.client import stop_encoder
 from torchrl_video.loggers import tensorboard
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _no_ffmpeg(monkeypatch, tmp_path):

@@ -17,6 +17,8 @@ from test.envs import PaintedEnv, read
 from test.helpers import ROOT, leftovers, run_script, wait_until
 from torchrl_video import Best, VideoRecorder, dump_recorders, list_clips
 
+pytestmark = pytest.mark.slow
+
 
 def make_env(run, index=0, length=3, **options):
     options = {"per_env": True} | options

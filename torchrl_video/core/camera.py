@@ -72,10 +72,8 @@ class Camera:
             values = values[rows]
         if self._is_ready and (values.dtype is _UINT8 or values.dtype is torch.uint8):
             return values
-        views, grid = (
-            self.to_rgb(as_views(torch.as_tensor(values), self._layout)),
-            self._options.grid,
-        )
+        views = self.to_rgb(as_views(torch.as_tensor(values), self._layout))
+        grid = self._options.grid
         if self._options.timing.per_env:
             return tile(views)
         if not self._is_grid:

@@ -101,7 +101,7 @@ class Delivery:
         self._last_step: int | None = None
         self._open: dict[RemoteClip, object] = {}
         self._lock = threading.RLock()
-        self._thread = ThreadPoolExecutor(1, "torchrl-video-delivery")
+        self.thread = ThreadPoolExecutor(1, "torchrl-video-delivery")
         self._noted: deque[Callable[[], None]] = deque()
         self._for_caller: deque[tuple[Pending, Iterator[Reply]]] = deque()
         # Each future is done once its pending has arrived, has failed, or needs the caller.
@@ -292,7 +292,7 @@ class Delivery:
         """On the thread that reads the encoder's replies, which must not block."""
         if not pending.needs_caller:
             try:
-                self._thread.submit(self._advance, pending, stages)
+                self.thread.submit(self._advance, pending, stages)
             except RuntimeError:
                 pass  # Python is exiting, and starts no more work. The exit hook is the caller.
             else:
@@ -325,9 +325,9 @@ class Delivery:
         for warning in _popped(self._warnings):
             if not isinstance(warning, _Failure):
                 guard.call_user(warnings.warn, warning)
-            elif (error := self._error) is not None and error is warning.args[
-                0
-            ]:  # Else it has been raised by now.
+            elif (
+                error := self._error
+            ) is not None and error in warning.args:  # Else it has been raised.
                 message = (
                     f"Recording failed: {_explain(error)}. The run goes on; "
                     "the next dump(), flush() or close() tries again and raises."

@@ -49,7 +49,7 @@ class Recording(ABC):
         """Whether all that has ended has been delivered."""
 
     def mark_open(self, needs: object) -> None:
-        """``needs`` is kept from being collected first, as a logger that closes its files then."""
+        """``needs`` is kept from the collector, which would close a logger or stop a thread."""
         self.is_open = True
         _process.start()
         _process.open[id(self)] = (ref(self), needs)

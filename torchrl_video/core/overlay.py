@@ -187,11 +187,9 @@ class OverlayTable:
 
     def latest(self) -> Numbers:
         live, tracker = self._live, self._tracker
-        live[:, STEP], live[:, RETURN], live[:, REWARD] = (
-            tracker.length,
-            tracker.returns,
-            tracker.reward,
-        )
+        live[:, STEP] = tracker.length
+        live[:, RETURN] = tracker.returns
+        live[:, REWARD] = tracker.reward
         if not self._has_rewards:
             live[:, REWARD] = ABSENT
             live[:, RETURN] = tracker.returns if self._in_env else ABSENT

@@ -52,7 +52,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
 
     def open(self) -> None:
         """Call this before an event, if the recorder is not open."""
-        guard.protect(self.mark_open, getattr(self.options, "destination", None))
+        needs = getattr(self.options, "destination", None), self.delivery.thread
+        guard.protect(self.mark_open, needs)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

@@ -38,12 +38,14 @@ class Sink(ABC, Generic[OptionsT]):
     Attributes:
         envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
         keeps_flags: It wants every `Truncation`, also one in which no env is done.
+        keeps_inputs: `take_inputs` is worth calling.
         may_break: A cut after an exception in `step` loses nothing but that step.
         prepares_steps: `prepare_step` is worth calling.
     """
 
     tracking = Tracking.NONE
     keeps_flags = False
+    keeps_inputs = False
     may_break = False
     prepares_steps = False
 

@@ -16,14 +16,16 @@ T = TypeVar("T")
 class Stream:
     """An adapter brackets the events of each call of its env with `begin` and `end`.
 
-    An exception can strike anywhere. If it leaves a call without its `end`, the sink is told that
-    it has missed steps. If it strikes inside the sink, the sink is cut before it is used again.
+    An exception can strike anywhere. If it leaves a call without its `end`, or keeps an expected
+    step from arriving, the sink is told that it has missed steps. If it strikes inside the sink,
+    the sink is cut before it is used again.
     """
 
     def __init__(self, sink: Sink[Any], lock: threading.RLock) -> None:
         self.sink = sink
         self._lock = lock
         self._began: float | None = None
+        self._is_step_due = False
         self._is_broken = False
         self._has_watched = False
         self._before_cut: Truncation | None = None
@@ -37,10 +39,16 @@ class Stream:
         """That of the last step, if the sink is yet to be told of it."""
         return None
 
-    def begin(self) -> None:
-        if self._began is not None:
+    def expect_step(self) -> None:
+        """The env is about to take a step."""
+        if self._is_step_due:
             self.miss()
-        self._began = time.perf_counter()
+        self._is_step_due = True
+
+    def begin(self, is_step: bool = False) -> None:
+        if self._began is not None or (self._is_step_due and not is_step):
+            self.miss()
+        self._began, self._is_step_due = time.perf_counter(), False
 
     def end(self) -> None:
         began, self._began = self._began, None
@@ -81,7 +89,7 @@ class Stream:
 
     def prepare_cut(self, why: Cut) -> None:
         """Without the lock. An env that is in mid-call, or is being closed, cannot be rendered."""
-        is_env_unchanged = why is Cut.DUMP and self._began is None
+        is_env_unchanged = why is Cut.DUMP and self._began is None and not self._is_step_due
         self._before_cut = self._prepare_truncation(is_env_unchanged)
         if self.sink.envs is not None:
             self.sink.prepare_end(None, is_env_unchanged)

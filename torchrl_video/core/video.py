@@ -208,10 +208,8 @@ class VideoSink(Sink[VideoOptions]):
         span, sequences = self._schedule.span, self._cameras.sequences(values)
         kept = self._schedule.count_many(len(sequences[0]))
         if len(sequences[0][kept]) and not span.is_full:
-            most, pairs = (
-                self.options.timing.max_frames,
-                zip(self._cameras.each, sequences, strict=True),
-            )
+            most = self.options.timing.max_frames
+            pairs = zip(self._cameras.each, sequences, strict=True)
             self._send([span], [c.to_rgb(images[kept][:most]) for c, images in pairs], None, True)
 
     def _send(
@@ -253,10 +251,8 @@ class VideoSink(Sink[VideoOptions]):
             env_index=None if span.row is None else self._indices[span.row],
             episode=span.episode,
         )
-        encoding, home = (
-            replace(options.encoding, fps=self._fps),
-            destination.run or destination.rescue,
-        )
+        encoding = replace(options.encoding, fps=self._fps)
+        home = destination.run or destination.rescue
         jobs = [
             Job(new_draft_path(destination.run), home, encoding, shape, replace(clip, tag=tag))
             for tag, shape in zip(options.tags(), shapes, strict=True)

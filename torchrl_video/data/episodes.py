@@ -59,6 +59,7 @@ class _Episode:
 
 class EpisodeSink(Sink[EpisodeOptions]):
     tracking = Tracking.ON_HOST
+    keeps_inputs = True
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)

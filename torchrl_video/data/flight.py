@@ -65,7 +65,7 @@ class FlightSink(Sink[FlightOptions]):
     """
 
     tracking = Tracking.ON_DEVICE
-    keeps_flags = True
+    keeps_flags = keeps_inputs = True
 
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
@@ -177,10 +177,8 @@ class FlightSink(Sink[FlightOptions]):
                 if isinstance(p, PendingHistories)
             )
             histories = self._histories(incidents[: max(0, MAX_AT_ONCE - unsaved)])
-            first, others = (
-                incidents[0],
-                f" and in {len(incidents) - 1} more" * (len(incidents) > 1),
-            )
+            first = incidents[0]
+            others = f" and in {len(incidents) - 1} more" if len(incidents) > 1 else ""
             news = f"{first.reason} at step {first.step} in env {first.row}{others}."
             self.delivery.finish(
                 PendingHistories(histories, self.options.run, self.options.save, news)

@@ -32,7 +32,7 @@ class RowOptions(DataOptions):
 class RowSink(Sink[RowOptions]):
     """Counts as a video does, so that rows and frames line up."""
 
-    keeps_flags = True
+    keeps_flags = keeps_inputs = True
 
     def __init__(self, options: RowOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)

@@ -97,8 +97,15 @@ class Recorder(Transform):
     ) -> TensorDictBase:
         return tensordict_reset  # The step has shown this reset already.
 
-    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
+    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         # `disable` costs microseconds, so steps go past it unless they are being compiled.
+        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+            self._before_step(tensordict)
+        elif stream.previews:
+            stream.before_step(tensordict)
+        return tensordict
+
+    def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
             self._take_step(tensordict, next_tensordict)
         else:
@@ -131,6 +138,11 @@ class Recorder(Transform):
         self._env_stream().after_reset(td, reset_td)
 
     @disable
+    def _before_step(self, td: TensorDictBase) -> None:
+        if isinstance(stream := self._handle.find(self), EnvStream) and stream.previews:
+            stream.before_step(td)
+
+    @disable
     def _take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
         self._env_stream().take_step(td, next_td)
 
@@ -161,16 +173,3 @@ class Recorder(Transform):
     def _new_stream(self, env: EnvReference | None) -> Stream:
         core, bounds = self._handle.core, self._handle.bounds
         return DataStream(core, bounds) if env is None else EnvStream(core, self, env, bounds)
-
-
-class DataRecorder(Recorder):
-    """A recorder that also keeps what goes into a step."""
-
-    def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._before_step(tensordict)
-        return tensordict
-
-    @disable
-    def _before_step(self, td: TensorDictBase) -> None:
-        if isinstance(stream := self._handle.find(self), EnvStream):
-            stream.before_step(td)

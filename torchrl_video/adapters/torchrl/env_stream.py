@@ -42,6 +42,7 @@ class EnvStream(Stream):
     """Every way in which an env can reset itself ends here, as masks and resets.
 
     Attributes:
+        previews: `before_step` is of use.
         reviews: `after_step` is of use.
     """
 
@@ -65,6 +66,7 @@ class EnvStream(Stream):
         self._fillers = video if self._auto_reset is AutoReset.BLANK else None
         self._tracking = Tracking.ON_HOST if self._fillers else self.sink.tracking
         self._follows = self.sink.tracking is not Tracking.NONE
+        self.previews = self._follows or self.sink.keeps_inputs
         self.reviews = self._follows or self.sink.keeps_flags or not self._habits.is_batch_locked
         self._reader: StepReader | None = None
         self._running: RunningRows | None = None
@@ -73,7 +75,6 @@ class EnvStream(Stream):
         self._input: TensorDictBase | None = None
         self._last: TensorDictBase | None = None  # Later transforms mostly write into this.
         self._is_reviewed = True
-        self._is_mid_step = False
         self._restarted: Array = None  # The envs that were reset in the last step.
         self._unreset: Array = None  # Those that have reset themselves, unless a reset comes.
 
@@ -92,7 +93,7 @@ class EnvStream(Stream):
     def after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
         self.begin()
         self.truncate(is_env_unchanged=False)
-        self._last, self._is_mid_step, is_paused = None, False, self._is_paused()
+        self._last, is_paused = None, self._is_paused()
         if (reader := self._reader_for(reset_td, is_paused)) is not None:
             rows = reader.reset_rows(td)
             if self._unreset is not None:
@@ -105,22 +106,22 @@ class EnvStream(Stream):
         self.end()
 
     def before_step(self, td: TensorDictBase) -> None:
-        """For the sinks that keep what the policy wrote, before the env can overwrite it."""
         reader, mask = self._reader, get_entry(td, ("_step",))
         if reader is None or (mask is not None and not mask.any()):  # No step will follow.
             return
-        self.begin()
-        self._is_mid_step, is_paused = True, self._is_paused()
-        self._make_up_reset(reader.envs, is_paused)
-        if td.batch_size != reader.envs.shape:
-            self._input = td.clone()  # Its rows can be placed only after the step.
-        elif not is_paused:
-            self.take_inputs(InputValues(td, reader.envs, self._hidden))
+        if self.sink.keeps_inputs:
+            self.begin()
+            self._make_up_reset(reader.envs, is_paused := self._is_paused())
+            if td.batch_size != reader.envs.shape:
+                self._input = td.clone()  # Its rows can be placed only after the step.
+            elif not is_paused:
+                self.take_inputs(InputValues(td, reader.envs, self._hidden))
+            self.end()
+        self.expect_step()
 
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
-        if not self._is_mid_step:
-            self.begin()
-        self._is_mid_step, self._is_reviewed = False, True
+        self.begin(is_step=True)
+        self._is_reviewed = True
         is_paused = self._is_paused()
         if (reader := self._reader or self._reader_for(next_td, is_paused)) is None:
             pass

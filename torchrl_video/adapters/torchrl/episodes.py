@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensordict.utils import NestedKey
 
-from torchrl_video.adapters.torchrl.base import DataRecorder, Handle
+from torchrl_video.adapters.torchrl.base import Handle, Recorder
 from torchrl_video.core.keep import Keep, parse_keep
 from torchrl_video.core.options import Trigger, parse_env_indices, parse_keys, parse_trigger
 from torchrl_video.core.recorder import RecorderCore
@@ -15,7 +15,7 @@ from torchrl_video.episodes.dataset import FOLDER
 from torchrl_video.runs.folder import make_run_folder
 
 
-class EpisodeRecorder(DataRecorder):
+class EpisodeRecorder(Recorder):
     """Stores each episode of each env as whole transitions, for an `EpisodeDataset`.
 
     uint8 images are stored once, as lossless video. Other tensors keep their dtype and bits.

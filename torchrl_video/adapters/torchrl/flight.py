@@ -11,7 +11,7 @@ from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 
 from torchrl_video._checks import whole_number
-from torchrl_video.adapters.torchrl.base import DataRecorder, Handle
+from torchrl_video.adapters.torchrl.base import Handle, Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.core.options import parse_keys
@@ -22,7 +22,7 @@ from torchrl_video.data.incidents import MAX_AT_ONCE
 from torchrl_video.runs.folder import make_run_folder
 
 
-class FlightRecorder(DataRecorder):
+class FlightRecorder(Recorder):
     """Keeps the last steps of every env on their device, and saves them when something goes wrong.
 
     That is a NaN or infinity in an observation, action or reward; ``when``; an exception that

@@ -10,7 +10,7 @@ from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from torchrl_video._checks import whole_number
-from torchrl_video.adapters.torchrl.base import DataRecorder, Handle
+from torchrl_video.adapters.torchrl.base import Handle, Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.core.options import parse_keys
 from torchrl_video.core.recorder import RecorderCore
@@ -19,7 +19,7 @@ from torchrl_video.episodes.entries import outside_next
 from torchrl_video.runs.folder import make_run_folder
 
 
-class TensorDictRecorder(DataRecorder, TorchRLTensorDictRecorder):
+class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
     """Keeps each step's ``next`` entries and action as a row, and saves the rows stacked.
 
     It subclasses TorchRL's recorder only so that ``isinstance`` finds it. The rows stay in memory

@@ -1,4 +1,4 @@
-"""The VideoRecorder transform: a thin handle that passes TorchRL's calls to its session."""
+"""The VideoRecorder transform: a thin handle that passes TorchRL's calls to its core."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -286,10 +286,8 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     ) -> None:
         (steps, episodes), stream = self._handle.resumed, self._shown()
         if stream is not None and _sink(stream).counts.steps > 1:  # One step is a trial env's.
-            steps, episodes = (
-                _sink(stream).counts.steps,
-                stream.locked(_sink(stream).episodes_begun),
-            )
+            steps = _sink(stream).counts.steps
+            episodes = stream.locked(_sink(stream).episodes_begun)
         checkpoint.save(destination, prefix, checkpoint.Counters(self.iter, steps, episodes))
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
