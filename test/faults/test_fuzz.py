@@ -18,7 +18,7 @@ from torchrl_video.cli.main import make_parser
 from torchrl_video.encoder import recovery
 from torchrl_video.gallery.catalogue import Catalogue
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(damaged|left out)")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*(damaged|left out)")]
 
 ODDITIES = [
     *(None, True, -1, 0, 1, 3, 7, 2**31, 10**12, 2**63, 10**400, 0.5, -1e308, float("nan")),

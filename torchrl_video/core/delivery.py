@@ -325,9 +325,7 @@ class Delivery:
         for warning in _popped(self._warnings):
             if not isinstance(warning, _Failure):
                 guard.call_user(warnings.warn, warning)
-            elif (
-                error := self._error
-            ) is not None and error in warning.args:  # Else it has been raised.
+            elif (error := self._error) is not None and error in warning.args:
                 message = (
                     f"Recording failed: {_explain(error)}. The run goes on; "
                     "the next dump(), flush() or close() tries again and raises."
@@ -361,7 +359,7 @@ def remove(files: Sequence[RemoteClip]) -> Iterator[Reply]:
 
 
 class _Failure(Warning):
-    """Stands for an error among the warnings."""
+    """Stands for an error among the warnings, unless a flush has raised it by then."""
 
 
 def _popped(queue: deque[Any]) -> Iterator[Any]:
