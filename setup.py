@@ -17,6 +17,7 @@ TEST = [
     *DEMO,
     *(requirement for extra in TRACKERS.values() for requirement in extra),
     "ale-py>=0.12.1",
+    "hydra-core>=1.3",
     "ipykernel>=7",
     "matplotlib>=3.11",
     "nbclient>=0.10",

@@ -1,14 +1,15 @@
-"""All that is read from the private side of TorchRL and tensordict, or depends on their version.
+"""All that is read from the private side of TorchRL, tensordict and torch.
 
-This module imports neither. An object can only be of a class whose module is loaded, so classes
-are looked up by name among the loaded modules. Nothing in either library is patched.
+This module imports none of them. An object can only be of a class whose module is loaded, so
+classes are looked up by name among the loaded modules. Nothing in any of them is patched.
 """
 
 import inspect
 import multiprocessing
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib import import_module
+from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
 T = TypeVar("T")
@@ -23,6 +24,12 @@ WANDB_LOGGER = f"{LOGGERS}.wandb.WandbLogger"
 _SERIAL_ENV = "torchrl.envs.SerialEnv"
 _PARALLEL_ENV = "torchrl.envs.ParallelEnv"
 _COLLECTOR = "torchrl.collectors.BaseCollector"
+_PROBES = ("get_env_metadata", "_get_metadata", "init_", "__del__")
+_WORKER_LOOPS = (
+    "_run_worker_pipe_shared_mem",
+    "_run_worker_pipe_direct",
+    "_main_async_collector_impl",
+)
 _CALL = "_torchrl_video_call"
 
 
@@ -37,12 +44,26 @@ def is_a(value: object, path: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
-# Tensordicts
+# Tensors and tensordicts
+
+
+def tensor_without_data(kind: Any, shape: tuple[int, ...], dtype: Any) -> Any:
+    """An instance of a tensor subclass that handles every operation itself."""
+    return kind._make_wrapper_subclass(kind, shape, dtype=dtype)
+
+
+def map_tensors(kind: type, function: Callable[[Any], Any], nested: Any) -> Any:
+    return loaded("torch.utils._pytree.tree_map_only")(kind, function, nested)
 
 
 def get_entry(td: Any, key: tuple[str, ...]) -> Any:
     """``td.get(key, None)``, without the microseconds that it spends on its arguments."""
     return td._get_str(key[0], None) if len(key) == 1 else td.get(key, None)
+
+
+def module_metadata(state_dict: Any, prefix: str) -> dict[str, Any] | None:
+    """What torch stores with a state dict for one module, unless it is a plain dict."""
+    return getattr(state_dict, "_metadata", {}).get(prefix[:-1])
 
 
 # Envs and transforms
@@ -65,6 +86,11 @@ def is_plain_function(transform: Any) -> bool:
 def resets_natively(env: Any) -> bool:
     """Whether TorchRL leaves this env to reset itself, as it does Isaac Lab's."""
     return bool(env.__dict__.get("_torchrl_native_autoreset"))
+
+
+def simulator_of(env: Any) -> Any:
+    """The other library's env that a TorchRL wrapper holds, or ``None``."""
+    return env.__dict__.get("_env")
 
 
 def wrapper_frame_skip(env: Any) -> int:
@@ -129,12 +155,7 @@ def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
 
     An env has no link to either, but one of them is among the callers.
     """
-    frame: Any = sys._getframe()
-    while (frame := frame.f_back) is not None:
-        if frame.f_code.co_name == "_bootstrap":  # Frames above this are a forked parent's.
-            break
-        if not frame.f_globals.get("__name__", "").startswith("torchrl."):
-            continue
+    for frame in _torchrl_callers():
         caller = frame.f_locals.get("self")
         if is_a(caller, _SERIAL_ENV):
             for index, member in enumerate(caller.__dict__.get("_envs", ())):
@@ -143,6 +164,28 @@ def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
         elif is_a(caller, _COLLECTOR):
             return getattr(caller, "_worker_idx", None)
     return None
+
+
+def is_probing() -> bool:
+    """Whether TorchRL has built the env that it is closing only to read its specs."""
+    return any(frame.f_code.co_name in _PROBES for frame in _torchrl_callers())
+
+
+def is_state_for_parent() -> bool:
+    """Whether a worker is building a state dict to send, which it rebuilds from the entries."""
+    return any(
+        "state_dict" in (frame.f_locals.get("cmd"), frame.f_locals.get("msg"))
+        for frame in _torchrl_callers()
+        if frame.f_code.co_name in _WORKER_LOOPS
+    )
+
+
+def _torchrl_callers() -> Iterator[FrameType]:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_bootstrap":  # Then a forked parent's.
+        if frame.f_globals.get("__name__", "").startswith("torchrl."):
+            yield frame
+        frame = frame.f_back
 
 
 def process_worker() -> int | None:

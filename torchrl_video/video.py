@@ -77,7 +77,7 @@ class VideoWriter:
         file.replace(self.path)
         self._closed = True
         shutil.rmtree(self._folder)
-        self._frames.to_rgb.levels.warn_if_clamped()
+        self._frames.to_rgb.levels.warn_of_range()
 
     def __enter__(self) -> Self:
         return self

@@ -160,7 +160,7 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
         episode, loaded = expected[clip.env_index, clip.episode], dataset[index]
         assert (clip.episode_length, clip.complete) == (len(episode), episode[done_key][-1].all())
         assert loaded.names == ["time"]
-        assert len(list((run / "episodes").glob("*/*.mp4"))) == 3 * len(dataset)
+        assert len(list((run / "episodes").glob("[!.]*/*.mp4"))) == 3 * len(dataset)
         is_last = (clip.env_index, clip.episode + 1) not in expected
         if style == "native" and is_last and clip.complete:
             # A rollout's last step leaves the next episode's observation in. We never do.
@@ -170,6 +170,7 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
             assert loaded["who"][0].tolist() == [clip.env_index, clip.episode, 0]
             loaded, episode = loaded[1:], episode[1:]
         assert_same_bits(loaded, episode)
+    env.close()
     assert not leftovers(run)
 
 
@@ -245,10 +246,10 @@ def test_an_env_that_drops_its_finished_rows(run):
     assert found == [[[i, 0, step] for step in range(2 + i)] for i in range(3)]
 
 
-def test_a_dump_splits_an_episode(run):
+def test_a_close_splits_an_episode(run):
     env = PaintedEnv([6]).append_transform(recorder := EpisodeRecorder(run))
     head = env.rollout(2)
-    env.transform.dump(step=3)
+    recorder.close()
     tail = env.rollout(9, tensordict=env.step_mdp(head[-1]), auto_reset=False)
     recorder.flush()
     dataset = EpisodeDataset(run)

@@ -112,10 +112,10 @@ def test_values_clamp_with_one_warning():
     paint = painter(value_range=(0, 1))
     assert levels(paint, [-3, 7]) == [0, 255]
     with pytest.warns(UserWarning, match="from -3 to 7"):
-        paint.levels.warn_if_clamped()
+        paint.levels.warn_of_range()
     levels(paint, [-3, 9])
     with warnings.catch_warnings(action="error"):
-        paint.levels.warn_if_clamped()
+        paint.levels.warn_of_range()
 
 
 @pytest.mark.parametrize("name", ["viridis", "magma", "inferno", "plasma", "turbo", "gray"])

@@ -350,3 +350,19 @@ FRAMES = noise(2, 4, 3, 8, 8)
 def test_clear_errors(call, message):
     with pytest.raises((ValueError, KeyError, TypeError), match=message):
         call()
+
+
+def test_a_layer_that_overrides_train_is_put_back_by_it():
+    from torchrl_video.reports.eval_mode import eval_mode
+
+    class Merging(torch.nn.Module):
+        is_merged = False
+
+        def train(self, mode=True):
+            self.is_merged = not mode
+            return super().train(mode)
+
+    model = torch.nn.Sequential(Merging(), Merging().eval())
+    with eval_mode(model):
+        assert [layer.is_merged for layer in model] == [True, True]
+    assert [(layer.training, layer.is_merged) for layer in model] == [(True, False), (False, True)]

@@ -17,6 +17,7 @@ from torchrl_video.cli.terminal import (
     progress,
     say,
 )
+from torchrl_video.episodes.names import episode_folders
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
@@ -149,7 +150,7 @@ def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
     contents, problems = Contents.of(source), []
     complain_of(contents.problems)
     clips = []
-    for number, folder in enumerate(sorted(source.glob("episodes/[!.]*/"))):
+    for number, folder in enumerate(episode_folders(source / "episodes")):
         try:
             clips.append(replace(clip_of_episode(folder, key), tag=key or "episode", step=number))
         except ValueError as error:

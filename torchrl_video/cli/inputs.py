@@ -19,6 +19,11 @@ from torchrl_video.runs.contents import Contents, file_of
 def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
     """``shape`` is that of a frame in a memmap which has none on record."""
     path = file_of(clip)
+    if is_episode(path.parent):
+        episode = StoredEpisode(path.parent)
+        for number, image in enumerate(episode.manifest.images):
+            if video_name(number) == path.name:
+                return episode.pictures(image.key)
     if path.suffix not in TENSOR_SUFFIXES:
         return iter_frames(path)
     if path.suffix == ".memmap" and clip._bare is None and shape is not None:

@@ -1,6 +1,6 @@
 """Turns the images of the watched envs into the pictures of a clip."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torchrl_video.core.envs import EnvInfo, Mask, all_of, any_of
 from torchrl_video.core.options import VideoOptions
+from torchrl_video.core.overlay import overlay_fields
 from torchrl_video.core.step import Images, Values
 from torchrl_video.encoder.job import Shape
 from torchrl_video.episodes.entries import Key, quoted
@@ -16,7 +17,9 @@ from torchrl_video.frames.host import Array
 from torchrl_video.frames.layout import as_views, find_layout
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.encoding import Size, check_size
-from torchrl_video.overlays.layout import OverlayField, OverlayLayout
+from torchrl_video.overlays.layout import OverlayLayout
+
+Warn = Callable[[Warning], None]
 
 _UINT8 = np.dtype(np.uint8)
 
@@ -30,9 +33,7 @@ class Camera:
         held: A copy of each env's last true image, for clips that learn later that they need it.
     """
 
-    def __init__(
-        self, key: Key, options: VideoOptions, info: EnvInfo, fields: tuple[OverlayField, ...]
-    ) -> None:
+    def __init__(self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn) -> None:
         self.key = key
         self.to_rgb = RGBConverter(options.style, quoted(key), info.bounds.get(key))
         self.held: Images | None = None
@@ -40,10 +41,12 @@ class Camera:
         self.watched = 1
         self._options = options
         self._is_grid = options.grid.is_used(info.in_env)
-        self._fields = fields
+        self._fields = overlay_fields(options.overlay, info)
         self._learnt: tuple[int, ...] | None = None
         self._layout = ""
         self._is_ready = False
+        self._is_stacked = key in info.stacked_keys
+        self._warn = warn
 
     def hold(self, images: Images, rows: Mask) -> None:
         new = images.rows
@@ -90,6 +93,8 @@ class Camera:
                 "envs apart. Name the env that it shows in env_indices, as in env_indices=[0]."
             )
         layout = find_layout(values.shape[1:], style.layout, name)
+        if style.layout is None and self._learnt is None:
+            self._doubt_channels(values, layout)
         envs, views, height, width, _ = as_views(values, layout).shape
         tiles = 1 if not self._is_grid else views if per_env else envs * views
         check_size((height, width), f"Make {name} smaller before the recorder.")
@@ -103,6 +108,21 @@ class Camera:
         is_rgb = layout == "hwc" and values.shape[1:] == (height, width, 3)
         self._is_ready = is_rgb and tiles == 1 and style == Style(layout=style.layout)
         self._learnt, self._layout, self.shape = tuple(values.shape), layout, overlay or sent
+
+    def _doubt_channels(self, values: Tensor, layout: str) -> None:
+        """Three or four grey frames have the shape of one in colour."""
+        channels = values.movedim(-3, -1) if layout == "chw" else values
+        count = 1 if layout == "hw" else channels.shape[-1]
+        is_stack = self._is_stacked and count > 1 and channels.ndim == 4
+        if is_stack or (count == 4 and (channels[..., 3] != channels[..., :1, :1, 3]).any()):
+            order = "" if layout == "chw" else "put that dimension first and "
+            self._warn(
+                UserWarning(
+                    f"The {count} channels of {quoted(self.key)} are shown as {'RGBA'[:count]}, "
+                    f"but may be a stack of grey frames. To see each frame, {order}pass "
+                    f"layout='hw'. If they are colours, pass layout={layout!r}."
+                )
+            )
 
     def _lay_out(self, envs: int, views: int, picture: Size, sent: Size) -> OverlayLayout:
         count, grid = envs * views, self._options.grid
@@ -125,10 +145,8 @@ class Cameras:
         shapes: What a clip must be opened for, to take the pictures that were last asked for.
     """
 
-    def __init__(
-        self, options: VideoOptions, info: EnvInfo, fields: tuple[OverlayField, ...]
-    ) -> None:
-        self.each = [Camera(key, options, info, fields) for key in options.keys]
+    def __init__(self, options: VideoOptions, info: EnvInfo, warn: Warn) -> None:
+        self.each = [Camera(key, options, info, warn) for key in options.keys]
         self.unrendered: tuple[Values, Mask] | None = None
         self.shapes: list[Shape] = []
         self._on_demand = info.on_demand_keys

@@ -1,9 +1,7 @@
 """The one way to name, keep, deliver and retry what a recorder has finished."""
 
-import shutil
 import threading
 import warnings
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -11,50 +9,34 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from torchrl_video._checks import whole_number
 from torchrl_video.core import guard
 from torchrl_video.core.keep import ByReturn, Keep, TopK
+from torchrl_video.core.numbering import MAX_WAITING, Numbering
+from torchrl_video.core.pending import Corrections, Discarded, Pending, remove
 from torchrl_video.encoder.client import RemoteClip, check_progress, check_room
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, Reply
-from torchrl_video.runs.clip import Clip
 
-
-class Pending(ABC):
-    """Something that has ended and is on its way.
-
-    Attributes:
-        files: What it has in the encoder process.
-        clip: What ``keep`` judges it by.
-        needs_caller: Its next stage runs code that is only safe on the user's thread.
-        results: What a dump returns for it.
-    """
-
-    def __init__(self, files: Sequence[RemoteClip] = (), clip: Clip | None = None) -> None:
-        self.files = files
-        self.clip = clip
-        self.step = 0
-        self.suffix: str | None = None
-        self.needs_caller = False
-        self.results: list[Any] = []
-
-    @abstractmethod
-    def stages(self, delivery: "Delivery") -> Iterator[Reply]:
-        """Deliver it, yielding each reply that must be there to go on. A retry calls this anew."""
-
-    def set_aside(self) -> None:
-        """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
-        for file in self.files:
-            file.seal(file.job.clip)
+_CROWDED = (
+    f"{MAX_WAITING} clips have waited for the step of a dump, and are sent without it. "
+    "Call dump(step=..., split=False) more often, or pass step_fn."
+)
 
 
 @dataclass
 class Dump:
-    """The names that a dump gives, what else it asks of the sinks, and all that it delivers."""
+    """The names that a dump gives, what else it asks of the sinks, and all that it delivers.
+
+    Attributes:
+        is_asked: It is the user's, and not that of a `close`.
+        splits: It also ends the clips of running episodes.
+    """
 
     suffix: str | None = None
     step: int | None = None
     request: object = None
+    is_asked: bool = False
+    splits: bool = True
     pendings: list[Pending] = field(default_factory=list)
 
 
@@ -78,7 +60,6 @@ class Delivery:
         raises_plainly: A failure is raised as it is, by the flush whose attempt fails.
 
     Attributes:
-        count: The clips and empty dumps so far, which is the next clip's default step.
         dump: The dump that the sinks are being cut for.
         is_due: `pump` has something to do.
     """
@@ -86,19 +67,17 @@ class Delivery:
     def __init__(
         self,
         keep: Keep = None,
-        step_fn: Callable[[], int] | None = None,
+        numbering: Numbering | None = None,
         complete: Callable[[], None] | None = None,
         raises_plainly: bool = False,
     ) -> None:
         self.totals = Totals()
-        self.count = 0
+        self.numbering = numbering or Numbering()
         self.dump: Dump | None = None
         self.is_due = False
         self._leaders = TopK[Sequence[Pending]](keep) if isinstance(keep, ByReturn) else None
-        self._step_fn = step_fn
         self._complete = complete
         self._raises_plainly = raises_plainly
-        self._last_step: int | None = None
         self._open: dict[RemoteClip, object] = {}
         self._lock = threading.RLock()
         self.thread = ThreadPoolExecutor(1, "torchrl-video-delivery")
@@ -118,11 +97,6 @@ class Delivery:
     def undelivered(self) -> list[Pending]:
         return [*self._underway, *self._failed]
 
-    @property
-    def known_step(self) -> int:
-        """The step of a clip whose process is killed before it ends."""
-        return self.count if self._last_step is None else self._last_step
-
     # For sinks
 
     def open(self, owner: object, jobs: Sequence[Job]) -> list[RemoteClip]:
@@ -139,22 +113,24 @@ class Delivery:
         if not all(file in self._open for file in files):
             return  # A sink that is cut after an error may not know what it has finished.
         for pending in group:
-            pending.step = self.count
-        self.count += 1
+            pending.step = self.numbering.count
+        self.numbering.count += 1
         self._note(partial(self._admit, group, self.dump))
         self._close(files)
         self._underway |= {pending: Future() for pending in group}
 
     def discard(self, files: Sequence[RemoteClip]) -> None:
         files = [file for file in files if file in self._open]
-        self._note(partial(self._start, Discarded(files)))
+        self._note(partial(self._start, Discarded(partial(remove, files))))
         self._close(files)
 
     def discard_all_of(self, owner: object) -> None:
         self.discard([file for file, its_owner in self._open.items() if its_owner is owner])
 
-    def end_contest(self, dump: Dump) -> None:
+    def end_dump(self, dump: Dump) -> None:
         self._note(partial(self._start_winners, dump))
+        if dump.is_asked and self.numbering.follows_dumps:
+            self._note(partial(self._end_period, dump))
 
     def warn(self, warning: Warning) -> None:
         self._warnings.append(warning)
@@ -190,6 +166,11 @@ class Delivery:
         for job in _popped(self._noted):
             job()
 
+    def start_all(self) -> None:
+        """Like `start_noted`, and let go of what waits for a dump's step."""
+        self.start_noted()
+        self.numbering.release()
+
     def retry(self) -> list[Pending]:
         with self._lock:
             failed, self._failed = self._failed, []
@@ -200,7 +181,7 @@ class Delivery:
 
     def flush(self, waits: bool = True) -> None:
         """Deliver all that has ended, and raise if anything has failed since the last flush."""
-        self.start_noted()
+        self.start_all()
         for pending in list(self._underway) if waits else ():
             while (turn := self._underway.get(pending)) is not None:
                 wait([turn], timeout=0.1)
@@ -225,24 +206,22 @@ class Delivery:
             del self._open[file]
 
     def _admit(self, group: Sequence[Pending], dump: Dump | None) -> None:
+        numbering = self.numbering
         try:
-            if self._step_fn is not None and (dump is None or dump.step is None):
-                self._read_step(self._step_fn)
-        finally:
-            for pending in group:
-                pending.step = pending.step if self._last_step is None else self._last_step
-            if self._leaders is None:
-                self._start_group(group, dump)
-            else:
-                self._compete(self._leaders, group)
-
-    def _read_step(self, step_fn: Callable[[], int]) -> None:
-        try:
-            self._last_step = whole_number("What step_fn returns", guard.call_user(step_fn))
+            if dump is None or dump.step is None:
+                numbering.read_step()
         except Exception as error:
             if guard.is_interrupt(error):
                 raise
             self.report(error)
+        finally:
+            is_counted = numbering.follows_dumps and dump is not None and dump.is_asked
+            for pending in () if is_counted or numbering.last_step is None else group:
+                pending.step = numbering.known_step
+            if self._leaders is None:
+                self._start_group(group, dump)
+            else:
+                self._compete(self._leaders, group)
 
     def _compete(self, leaders: TopK[Sequence[Pending]], group: Sequence[Pending]) -> None:
         assert group[0].clip is not None
@@ -252,7 +231,7 @@ class Delivery:
                 for pending in () if losers is group else group:
                     pending.set_aside()
             for pending in losers:
-                self._start(Discarded(pending.files))
+                self._start(Discarded(pending.dropped))
         finally:
             for pending in group:
                 self._settle(pending)
@@ -269,6 +248,17 @@ class Delivery:
                 pending.suffix = dump.suffix
                 pending.step = pending.step if dump.step is None else dump.step
         self._noted.extendleft(partial(self._start, pending) for pending in reversed(group))
+        if self.numbering.follows_dumps:
+            for pending in group:
+                pending.follow_dump(self.numbering, dump is not None and dump.is_asked)
+            if dump is None and self.numbering.is_crowded:
+                self.warn(RuntimeWarning(_CROWDED))
+                self.numbering.release()
+
+    def _end_period(self, dump: Dump) -> None:
+        period = self.numbering.end_period(dump.step)
+        if dump.step is not None and period.listed:
+            self._start(Corrections(period, dump.step))
 
     def _start(self, pending: Pending) -> None:
         self._underway.setdefault(pending, Future())
@@ -343,19 +333,6 @@ class Delivery:
         summary = RuntimeError(f"Recording failed: {_explain(error)}. {outlook}")
         summary.__cause__ = error
         return summary
-
-
-class Discarded(Pending):
-    def stages(self, delivery: Delivery) -> Iterator[Reply]:
-        return remove(self.files)
-
-
-def remove(files: Sequence[RemoteClip]) -> Iterator[Reply]:
-    """The stages that delete files from the encoder process."""
-    for file, reply in [(file, file.discard()) for file in files]:
-        yield reply
-        if reply.exception() is not None:
-            shutil.rmtree(file.job.folder, ignore_errors=True)
 
 
 class _Failure(Warning):

@@ -35,6 +35,7 @@ class EnvInfo:
         omits_frames: A step may have no image for some of the envs.
         on_demand_keys: The images that exist only once `Values.render` has been called.
         state_keys: Observations that the env also takes as input, so that a caller may set them.
+        stacked_keys: The images that are known to hold several frames each.
         bounds: The range of each image that has a declared one.
         action_fields: How an overlay shows each action.
     """
@@ -48,6 +49,7 @@ class EnvInfo:
     reward_keys: tuple[Key, ...] = (("reward",),)
     observation_keys: tuple[Key, ...] = ()
     state_keys: tuple[Key, ...] = ()
+    stacked_keys: tuple[Key, ...] = ()
     bounds: Mapping[Key, Bounds] = field(default_factory=dict)
     action_fields: Mapping[Key, OverlayField] = field(default_factory=dict)
     frame_rate: float | None = None

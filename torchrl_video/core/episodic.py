@@ -1,6 +1,8 @@
 """The schedules whose clips follow episodes, or windows of steps."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,7 +35,7 @@ class EpisodeSchedule(Schedule):
         trigger = None if step.is_paused else self._timing.step_trigger
         self._starts_windows = trigger is not None and bool(trigger(self._counts.steps))
         self.is_waiting |= self._starts_windows
-        if step.is_paused or not self._info.on_demand_keys:
+        if step.is_paused or not (self._info.on_demand_keys and (self._spans or trigger)):
             return False
         moved, done = step.signals.moved, step.signals.done
         shown = self._shown(step, done)
@@ -56,16 +58,16 @@ class EpisodeSchedule(Schedule):
             yield from self._before_step(step.signals.moved)
 
     def step(self, step: Step) -> Plans:
-        ended = self._tracker.step(step.signals, is_recorded=not step.is_paused)
+        ended = self._tracker.step(step.signals, not step.is_paused)
+        plans: Plans = ()
         if step.is_paused:
             self._skip_step()
         else:
             self._counts.steps += 1
             self._counts.frames += 1
-            if spans := self._spans_in(step.signals.moved):
-                yield self._film(spans, self._shown(step, ended), ended)
-        if ended is not None:
-            yield from self._end(ended)
+            if self._spans and (spans := self._spans_in(step.signals.moved)):
+                plans = (self._film(spans, self._shown(step, ended), ended),)
+        return plans if ended is None else chain(plans, self._end(ended))
 
     def truncate(self, signals: Signals) -> Plans:
         if (ended := self._tracker.truncate(signals.done, signals.terminated)) is not None:
@@ -92,6 +94,13 @@ class EpisodeSchedule(Schedule):
     def episodes_begun(self) -> list[int]:
         return self._tracker.begun
 
+    def renumber(self, begun: Sequence[int]) -> bool:
+        if self._timing.episode_trigger is not None or not self._tracker.renumber(begun):
+            return False
+        for row, span in self._spans.items():
+            span.episode = span.episode if span.steps else begun[row]
+        return True
+
     def return_so_far(self, span: Span) -> float | None:
         return None if span.row is None else self._tracker.returns.item(span.row)
 
@@ -107,7 +116,9 @@ class EpisodeSchedule(Schedule):
 
     def _spans_in(self, rows: Mask | None) -> list[tuple[int, Span]]:
         spans = sorted(self._spans.items())
-        return spans if rows is None or all_of(rows) else [pair for pair in spans if rows[pair[0]]]
+        if rows is None or rows is self.envs.everyone:
+            return spans
+        return [pair for pair in spans if rows[pair[0]]]
 
     def _ask(self, rows: Mask) -> bool:
         """Whether the next episode of any of these rows is wanted."""

@@ -9,7 +9,7 @@ import cloudpickle
 
 from torchrl_video._checks import optional_whole_number, whole_number
 from torchrl_video.core.keep import ByReturn, Keep, parse_keep
-from torchrl_video.episodes.entries import Key, outside_next
+from torchrl_video.episodes.entries import Key, as_key, outside_next
 from torchrl_video.frames.rgb import Style
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.media.draft import try_encoding
@@ -70,6 +70,7 @@ class Timing:
 
     Attributes:
         ends_on_done: A clip ends with its episode.
+        follows_dumps: A clip that ends by itself takes the step of the next dump.
         is_episodic: Clips follow episodes or windows, and do not just run from dump to dump.
     """
 
@@ -101,6 +102,8 @@ class Timing:
         )
         self.ends_on_reset = self.ends_on_done or bool(dump_on_reset)
         self.is_episodic = self.ends_on_reset or is_triggered
+        # With dump_on_done alone, the clips are numbered as TorchRL numbers them.
+        self.follows_dumps = bool(per_env or is_triggered or dump_on_reset or keep is not None)
         if self.video_length is not None and not self.is_episodic:
             raise ValueError(
                 "video_length says how long a window lasts, but nothing starts one. "
@@ -151,16 +154,8 @@ def parse_keys(name: str, keys: Any) -> tuple[Key, ...]:
     return parsed
 
 
-def as_key(key: Any) -> Key:
-    if isinstance(key, str):
-        return (key,)
-    if not isinstance(key, tuple):
-        raise TypeError(f"A key is a string or a tuple of strings, got {key!r}.")
-    return tuple(name for part in key for name in as_key(part))
-
-
 def parse_overlay(overlay: Any) -> tuple[Key, ...]:
-    if overlay is None or isinstance(overlay, bool) or (isinstance(overlay, list) and not overlay):
+    if overlay is None or isinstance(overlay, bool) or overlay == []:
         return tuple(map(as_key, COLUMNS)) if overlay else ()
     # A frame's own data is what TorchRL puts under "next".
     return parse_keys("overlay", list(map(outside_next, parse_keys("overlay", overlay))))

@@ -70,9 +70,10 @@ class RecorderCore(Recording, Generic[OptionsT]):
         step: int | None = None,
         waits: bool = True,
         request: object = None,
+        splits: bool = True,
     ) -> list[Any]:
         """End what is open, and return what that has delivered."""
-        dump = Dump(suffix, step, request)
+        dump = Dump(suffix, step, request, is_asked=True, splits=splits)
         self._end(list(self.streams.values()), Cut.DUMP, dump, lambda: self.delivery.flush(waits))
         return [result for pending in dump.pendings for result in pending.results if waits]
 
@@ -86,7 +87,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
             self.mark_closed()
 
     def close_in_background(self) -> None:
-        self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_noted)
+        self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_all)
 
     @guard.between_steps()
     def discard(self) -> None:
@@ -107,7 +108,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
     ) -> None:
         with self._timed():
             for stream in streams:
-                stream.prepare_cut(why)
+                stream.prepare_cut(why, dump.splits)
             guard.protect(self._cut, streams, why, dump)
             guard.protect(deliver)
 
@@ -115,19 +116,20 @@ class RecorderCore(Recording, Generic[OptionsT]):
         delivery = self.delivery
         with self.lock:
             dump.pendings += delivery.retry()
-            count = delivery.count
+            count = delivery.numbering.count
             try:
                 delivery.dump = dump
                 for stream in streams:
-                    stream.cut(why)
+                    stream.cut(why, dump.splits)
             finally:
                 delivery.dump = None
-            delivery.end_contest(dump)
+            delivery.end_dump(dump)
             self.known.clear()
-            if why is Cut.DUMP and delivery.count == count:
-                delivery.count += 1
+            if why is Cut.DUMP and delivery.numbering.count == count:
+                delivery.numbering.count += 1
             for key, stream in list(self.streams.items()):
-                if stream in streams and stream.is_gone and not stream.sink.outlives_env:
+                is_cut = stream in streams and dump.splits
+                if is_cut and stream.is_gone and not stream.sink.outlives_env:
                     del self.streams[key]
 
     @contextmanager

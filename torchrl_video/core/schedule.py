@@ -127,6 +127,10 @@ class Schedule(ABC):
     def episodes_begun(self) -> list[int]:
         return self._counts.episodes
 
+    def renumber(self, begun: Sequence[int]) -> bool:
+        """Go on from other episode numbers, if nothing needs to end for that."""
+        return False
+
     def return_so_far(self, span: Span) -> float | None:
         return None
 
@@ -140,7 +144,7 @@ class CounterSchedule(Schedule):
 
     def __init__(self, timing: Timing, info: EnvInfo, envs: EnvSelection, counts: Counts) -> None:
         super().__init__(timing, info, envs, counts)
-        self.span = Span(is_complete=True)
+        self._start_span()
 
     def prepare_reset(self, reset: Reset) -> bool:
         return is_a_frame(reset) and self._keeps_next()
@@ -164,7 +168,8 @@ class CounterSchedule(Schedule):
         return slice(first, None, self.skip)
 
     def cut(self, drops_trials: bool) -> Plans:
-        counts, span, self.span = self._counts, self.span, Span(is_complete=True)
+        counts, span = self._counts, self.span
+        self._start_span()
         is_trial = self._info.in_env and counts.steps - counts.steps_at_dump <= 1
         yield Plan(drop=[span]) if is_trial and drops_trials else Plan(close=[span])
 
@@ -175,8 +180,14 @@ class CounterSchedule(Schedule):
         """An env without a frame goes on showing its last."""
         counts, span = self._counts, self.span
         counts.frames += 1
-        write = () if counts.frames % self.skip or span.is_full else (span,)
-        return (Plan(has_frame, write) if self._info.omits_frames else Plan(None, write, True),)
+        is_kept = not (counts.frames % self.skip or span.is_full)
+        if self._info.omits_frames:
+            return (Plan(has_frame, (span,) if is_kept else ()),)
+        return self._write if is_kept else ()
+
+    def _start_span(self) -> None:
+        self.span = Span(is_complete=True)
+        self._write = (Plan(write=(self.span,), is_fresh=True),)
 
 
 def is_a_frame(reset: Reset) -> bool:

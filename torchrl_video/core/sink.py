@@ -2,7 +2,7 @@
 
 import enum
 from abc import ABC, abstractmethod
-from typing import Generic, TypeVar
+from typing import ClassVar, Generic, NamedTuple, TypeVar
 
 from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
@@ -30,21 +30,34 @@ class Cut(enum.Enum):
     ERROR = "an exception may have left the sink half changed"
 
 
+class Progress(NamedTuple):
+    """How many steps a sink has seen, and how many episodes each of its envs has begun."""
+
+    steps: int = 0
+    episodes: tuple[int, ...] = ()
+
+
 class Sink(ABC, Generic[OptionsT]):
     """Its methods are called under the recorder's lock, and must not call the user's code.
 
     The ``prepare`` methods are for that. Each is called without the lock, just before its event.
 
     Attributes:
+        kind: Names it in checkpoints.
         envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
+        follows_episodes: What it records ends without a dump.
         keeps_flags: It wants every `Truncation`, also one in which no env is done.
+        reads_inputs: It may look at a `Step`'s inputs.
         keeps_inputs: `take_inputs` is worth calling.
         may_break: A cut after an exception in `step` loses nothing but that step.
         prepares_steps: `prepare_step` is worth calling.
     """
 
+    kind: ClassVar[str]
     tracking = Tracking.NONE
+    follows_episodes = False
     keeps_flags = False
+    reads_inputs = True
     keeps_inputs = False
     may_break = False
     prepares_steps = False
@@ -77,6 +90,12 @@ class Sink(ABC, Generic[OptionsT]):
 
     def miss(self) -> None:
         """The envs may have taken steps that were not seen."""
+
+    def progress(self) -> Progress:
+        return Progress()
+
+    def resume(self, progress: Progress) -> None:
+        """Number on from a checkpoint."""
 
     def take_inputs(self, inputs: Values) -> None:
         """See what the policy wrote, before the env can overwrite it."""

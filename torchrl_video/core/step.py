@@ -13,7 +13,7 @@ from torchrl_video.core.envs import EnvSelection, Mask
 from torchrl_video.episodes.entries import Entries, Key
 from torchrl_video.frames.host import Array
 
-_HOST_TYPES = {np.ndarray, type(None)}
+_HOST_TYPES = {np.ndarray, list, type(None)}
 
 
 @dataclass(slots=True)
@@ -56,6 +56,7 @@ class Signals(NamedTuple):
     """A value for each watched env, in NumPy arrays or in tensors on an accelerator.
 
     Attributes:
+        reward: That of one env on the host may be a list.
         moved: The envs that took the step. The others stood still.
     """
 

@@ -87,18 +87,20 @@ class Stream:
         if self.sink.envs is not None and not self._is_broken:
             self.locked(self.sink.miss)
 
-    def prepare_cut(self, why: Cut) -> None:
+    def prepare_cut(self, why: Cut, splits: bool = True) -> None:
         """Without the lock. An env that is in mid-call, or is being closed, cannot be rendered."""
         is_env_unchanged = why is Cut.DUMP and self._began is None and not self._is_step_due
         self._before_cut = self._prepare_truncation(is_env_unchanged)
-        if self.sink.envs is not None:
+        if self.sink.envs is not None and splits:
             self.sink.prepare_end(None, is_env_unchanged)
 
-    def cut(self, why: Cut) -> None:
+    def cut(self, why: Cut, splits: bool = True) -> None:
+        """Without ``splits``, a sink that ends its episodes by itself is left to do so."""
         truncation, self._before_cut = self._before_cut, None
         if truncation is not None:
             self.locked(self.sink.truncate, truncation)
-        self.locked(self.sink.cut, why)
+        if splits or not self.sink.follows_episodes:
+            self.locked(self.sink.cut, why)
 
     def locked(self, method: Callable[..., T], *arguments: Any) -> T:
         """Call a method of the sink, safe from other threads and from signals."""

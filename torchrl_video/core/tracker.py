@@ -1,9 +1,11 @@
 """Where each env's episodes begin and end, how long they are and what they earn."""
 
-import numpy as np
-from numpy.typing import NDArray
+from collections.abc import Sequence
+from typing import Any
 
-from torchrl_video.core.envs import Mask, all_of, any_of
+import numpy as np
+
+from torchrl_video.core.envs import Mask, any_of
 from torchrl_video.core.step import Signals
 
 
@@ -28,11 +30,21 @@ class EpisodeTracker:
         self.is_terminated = np.zeros(size, bool)
         self.is_exact = np.ones(size, bool)
         self._unrecorded = np.zeros(size, np.int64)
+        # With cold caches, NumPy takes longer over one number than over copying a small frame.
+        arrays = self.is_over, self.length, self.reward, self.returns
+        self._scalars: list[Any] = [array.data for array in arrays] if size == 1 else []
 
     @property
     def begun(self) -> list[int]:
         """How many episodes each env has had, which is the number of its next."""
         return list((self.number + (self.length > self._unrecorded)).tolist())
+
+    def renumber(self, begun: Sequence[int]) -> bool:
+        """Go on from another's `begun`, if these are the same envs and none is in mid-episode."""
+        if len(begun) != len(self.number) or self.length.any():
+            return False
+        self.number[:] = begun
+        return True
 
     def reset(self, rows: Mask) -> None:
         self.number += rows & (self.length > self._unrecorded)
@@ -44,12 +56,22 @@ class EpisodeTracker:
     def step(self, signals: Signals, is_recorded: bool = True) -> Mask | None:
         """A step after an episode's end belongs to no episode."""
         moved, done, terminated, reward = signals
+        if self._scalars and is_recorded:
+            is_over, length, last_reward, returns = self._scalars
+            if moved.item() and not is_over[0]:
+                length[0] += 1
+                if reward is not None:
+                    last_reward[0] = earned = float(reward[0])
+                    returns[0] += earned
+            return self.truncate(done, terminated) if done.item() else None
         counted = moved & ~self.is_over if any_of(self.is_over) else moved
         self.length += counted
         if not is_recorded:
             self._unrecorded += counted
         if reward is not None:
-            self._earn(reward, counted)
+            np.copyto(self.reward, reward, where=counted)
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add(self.returns, reward, out=self.returns, where=counted)
         return self.truncate(done, terminated) if any_of(done) else None
 
     def truncate(self, rows: Mask, terminated: Mask | None = None) -> Mask | None:
@@ -71,12 +93,3 @@ class EpisodeTracker:
         if not self.is_exact[row]:
             return None, None
         return self.length.item(row), self.returns.item(row)
-
-    def _earn(self, reward: NDArray[np.float64], counted: Mask) -> None:
-        if len(reward) == 1 and all_of(counted):  # Python's floats are quicker, and never warn.
-            self.reward[0] = earned = reward.item()
-            self.returns[0] = self.returns.item() + earned
-            return
-        np.copyto(self.reward, reward, where=counted)
-        with np.errstate(invalid="ignore", over="ignore"):
-            np.add(self.returns, reward, out=self.returns, where=counted)

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,20 +44,23 @@ class DeviceBuffer:
         self._stream: torch.cuda.Stream | None = None
         self._arrival: torch.cuda.Event | None = None
 
-    def push(self, function: Callable[..., object], *arrays: Array) -> None:
-        """Have ``function`` called with NumPy arrays, which are valid only during the call."""
-        waits = bool(self._filling or self._flying)
+    def push(
+        self, function: Callable[..., object], *arrays: Array, given: tuple[Any, ...] = ()
+    ) -> None:
+        """Have ``function`` called with ``given`` and NumPy arrays, which last only that long."""
+        waits = self._filling or self._flying
         for array in arrays:
             if type(array) is not np.ndarray and array is not None:
                 break
         else:
             if not waits:
-                function(*arrays)
+                function(*given, *arrays)
                 return
+        function = partial(function, *given)
         arrays = tuple(as_array(a) if isinstance(a, Tensor) else a for a in arrays)
         if on_device := [array for array in arrays if isinstance(array, Tensor)]:
             self._make_room(on_device)
-        if on_device or waits:
+        if on_device or self._filling or self._flying:
             self._filling.append((function, [self._keep(array) for array in arrays]))
         else:
             function(*arrays)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
 
 from torchrl_video.core import guard
 from torchrl_video.core.camera import Cameras
@@ -11,10 +10,11 @@ from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
 from torchrl_video.core.episodic import EpisodeSchedule, RoundSchedule
 from torchrl_video.core.keep import ByReturn
+from torchrl_video.core.numbering import Numbering
 from torchrl_video.core.options import VideoOptions
-from torchrl_video.core.overlay import OverlayReader, OverlayTable, overlay_fields
+from torchrl_video.core.overlay import OverlayReader, OverlayTable
 from torchrl_video.core.schedule import CounterSchedule, Counts, Plan, Schedule, Span
-from torchrl_video.core.sink import Cut, Sink, Tracking
+from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Reset, Step, Truncation, Values
 from torchrl_video.core.transfer import DeviceBuffer
 from torchrl_video.encoder.client import RemoteClip, check_room, send_frames
@@ -29,6 +29,7 @@ from torchrl_video.runs.source import current_source
 
 
 class VideoSink(Sink[VideoOptions]):
+    kind = "video"
     may_break = True
 
     def __init__(self, options: VideoOptions, info: EnvInfo, delivery: Delivery) -> None:
@@ -36,14 +37,13 @@ class VideoSink(Sink[VideoOptions]):
         timing = options.timing
         if timing.is_episodic or options.overlay:
             self.tracking = Tracking.ON_HOST if timing.is_episodic else Tracking.ON_DEVICE
-        self.prepares_steps = bool(
-            timing.step_trigger or timing.episode_trigger or info.on_demand_keys
-        )
+        self.follows_episodes = timing.is_episodic
+        self.reads_inputs = bool(options.overlay)
         self.counts = Counts()
         self._schedule: Schedule = CounterSchedule(
             timing, info, EnvSelection((), None), self.counts
         )
-        self._cameras = Cameras(options, info, overlay_fields(options.overlay, info))
+        self._cameras = Cameras(options, info, delivery.warn)
         self._overlay: OverlayReader | None = None
         self._buffer = DeviceBuffer()
         self._clips: dict[Span, OpenClip] = {}
@@ -56,7 +56,12 @@ class VideoSink(Sink[VideoOptions]):
 
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
-        return Delivery(options.timing.keep, options.step_fn, options.destination.flush)
+        destination = options.destination
+        is_kept = (destination.run or destination.rescue) is not None
+        numbering = Numbering(
+            options.step_fn or destination.step_fn, options.timing.follows_dumps and is_kept
+        )
+        return Delivery(options.timing.keep, numbering, destination.flush)
 
     def watch(self, envs: EnvSelection) -> None:
         timing, old = self.options.timing, self._schedule
@@ -73,22 +78,24 @@ class VideoSink(Sink[VideoOptions]):
             self._schedule = kind(timing, self.info, envs, self.counts)
         elif isinstance(old, CounterSchedule):
             old.envs = envs
+        asks_in_steps = timing.step_trigger or (is_grid and timing.episode_trigger)
+        self.prepares_steps = bool(asks_in_steps or self.info.on_demand_keys)
         self._indices, self._is_checked = envs.indices, False
         self._cameras.watch(envs.size)
         self._start_overlay(envs)
 
     def prepare_reset(self, reset: Reset) -> None:
         if self._schedule.prepare_reset(reset) and reset.first is not None:
-            reset.first.render()
+            self._render(reset.first)
 
     def prepare_step(self, step: Step) -> None:
         if self._schedule.prepare_step(step):
-            step.outputs.render()
+            self._render(step.outputs)
 
     def prepare_end(self, rows: Mask | None, is_env_unchanged: bool) -> None:
         unrendered = self._cameras.unrendered
         if self._schedule.prepare_end(rows) and unrendered is not None and is_env_unchanged:
-            unrendered[0].render()
+            self._render(unrendered[0])
 
     def reset(self, reset: Reset) -> None:
         if not (self._is_checked or reset.is_paused or reset.first is None):
@@ -107,7 +114,8 @@ class VideoSink(Sink[VideoOptions]):
         if self._overlay is not None:
             self._overlay.step(step)
         if not self._is_sequence:
-            self._carry_out(self._schedule.step(step), step.outputs)
+            if plans := self._schedule.step(step):
+                self._carry_out(plans, step.outputs)
         elif not step.is_paused:
             self._write_sequence(step.outputs)
         self._buffer.end_step()
@@ -136,9 +144,7 @@ class VideoSink(Sink[VideoOptions]):
         for plan in self._schedule.cut(drops_trials):
             self._carry_out([] if why is Cut.DISCARD else [plan], None)
         counts.frames, counts.steps_at_dump = 0, counts.steps
-        for camera in self._cameras.each:
-            if (warning := camera.to_rgb.levels.clamping_warning()) is not None:
-                self.delivery.warn(warning)
+        self._warn_of_ranges()
         if self.envs is not None and not self.info.in_env:
             self._start_overlay(self.envs)  # The next data need not follow on from this.
 
@@ -149,14 +155,20 @@ class VideoSink(Sink[VideoOptions]):
             self._clips[min(self._clips, key=lambda span: span.row or 0)] if self._clips else None
         )
 
-    def episodes_begun(self) -> list[int]:
-        return self._schedule.episodes_begun()
+    @property
+    def has_open_steps(self) -> bool:
+        """Whether a clip is open that `close` would deliver."""
+        steps = self.counts.steps - self.counts.steps_at_dump
+        return bool(self._clips) and (steps > 1 or not self.info.in_env)
 
-    def resume(self, steps: int, episodes: list[int]) -> None:
-        """Number on from a checkpoint."""
-        if self.options.timing.is_episodic:
+    def progress(self) -> Progress:
+        return Progress(self.counts.steps, tuple(self._schedule.episodes_begun()))
+
+    def resume(self, progress: Progress) -> None:
+        steps, episodes = progress
+        if self.follows_episodes and not self._schedule.renumber(episodes):
             self._stop_following()
-            self.counts.episodes, self.envs = episodes, None
+            self.counts.episodes, self.envs = list(episodes), None
         self.counts.steps_at_dump += steps - self.counts.steps
         self.counts.steps = steps
 
@@ -172,6 +184,20 @@ class VideoSink(Sink[VideoOptions]):
     def _start_overlay(self, envs: EnvSelection) -> None:
         if keys := self.options.overlay:
             self._overlay = OverlayReader(keys, self.info, envs, self._buffer, self.delivery.warn)
+
+    def _warn_of_ranges(self) -> None:
+        for camera in self._cameras.each:
+            if (warning := camera.to_rgb.levels.range_warning()) is not None:
+                self.delivery.warn(warning)
+
+    def _render(self, values: Values) -> None:
+        """A renderer that fails at the start is set up wrongly. Later it must not end the run."""
+        try:
+            values.render()
+        except Exception as error:
+            if self.counts.steps <= 1 or guard.is_interrupt(error):
+                raise
+            self.delivery.report(error)
 
     def _check(self, values: Values) -> None:
         self._cameras.check(values)
@@ -224,7 +250,7 @@ class VideoSink(Sink[VideoOptions]):
             if clip is None or clip.shapes != shapes:
                 clip = guard.protect(self._open, span, shapes)
             count = each if most is None else min(each, most - clip.num_frames)
-            clips += [clip] * count
+            clips += (clip,) * count
             clip.num_frames += count
             span.is_full = clip.num_frames == most
             if clip.returns:
@@ -232,7 +258,7 @@ class VideoSink(Sink[VideoOptions]):
         if len(clips) < len(pictures[0]):
             pictures = [frames[: len(clips)] for frames in pictures]
         table = None if self._overlay is None else self._overlay.table
-        self._buffer.push(partial(_encode, clips, table, rows, is_fresh), *pictures)
+        self._buffer.push(_encode, *pictures, given=(clips, table, rows, is_fresh))
         self.delivery.totals.frames += len(clips) * len(pictures)
 
     def _open(self, span: Span, shapes: list[Shape]) -> OpenClip:
@@ -243,7 +269,7 @@ class VideoSink(Sink[VideoOptions]):
             span.is_whole, span.start_return = False, self._schedule.return_so_far(span) or 0.0
         clip = Clip(
             tag="",
-            step=self.delivery.known_step,
+            step=self.delivery.numbering.known_step,
             fps=self._fps,
             caption=options.caption,
             complete=False,
@@ -281,6 +307,7 @@ class VideoSink(Sink[VideoOptions]):
             )
         )
         del self._clips[span]
+        self._warn_of_ranges()
 
 
 def _encode(

@@ -13,11 +13,11 @@ from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
 from torchrl_video.core.keep import ByReturn, Keep
 from torchrl_video.core.options import EpisodeChoice, Trigger
-from torchrl_video.core.sink import Cut, Sink, Tracking
+from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Reset, Step, Truncation, Values
 from torchrl_video.core.tracker import EpisodeTracker
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.data.storing import PendingEpisode
+from torchrl_video.data.storing import PendingCopy, PendingEpisode, Versions
 from torchrl_video.data.transitions import DataOptions, TransitionBuilder
 from torchrl_video.encoder.client import RemoteClip, check_room, send_frames
 from torchrl_video.encoder.job import Job
@@ -43,6 +43,7 @@ class _Episode:
 
     Attributes:
         is_seen: The recorder has seen the observation that it begins with.
+        copied: Its steps at the last dump.
         files: That of the rows, and then one for each image.
     """
 
@@ -50,6 +51,8 @@ class _Episode:
     is_whole: bool
     is_seen: bool = True
     steps: int = 0
+    copied: int = 0
+    versions: Versions | None = None
     files: list[RemoteClip] = field(default_factory=list)
     columns: tuple[Column, ...] = ()
     images: tuple[Image, ...] = ()
@@ -58,8 +61,9 @@ class _Episode:
 
 
 class EpisodeSink(Sink[EpisodeOptions]):
+    kind = "episodes"
     tracking = Tracking.ON_HOST
-    keeps_inputs = True
+    follows_episodes = keeps_inputs = True
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
@@ -69,6 +73,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
         self._buffer = DeviceBuffer()
         self._open: dict[int, _Episode] = {}
         self._indices: list[int] = []
+        self._steps = 0
         self._warned: set[Key] = set()
         fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
         self._clip = Clip(tag="episode", step=0, fps=fps, source=source)
@@ -107,6 +112,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
             self._builder.take_inputs(inputs)
 
     def step(self, step: Step) -> None:
+        self._steps += not step.is_paused
         if step.is_paused:
             self._close(list(self._open.values()))  # An episode with a gap is no episode.
         if not self._open:
@@ -125,16 +131,30 @@ class EpisodeSink(Sink[EpisodeOptions]):
         self._close(list(self._open.values()))
         self._tracker.miss()
 
+    def progress(self) -> Progress:
+        return Progress(self._steps, tuple(self._tracker.begun))
+
+    def resume(self, progress: Progress) -> None:
+        self._steps = progress.steps
+        if self.options.trigger is not None or not self._tracker.renumber(progress.episodes):
+            self._close(list(self._open.values()))
+            self._tracker, self.envs = EpisodeTracker(len(progress.episodes)), None
+            self._tracker.renumber(progress.episodes)
+
     def cut(self, why: Cut) -> None:
-        """Store the unfinished episodes. The rest of each makes an entry of its own."""
+        """A dump stores a copy of each running episode. Anything else ends it."""
         if why is Cut.ERROR:
             self._tracker.miss()
             self._close([replace(episode, is_whole=False) for episode in self._open.values()])
             return
         for episode in [episode for episode in self._open.values() if episode.steps]:
-            if why is Cut.DISCARD or (why is not Cut.DUMP and episode.steps == 1):
-                self._buffer.drain()
-                self.delivery.discard(episode.files)
+            if why is Cut.DUMP:
+                if episode.copied < episode.steps:
+                    self._store(PendingCopy, episode)
+                    episode.copied = episode.steps
+                continue
+            if why is Cut.DISCARD or episode.steps == 1:
+                self._discard(episode)
             else:
                 self._close([episode])
             self._open[episode.row] = _Episode(episode.row, is_whole=False)
@@ -219,13 +239,30 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
-            if episode.steps:
-                self._buffer.drain()
-                manifest, keep = self._manifest(episode, is_truncated), self.options.keep
-                predicate = None if isinstance(keep, ByReturn) else keep
-                pending = PendingEpisode(episode.files, manifest, self.options.folder, predicate)
-                self.delivery.finish(pending)
+            if episode.steps > episode.copied or (episode.steps and self._is_over(episode)):
+                self._store(PendingEpisode, episode, is_truncated)
+            elif episode.steps:  # Its copy has it all.
+                self._discard(episode)
             del self._open[episode.row]
+
+    def _is_over(self, episode: _Episode) -> bool:
+        return bool(self._tracker.is_over[episode.row])
+
+    def _discard(self, episode: _Episode) -> None:
+        self._buffer.drain()
+        self.delivery.discard(episode.files)
+
+    def _store(
+        self,
+        kind: type[PendingCopy | PendingEpisode],
+        episode: _Episode,
+        is_truncated: bool = False,
+    ) -> None:
+        self._buffer.drain()
+        keep, manifest = self.options.keep, self._manifest(episode, is_truncated)
+        predicate = None if isinstance(keep, ByReturn) else keep
+        episode.versions = episode.versions or Versions(self.options.folder)
+        self.delivery.finish(kind(episode.files, manifest, episode.versions, predicate))
 
     def _manifest(self, episode: _Episode, is_truncated: bool) -> Manifest:
         row, tracker, steps = episode.row, self._tracker, episode.steps
@@ -238,7 +275,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
             episode_return=total,
             episode_length=length,
             terminated=bool(tracker.is_terminated[row]),
-            complete=episode.is_whole and bool(tracker.is_over[row]),
+            complete=episode.is_whole and self._is_over(episode),
         )
         objects = {key: values[:steps] for key, values in episode.objects.items()}
         return Manifest(

@@ -13,7 +13,7 @@ from torch import Tensor
 from torchrl_video import system
 from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Sink, Tracking
+from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Reset, Step, Truncation, Values
 from torchrl_video.data.incidents import MAX_AT_ONCE, History, PendingHistories, Save
 from torchrl_video.data.transitions import DataOptions, TransitionBuilder
@@ -64,6 +64,7 @@ class FlightSink(Sink[FlightOptions]):
     It keeps a chunk more than ``last``, so it still has the ``last`` steps up to a fault.
     """
 
+    kind = "flight"
     tracking = Tracking.ON_DEVICE
     keeps_flags = keeps_inputs = True
 
@@ -136,6 +137,13 @@ class FlightSink(Sink[FlightOptions]):
     def miss(self) -> None:
         self._builder.forget(len(self._faulty))
 
+    def progress(self) -> Progress:
+        return Progress(self._steps)
+
+    def resume(self, progress: Progress) -> None:
+        self._check()
+        self._steps = self._checked = progress.steps
+
     def cut(self, why: Cut) -> None:
         self._check()
         request = self.delivery.dump and self.delivery.dump.request
@@ -206,7 +214,7 @@ class FlightSink(Sink[FlightOptions]):
                     env_index=row,
                     source=self._source,
                 )
-                histories.append(History(clip, entries, len(parts)))
+                histories.append(History(clip, entries, len(parts), bool(self.info.on_demand_keys)))
         return histories
 
     def _is_not_finite(self, step: Step) -> Tensor | bool:

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torchrl_video.core import guard
-from torchrl_video.core.delivery import Delivery, Pending
+from torchrl_video.core.pending import Outcome, Pending
 from torchrl_video.encoder.process import Reply
-from torchrl_video.episodes.columns import Image
+from torchrl_video.episodes.columns import to_pictures
 from torchrl_video.episodes.entries import Entries
 from torchrl_video.frames.levels import Levels
 from torchrl_video.loggers.destination import Destination
@@ -19,6 +19,11 @@ from torchrl_video.runs.clip import Clip
 
 MAX_AT_ONCE = 16
 """How many envs are saved when many fail together, as they do when the policy is the cause."""
+
+_NO_IMAGES = (
+    "The FlightRecorder has saved no clip, because a PixelRenderTransform with on_demand=True "
+    "stores no images, and past steps cannot be rendered. Leave on_demand out to get one."
+)
 
 Save = Callable[[Entries, int, Path], Path]
 """Writes entries with so many steps under a name like the one given, and returns that name."""
@@ -29,6 +34,7 @@ class History:
     clip: Clip
     entries: Entries
     steps: int
+    is_rendered_on_demand: bool
     path: Path | None = None
 
 
@@ -42,29 +48,31 @@ class PendingHistories(Pending):
         self.histories = histories
         self._run, self._save, self._news = run, save, news
 
-    def stages(self, delivery: Delivery) -> Iterator[Reply]:
+    def stages(self, outcome: Outcome) -> Iterator[Reply]:
         news, self._news = self._news, None
         try:
             while self.histories:
-                self.results.append(guard.call_user(self._write, self.histories[0]))
+                self.results.append(guard.call_user(self._write, self.histories[0], outcome))
                 del self.histories[0]
-            outcome = f"Saved {', '.join(map(str, self.results)) or 'nothing more'}."
+            result = f"Saved {', '.join(map(str, self.results)) or 'nothing more'}."
         except BaseException as error:
-            outcome = f"Saving failed ({error}); save() and close() try again."
+            result = f"Saving failed ({error}); save() and close() try again."
             raise
         finally:
             if news is not None:
-                delivery.warn(RuntimeWarning(f"{news} {outcome}"))
+                outcome.warn(RuntimeWarning(f"{news} {result}"))
         if news is not None:
             self.results = []
         yield from ()
 
-    def _write(self, history: History) -> Path:
+    def _write(self, history: History, outcome: Outcome) -> Path:
         clip = history.clip
         wanted = self._run / "data" / f"{clip.tag}_{clip.step}.pt"
         history.path = history.path or self._save(history.entries, history.steps, wanted)
         if (frames := _frames(history)) is not None:
             send_frames(Destination("mp4", self._run), clip, frames.numpy())
+        elif history.is_rendered_on_demand:
+            outcome.warn(UserWarning(_NO_IMAGES))
         return history.path
 
 
@@ -78,8 +86,8 @@ def _frames(history: History) -> Tensor | None:
     for key, values in sorted(results, key=lambda item: item[0][-1] != "pixels"):
         if values.dtype != torch.uint8 and key[-1] == "pixels":
             values = _to_uint8(values)
-        if (image := Image.of(key, values.dtype, values.shape[1:])) is not None:
-            return image.to_frames(values)
+        if (frames := to_pictures(values)) is not None:
+            return frames
     return None
 
 

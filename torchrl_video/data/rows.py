@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from torchrl_video.core import guard
-from torchrl_video.core.delivery import Delivery, Pending
+from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.pending import Outcome, Pending
 from torchrl_video.core.schedule import is_a_frame
 from torchrl_video.core.sink import Cut, Sink
 from torchrl_video.core.step import Reset, Step, Truncation, Values
@@ -32,6 +33,7 @@ class RowOptions(DataOptions):
 class RowSink(Sink[RowOptions]):
     """Counts as a video does, so that rows and frames line up."""
 
+    kind = "rows"
     keeps_flags = keeps_inputs = True
 
     def __init__(self, options: RowOptions, info: EnvInfo, delivery: Delivery) -> None:
@@ -88,6 +90,10 @@ class RowSink(Sink[RowOptions]):
         self._finish()
         self._count = self._steps = 0
 
+    def peek(self) -> tuple[int, list[Entries], tuple[int, ...]]:
+        """The resets and steps since the last dump, the rows kept of them, and their batch size."""
+        return self._count, list(self._rows), self._batch.shape
+
     def _finish(self) -> None:
         if self._rows:
             self.delivery.finish(_PendingRows(self._rows, self._batch, self.options))
@@ -124,7 +130,7 @@ class _PendingRows(Pending):
         super().__init__()
         self._rows, self._envs, self._options = rows, envs, options
 
-    def stages(self, delivery: Delivery) -> Iterator[Reply]:
+    def stages(self, outcome: Outcome) -> Iterator[Reply]:
         self.results = [guard.call_user(self._write)]
         yield from ()
 

@@ -66,13 +66,21 @@ class RemoteClip:
     def discard(self) -> Reply:
         return self._end("discard", self.job.clip)
 
+    def cut(self) -> Reply:
+        """Put the frames sent so far into the `draft`."""
+        return self._request("cut")
+
     def read(self) -> Iterator[Pixels]:
         """The frames sent so far."""
-        reply = self._request("cut")
+        reply = self.cut()
         while not wait([reply], timeout=0.1).done:
             check_progress()
         reply.result()
-        return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
+        return self.draft.frames()
+
+    @property
+    def draft(self) -> Draft:
+        return Draft(self.job.folder, self.job.encoding, self.job.size)
 
     def _join(self, process: EncoderProcess) -> None:
         process.send_command("open", self._key, self.job)

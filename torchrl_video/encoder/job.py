@@ -55,6 +55,7 @@ class Job:
             "size": self.size,
             "overlay": asdict(self.shape) if isinstance(self.shape, OverlayLayout) else None,
             "clip": describe(self.clip),
+            "original": self.clip._original,
             "rewards": base64.b64encode(rewards).decode() if isinstance(rewards, bytes) else None,
         }
 
@@ -68,7 +69,7 @@ class Job:
             shape=OverlayLayout.from_json(job["overlay"])
             if job.get("overlay")
             else tuple(job["size"]),
-            clip=replace(clip_from(job["clip"]), _rewards=rewards),
+            clip=replace(clip_from(job["clip"]), _rewards=rewards, _original=job.get("original")),
         )
 
 

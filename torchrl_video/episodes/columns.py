@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torchrl_video.episodes.entries import Key
+from torchrl_video.frames.geometry import tile
 from torchrl_video.frames.layout import guess_layout
 from torchrl_video.media.encoding import MAX_SIDE, Size
 
@@ -65,6 +66,17 @@ class Image(NamedTuple):
         rest = list(self.shape)
         count = rest.pop(self.channels)
         return tuple(rest) if count == 3 else (*rest[:-2], count, *rest[-2:])
+
+
+def to_pictures(values: Tensor) -> Tensor | None:
+    """``(N, ...)`` as ``(N, H, W, 3)`` for a person to look at, if they are uint8 images."""
+    shape = values.shape[1:]
+    if len(shape) > 2 and guess_layout(shape, "hwc") == "hw" and shape[-1] < min(shape[-3:-1]):
+        # Frames that are stacked on the channels, each in colour if the count allows it.
+        stack = values.unflatten(-1, (-1, 1 if shape[-1] % 3 else 3)).movedim(-2, -4)
+        values = tile(stack.flatten(1, -4))
+    image = Image.of((), values.dtype, values.shape[1:])
+    return None if image is None else image.to_frames(values)
 
 
 class Column(NamedTuple):

@@ -12,10 +12,10 @@ import numpy as np
 from tensordict import TensorDict
 from tensordict.utils import NestedKey
 
-from torchrl_video.episodes.manifest import video_name
+from torchrl_video.episodes.entries import as_key
+from torchrl_video.episodes.names import episode_folders
 from torchrl_video.episodes.storage import EpisodeStorage
 from torchrl_video.episodes.stored import StoredEpisode
-from torchrl_video.media.reader import iter_frames
 from torchrl_video.runs.clip import Clip
 from torchrl_video.video import write_video
 
@@ -36,8 +36,7 @@ class EpisodeDataset:
                 f"{folder.parent} holds no stored episodes. Pass the directory that an "
                 "EpisodeRecorder was given."
             )
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-        self._episodes = [StoredEpisode(path) for path in paths if path.is_dir()]
+        self._episodes = [StoredEpisode(path) for path in episode_folders(folder)]
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -79,15 +78,13 @@ class EpisodeDataset:
     ) -> Path:
         """Write an episode's images under ``key``, by default the first, as a playable video."""
         episode = self._episode(index)
-        keys = [image.key for image in episode.manifest.images]
-        wanted = (key,) if isinstance(key, str) else key
+        keys, wanted = episode.picture_keys(), None if key is None else as_key(key)
         if not keys or (wanted is not None and wanted not in keys):
             raise KeyError(
                 f"Episode {index} has uint8 images under {keys}, and none under {key!r}."
             )
-        file = episode.file(video_name(0 if wanted is None else keys.index(wanted)))
         rate = episode.clip.fps if fps is None else fps
-        return write_video(path, iter_frames(file), rate, layout="hwc", **options)
+        return write_video(path, episode.pictures(wanted or keys[0]), rate, layout="hwc", **options)
 
     def __repr__(self) -> str:
         return f"EpisodeDataset({len(self)} episodes)"

@@ -64,6 +64,13 @@ class Entries:
             self.groups,
         )
 
+    def rows(self, indices: list[int]) -> "Entries":
+        return Entries(
+            {key: value[indices] for key, value in self.tensors.items()},
+            {key: [value[index] for index in indices] for key, value in self.objects.items()},
+            self.groups,
+        )
+
     def cpu(self) -> "Entries":
         tensors = {key: value.cpu() for key, value in self.tensors.items()}
         return Entries(tensors, self.objects, self.groups)
@@ -102,6 +109,15 @@ def concatenate(parts: Sequence[Entries], lengths: Sequence[int]) -> Entries:
         {key: [item for part in parts for item in part.objects[key]] for key in examples.objects},
         examples.groups,
     )
+
+
+def as_key(key: Any) -> Key:
+    """A list is as good as a tuple, which YAML lacks."""
+    if isinstance(key, str):
+        return (key,)
+    if not isinstance(key, Sequence):
+        raise TypeError(f"A key is a string or a tuple of strings, got {key!r}.")
+    return tuple(name for part in key for name in as_key(part))
 
 
 def outside_next(key: Key) -> Key:

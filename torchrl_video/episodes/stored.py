@@ -1,32 +1,40 @@
 """Reads steps of one stored episode."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from tensordict import TensorDict
 
-from torchrl_video.episodes.columns import Image, row_width, unpack_rows
-from torchrl_video.episodes.entries import Entries, Key
+from torchrl_video.episodes.columns import Image, row_width, to_pictures, unpack_rows
+from torchrl_video.episodes.entries import Entries, Key, outside_next
 from torchrl_video.episodes.manifest import NAME, ROWS, Manifest, fingerprint, video_name
+from torchrl_video.episodes.names import successor
 from torchrl_video.episodes.tensordicts import to_tensordict
+from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import read_at
 from torchrl_video.runs.clip import Clip
 
 Steps = NDArray[np.int64]
+T = TypeVar("T")
 
 
 class StoredEpisode:
-    """One that is damaged can be listed, and raises when it is read."""
+    """One that is damaged can be listed, and raises when it is read.
+
+    The copy of a running episode may be replaced at any time, and is then read from its successor.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self._damage: str | None = None
         self._checked: set[str] = set()
+        self._successor: StoredEpisode | None = None
         try:
             self._manifest = Manifest.read(folder)
         except ValueError as error:
@@ -43,15 +51,46 @@ class StoredEpisode:
         path = self.folder / video_name(0) if self.manifest.images else None
         return replace(self.manifest.clip, path=path)
 
-    def read(self, steps: Steps) -> Entries:
-        """The transitions at ``steps``, in any order."""
+    def read(self, steps: Steps, only: Key | None = None) -> Entries:
+        """The transitions at ``steps``, in any order. With ``only``, no other image is decoded."""
         with self._blamed():
-            return self._read(steps)
+            return self._latest(lambda episode: episode._read(steps, only))
 
     def rollout(self, steps: Steps) -> TensorDict:
         """The same, as ``env.rollout`` gives them."""
         with self._blamed():
-            return to_tensordict(self._read(steps), len(steps)).refine_names("time")
+            return to_tensordict(self.read(steps), len(steps)).refine_names("time")
+
+    def picture_keys(self) -> list[Key]:
+        """The entries that are images. The smaller ones among them are stored as columns."""
+        columns = {column.key: column for column in self.manifest.columns}
+        small = [
+            key
+            for key, dtype, shape in columns.values()
+            if ("next", *key) in columns
+            and (dtype, len(shape)) == (torch.uint8, 3)
+            and to_pictures(torch.zeros(1, *shape, dtype=dtype)) is not None
+        ]
+        return [*(image.key for image in self.manifest.images), *small]
+
+    def pictures(self, key: Key) -> Iterator[Pixels]:
+        """The image before the first step and after each, for a person to look at."""
+        for steps in np.array_split(np.arange(self.manifest.steps), -(-self.manifest.steps // 64)):
+            values = self.read(steps, key).tensors
+            images = torch.cat([values[key][: int(steps[0] == 0)], values["next", *key]])
+            pictures = to_pictures(images)
+            assert pictures is not None
+            yield from pictures.numpy()
+
+    def _latest(self, read: Callable[["StoredEpisode"], T]) -> T:
+        try:
+            return read(self._successor or self)
+        except (OSError, ValueError):
+            folder = successor((self._successor or self).folder)
+            if folder is None:
+                raise
+        self._successor = StoredEpisode(folder)
+        return self._latest(read)
 
     @contextmanager
     def _blamed(self) -> Iterator[None]:
@@ -63,7 +102,7 @@ class StoredEpisode:
                 "Restore it, or delete its folder."
             ) from error
 
-    def _read(self, steps: Steps) -> Entries:
+    def _read(self, steps: Steps, only: Key | None) -> Entries:
         manifest = self.manifest
         shape = (manifest.steps, row_width(manifest.columns))
         rows = np.memmap(self.file(ROWS), np.uint8, "r", shape=shape)[steps]
@@ -74,6 +113,8 @@ class StoredEpisode:
         frames, places = np.unique(np.concatenate([steps, steps + 1]), return_inverse=True)
         before, after = torch.from_numpy(places).view(2, -1)
         for number, image in enumerate(manifest.images):
+            if only is not None and outside_next(only) != image.key:
+                continue
             decoded = self._decode(number, image, frames)
             values[image.key], values["next", *image.key] = decoded[before], decoded[after]
         objects = {key: [kept[step] for step in steps] for key, kept in manifest.objects.items()}
@@ -81,8 +122,7 @@ class StoredEpisode:
 
     def check_sizes(self) -> None:
         """Raise for the damage that shows without reading a file."""
-        for name in self.manifest.files:
-            self.file(name, thorough=False)
+        self._latest(lambda e: [e.file(name, thorough=False) for name in e.manifest.files])
 
     def file(self, name: str, thorough: bool = True) -> Path:
         """The path of one of the episode's files, which is checked on first use."""

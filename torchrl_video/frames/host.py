@@ -22,8 +22,10 @@ def as_array(values: Tensor) -> Array:
 
 def as_numbers(values: Tensor) -> Array:
     """Like `as_array`, for values that NumPy must be able to hold once they are on the host."""
-    if values.requires_grad:
-        values = values.detach()
-    if values.dtype is torch.bfloat16:
-        values = values.float()
+    if is_on_host(values):
+        try:
+            return values.numpy()
+        except (RuntimeError, TypeError):  # It needs a gradient, or is bfloat16.
+            pass
+    values = values.detach().float() if values.dtype is torch.bfloat16 else values.detach()
     return values.numpy() if is_on_host(values) else values

@@ -12,6 +12,7 @@ ValueRange = Bounds | Literal["auto"] | None
 
 _OVERSHOOT = 0.05  # Resampling pushes values a little past their range.
 _FAR_OUT = 0.25
+_LEAST_CONTRAST = 1 / 8
 
 
 def parse_value_range(value_range: Any) -> ValueRange:
@@ -65,24 +66,33 @@ class Levels:
             self._note_extremes(scaled)
         return scaled.clamp_(0, 255).round_().to(torch.uint8)
 
-    def clamping_warning(self) -> UserWarning | None:
-        """A warning, once, if values were far out of range. This reads from the device."""
+    def watch_bytes(self, images: Tensor) -> None:
+        """Also look for contrast in uint8 images, which are taken as they are."""
+        if images.dtype == torch.uint8 and self._requested is None and not self._warned:
+            self._bounds = (0.0, 255.0)
+            self._note_extremes(images)
+
+    def range_warning(self) -> UserWarning | None:
+        """A warning, once, if the range does not fit the values. This reads from the device."""
         if self._extremes is None or self._bounds is None:
             return None
         least, most = (extreme.item() / 255 for extreme in self._extremes)
-        self._extremes = None
-        if least >= -_FAR_OUT and most <= 1 + _FAR_OUT:
-            return None
-        self._warned = True
         low, high = self._bounds
+        if least < -_FAR_OUT or most > 1 + _FAR_OUT:
+            problem = f"were clamped to {low:g}..{high:g}"
+        elif self._requested is None and 0 < most - least < _LEAST_CONTRAST:
+            problem = f"have hardly any contrast when shown as {low:g}..{high:g}"
+        else:
+            return None
+        self._warned, self._extremes = True, None
         return UserWarning(
             f"{self._what} has values from {low + least * (high - low):.4g} to "
-            f"{low + most * (high - low):.4g}, which were clamped to {low:g}..{high:g}. "
+            f"{low + most * (high - low):.4g}, which {problem}. "
             "Pass value_range=(low, high) to show them all."
         )
 
-    def warn_if_clamped(self) -> None:
-        if (warning := self.clamping_warning()) is not None:
+    def warn_of_range(self) -> None:
+        if (warning := self.range_warning()) is not None:
             warnings.warn(warning, stacklevel=2)
 
     def _note_extremes(self, scaled: Tensor) -> None:

@@ -89,6 +89,7 @@ class RGBConverter:
             labels = images.long()
             levels = torch.where(labels > 0, (labels - 1) % 255 + 1, 0)
         else:
+            self.levels.watch_bytes(images)
             levels = self.levels(images).long()
         colours = table[levels.squeeze(-1)]
         return colours.masked_fill_(images.isnan(), 0) if images.is_floating_point() else colours

@@ -39,7 +39,7 @@ class FrameConverter:
 def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
     converter = FrameConverter(layout, None)
     yield from map(converter.convert, split_frames(video))
-    converter.to_rgb.levels.warn_if_clamped()
+    converter.to_rgb.levels.warn_of_range()
 
 
 def split_frames(video: Any) -> Any:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from tensordict.utils import print_directory_tree
 from torch import Tensor
-from torchrl.record.loggers.common import Logger
+from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
 from torchrl_video._checks import parse_fps, text, whole_number
 from torchrl_video.frames.rgb import as_tensor
@@ -114,7 +114,7 @@ class CSVExperiment:
         return f"CSVExperiment(log_dir={self.log_dir})"
 
 
-class CSVLogger(Logger):
+class CSVLogger(TorchRLCSVLogger):
     """Writes scalars, videos and texts under ``<log_dir>/<exp_name>``, which is a run folder.
 
     Nothing is overwritten, and a resumed run counts on from what the folder holds.
@@ -136,12 +136,20 @@ class CSVLogger(Logger):
         video_format: str = "pt",
         video_fps: float = 30,
     ) -> None:
-        _check_format(video_format)
-        parse_fps(video_fps, "video_fps")
-        self.video_format = video_format
-        self.video_fps = video_fps
         folder = "csv_logs" if log_dir is None else os.path.expanduser(log_dir)
-        super().__init__(exp_name=exp_name, log_dir=folder)
+        super().__init__(exp_name, folder, video_format, video_fps)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "video_format":
+            _check_format(value)
+        elif name == "video_fps":
+            parse_fps(value, name)
+        if "experiment" in vars(self):
+            if name in ("exp_name", "log_dir") and value != getattr(self, name):
+                raise AttributeError(f"{name} cannot be set. Build a CSVLogger for that folder.")
+            if name in ("video_format", "video_fps"):
+                setattr(self.experiment, name, value)
+        super().__setattr__(name, value)
 
     def _create_experiment(self) -> CSVExperiment:
         return CSVExperiment(

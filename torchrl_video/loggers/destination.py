@@ -24,6 +24,7 @@ class Destination:
         flush: Completes what ``send`` began. It is called on the user's thread, never in a step.
         also_takes: Other formats that it takes as they are.
         max_bytes: The size to which its GIFs are thinned.
+        logger: The logger or its client, unless ``run`` is all that is needed of it.
         identity: The same for every logger that writes to this place, also in a later job.
     """
 
@@ -39,6 +40,7 @@ class Destination:
     also_takes: tuple[str, ...] = ()
     max_bytes: int | None = None
     identity: str = ""
+    logger: object = None
 
     def name(self, tag: str) -> str:
         return self.prefix + tag.lstrip("/") if self.prefix else tag

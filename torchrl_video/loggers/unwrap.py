@@ -72,6 +72,8 @@ class Unwrapped:
 
 
 def unwrap(logger: Any) -> Unwrapped:
+    if not hasattr(logger, "log_video") and callable(getattr(type(logger), "client", None)):
+        logger = logger.client()
     prefix, logger = compat.split_prefix(logger)
     service = compat.service_of(logger)
     is_service = service is not None or hasattr(type(logger), "service_backend")

@@ -56,6 +56,16 @@ class Draft:
             with suppress(ValueError):
                 yield from iter_frames(part)
 
+    def copy_start(self, count: int, target: Path) -> None:
+        """Write the first ``count`` frames as a file, while more are being added."""
+        if self.encoding.format == RAW:
+            (frames := map_raw(self._raw_file, self.size)[:count]).tofile(target)
+            copied = len(frames)
+        else:
+            copied = join_parts(self._parts(), target, self.encoding, count)
+        if copied != count:
+            raise OSError(f"{self.folder} holds only {copied} of {count} frames")
+
     def seal(self) -> tuple[Path, int]:
         """Make the finished file, inside the folder; return it and its number of frames."""
         self.cut()

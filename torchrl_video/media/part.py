@@ -131,7 +131,9 @@ def _read_packets(part: Path) -> Iterator[Any]:
         return
 
 
-def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
+def join_parts(
+    parts: Sequence[Path], target: Path, encoding: Encoding, most: int | None = None
+) -> int:
     """Copy the parts' frames, without re-encoding, into one file with its index first.
 
     Returns the number of frames.
@@ -152,7 +154,7 @@ def join_parts(parts: Sequence[Path], target: Path, encoding: Encoding) -> int:
     ) as output:
         for part in parts:
             shift = None
-            for packet in _read_packets(part):
+            for packet in islice(_read_packets(part), most and most - count):
                 if stream is None:
                     stream = output.add_stream_from_template(packet.stream, opaque=True)
                     stream.time_base = tick

@@ -21,8 +21,8 @@ def eval_mode(*owners: Any) -> Iterator[None]:
     """No grad, the owners' modules in eval mode, and every global RNG put back afterwards."""
     roots = set(_modules_in(owners, _SEARCH_DEPTH))
     with ExitStack() as stack:
-        for module in {module for root in roots for module in root.modules()}:
-            stack.callback(setattr, module, "training", module.training)
+        modes = [(module, module.training) for root in roots for module in root.modules()]
+        stack.callback(_restore_modes, modes)
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(_forked_rng())
@@ -30,6 +30,15 @@ def eval_mode(*owners: Any) -> Iterator[None]:
         for root in roots:
             root.eval()
         yield
+
+
+def _restore_modes(modes: list[tuple[nn.Module, bool]]) -> None:
+    """A layer may override ``train``. Each parent comes before its children, which it also sets."""
+    for module, was_training in modes:
+        if module.training != was_training:
+            module.train(was_training)
+    for module, was_training in modes:  # An override may refuse a mode that it was found in.
+        module.training = was_training
 
 
 def _modules_in(owners: Iterable[Any], depth: int) -> Iterator[nn.Module]:

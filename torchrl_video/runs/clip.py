@@ -63,7 +63,7 @@ class Clip:
     _original: str | None = field(default=None, repr=False, compare=False)
 
     def _identity(self, run: Path) -> str:
-        """The same for a clip and its converted copies."""
+        """The same for a clip and its converted copies, also once its step is corrected."""
         assert self.path is not None
         return self._original or self.path.relative_to(run).as_posix()
 

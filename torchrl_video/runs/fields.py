@@ -38,13 +38,17 @@ def clip_from(entry: dict[str, Any]) -> Clip:
     fields = {name: entry[name] for name in _FIELD_TYPES}
     if fields["episode_return"] in ("nan", "inf", "-inf"):
         fields["episode_return"] = float(fields["episode_return"])
-    for name, types in _FIELD_TYPES.items():
-        _check_type(name, fields[name], types)
+    for name, value in fields.items():
+        check_field(name, value)
     source = Source(**entry["source"])
     for value, types in zip(source, ((str,), (int, _NONE), (int, _NONE)), strict=True):
         _check_type("source", value, types)
     parse_fps(fields["fps"])
     return Clip(source=source, **fields)
+
+
+def check_field(name: str, value: Any) -> None:
+    _check_type(name, value, _FIELD_TYPES[name])
 
 
 def _check_type(name: str, value: Any, types: tuple[type, ...]) -> None:

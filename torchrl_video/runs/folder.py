@@ -8,9 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.index import add_to_index
+from torchrl_video.runs.index import add_correction, add_to_index
 from torchrl_video.runs.names import claim, safe_path
 
 DRAFT = ".partial-"
@@ -56,7 +57,7 @@ def make_draft_folder(folder: Path) -> None:
 
 def publish(run: Path, file: Path, clip: Clip, wanted: Path | None = None) -> Clip:
     """Give a finished file its name in a run, and index it. Others' files are copied."""
-    wanted = wanted or run / "videos" / safe_path(clip.tag, f"_{clip.step}{file.suffix}")
+    wanted = wanted or _wanted_path(run, clip.tag, clip.step, file.suffix)
     if file.parent.parent != run or not file.parent.name.startswith(DRAFT):
         with draft_folder(run) as folder:
             return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip, wanted)
@@ -66,3 +67,31 @@ def publish(run: Path, file: Path, clip: Clip, wanted: Path | None = None) -> Cl
     except OSError:
         path.unlink()  # The caller still has the frames, and will try again.
         raise
+
+
+class Listed(NamedTuple):
+    """What it takes to correct the step of a clip in a run folder."""
+
+    run: Path
+    path: Path
+    tag: str
+    step: int
+    identity: str
+
+
+def correct_step(clip: Listed, step: int) -> Path:
+    """Rename a clip's file, note that in the index, and return its path."""
+    if clip.step == step or not clip.path.exists():  # The user may have deleted it.
+        return clip.path
+    path = claim(clip.path, _wanted_path(clip.run, clip.tag, step, clip.path.suffix))
+    try:
+        add_correction(clip.run, clip.identity, step, clip.path, path)
+    except OSError:
+        path.unlink() if clip.path.exists() else path.rename(clip.path)
+        raise
+    clip.path.unlink(missing_ok=True)
+    return path
+
+
+def _wanted_path(run: Path, tag: str, step: int, suffix: str) -> Path:
+    return run / "videos" / safe_path(tag, f"_{step}{suffix}")

@@ -1,5 +1,6 @@
 """What all the transforms have in common: they pass TorchRL's calls to a core."""
 
+import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from tensordict.utils import NestedKey
 from torch.compiler import disable, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
 
+from torchrl_video import compat
+from torchrl_video.adapters.torchrl import checkpoint
+from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.data_stream import DataStream
 from torchrl_video.adapters.torchrl.env_stream import EnvStream
-from torchrl_video.adapters.torchrl.inspect_env import env_of
+from torchrl_video.adapters.torchrl.inspect_env import Specs, env_of
+from torchrl_video.core.keep import ByReturn
 from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.sink import Progress
 from torchrl_video.core.stream import Stream
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames.levels import Bounds
 
 EnvReference = weakref.ref[EnvBase]
 
@@ -25,17 +29,21 @@ class Handle:
     """TorchRL's clones are shallow, so they share one handle and with it one core.
 
     Attributes:
-        bounds: Each image's bounds in the spec, filled in as TorchRL builds it.
-        resumed: The steps and episodes of a checkpoint, for the streams that are yet to begin.
+        logger: As the user gave it. It need not be picklable, so a copy has none.
+        resumed: The progress in a checkpoint, for the streams that are yet to begin.
+        is_unused: Nothing has passed the recorder, no copy has been made, and nobody was told.
     """
 
-    def __init__(self, core: RecorderCore[Any], bounds: dict[Key, Bounds] | None = None) -> None:
+    def __init__(self, core: RecorderCore[Any], specs: Specs | None = None) -> None:
         self.core = core
-        self.bounds = bounds or {}
-        self.resumed: tuple[int, list[int]] = (0, [])
+        self.specs = specs or Specs()
+        self.logger: Any = None
+        self.resumed = Progress()
+        self.is_unused = True
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Handle, (self.core, self.bounds)
+        self.is_unused = False
+        return Handle, (self.core, self.specs)
 
     def find(self, transform: Transform) -> Stream | None:
         known: Stream | None = self.core.known.get(id(transform))
@@ -47,7 +55,8 @@ def _env_reference(transform: Transform) -> EnvReference | None:
     return None if (env := env_of(transform)) is None else weakref.ref(env)
 
 
-class Recorder(Transform):
+class Recorder(StrictTransform):
+    _FIXED = frozenset({"in_keys", "out_keys"})
     _handle: Handle
     _copies: Sequence[tuple[NestedKey, NestedKey]] = ()  # Each in_key that has another out_key.
 
@@ -56,6 +65,13 @@ class Recorder(Transform):
         handle, stream = self._handle, self._handle.find(self)
         # Closing one env leaves the recorder's other envs alone.
         handle.core.close(None if env_of(self) is None else [stream] if stream else [])
+        if handle.is_unused and not compat.is_probing():
+            handle.is_unused = False
+            warnings.warn(
+                f"This {type(self).__name__} was closed without having seen a frame, so it has "
+                "recorded nothing. Append it to the env that is reset and stepped.",
+                stacklevel=2,
+            )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -74,7 +90,54 @@ class Recorder(Transform):
         self._handle.core.known.clear()
 
     def _check_batched_worker_compat(self) -> None:
-        """Recording in workers is fine, so this drops TorchRL's warning."""
+        """A recorder in a worker cannot know of a dump that misses it, so it must say so now."""
+        if self._waits_for_dumps():
+            warnings.warn(
+                f"A {type(self).__name__} inside the workers of a batched env delivers at a dump, "
+                "and neither an Evaluator nor a dump of the outer env's transforms reaches it "
+                "there. Call dump_recorders(env), or append the recorder to the batched env.",
+                stacklevel=1,
+            )
+
+    def transform_output_spec(self, output_spec: Any) -> Any:
+        if self._copies:
+            return Transform.transform_output_spec(self, output_spec)
+        self.transform_observation_spec(output_spec["full_observation_spec"])
+        return output_spec
+
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        core, progress = self._handle.core, self._handle.resumed
+        # One step is a trial env's.
+        if (stream := self._shown()) and (now := stream.locked(stream.sink.progress)).steps > 1:
+            progress = now
+        counters = checkpoint.Counters(core.delivery.numbering.count, progress)
+        checkpoint.save(destination, prefix, core.sink_type.kind, counters)
+
+    def _load_from_state_dict(
+        self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
+    ) -> None:
+        core = self._handle.core
+        if (counters := checkpoint.load(state_dict, prefix, core.sink_type.kind, metadata)) is None:
+            return
+        self._handle.resumed = counters.progress
+        if (stream := self._handle.find(self)) is not None:
+            stream.locked(stream.sink.resume, counters.progress)
+        core.delivery.numbering.count = counters.clips
+
+    def _start(self, core: RecorderCore[Any]) -> None:
+        """The last thing that a constructor does."""
+        self._handle = Handle(core)
+        self._is_built = True
+
+    def _waits_for_dumps(self) -> bool:
+        return isinstance(getattr(self._handle.core.options, "keep", None), ByReturn)
+
+    def _shown(self) -> Stream | None:
+        """The stream that a user means when reading this recorder's attributes."""
+        streams = list(self._handle.core.streams.values())
+        return self._handle.find(self) or (streams[-1] if streams else None)
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
@@ -163,6 +226,7 @@ class Recorder(Transform):
 
     def _stream(self, env: EnvReference | None) -> Stream:
         core = self._handle.core
+        self._handle.is_unused = False
         if not core.is_open:
             core.open()
         if (stream := core.streams.get(env)) is None:
@@ -171,5 +235,9 @@ class Recorder(Transform):
         return stream
 
     def _new_stream(self, env: EnvReference | None) -> Stream:
-        core, bounds = self._handle.core, self._handle.bounds
-        return DataStream(core, bounds) if env is None else EnvStream(core, self, env, bounds)
+        core, specs = self._handle.core, self._handle.specs
+        stream = (
+            DataStream(core, specs.bounds) if env is None else EnvStream(core, self, env, specs)
+        )
+        stream.sink.resume(self._handle.resumed)
+        return stream

@@ -1,38 +1,53 @@
 """A recorder's counters in a state dict, so that a resumed run numbers on.
 
-Open clips are not part of it. The counters are plain tensors, which also keeps them out of the
-state that `EnvCreator` copies from its trial env into every worker.
+They are no entry of it, since an env without this recorder would refuse that. They go into the
+metadata that torch keeps for each module, and saves and loads with the state dict.
 """
 
 from typing import Any, NamedTuple
 
 import torch
 
+from torchrl_video import compat
+from torchrl_video.core.sink import Progress
 from torchrl_video.runs.fields import check_version
 
-VERSION = 1
+VERSION = 2
 
-_KEY = "counters"
+_NAME = "torchrl_video"
+_ENTRY = "counters"
+_ENTRY_VERSION = 1
 
 
 class Counters(NamedTuple):
-    """The clips and empty dumps, the steps, and each env's episodes."""
+    """``clips`` also counts the empty dumps."""
 
     clips: int
-    steps: int
-    episodes: list[int]
+    progress: Progress
 
 
-def save(state_dict: dict[str, Any], prefix: str, counters: Counters) -> None:
-    count, steps, episodes = counters
-    state_dict[prefix + _KEY] = torch.tensor([VERSION, count, steps, *episodes])
+def save(state_dict: dict[str, Any], prefix: str, kind: str, counters: Counters) -> None:
+    clips, (steps, episodes) = counters
+    metadata = compat.module_metadata(state_dict, prefix)
+    if metadata is not None and not compat.is_state_for_parent():
+        metadata[_NAME] = {"version": VERSION, "kind": kind, "counters": [clips, steps, *episodes]}
+    elif steps:  # The metadata would be lost on the way.
+        state_dict[prefix + _ENTRY] = torch.tensor([_ENTRY_VERSION, clips, steps, *episodes])
 
 
-def load(state_dict: dict[str, Any], prefix: str) -> Counters | None:
-    """A state without our key, such as that of TorchRL's recorder, has none."""
-    if prefix + _KEY not in state_dict:
+def load(
+    state_dict: dict[str, Any], prefix: str, kind: str, metadata: dict[str, Any]
+) -> Counters | None:
+    """The state of an env without this kind of recorder in this place has none."""
+    if prefix + _ENTRY in state_dict:
+        version, *values = state_dict[prefix + _ENTRY].tolist()
+        check_version("The recorder's state", version, _ENTRY_VERSION)
+    elif (saved := metadata.get(_NAME)) is not None:
+        check_version("The recorder's state", saved["version"], VERSION)
+        if saved["kind"] != kind:
+            return None
+        values = saved["counters"]
+    else:
         return None
-    version, *values = state_dict[prefix + _KEY].tolist()
-    check_version("The recorder's state", version, VERSION)
-    count, steps, *episodes = values
-    return Counters(count, steps, episodes)
+    clips, steps, *episodes = values
+    return Counters(clips, Progress(steps, tuple(episodes)))

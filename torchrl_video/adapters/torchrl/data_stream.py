@@ -43,9 +43,9 @@ class DataStream(Stream):
             self._take_row(td, indices)
         self.end()
 
-    def cut(self, why: Cut) -> None:
+    def cut(self, why: Cut, splits: bool = True) -> None:
         self._earlier = None
-        super().cut(why)
+        super().cut(why, splits)
 
     def _take_row(self, td: TensorDictBase, indices: tuple[int, ...] | None) -> None:
         if self._reader is None or self._reader.envs.shape != td.batch_size:

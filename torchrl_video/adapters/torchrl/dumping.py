@@ -1,11 +1,13 @@
 """Dumps recorders wherever they are."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrl.collectors import BaseCollector, Collector, Evaluator, MultiCollector
-from torchrl.envs import EnvBase, SerialEnv, Transform
+from torchrl.envs import AsyncEnvPool, EnvBase, SerialEnv, ThreadingAsyncEnvPool, Transform
+from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.adapters.torchrl.base import Recorder
@@ -15,28 +17,40 @@ from torchrl_video.runs.clip import Clip
 
 
 def dump_recorders(
-    target: Any, *, suffix: str | None = None, step: int | None = None
+    target: Any, *, suffix: str | None = None, step: int | None = None, split: bool = True
 ) -> list[Clip]:
     """Dump every recorder in an env, its workers, a collector or an evaluator.
 
-    Returns the clips that this ended, once they are delivered. If one recorder fails, the others
-    are still dumped before the error is raised.
+    Returns the clips that this ended, once they are delivered. With ``split=False``, running
+    episodes stay open. If one recorder fails, the others are dumped before the error is raised.
     """
-    return _dump(target, suffix, optional_whole_number("step", step), set())
+    return _dump(target, _Arguments(suffix, optional_whole_number("step", step), split), set())
 
 
-def _dump(target: Any, suffix: str | None, step: int | None, seen: set[int]) -> list[Clip]:
+class _Arguments(NamedTuple):
+    suffix: str | None
+    step: int | None
+    split: bool
+
+
+def _dump(target: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
     clips: list[Clip] = []
     errors: list[Exception] = []
-    recorders, pool = _contents(target)
-    # Clones share their state, and a second dump would count as an empty one.
-    distinct = {id(r._handle): r for r in recorders if id(r._handle) not in seen}
-    seen.update(distinct)
-    jobs: list[Callable[[], Any]] = [
-        partial(recorder.dump, suffix=suffix, step=step) for recorder in distinct.values()
-    ]
-    if pool is not None:
-        jobs.append(partial(_dump_workers, pool, suffix, step, seen))
+    transforms, pool = _contents(target)
+    jobs: list[Callable[[], Any]] = []
+    for recorder in (t for t in transforms if isinstance(t, Recorder | TorchRLVideoRecorder)):
+        is_ours = isinstance(recorder, Recorder)
+        # Clones share their state, and a second dump would count as an empty one.
+        if (identity := id(recorder._handle if is_ours else recorder)) not in seen:
+            seen.add(identity)
+            more = {"split": False} if is_ours and not arguments.split else {}
+            jobs.append(
+                partial(recorder.dump, suffix=arguments.suffix, step=arguments.step, **more)
+            )
+    if isinstance(pool, list):
+        jobs += [partial(_dump, env, arguments, seen) for env in pool]
+    elif pool is not None:
+        jobs.append(partial(_dump_workers, pool, arguments, seen))
     for job in jobs:
         try:
             clips += [result for result in job() or () if isinstance(result, Clip)]
@@ -47,21 +61,29 @@ def _dump(target: Any, suffix: str | None, step: int | None, seen: set[int]) -> 
     return clips
 
 
-def _dump_workers(pool: Any, suffix: str | None, step: int | None, seen: set[int]) -> list[Clip]:
+def _dump_workers(pool: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
+    if isinstance(pool, AsyncEnvPool):
+        warnings.warn(
+            "dump_recorders cannot reach the processes of an AsyncEnvPool. Let the recorders there "
+            "end their own clips, with per_env=True and step_fn, or use backend='threading'.",
+            stacklevel=4,
+        )
+        return []
     # Ids mean nothing in another process.
     shared = seen if isinstance(pool, SerialEnv) else set()
-    results = in_workers(pool, partial(_dump, suffix=suffix, step=step, seen=shared))
+    results = in_workers(pool, partial(_dump, arguments=arguments, seen=shared))
     return [clip for clips in results for clip in clips]
 
 
-def _contents(target: Any) -> tuple[list[Recorder], Any]:
-    """The recorders right in ``target``, and what holds its running workers, if any."""
+def _contents(target: Any) -> tuple[Iterable[Any], Any]:
+    """The transforms right in ``target``, and its further envs or what holds its workers."""
     if isinstance(target, Transform):
-        return [module for module in target.modules() if isinstance(module, Recorder)], None
+        return target.modules(), None
     if isinstance(target, EnvBase):
-        base = innermost(target)
-        recorders = [t for t in all_transforms(target) if isinstance(t, Recorder)]
-        return recorders, base if has_workers(base) and not base.is_closed else None
+        base, transforms = innermost(target), all_transforms(target)
+        if isinstance(base, AsyncEnvPool):
+            return transforms, list(base.envs) if isinstance(base, ThreadingAsyncEnvPool) else base
+        return transforms, base if has_workers(base) and not base.is_closed else None
     if isinstance(target, Evaluator):
         inner = evaluated_by(target)
         return ([], None) if inner is None else _contents(inner)

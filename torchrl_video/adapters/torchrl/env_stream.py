@@ -1,7 +1,6 @@
 """Turns the calls that TorchRL makes to a transform into resets, steps and truncations."""
 
 import weakref
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -9,8 +8,13 @@ from tensordict import TensorDictBase
 from torch import Tensor
 from torchrl.envs import EnvBase, Transform
 
-from torchrl_video.adapters.torchrl.fillers import filler_rows
-from torchrl_video.adapters.torchrl.inspect_env import AutoReset, inspect_env, transforms_before
+from torchrl_video.adapters.torchrl.fillers import filler_rows, unmarked_filler_rows
+from torchrl_video.adapters.torchrl.inspect_env import (
+    AutoReset,
+    Specs,
+    inspect_env,
+    transforms_before,
+)
 from torchrl_video.adapters.torchrl.render import PixelRenderTransform
 from torchrl_video.adapters.torchrl.steps import (
     RunningRows,
@@ -26,7 +30,7 @@ from torchrl_video.adapters.torchrl.values import (
     TensorDictValues,
 )
 from torchrl_video.compat import get_entry
-from torchrl_video.core.envs import EnvSelection
+from torchrl_video.core.envs import EnvSelection, any_of
 from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Tracking
@@ -35,7 +39,12 @@ from torchrl_video.core.stream import Stream
 from torchrl_video.data.episodes import EpisodeSink
 from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.host import Array
-from torchrl_video.frames.levels import Bounds
+
+_NEXT_STEP = (
+    "This Gymnasium vector env has autoreset_mode NEXT_STEP, in which TorchRL takes a reset for "
+    "a step, so its episodes cannot be recorded. Build it with autoreset_mode=AutoresetMode."
+    "SAME_STEP or DISABLED, which make_vec takes in vector_kwargs, or use a SerialEnv."
+)
 
 
 class EnvStream(Stream):
@@ -51,20 +60,30 @@ class EnvStream(Stream):
         core: RecorderCore[Any],
         recorder: Transform,
         env: "weakref.ref[EnvBase]",
-        bounds: Mapping[Key, Bounds],
+        specs: Specs,
     ) -> None:
         video = core.options if isinstance(core.options, VideoOptions) else None
-        keys, overlay = ((), ()) if video is None else (video.keys, video.overlay)
+        keys = () if video is None else video.keys
         earlier = [t for t in transforms_before(recorder) if isinstance(t, PixelRenderTransform)]
         renderers = {t._key: t for t in earlier if t._key in keys}
         self._switches = [renderer._shared for renderer in renderers.values()]
         self._renderers = {k: partial(_render, t, env) for k, t in renderers.items() if t.on_demand}
-        info, self._habits = inspect_env(recorder, bounds, keys, overlay, list(self._renderers))
+        on_demand = self._renderers if video else [t._key for t in earlier if t.on_demand]
+        info, self._habits = inspect_env(recorder, specs, keys, list(on_demand))
         super().__init__(core.new_sink(info), core.lock)
         self._env, self._pauses, self._auto_reset = env, core.pauses, self._habits.auto_reset
+        if self._auto_reset is AutoReset.LATE:
+            if video is None or self.sink.tracking is not Tracking.NONE:
+                raise ValueError(_NEXT_STEP)
+            self._auto_reset = AutoReset.BLANK
+        self._unchecked = [renderers[key] for key in self._renderers]
+        self._video = video
+        self._shows_actions = video is not None and bool({*video.overlay} & {*info.action_keys})
         # Images that may be fillers are looked at when an env is done, so that must be known.
         self._fillers = video if self._auto_reset is AutoReset.BLANK else None
-        self._tracking = Tracking.ON_HOST if self._fillers else self.sink.tracking
+        tracking = Tracking.ON_HOST if self._fillers else self.sink.tracking
+        self._reads_signals = tracking is not Tracking.NONE
+        self._reads_on_host = tracking is Tracking.ON_HOST
         self._follows = self.sink.tracking is not Tracking.NONE
         self.previews = self._follows or self.sink.keeps_inputs
         self.reviews = self._follows or self.sink.keeps_flags or not self._habits.is_batch_locked
@@ -72,7 +91,7 @@ class EnvStream(Stream):
         self._running: RunningRows | None = None
         self._hidden: frozenset[Key] = frozenset()
         self._first_keys: set[Key] = set()
-        self._input: TensorDictBase | None = None
+        self._input: TensorDictBase | None = None  # As it passed the recorder.
         self._last: TensorDictBase | None = None  # Later transforms mostly write into this.
         self._is_reviewed = True
         self._restarted: Array = None  # The envs that were reset in the last step.
@@ -94,6 +113,9 @@ class EnvStream(Stream):
         self.begin()
         self.truncate(is_env_unchanged=False)
         self._last, is_paused = None, self._is_paused()
+        while self._unchecked and not is_paused:
+            self._unchecked[-1]._check_render_mode(self._env(), reset_td)
+            self._unchecked.pop()
         if (reader := self._reader_for(reset_td, is_paused)) is not None:
             rows = reader.reset_rows(td)
             if self._unreset is not None:
@@ -117,12 +139,16 @@ class EnvStream(Stream):
             elif not is_paused:
                 self.take_inputs(InputValues(td, reader.envs, self._hidden))
             self.end()
+        elif self._shows_actions:
+            self._input = td.copy()  # Earlier transforms may put other actions into it.
         self.expect_step()
 
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
         self.begin(is_step=True)
         self._is_reviewed = True
         is_paused = self._is_paused()
+        if self._input is not None:
+            td, self._input = self._input, None
         if (reader := self._reader or self._reader_for(next_td, is_paused)) is None:
             pass
         elif self._habits.is_batch_locked:
@@ -139,7 +165,11 @@ class EnvStream(Stream):
         if last is not None and (next_td is last or next_td.batch_size == last.batch_size):
             self._last = next_td
         self.truncate()
-        if self._auto_reset is AutoReset.NATIVE and self._reader is not None:
+        if (
+            self._unreset is not None
+            and self._auto_reset is AutoReset.NATIVE
+            and self._reader is not None
+        ):
             self._make_up_reset(self._reader.envs, self._is_paused())
 
     def late_truncation(self) -> Truncation | None:
@@ -154,10 +184,10 @@ class EnvStream(Stream):
             return None
         self._is_reviewed = True
         done, terminated = reader.ends(last)
-        if not (keeps_flags or may_be_set(done)):
+        if not keeps_flags and (done is reader.envs.nobody or not may_be_set(done)):
             return None
         signals = Signals(reader.envs.everyone, done, terminated)
-        if self._tracking is Tracking.ON_HOST:
+        if self._reads_on_host:
             signals = signals.on_host()
         if self._restarted is not None:
             signals = signals._replace(done=without(signals.done, self._restarted))
@@ -168,7 +198,6 @@ class EnvStream(Stream):
     def _take_some_rows(
         self, reader: StepReader, td: TensorDictBase, next_td: TensorDictBase, is_paused: bool
     ) -> None:
-        td, self._input = td if self._input is None else self._input, None
         if self._running is None:
             self._running = RunningRows(self._new_reader(EnvSelection(reader.envs.shape, None)))
         if (rows := self._running.follow(self._last, next_td)) is None:
@@ -185,19 +214,28 @@ class EnvStream(Stream):
         present: Array,
         is_paused: bool,
     ) -> None:
-        envs, signals, auto_reset = reader.envs, reader.nothing, self._auto_reset
-        if self._tracking is not Tracking.NONE:
+        envs, signals = reader.envs, reader.nothing
+        if self._reads_signals:
             signals = reader.signals(next_td, reader.moved(td) if present is None else present)
-            if self._tracking is Tracking.ON_HOST:
+            if self._reads_on_host:
                 signals = signals.on_host()
-        inputs, outputs = InputValues(td, envs, self._hidden), self._values(next_td, envs)
-        step = Step(envs, inputs, outputs, signals, envs.everyone if present is None else present)
-        step.is_paused = is_paused
-        if auto_reset is None:
-            self.step(step)
-        else:
+        outputs = self._values(next_td, envs)
+        inputs = InputValues(td, envs, self._hidden) if self.sink.reads_inputs else outputs
+        has_frame = envs.everyone if present is None else present
+        step = Step(envs, inputs, outputs, signals, has_frame, is_paused)
+        if self._auto_reset is not None:
             self._take_with_auto_reset(step, next_td)
+        else:
+            if signals.done is not envs.nobody and self._reads_on_host:
+                self._leave_out_unmarked_fillers(step)
+            self.step(step)
         self._last, self._is_reviewed = next_td, False
+
+    def _leave_out_unmarked_fillers(self, step: Step) -> None:
+        video, ended = self._video, step.signals.done & step.signals.moved
+        if video is not None and any_of(ended) and not (step.is_paused or self._renderers):
+            fillers = unmarked_filler_rows(step.outputs, ended, video, self._habits.untouched_keys)
+            step.has_frame = step.has_frame & ~fillers
 
     def _take_with_auto_reset(self, step: Step, next_td: TensorDictBase) -> None:
         envs, first, (moved, done, *_) = step.envs, step.outputs, step.signals

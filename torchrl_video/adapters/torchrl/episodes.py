@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tensordict.utils import NestedKey
 
-from torchrl_video.adapters.torchrl.base import Handle, Recorder
+from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.core.keep import Keep, parse_keep
 from torchrl_video.core.options import Trigger, parse_env_indices, parse_keys, parse_trigger
 from torchrl_video.core.recorder import RecorderCore
@@ -46,14 +46,22 @@ class EpisodeRecorder(Recorder):
             keep=parse_keep(keep),
             folder=make_run_folder(Path(directory, FOLDER)),
         )
-        self._handle = Handle(RecorderCore(EpisodeSink, options))
+        self._start(RecorderCore(EpisodeSink, options))
 
-    def dump(self, suffix: str | None = None, step: int | None = None) -> None:
-        """Store the unfinished episodes, marked so, and end the ``keep`` contest.
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> None:
+        """End the ``keep`` contest, and store the running episodes as far as they have come.
 
-        Episodes have no name or step; the arguments are for ``Compose.dump``.
+        Each is replaced by the whole episode when that ends. With ``split=False`` they are not
+        stored until then. Episodes have no name or step; those arguments are for ``Compose.dump``.
         """
-        self._handle.core.dump()
+        self._handle.core.dump(waits=wait, splits=split)
 
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""

@@ -11,7 +11,7 @@ from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 
 from torchrl_video._checks import whole_number
-from torchrl_video.adapters.torchrl.base import Handle, Recorder
+from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.core.options import parse_keys
@@ -54,15 +54,22 @@ class FlightRecorder(Recorder):
             in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
             run=make_run_folder(directory),
         )
-        self._handle = Handle(RecorderCore(FlightSink, options))
+        self._start(RecorderCore(FlightSink, options))
 
     def save(self) -> list[Path]:
         """Save the last steps of every env now, and return the data files."""
         return self._save("save() was called", None)
 
-    def dump(self, suffix: str | None = None, step: int | None = None) -> None:
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> None:
         """Save the faults that an accelerator has not reported yet, and nothing else."""
-        self.close()
+        self._handle.core.dump(waits=wait)
 
     def __exit__(self, *exception: object) -> None:
         error = exception[1]

@@ -4,8 +4,8 @@
 """
 
 import enum
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -13,6 +13,7 @@ import torch
 from torchrl.data import Categorical, MultiCategorical, OneHot
 from torchrl.envs import (
     AutoResetTransform,
+    CatFrames,
     Compose,
     EnvBase,
     FrameSkipTransform,
@@ -23,9 +24,9 @@ from torchrl.envs import (
 from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
 from torchrl_video import compat
+from torchrl_video.adapters.torchrl import simulators
 from torchrl_video.core.envs import EnvInfo
-from torchrl_video.core.options import as_key
-from torchrl_video.episodes.entries import Key
+from torchrl_video.episodes.entries import Key, as_key
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.overlays.numbers import MAX_VALUES
@@ -37,6 +38,7 @@ class AutoReset(enum.Enum):
     BLANK = "black or NaN, unless the env has passed on the true one"
     FIRST = "the first of the next episode, and a reset follows"
     NATIVE = "the first of the next episode, and no reset follows"
+    LATE = "black or NaN, and the next step is no step but the reset"
 
 
 class Habits(NamedTuple):
@@ -45,6 +47,7 @@ class Habits(NamedTuple):
     Attributes:
         done_keys: The root's flag, or else each group's.
         final_keys: The observations and flags that the policy sees.
+        untouched_keys: The observations that reach the recorder as the env gave them.
         rewritten_keys: What the transforms after the recorder write.
     """
 
@@ -53,13 +56,21 @@ class Habits(NamedTuple):
     done_keys: tuple[Key, ...] = (("done",),)
     final_keys: frozenset[Key] = frozenset()
     rewritten_keys: frozenset[Key] = frozenset()
+    untouched_keys: frozenset[Key] = frozenset()
+
+
+@dataclass
+class Specs:
+    """What the specs say at a recorder's place, filled in as TorchRL builds them."""
+
+    bounds: dict[Key, Bounds] = field(default_factory=dict)
+    action_fields: dict[Key, OverlayField] = field(default_factory=dict)
 
 
 def inspect_env(
     recorder: Transform,
-    bounds: Mapping[Key, Bounds],
+    specs: Specs,
     image_keys: Sequence[Key],
-    overlay_keys: Sequence[Key],
     on_demand_keys: Sequence[Key],
 ) -> tuple[EnvInfo, Habits]:
     """Describe the env as ``recorder`` sees it."""
@@ -73,16 +84,15 @@ def inspect_env(
         in_env=True,
         is_batched=bool(env.batch_size),
         resets_itself=auto_reset is not None,
-        omits_frames=auto_reset is AutoReset.BLANK or not env.batch_locked,
+        omits_frames=auto_reset in (AutoReset.BLANK, AutoReset.LATE) or not env.batch_locked,
         on_demand_keys=tuple(on_demand_keys),
-        action_keys=_keys(env.base_env.action_keys, env.action_keys),
+        action_keys=_keys(env.base_env.action_keys, env.action_keys, list(specs.action_fields)),
         reward_keys=_keys(env.base_env.reward_keys, env.reward_keys),
         observation_keys=_keys(env.observation_keys),
         state_keys=_keys(base.state_keys),
-        bounds=bounds,
-        action_fields={
-            k: _action_field(k, env) for k in _keys(env.action_keys) if k in overlay_keys
-        },
+        bounds=specs.bounds,
+        action_fields=specs.action_fields,
+        stacked_keys=_keys(*(t.out_keys for t in earlier if isinstance(t, CatFrames))),
         frame_rate=frame_rate,
         worker=compat.calling_worker(lambda member: innermost(member) is base),
     )
@@ -95,16 +105,19 @@ def inspect_env(
         (("done",),) if ("done",) in done_keys else done_keys,
         frozenset(_keys(env.observation_keys, env.done_keys)),
         frozenset(rewritten.difference(info.action_keys)),
+        frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
     )
 
 
 def declared_bounds(spec: Any) -> Bounds | None:
     """A spec's bounds, unless they are only its dtype's limits or are not needed."""
     space: Any = getattr(spec, "space", None)
-    if spec.dtype in (torch.uint8, torch.bool) or not hasattr(space, "low") or space.low.is_meta:
+    if not hasattr(space, "low") or space.low.is_meta:
+        return None
+    if spec.dtype in (torch.uint8, torch.bool) or spec.dtype.is_complex:
         return None
     limits = torch.finfo(spec.dtype) if spec.dtype.is_floating_point else torch.iinfo(spec.dtype)
-    low, high = space.low.min().item(), space.high.max().item()
+    low, high = space.low.cpu().double().min().item(), space.high.cpu().double().max().item()
     # A transform may have scaled or widened the limits of another dtype.
     huge = min(limits.max, 1e9)
     return (low, high) if -huge < low < high < huge else None
@@ -152,18 +165,17 @@ def _keys(*lists: Sequence[Any]) -> tuple[Key, ...]:
     return tuple(dict.fromkeys(as_key(key) for keys in lists for key in keys))
 
 
-def _action_field(key: Key, env: EnvBase) -> OverlayField:
-    field, spec = OverlayField("/".join(key), is_action=True), env.full_action_spec[key]
-    count = spec.shape[len(env.batch_size) :].numel()
+def action_field(key: Key, spec: Any, batch_dims: int) -> OverlayField:
+    plain, count = OverlayField("/".join(key), is_action=True), spec.shape[batch_dims:].numel()
     if type(spec) is OneHot:
-        return field._replace(is_one_hot=count == spec.space.n, bounds=(0, 1))
+        return plain._replace(is_one_hot=count == spec.space.n, bounds=(0, 1))
     if type(spec) is MultiCategorical:
-        return field._replace(bounds=(0, int(spec.nvec.max()) - 1))
+        return plain._replace(bounds=(0, int(spec.nvec.max()) - 1))
     if type(spec) is not Categorical:
-        return field._replace(bounds=declared_bounds(spec))
+        return plain._replace(bounds=declared_bounds(spec))
     if count == 1 and 0 < spec.space.n <= MAX_VALUES:
-        return field._replace(choices=int(spec.space.n))
-    return field._replace(bounds=(0, int(spec.space.n) - 1))
+        return plain._replace(choices=int(spec.space.n))
+    return plain._replace(bounds=(0, int(spec.space.n) - 1))
 
 
 def _habits(
@@ -176,10 +188,12 @@ def _habits(
     if compat.has_workers(base):
         auto_reset, rate = compat.in_workers(base, partial(_worker_habits, rendered=rendered))[0]
     else:
-        # These attributes belong to other libraries. A surprise only means that there is no rate.
-        with suppress(Exception):
-            rate = _simulator_rate(base) / compat.wrapper_frame_skip(base)
+        rate = simulators.steps_per_second(base)
+        if simulators.resets_in_next_step(base):
+            auto_reset = AutoReset.LATE
     for transform in earlier:
+        if auto_reset is AutoReset.LATE:
+            break
         if isinstance(transform, FrameSkipTransform) and rate is not None:
             rate /= transform.frame_skip
         elif isinstance(transform, AutoResetTransform) and transform.fill_int is None:
@@ -196,12 +210,3 @@ def _worker_habits(env: EnvBase, rendered: bool) -> tuple[AutoReset | None, floa
     auto_reset, rate = _habits(env, rendered=rendered)
     # The env around the workers resets them, whatever they do by themselves.
     return AutoReset.FIRST if auto_reset is AutoReset.NATIVE else auto_reset, rate
-
-
-def _simulator_rate(env: Any) -> float:
-    metadata = getattr(env, "metadata", None)
-    if isinstance(metadata, dict) and metadata.get("render_fps"):
-        return float(metadata["render_fps"])
-    if hasattr(env, "control_timestep"):
-        return 1 / float(env.control_timestep())
-    return 1 / float(env.dt)

@@ -53,6 +53,11 @@ class Frames(Sequence[Tensor]):
             return NotImplemented
         return len(self) == len(other) and all(map(torch.equal, self, other))
 
+    @classmethod
+    def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        """Lets ``torch.stack(recorder.obs)`` work as it does for a list."""
+        return func(*(list(a) if isinstance(a, cls) else a for a in args), **kwargs or {})
+
     def __repr__(self) -> str:
         return f"<{self._length} recorded frames>"
 

@@ -1,7 +1,7 @@
 """A transform that puts ``env.render()`` into the observation."""
 
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -14,14 +14,17 @@ from torchrl.data.utils import CloudpickleWrapper
 from torchrl.envs import EnvBase, Transform
 from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
+from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.inspect_env import env_of, innermost
+from torchrl_video.adapters.torchrl.simulators import render_mode_problem
 from torchrl_video.compat import has_workers, in_workers
+from torchrl_video.core.guard import is_interrupt
 from torchrl_video.core.options import parse_keys
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
 
 
-class PixelRenderTransform(TorchRLPixelRenderTransform):
+class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
     """Calls the env's render method after each reset and step, and stores the image.
 
     It subclasses TorchRL's transform only so that ``isinstance`` finds it.
@@ -37,6 +40,8 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
             keeps a frame.
         **kwargs: Passed to the render method.
     """
+
+    _FIXED = frozenset({"in_keys", "out_keys", "on_demand"})
 
     def __init__(
         self,
@@ -65,6 +70,12 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
         self.kwargs = kwargs
         self._key = keys[0]
         self._shared = _Shared()
+        self._is_built = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, value)
+        if self._is_built and name in ("preproc", "render_method", "kwargs", "pass_tensordict"):
+            self._shared.sample = None
 
     @property
     def enabled(self) -> bool:
@@ -116,15 +127,36 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
 
     def _render(self, env: EnvBase, td: TensorDictBase | None) -> Tensor:
         arguments = (td,) if self.pass_tensordict else ()
-        image = _method(env, self.render_method)(*arguments, **self.kwargs)
-        if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
-            raise ValueError(
-                f"{self.render_method}() returned None. Build the env with "
-                "render_mode='rgb_array', or pass mode='rgb_array' to PixelRenderTransform."
-            )
-        if self.preproc is not None:
-            image = self.preproc(image)
-        return as_tensor(image, f"What {self.render_method}() returns")
+        with self._blaming_render_mode(env):
+            image = _method(env, self.render_method)(*arguments, **self.kwargs)
+            if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
+                raise ValueError(
+                    f"{self.render_method}() returned None. Build the env with "
+                    "render_mode='rgb_array', or pass mode='rgb_array' to PixelRenderTransform."
+                )
+            if self.preproc is not None:
+                image = self.preproc(image)
+            return as_tensor(image, f"What {self.render_method}() returns")
+
+    @contextmanager
+    def _blaming_render_mode(self, env: EnvBase) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            if is_interrupt(error) or (problem := self._mode_problem(env)) is None:
+                raise
+            raise ValueError(f"{problem} Rendering failed: {error}") from error
+
+    def _mode_problem(self, env: EnvBase) -> str | None:
+        return _mode_problem(env) if self.render_method == "render" else None
+
+    def _check_render_mode(self, env: EnvBase, td: TensorDictBase | None) -> None:
+        """Raise now what a render would raise later. A sound mode is not tried."""
+        if (problem := self._mode_problem(env)) is None:
+            return
+        if "_list'" in problem and self.preproc is None:  # It gives all frames since the last call.
+            raise ValueError(problem)
+        self._render(env, td)
 
     def _env(self) -> EnvBase:
         if (env := env_of(self)) is None:
@@ -135,7 +167,10 @@ class PixelRenderTransform(TorchRLPixelRenderTransform):
         """The shape and dtype of an image."""
         if self._shared.sample is None:
             env = self._env()
-            _make_renderable(env, self.render_method, self.pass_tensordict, self.kwargs)
+            with self._blaming_render_mode(env):
+                _make_renderable(env, self.render_method, self.pass_tensordict, self.kwargs)
+            if not self.pass_tensordict:
+                self._check_render_mode(env, None)
             image = self._render(
                 env, self.parent.fake_tensordict() if self.pass_tensordict else None
             )
@@ -163,6 +198,13 @@ def _method(env: EnvBase, name: str) -> Callable[..., Any]:
             "Name the one that returns an image in render_method."
         )
     return method
+
+
+def _mode_problem(env: EnvBase) -> str | None:
+    env = innermost(env)
+    if not has_workers(env):
+        return render_mode_problem(env)
+    return None if env.is_closed else next(filter(None, in_workers(env, _mode_problem)), None)
 
 
 def _make_renderable(env: EnvBase, name: str, stateless: bool, kwargs: dict[str, Any]) -> None:

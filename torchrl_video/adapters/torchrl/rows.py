@@ -3,19 +3,21 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import cast
 
 from tensordict import TensorDictBase
-from tensordict.utils import NestedKey
+from tensordict.utils import NestedKey, unravel_key
 from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from torchrl_video._checks import whole_number
-from torchrl_video.adapters.torchrl.base import Handle, Recorder
+from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.core.options import parse_keys
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.data.rows import RowOptions, RowSink
-from torchrl_video.episodes.entries import outside_next
+from torchrl_video.episodes.entries import Entries, outside_next
+from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.runs.folder import make_run_folder
 
 
@@ -32,6 +34,8 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
         in_keys: Keep only these entries.
     """
 
+    _FIXED = Recorder._FIXED | {"out_file_base", "skip_reset", "skip", "iter", "count", "td"}
+
     def __init__(
         self,
         out_file_base: str | os.PathLike[str],
@@ -43,20 +47,46 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
         base = Path(out_file_base)
         if not base.name:
             raise ValueError(f"out_file_base must end in a file name, got {out_file_base!r}.")
+        keys = parse_keys("in_keys", in_keys) if in_keys else None
         options = RowOptions(
             skip_reset=bool(skip_reset),
             skip=whole_number("skip", skip, 1),
-            in_keys=tuple(map(outside_next, parse_keys("in_keys", in_keys))) if in_keys else None,
+            in_keys=keys and tuple(map(outside_next, keys)),
             save=save_entries,
             base=make_run_folder(base.parent) / base.name,
         )
-        self._handle = Handle(RecorderCore(RowSink, options))
+        self.out_file_base, self.skip_reset, self.skip = out_file_base, skip_reset, options.skip
+        self.in_keys = [unravel_key(key) for key in keys or ()]
+        self._start(RecorderCore(RowSink, options))
 
-    def dump(self, suffix: str | None = None, step: int | None = None) -> list[Path]:
+    @property
+    def iter(self) -> int:
+        """The files and empty dumps so far."""
+        return self._handle.core.delivery.numbering.count
+
+    @property
+    def count(self) -> int:
+        """The resets and steps since the last dump."""
+        return self._peek()[0]
+
+    @property
+    def td(self) -> tuple[TensorDictBase, ...]:
+        """The rows that wait for a dump."""
+        _, rows, batch = self._peek()
+        return tuple(to_tensordict(row, 1, batch)[0].clone() for row in rows)
+
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> list[Path]:
         """Save the rows with ``torch.save``, and return the file of each env that had any.
 
-        A name that is taken gets a number. If saving fails, the rows are kept. ``step`` is for
-        ``Compose.dump``, and is not part of the name.
+        A name that is taken gets a number. If saving fails, the rows are kept. The other arguments
+        are for ``Compose.dump``, and change nothing.
         """
         return self._handle.core.dump(None if suffix is None else str(suffix))
 
@@ -64,3 +94,10 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
         """Keep a tensordict as a row, without an env."""
         self._take_data(tensordict)
         return tensordict
+
+    def _waits_for_dumps(self) -> bool:
+        return True
+
+    def _peek(self) -> tuple[int, list[Entries], tuple[int, ...]]:
+        stream = self._shown()
+        return (0, [], ()) if stream is None else stream.locked(cast(RowSink, stream.sink).peek)

@@ -69,6 +69,8 @@ class StepReader:
     def _reward(self, next_td: TensorDictBase) -> Array:
         """The root's, or else the sum over agents."""
         if (root := get_entry(next_td, ("reward",))) is not None:
+            if self.envs.total == 1 == root.numel() and host.is_on_host(root):  # Spares NumPy.
+                return [root.item()]
             table = self.envs.table(root)
             return table[:, 0] if table.shape[1] == 1 else table.sum(1)
         found = (next_td.get(key, None) for key in self._reward_keys)

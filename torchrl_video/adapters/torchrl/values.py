@@ -12,9 +12,8 @@ from torch import Tensor
 from torchrl_video.adapters.torchrl.render import is_scene
 from torchrl_video.compat import get_entry
 from torchrl_video.core.envs import EnvSelection, Mask
-from torchrl_video.core.options import as_key
 from torchrl_video.core.step import Images, Values
-from torchrl_video.episodes.entries import Entries, Key, PerMember, quoted
+from torchrl_video.episodes.entries import Entries, Key, PerMember, as_key, quoted
 from torchrl_video.frames.host import as_array, as_numbers
 from torchrl_video.frames.rgb import as_tensor
 

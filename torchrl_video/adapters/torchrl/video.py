@@ -1,27 +1,29 @@
 """The VideoRecorder transform: a thin handle that passes TorchRL's calls to its core."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from types import MappingProxyType
 from typing import Any, cast
 
 from tensordict import TensorDict, TensorDictBase
 from tensordict.utils import NestedKey, unravel_key
 from torch import Tensor
+from torchrl.data import TensorSpec
 from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_whole_number, parse_fps, text
-from torchrl_video.adapters.torchrl import checkpoint, preview
-from torchrl_video.adapters.torchrl.base import EnvReference, Handle, Recorder
-from torchrl_video.adapters.torchrl.inspect_env import declared_bounds
+from torchrl_video.adapters.torchrl import preview
+from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
 from torchrl_video.compat import container_of
-from torchrl_video.core.keep import Keep
+from torchrl_video.core.keep import ByReturn, Keep
 from torchrl_video.core.options import (
     Grid,
     Timing,
     Trigger,
     VideoOptions,
-    as_key,
     choose_encoding,
     parse_env_indices,
     parse_keys,
@@ -30,6 +32,7 @@ from torchrl_video.core.options import (
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.stream import Stream
 from torchrl_video.core.video import VideoSink
+from torchrl_video.episodes.entries import as_key
 from torchrl_video.frames.rgb import Style, as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.runs.clip import Clip
@@ -97,6 +100,11 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         >>> env.close()
     """
 
+    _FIXED = Recorder._FIXED | {
+        *("tag", "skip", "center_crop", "make_grid", "max_frames", "dump_on_done"),
+        *("video_kwargs", "iter", "count", "obs"),
+    }
+
     def __init__(
         self,
         logger: Any,
@@ -148,10 +156,9 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
             video_length=video_length,
             keep=keep,
         )
-        rate = None if fps is None else parse_fps(fps)
-        destination = find_destination(logger, kwargs if fps is None else kwargs | {"fps": fps})
+        self._kwargs = kwargs if fps is None else kwargs | {"fps": fps}
         options = VideoOptions(
-            destination=destination,
+            **self._route_to(logger),
             tag="video" if tag is None and logger is None else text("tag", tag),
             keys=keys,
             env_indices=parse_env_indices(env_indices),
@@ -159,29 +166,40 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
             grid=Grid.parse(make_grid, grid_cols, grid_padding, timing.per_env),
             overlay=parse_overlay(overlay),
             timing=timing,
-            encoding=choose_encoding(destination, kwargs),
-            fps=rate or destination.fps,
+            step_fn=step_fn,
             caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
-            step_fn=step_fn or destination.step_fn,
         )
-        self._handle = Handle(RecorderCore(VideoSink, options))
+        self.center_crop, self.max_frames = options.style.center_crop, timing.max_frames
+        self.dump_on_done = dump_on_done
+        self._start(RecorderCore(VideoSink, options))
+        self._handle.logger = logger
+        self._warn_of_overrides()
 
     def dump(
-        self, suffix: str | None = None, step: int | None = None, *, wait: bool = True
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
     ) -> list[Clip]:
         """End the open clips and the ``keep`` contest, and return those clips once delivered.
 
         Args:
             suffix: Names the clips ``<tag>_<suffix>``.
-            step: Outranks ``step_fn`` and the count of earlier clips and dumps.
+            step: Outranks ``step_fn`` and the count of earlier clips and dumps. Clips of
+                ``per_env`` or a trigger that have ended since the last dump get it too.
             wait: If false, return ``[]`` at once and deliver later.
+            split: If false, the clips of running episodes and windows stay open.
 
         Raises:
             RuntimeError: A write or a delivery has failed since the last call. What could be kept
                 is kept, and a later call delivers it.
         """
         label = None if suffix is None else str(suffix)
-        return self._handle.core.dump(label, optional_whole_number("step", step), wait)
+        return self._handle.core.dump(
+            label, optional_whole_number("step", step), wait, splits=split
+        )
 
     def flush(self) -> None:
         """Deliver the clips that have ended, and end none."""
@@ -212,6 +230,34 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         return Stats(**vars(self._handle.core.delivery.totals))
 
     @property
+    def logger(self) -> Any:
+        """Setting it sends the clips from now on there. A pickled copy has the logger's path."""
+        logger, destination = self._handle.logger, self._options.destination
+        return (destination.logger or destination.run) if logger is None else logger
+
+    @logger.setter
+    def logger(self, logger: Any) -> None:
+        handle, sinks = self._handle, list(map(_sink, self._handle.core.streams.values()))
+        if logger is self.logger:
+            return
+        if any(sink.has_open_steps for sink in sinks):
+            raise RuntimeError(
+                "The open clip is being encoded for the present logger. Call dump() before setting "
+                "recorder.logger, or set it before the rollout."
+            )
+        core = RecorderCore(VideoSink, replace(self._options, **self._route_to(logger)))
+        core.delivery.totals, core.pauses = handle.core.delivery.totals, handle.core.pauses
+        core.delivery.numbering.count = self.iter
+        if (stream := self._shown()) is not None:
+            handle.resumed = stream.locked(stream.sink.progress)
+        handle.core.close()
+        handle.core, handle.logger = core, logger
+
+    @property
+    def video_kwargs(self) -> Mapping[str, Any]:
+        return MappingProxyType(self._kwargs)
+
+    @property
     def tag(self) -> str:
         return self._options.tag
 
@@ -224,7 +270,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     @property
     def iter(self) -> int:
         """The clips and empty dumps so far."""
-        return self._handle.core.delivery.count
+        return self._handle.core.delivery.numbering.count
 
     @property
     def skip(self) -> int:
@@ -244,15 +290,32 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     def _options(self) -> VideoOptions:
         return cast(VideoOptions, self._handle.core.options)
 
-    def _shown(self) -> Stream | None:
-        """The stream that a user means when reading this recorder's attributes."""
-        streams = list(self._handle.core.streams.values())
-        return self._handle.find(self) or (streams[-1] if streams else None)
+    def _route_to(self, logger: Any) -> dict[str, Any]:
+        """The options that depend on the logger."""
+        kwargs = dict(self._kwargs)
+        destination = find_destination(logger, kwargs)
+        fps = kwargs.pop("fps", None)
+        return {
+            "destination": destination,
+            "encoding": choose_encoding(destination, kwargs),
+            "fps": destination.fps if fps is None else parse_fps(fps),
+        }
 
-    def _new_stream(self, env: EnvReference | None) -> Stream:
-        stream = super()._new_stream(env)
-        _sink(stream).resume(*self._handle.resumed)
-        return stream
+    def _waits_for_dumps(self) -> bool:
+        timing = self._options.timing
+        return not timing.is_episodic or isinstance(timing.keep, ByReturn)
+
+    def _warn_of_overrides(self) -> None:
+        unused = {
+            "_apply_transform": "Change the images with a transform before the recorder.",
+            "_call": "Change the images with a transform before the recorder.",
+        }
+        if self._options.timing.is_episodic:
+            unused["dump"] = "Use step_fn, keep or a logger of your own for the clips of episodes."
+        for name, remedy in unused.items():
+            if getattr(type(self), name) is not getattr(VideoRecorder, name):
+                message = f"{type(self).__name__}.{name} is not called while an env is recorded."
+                warnings.warn(f"{message} {remedy}", stacklevel=3)
 
     # What TorchRL calls
 
@@ -276,27 +339,17 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
             if (spec := observation_spec.get(in_key, None)) is None:
                 continue
             if (bounds := declared_bounds(spec)) is not None:
-                self._handle.bounds[as_key(in_key)] = bounds
+                self._handle.specs.bounds[as_key(in_key)] = bounds
             if out_key != in_key:
                 observation_spec[out_key] = spec.clone()
         return observation_spec
 
-    def _save_to_state_dict(
-        self, destination: dict[str, Any], prefix: str, keep_vars: bool
-    ) -> None:
-        (steps, episodes), stream = self._handle.resumed, self._shown()
-        if stream is not None and _sink(stream).counts.steps > 1:  # One step is a trial env's.
-            steps = _sink(stream).counts.steps
-            episodes = stream.locked(_sink(stream).episodes_begun)
-        checkpoint.save(destination, prefix, checkpoint.Counters(self.iter, steps, episodes))
-
-    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *_: Any) -> None:
-        if (counters := checkpoint.load(state_dict, prefix)) is None:
-            return
-        self._handle.resumed = (counters.steps, counters.episodes)
-        if (stream := self._handle.find(self)) is not None:
-            stream.locked(_sink(stream).resume, *self._handle.resumed)
-        self._handle.core.delivery.count = counters.clips
+    def transform_input_spec(self, input_spec: Any) -> Any:
+        actions = input_spec["full_action_spec"]
+        for key in self._options.overlay:
+            if isinstance(spec := actions.get(key, None), TensorSpec):
+                self._handle.specs.action_fields[key] = action_field(key, spec, actions.ndim)
+        return input_spec
 
 
 def _sink(stream: Stream) -> VideoSink:

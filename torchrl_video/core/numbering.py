@@ -1,0 +1,96 @@
+"""Which training step each clip is logged under."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Any
+
+from torchrl_video._checks import whole_number
+from torchrl_video.core import guard
+from torchrl_video.runs.folder import Listed
+
+WAIT_SECONDS = 60.0
+MAX_WAITING = 512  # Each has a file open in the encoder process.
+
+
+@dataclass(eq=False)
+class Period:
+    """The time between two dumps. The second gives its step to the clips that end in it.
+
+    Attributes:
+        listed: Those that a run folder has under a step that is yet to be corrected.
+    """
+
+    step: int | None = None
+    is_over: bool = False
+    listed: list[Listed] = field(default_factory=list)
+    lock: threading.Lock = field(default_factory=threading.Lock)
+
+    def add(self, clip: Listed) -> bool:
+        """Return whether the dump is yet to come, and will correct this clip."""
+        with self.lock:
+            if not self.is_over:
+                self.listed.append(clip)
+            return not self.is_over
+
+
+class Numbering:
+    """A dump's step comes first, then that of ``step_fn``, then the count of clips and dumps.
+
+    Args:
+        follows_dumps: A clip that ends between two dumps gets its step from the second.
+
+    Attributes:
+        count: The clips and empty dumps so far.
+        last_step: The latest that ``step_fn`` gave or, if clips follow dumps, that a dump gave.
+    """
+
+    def __init__(self, step_fn: Callable[[], int] | None = None, follows_dumps: bool = False):
+        self.count = 0
+        self.last_step: int | None = None
+        self.period = Period()
+        self.follows_dumps = follows_dumps and step_fn is None
+        self.step_fn = step_fn
+        self._lock = threading.Lock()
+        self._released: Future[Any] = Future()
+        self._waiting = 0
+        self._timer: threading.Timer | None = None
+
+    @property
+    def known_step(self) -> int:
+        return self.count if self.last_step is None else self.last_step
+
+    @property
+    def is_crowded(self) -> bool:
+        return self._waiting >= MAX_WAITING
+
+    def read_step(self) -> None:
+        if self.step_fn is not None:
+            self.last_step = whole_number("What step_fn returns", guard.call_user(self.step_fn))
+
+    def end_period(self, step: int | None) -> Period:
+        ended, self.period = self.period, Period()
+        with ended.lock:
+            ended.step, ended.is_over = step, True
+        if step is not None and self.follows_dumps:
+            self.last_step = step
+        return ended
+
+    def hold(self) -> Future[Any]:
+        """For a clip whose step cannot be corrected: a future that is done once it may be sent."""
+        with self._lock:
+            self._waiting += 1
+            if self._timer is None and self.last_step is None:  # No dump may ever come.
+                self._timer = threading.Timer(WAIT_SECONDS, self.release)
+                self._timer.daemon = True
+                self._timer.start()
+            return self._released
+
+    def release(self) -> None:
+        with self._lock:
+            released, timer = self._released, self._timer
+            self._released, self._timer, self._waiting = Future(), None, 0
+        if timer is not None:
+            timer.cancel()
+        released.set_result(None)

@@ -1,0 +1,27 @@
+"""The folders of stored episodes: ``<time>-<id>``, and ``<time>-<id>-so-far`` for a running one."""
+
+from pathlib import Path
+
+_SO_FAR = "-so-far"
+
+
+def folder_name(time_us: int, identity: str, is_running: bool) -> str:
+    return f"{time_us:017d}-{identity}{_SO_FAR if is_running else ''}"
+
+
+def episode_folders(parent: Path) -> list[Path]:
+    """In order, and without the copies that a later version is about to replace."""
+    folders = sorted(parent.glob("[!.]*/"))
+    latest = {_identity(folder): folder for folder in folders}
+    return [f for f in folders if not f.name.endswith(_SO_FAR) or latest[_identity(f)] == f]
+
+
+def successor(folder: Path) -> Path | None:
+    """What has replaced the copy of a running episode. It begins with the same steps."""
+    if not folder.name.endswith(_SO_FAR) or folder.exists():
+        return None
+    return max(folder.parent.glob(f"[0-9]*-{_identity(folder)}*/"), default=None)
+
+
+def _identity(folder: Path) -> str:
+    return folder.name.removesuffix(_SO_FAR).partition("-")[2]
