@@ -125,7 +125,9 @@ def test_a_logger_that_raises_loses_nothing():
 
 def test_a_failing_logger_warns_once_and_never_raises_from_a_step():
     logger = TensorLogger(failures=3)
-    env = PaintedEnv([2]).append_transform(recorder := VideoRecorder(logger, "t", per_env=True))
+    env = PaintedEnv([2]).append_transform(
+        recorder := VideoRecorder(logger, "t", dump_on_done=True)
+    )
     with warnings.catch_warnings(record=True, action="always") as caught:
         env.rollout(6, break_when_any_done=False)
         wait_until(lambda: env.reset() is not None and not logger.failures)
@@ -143,7 +145,7 @@ def test_unknown_loggers_are_called_on_the_users_thread():
         def log_video(self, **_):
             threads.append(threading.current_thread())
 
-    env = PaintedEnv([2]).append_transform(VideoRecorder(Logger(), "t", per_env=True))
+    env = PaintedEnv([2]).append_transform(VideoRecorder(Logger(), "t", dump_on_done=True))
     env.rollout(2)
     wait_until(lambda: env.reset() is not None and threads)
     assert threads == [threading.current_thread()]

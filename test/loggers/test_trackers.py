@@ -153,7 +153,7 @@ def test_uploads_stay_off_the_step(tmp_path, monkeypatch, store, method):
         owner, method, lambda *a: (real(*a), threads.append(threading.current_thread()))
     )
     store = store(tmp_path)
-    env = PaintedEnv([2]).append_transform(VideoRecorder(store.logger, "eval", per_env=True))
+    env = PaintedEnv([2]).append_transform(VideoRecorder(store.logger, "eval", dump_on_done=True))
     env.rollout(2)
     wait_until(lambda: threads)
     assert threads[0] is not threading.current_thread()

@@ -214,7 +214,7 @@ def test_rows_and_frames_can_be_stacked(run):
     PaintedEnv().append_transform(Compose(video := VideoRecorder(None, "t", skip=1), rows)).rollout(
         3
     )
-    assert steps(torch.stack(list(video.obs))) == [0, 1, 2, 3]
+    assert steps(torch.stack(video.obs)) == [0, 1, 2, 3]
     assert torch.stack(rows.td)["who"][:, 2].tolist() == [1, 2, 3]
 
 

@@ -135,7 +135,7 @@ COLLECT = """
 def test_in_the_workers_of_a_collector(run, kind, method):
     dumped, after = map(int, run_script(COLLECT, kind.__name__, method, run).split()[-2:])
     clips = list_clips(run)
-    assert (sum(clip.step == 1000 for clip in clips), after) == (dumped - 2, 0)
+    assert ({clip.step for clip in clips}, after) == ({1000}, 0)
     assert sorted(c.source.worker for c in list_clips("plain") if c.step == 1000) == [0, 1]
     if kind is MultiSyncCollector:
         assert summary(clips) == both(*((n, 3, True) for n in range(6)), (6, 2, False))

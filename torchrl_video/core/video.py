@@ -57,10 +57,8 @@ class VideoSink(Sink[VideoOptions]):
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
         destination = options.destination
-        is_kept = (destination.run or destination.rescue) is not None
-        numbering = Numbering(
-            options.step_fn or destination.step_fn, options.timing.follows_dumps and is_kept
-        )
+        follows_dumps = options.timing.follows_dumps and destination.home is not None
+        numbering = Numbering(options.step_fn or destination.step_fn, follows_dumps)
         return Delivery(options.timing.keep, numbering, destination.flush)
 
     def watch(self, envs: EnvSelection) -> None:
@@ -278,7 +276,7 @@ class VideoSink(Sink[VideoOptions]):
             episode=span.episode,
         )
         encoding = replace(options.encoding, fps=self._fps)
-        home = destination.run or destination.rescue
+        home = destination.home
         jobs = [
             Job(new_draft_path(destination.run), home, encoding, shape, replace(clip, tag=tag))
             for tag, shape in zip(options.tags(), shapes, strict=True)

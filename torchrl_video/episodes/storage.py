@@ -39,10 +39,13 @@ class EpisodeStorage(LazyStackStorage):
     def __getitem__(self, index: Any) -> TensorDictBase:
         if not (isinstance(index, slice) and index == slice(None)):
             return self.get(index)
-        td = self._outline.copy()
-        for key, dtype, shape in self._columns:
-            if key == ("episode",) or key not in td.keys(include_nested=True):
-                td[key] = LazyTensor((len(self), *shape), dtype, partial(self._read_entry, key))
+        try:
+            td = self._outline.copy()
+            for key, dtype, shape in self._columns:
+                if key == ("episode",) or key not in td.keys(include_nested=True):
+                    td[key] = LazyTensor((len(self), *shape), dtype, partial(self._read_entry, key))
+        except (RuntimeError, KeyError) as error:
+            raise self._unlike(error) from error
         return td
 
     def get(self, index: Any) -> TensorDictBase:

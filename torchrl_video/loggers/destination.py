@@ -24,7 +24,6 @@ class Destination:
         flush: Completes what ``send`` began. It is called on the user's thread, never in a step.
         also_takes: Other formats that it takes as they are.
         max_bytes: The size to which its GIFs are thinned.
-        logger: The logger or its client, unless ``run`` is all that is needed of it.
         identity: The same for every logger that writes to this place, also in a later job.
     """
 
@@ -40,7 +39,11 @@ class Destination:
     also_takes: tuple[str, ...] = ()
     max_bytes: int | None = None
     identity: str = ""
-    logger: object = None
+
+    @property
+    def home(self) -> Path | None:
+        """Where a killed process leaves its clips. Without a logger there is no such place."""
+        return self.run or self.rescue
 
     def name(self, tag: str) -> str:
         return self.prefix + tag.lstrip("/") if self.prefix else tag

@@ -44,7 +44,6 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
         prefix=inner.prefix,
         identity=destination.identity or inner.token(),
         fps=parse_fps(fps, "The logger's video_fps") if hasattr(fps, "__float__") else None,
-        logger=inner.handle if destination.run is None else None,
         rescue=inner.rescue_folder(),
     )
 

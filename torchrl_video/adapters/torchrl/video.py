@@ -231,9 +231,9 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
 
     @property
     def logger(self) -> Any:
-        """Setting it sends the clips from now on there. A pickled copy has the logger's path."""
+        """Setting it sends the clips from now on there. A pickled copy has only a stand-in."""
         logger, destination = self._handle.logger, self._options.destination
-        return (destination.logger or destination.run) if logger is None else logger
+        return (destination.run or destination) if logger is None and destination.home else logger
 
     @logger.setter
     def logger(self, logger: Any) -> None:
