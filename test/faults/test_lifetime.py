@@ -83,12 +83,17 @@ def test_a_dropped_recorder_holds_nothing(run, is_closed):
     assert len(EpisodeDataset(run)) == 2
 
 
-def test_a_logger_lives_as_long_as_its_recorder_is_open():
-    env = PaintedEnv().append_transform(VideoRecorder(logger := TensorLogger(), "t"))
-    env.rollout(5)
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_logger_lives_as_long_as_its_recorder_is_open(count):
+    logger = TensorLogger()
+    logger.recorder = VideoRecorder(logger, "t")
+    envs = [PaintedEnv().append_transform(logger.recorder.clone()) for _ in range(count)]
+    for env in envs:
+        env.rollout(5)
     reference = weakref.ref(logger)
-    env.close()
-    del env, logger
+    for env in envs:
+        env.close()
+    del env, envs, logger
     gc.collect()
     assert reference() is None
 

@@ -125,7 +125,7 @@ def test_wandb_is_called_on_the_users_thread_and_a_finished_run_loses_nothing(
     monkeypatch.setattr(
         run, "log", lambda *a, **k: (threads.append(threading.current_thread()), log(*a, **k))
     )
-    recorder = VideoRecorder(store.logger, "eval", per_env=True)
+    recorder = VideoRecorder(store.logger, "eval", dump_on_done=True)
     env = PaintedEnv([2]).append_transform(recorder)
     env.rollout(2)
     wait_until(lambda: env.reset() is not None and threads)

@@ -121,6 +121,17 @@ def test_a_collectors_checkpoint_carries_the_numbers(run, build):
     assert numbers(run) == [[0, 1, 2, 3]] * 2
 
 
+def test_loading_a_state_in_mid_episode_disturbs_nothing(run):
+    """As when an env's normalisation is brought up to date."""
+    env = recorded(run)
+    last = env.rollout(4, break_when_any_done=False)[-1]
+    env.load_state_dict(recorded(run).state_dict())
+    env.rollout(5, tensordict=env.step_mdp(last), auto_reset=False, break_when_any_done=False)
+    env.close()
+    assert numbers(run) == [[0, 1, 2]] * 2
+    assert [len(episode) for episode in EpisodeDataset(run)] == [3, 3, 3]
+
+
 def test_a_flight_recorder_counts_its_steps_on(run):
     (old := normalised(FlightRecorder(run))).rollout(6, break_when_any_done=False)
     (new := normalised(recorder := FlightRecorder(run))).load_state_dict(old.state_dict())

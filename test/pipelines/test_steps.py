@@ -1,5 +1,6 @@
 """The training step reaches every clip, and a dump need not split an episode."""
 
+import gc
 import json
 import re
 
@@ -26,6 +27,7 @@ from torchrl_video import (
     publish_clips,
 )
 from torchrl_video.core import numbering
+from torchrl_video.episodes.names import episode_folders
 
 
 def evaluate_twice(logger):
@@ -269,3 +271,72 @@ def test_the_manuals_recipes_give_a_trainers_step(run):
         *(("eval", step) for step in (6, 12)),
         *(("train", step) for step in (6, 6, 12, 12)),
     ]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_clips_that_are_not_kept_do_not_wait(monkeypatch):
+    monkeypatch.setattr(numbering, "MAX_WAITING", 3)
+    asked = []
+    recorder = VideoRecorder(
+        logger := TensorLogger(), "t", keep=lambda clip: asked.append(clip) or not clip.episode
+    )
+    env = PaintedEnv([2]).append_transform(recorder)
+    for count in range(1, 6):
+        env.rollout(2)
+        wait_until(lambda count=count: env.reset() is not None and len(asked) == count)
+    recorder.dump(step=9)
+    assert [call.step for call in logger.calls] == [9]
+
+
+def test_the_last_step_outlasts_a_bare_dump_and_a_resume(run):
+    def make():
+        return PaintedEnv([3]).append_transform(VideoRecorder(run, "t", per_env=True))
+
+    (old := make()).transform.dump(step=1000)
+    (new := make()).load_state_dict(old.state_dict())
+    new.rollout(5, break_when_any_done=False)
+    new.transform.dump()
+    assert [clip.step for clip in list_clips(run)] == [1000, 1000]
+
+
+def test_an_episodes_keep_that_raises_ends_no_step_and_loses_nothing(run):
+    env = PaintedEnv([3]).append_transform(recorder := EpisodeRecorder(run, keep=lambda _: 1 / 0))
+    with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):
+        env.rollout(6, break_when_any_done=False)
+    with pytest.raises(RuntimeError, match="ZeroDivisionError"):
+        recorder.flush()
+    assert len(EpisodeDataset(run)) == 2
+
+
+@pytest.mark.parametrize("length", [1, 20])
+def test_a_close_right_after_a_dump_that_did_not_wait(run, length):
+    (env := PaintedEnv().append_transform(recorder := EpisodeRecorder(run))).rollout(length)
+    recorder.dump(wait=False)
+    env.close()
+    assert [len(episode) for episode in EpisodeDataset(run)] == [length]
+    assert not leftovers(run)
+
+
+@pytest.mark.parametrize("split", [True, False])
+def test_a_dump_ends_the_episodes_of_an_env_that_is_gone(run, split):
+    recorder = EpisodeRecorder(run)
+    PaintedEnv().append_transform(recorder.clone()).rollout(3)
+    gc.collect()
+    recorder.dump(split=split)
+    assert [len(episode) for episode in EpisodeDataset(run)] == [3]
+    assert not leftovers(run)
+
+
+def test_a_dataset_opens_while_a_copy_is_replaced(run, monkeypatch):
+    env = PaintedEnv().append_transform(recorder := EpisodeRecorder(run))
+    last = env.rollout(3)[-1]
+    recorder.dump()
+
+    def list_then_grow(folder):
+        found = episode_folders(folder)
+        env.rollout(2, tensordict=env.step_mdp(last), auto_reset=False)
+        recorder.dump()
+        return found
+
+    monkeypatch.setattr("torchrl_video.episodes.dataset.episode_folders", list_then_grow)
+    assert len(EpisodeDataset(run).storage()) == 5

@@ -1,5 +1,6 @@
 """A clip while it is open, and on its way to a logger."""
 
+import math
 import secrets
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -53,12 +54,15 @@ class PendingClip(Pending):
         self._destination = destination
         self._predicate = predicate
         self._period: Period | None = None
+        self._numbering: Numbering | None = None
         self._may_go: Reply | None = None
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         self._period = None if is_named else numbering.period
         if self._destination.run is None:
-            self._may_go = numbering.hold()
+            job = self.files[0].job
+            size = 3 * math.prod(job.size) * self.clip.num_frames * (job.encoding.format == RAW)
+            self._may_go, self._numbering = numbering.hold(self, size), numbering
         elif not is_named:  # Its file may be renamed, so that cannot tell it from others.
             self.clip = replace(self.clip, _original=secrets.token_hex(8))
 
@@ -83,6 +87,8 @@ class PendingClip(Pending):
         # A predicate that raises is asked only once: the retry keeps the clip.
         predicate, self._predicate = self._predicate, None
         if predicate is not None and not guard.call_user(predicate, clip):
+            if self._numbering is not None:
+                self._numbering.forget(self)
             yield from remove(self.files)
         elif predicate is not None and send is None:
             yield from self.stages(outcome)

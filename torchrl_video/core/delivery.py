@@ -11,14 +11,14 @@ from typing import Any
 
 from torchrl_video.core import guard
 from torchrl_video.core.keep import ByReturn, Keep, TopK
-from torchrl_video.core.numbering import MAX_WAITING, Numbering
+from torchrl_video.core.numbering import Numbering
 from torchrl_video.core.pending import Corrections, Discarded, Pending, remove
 from torchrl_video.encoder.client import RemoteClip, check_progress, check_room
 from torchrl_video.encoder.job import Job
 from torchrl_video.encoder.process import EncoderError, Reply
 
 _CROWDED = (
-    f"{MAX_WAITING} clips have waited for the step of a dump, and are sent without it. "
+    "So many clips wait for the step of a dump that they are sent without it. "
     "Call dump(step=..., split=False) more often, or pass step_fn."
 )
 
@@ -115,9 +115,9 @@ class Delivery:
         for pending in group:
             pending.step = self.numbering.count
         self.numbering.count += 1
+        self._underway |= {pending: Future() for pending in group}
         self._note(partial(self._admit, group, self.dump))
         self._close(files)
-        self._underway |= {pending: Future() for pending in group}
 
     def discard(self, files: Sequence[RemoteClip]) -> None:
         files = [file for file in files if file in self._open]
@@ -185,7 +185,7 @@ class Delivery:
         for pending in list(self._underway) if waits else ():
             while (turn := self._underway.get(pending)) is not None:
                 wait([turn], timeout=0.1)
-                self.start_noted()
+                self.start_all()
                 self._serve_caller()
                 check_progress()
                 guard.allow_signals()
@@ -215,8 +215,7 @@ class Delivery:
                 raise
             self.report(error)
         finally:
-            is_counted = numbering.follows_dumps and dump is not None and dump.is_asked
-            for pending in () if is_counted or numbering.last_step is None else group:
+            for pending in () if numbering.last_step is None else group:
                 pending.step = numbering.known_step
             if self._leaders is None:
                 self._start_group(group, dump)

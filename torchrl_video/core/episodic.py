@@ -95,10 +95,11 @@ class EpisodeSchedule(Schedule):
         return self._tracker.begun
 
     def renumber(self, begun: Sequence[int]) -> bool:
-        if self._timing.episode_trigger is not None or not self._tracker.renumber(begun):
+        if self._timing.episode_trigger is not None:
             return False
-        for row, span in self._spans.items():
-            span.episode = span.episode if span.steps else begun[row]
+        for row in self._tracker.renumber(begun):
+            if (span := self._spans.get(row)) is not None and not span.steps:
+                span.episode = begun[row]
         return True
 
     def return_so_far(self, span: Span) -> float | None:

@@ -12,6 +12,7 @@ from torchrl_video.runs.folder import Listed
 
 WAIT_SECONDS = 60.0
 MAX_WAITING = 512  # Each has a file open in the encoder process.
+MAX_WAITING_BYTES = 4 << 30  # Those for a logger that takes tensors are not compressed.
 
 
 @dataclass(eq=False)
@@ -54,7 +55,7 @@ class Numbering:
         self.step_fn = step_fn
         self._lock = threading.Lock()
         self._released: Future[Any] = Future()
-        self._waiting = 0
+        self._waiting: dict[int, int] = {}
         self._timer: threading.Timer | None = None
 
     @property
@@ -63,7 +64,8 @@ class Numbering:
 
     @property
     def is_crowded(self) -> bool:
-        return self._waiting >= MAX_WAITING
+        sizes = [*self._waiting.values()]
+        return len(sizes) >= MAX_WAITING or sum(sizes) > MAX_WAITING_BYTES
 
     def read_step(self) -> None:
         if self.step_fn is not None:
@@ -77,20 +79,24 @@ class Numbering:
             self.last_step = step
         return ended
 
-    def hold(self) -> Future[Any]:
+    def hold(self, clip: object, size: int) -> Future[Any]:
         """For a clip whose step cannot be corrected: a future that is done once it may be sent."""
         with self._lock:
-            self._waiting += 1
+            self._waiting[id(clip)] = size
             if self._timer is None and self.last_step is None:  # No dump may ever come.
                 self._timer = threading.Timer(WAIT_SECONDS, self.release)
                 self._timer.daemon = True
                 self._timer.start()
             return self._released
 
+    def forget(self, clip: object) -> None:
+        """A clip that was held is not wanted after all."""
+        self._waiting.pop(id(clip), None)
+
     def release(self) -> None:
         with self._lock:
             released, timer = self._released, self._timer
-            self._released, self._timer, self._waiting = Future(), None, 0
+            self._released, self._timer, self._waiting = Future(), None, {}
         if timer is not None:
             timer.cancel()
         released.set_result(None)

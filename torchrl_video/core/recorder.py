@@ -83,7 +83,9 @@ class RecorderCore(Recording, Generic[OptionsT]):
         everyone = list(self.streams.values())
         why = Cut.EXIT if is_stopping() else Cut.CLOSE
         self._end(everyone if streams is None else streams, why, Dump(), self.delivery.flush)
-        if streams is None or len(streams) == len(everyone):
+        for stream in everyone if streams is None else streams:
+            stream.is_closed = True
+        if all(stream.is_closed for stream in everyone):
             self.mark_closed()
 
     def close_in_background(self) -> None:
@@ -117,6 +119,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         with self.lock:
             dump.pendings += delivery.retry()
             count = delivery.numbering.count
+            gone = [stream for stream in streams if stream.is_gone]
             try:
                 delivery.dump = dump
                 for stream in streams:
@@ -128,8 +131,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
             if why is Cut.DUMP and delivery.numbering.count == count:
                 delivery.numbering.count += 1
             for key, stream in list(self.streams.items()):
-                is_cut = stream in streams and dump.splits
-                if is_cut and stream.is_gone and not stream.sink.outlives_env:
+                if stream in gone and not stream.sink.outlives_env:
                     del self.streams[key]
 
     @contextmanager

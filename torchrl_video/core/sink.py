@@ -91,6 +91,9 @@ class Sink(ABC, Generic[OptionsT]):
     def miss(self) -> None:
         """The envs may have taken steps that were not seen."""
 
+    def lose_env(self) -> None:
+        """The cut that follows is the last, since the env is gone."""
+
     def progress(self) -> Progress:
         return Progress()
 

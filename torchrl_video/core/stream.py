@@ -23,6 +23,7 @@ class Stream:
 
     def __init__(self, sink: Sink[Any], lock: threading.RLock) -> None:
         self.sink = sink
+        self.is_closed = False
         self._lock = lock
         self._began: float | None = None
         self._is_step_due = False
@@ -99,7 +100,9 @@ class Stream:
         truncation, self._before_cut = self._before_cut, None
         if truncation is not None:
             self.locked(self.sink.truncate, truncation)
-        if splits or not self.sink.follows_episodes:
+        if is_gone := self.is_gone:
+            self.locked(self.sink.lose_env)
+        if splits or is_gone or not self.sink.follows_episodes:
             self.locked(self.sink.cut, why)
 
     def locked(self, method: Callable[..., T], *arguments: Any) -> T:

@@ -30,6 +30,7 @@ class EpisodeTracker:
         self.is_terminated = np.zeros(size, bool)
         self.is_exact = np.ones(size, bool)
         self._unrecorded = np.zeros(size, np.int64)
+        self._least = np.zeros(size, np.int64)
         # With cold caches, NumPy takes longer over one number than over copying a small frame.
         arrays = self.is_over, self.length, self.reward, self.returns
         self._scalars: list[Any] = [array.data for array in arrays] if size == 1 else []
@@ -37,17 +38,19 @@ class EpisodeTracker:
     @property
     def begun(self) -> list[int]:
         """How many episodes each env has had, which is the number of its next."""
-        return list((self.number + (self.length > self._unrecorded)).tolist())
+        begun = self.number + (self.length > self._unrecorded)
+        return list(np.maximum(begun, self._least).tolist())
 
-    def renumber(self, begun: Sequence[int]) -> bool:
-        """Go on from another's `begun`, if these are the same envs and none is in mid-episode."""
-        if len(begun) != len(self.number) or self.length.any():
-            return False
-        self.number[:] = begun
-        return True
+    def renumber(self, begun: Sequence[int]) -> list[int]:
+        """Give no new episode a number below these. Return the rows whose number has changed."""
+        self._least[: len(begun)] = begun[: len(self._least)]
+        changed = (self.length == 0) & (self.number < self._least)
+        self.number[changed] = self._least[changed]
+        return list(changed.nonzero()[0].tolist())
 
     def reset(self, rows: Mask) -> None:
         self.number += rows & (self.length > self._unrecorded)
+        np.maximum(self.number, self._least, out=self.number, where=rows)
         self.length[rows] = self._unrecorded[rows] = 0
         self.returns[rows] = self.reward[rows] = 0
         self.is_over[rows] = self.is_terminated[rows] = False

@@ -136,10 +136,15 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def resume(self, progress: Progress) -> None:
         self._steps = progress.steps
-        if self.options.trigger is not None or not self._tracker.renumber(progress.episodes):
-            self._close(list(self._open.values()))
-            self._tracker, self.envs = EpisodeTracker(len(progress.episodes)), None
-            self._tracker.renumber(progress.episodes)
+        if self.envs is None:
+            self._tracker = EpisodeTracker(len(progress.episodes))
+        for row in self._tracker.renumber(progress.episodes):
+            if self.options.trigger is not None:  # It has chosen by another number.
+                self._open.pop(row, None)
+
+    def lose_env(self) -> None:
+        self._close([episode for episode in self._open.values() if episode.steps > 1])
+        self.cut(Cut.CLOSE)
 
     def cut(self, why: Cut) -> None:
         """A dump stores a copy of each running episode. Anything else ends it."""
@@ -153,7 +158,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
                     self._store(PendingCopy, episode)
                     episode.copied = episode.steps
                 continue
-            if why is Cut.DISCARD or episode.steps == 1:
+            if why is Cut.DISCARD or (episode.steps == 1 and not episode.copied):
                 self._discard(episode)
             else:
                 self._close([episode])
@@ -239,7 +244,8 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
-            if episode.steps > episode.copied or (episode.steps and self._is_over(episode)):
+            settled = 0 if episode.versions is None else episode.versions.settled
+            if episode.steps > settled or (episode.steps and self._is_over(episode)):
                 self._store(PendingEpisode, episode, is_truncated)
             elif episode.steps:  # Its copy has it all.
                 self._discard(episode)

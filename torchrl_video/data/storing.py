@@ -29,11 +29,13 @@ class Versions:
 
     Attributes:
         so_far: The copy that a dump has made while the episode was running.
+        settled: The steps of the last copy that has been stored, or turned down by ``keep``.
     """
 
     folder: Path
     identity: str = field(default_factory=partial(secrets.token_hex, 8))
     so_far: Path | None = None
+    settled: int = 0
     has_ended: bool = False
 
     def replace_copy(self, newer: Path | None) -> None:
@@ -64,8 +66,9 @@ class _PendingSteps(Pending):
         # A predicate that raises is asked only once: the retry keeps the episode.
         predicate, self._predicate = self._predicate, None
         if predicate is None or guard.call_user(predicate, self._manifest.clip):
-            return self._store(outcome)
-        return self.dropped()
+            yield from self._store(outcome)
+        else:
+            yield from self.dropped()
 
     @abstractmethod
     def _store(self, outcome: Outcome) -> Iterator[Reply]: ...
@@ -112,6 +115,10 @@ class PendingCopy(_PendingSteps):
 
     is_running = True
 
+    def dropped(self) -> Iterator[Reply]:
+        self._versions.settled = self._manifest.steps
+        yield from ()
+
     def _store(self, outcome: Outcome) -> Iterator[Reply]:
         replies = [] if self._versions.has_ended else [file.cut() for file in self._sources]
         for reply in replies:
@@ -122,6 +129,7 @@ class PendingCopy(_PendingSteps):
             pairs = zip(self._sources, self._counts, strict=True)
             self._assemble([partial(file.draft.copy_start, count) for file, count in pairs])
             self._versions.replace_copy(self._target)
+            self._versions.settled = self._manifest.steps
 
 
 def _link_or_copy(source: Path, target: Path) -> None:

@@ -35,10 +35,15 @@ class StoredEpisode:
         self._damage: str | None = None
         self._checked: set[str] = set()
         self._successor: StoredEpisode | None = None
-        try:
-            self._manifest = Manifest.read(folder)
-        except ValueError as error:
-            self._damage = str(error)
+        while True:
+            try:
+                self._manifest = Manifest.read(self.folder)
+                return
+            except ValueError as error:
+                if (newer := successor(self.folder)) is None:
+                    self._damage = str(error)
+                    return
+                self.folder = newer
 
     @property
     def manifest(self) -> Manifest:

@@ -112,7 +112,9 @@ class Recorder(StrictTransform):
         # One step is a trial env's.
         if (stream := self._shown()) and (now := stream.locked(stream.sink.progress)).steps > 1:
             progress = now
-        counters = checkpoint.Counters(core.delivery.numbering.count, progress)
+        numbering = core.delivery.numbering
+        step = numbering.last_step if numbering.follows_dumps else None
+        counters = checkpoint.Counters(numbering.count, progress, step)
         checkpoint.save(destination, prefix, core.sink_type.kind, counters)
 
     def _load_from_state_dict(
@@ -124,7 +126,10 @@ class Recorder(StrictTransform):
         self._handle.resumed = counters.progress
         if (stream := self._handle.find(self)) is not None:
             stream.locked(stream.sink.resume, counters.progress)
-        core.delivery.numbering.count = counters.clips
+        numbering = core.delivery.numbering
+        numbering.count = counters.clips
+        if numbering.follows_dumps and counters.last_step is not None:
+            numbering.last_step = counters.last_step
 
     def _start(self, core: RecorderCore[Any]) -> None:
         """The last thing that a constructor does."""
@@ -232,6 +237,7 @@ class Recorder(StrictTransform):
         if (stream := core.streams.get(env)) is None:
             # Building the env's specs for the new stream may reset a clone of this recorder.
             stream = core.streams.setdefault(env, self._new_stream(env))
+        stream.is_closed = False
         return stream
 
     def _new_stream(self, env: EnvReference | None) -> Stream:

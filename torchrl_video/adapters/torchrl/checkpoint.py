@@ -20,17 +20,19 @@ _ENTRY_VERSION = 1
 
 
 class Counters(NamedTuple):
-    """``clips`` also counts the empty dumps."""
+    """``clips`` also counts the empty dumps. ``last_step`` is the last that a dump gave."""
 
     clips: int
     progress: Progress
+    last_step: int | None = None
 
 
 def save(state_dict: dict[str, Any], prefix: str, kind: str, counters: Counters) -> None:
-    clips, (steps, episodes) = counters
+    clips, (steps, episodes), last_step = counters
     metadata = compat.module_metadata(state_dict, prefix)
     if metadata is not None and not compat.is_state_for_parent():
         metadata[_NAME] = {"version": VERSION, "kind": kind, "counters": [clips, steps, *episodes]}
+        metadata[_NAME]["step"] = last_step
     elif steps:  # The metadata would be lost on the way.
         state_dict[prefix + _ENTRY] = torch.tensor([_ENTRY_VERSION, clips, steps, *episodes])
 
@@ -39,6 +41,7 @@ def load(
     state_dict: dict[str, Any], prefix: str, kind: str, metadata: dict[str, Any]
 ) -> Counters | None:
     """The state of an env without this kind of recorder in this place has none."""
+    last_step = None
     if prefix + _ENTRY in state_dict:
         version, *values = state_dict[prefix + _ENTRY].tolist()
         check_version("The recorder's state", version, _ENTRY_VERSION)
@@ -46,8 +49,8 @@ def load(
         check_version("The recorder's state", saved["version"], VERSION)
         if saved["kind"] != kind:
             return None
-        values = saved["counters"]
+        values, last_step = saved["counters"], saved.get("step")
     else:
         return None
     clips, steps, *episodes = values
-    return Counters(clips, Progress(steps, tuple(episodes)))
+    return Counters(clips, Progress(steps, tuple(episodes)), last_step)
