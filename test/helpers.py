@@ -65,7 +65,9 @@ def duration(path):
 
 
 def leftovers(folder):
-    return list(Path(folder).rglob(".*"))
+    """Unlike rglob, os.walk passes over a folder that the encoder is just deleting."""
+    found = (Path(top, name) for top, folders, files in os.walk(folder) for name in folders + files)
+    return [path for path in found if path.name.startswith(".")]
 
 
 def encoder():

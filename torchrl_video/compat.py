@@ -83,6 +83,22 @@ def is_plain_function(transform: Any) -> bool:
     return type(transform).__name__ == "_CallableTransform"
 
 
+def may_cancel_steps(transform: Any) -> bool:
+    """Whether a transform's inverse pass is its own, and so may mask a step away."""
+    is_own = type(transform)._inv_call is not loaded("torchrl.envs.Transform")._inv_call
+    return is_own and not is_plain_function(transform)
+
+
+def is_inverse_of_step() -> bool:
+    """Whether the inverse pass that is running is an env's, and not ``transform.inv`` by hand."""
+    frame: Any = sys._getframe(3)
+    while frame is not None and frame.f_code.co_name != "inv":
+        frame = frame.f_back
+    # Between `inv` and its caller is the wrapper of a decorator.
+    caller = frame and frame.f_back and frame.f_back.f_back
+    return bool(caller) and caller.f_code.co_name == "_step"
+
+
 def resets_natively(env: Any) -> bool:
     """Whether TorchRL leaves this env to reset itself, as it does Isaac Lab's."""
     return bool(env.__dict__.get("_torchrl_native_autoreset"))

@@ -132,6 +132,17 @@ def test_loading_a_state_in_mid_episode_disturbs_nothing(run):
     assert [len(episode) for episode in EpisodeDataset(run)] == [3, 3, 3]
 
 
+def test_an_evaluations_recorder_takes_nothing_from_that_of_training(run):
+    train = normalised(VideoRecorder(None, "train", episode_trigger=1000))
+    evaluation = normalised(VideoRecorder(run, "eval", episode_trigger=2))
+    for _ in range(4):
+        train.rollout(9, break_when_any_done=False)
+        evaluation.load_state_dict(train.state_dict())
+        evaluation.rollout(3)
+    evaluation.close()
+    assert [(clip.step, clip.episode) for clip in list_clips(run)] == [(0, 0), (1, 2)]
+
+
 def test_a_flight_recorder_counts_its_steps_on(run):
     (old := normalised(FlightRecorder(run))).rollout(6, break_when_any_done=False)
     (new := normalised(recorder := FlightRecorder(run))).load_state_dict(old.state_dict())
@@ -256,7 +267,7 @@ def test_a_subclass_may_override_dump():
             return super().dump("mine", step)
 
     (env := PaintedEnv().append_transform(Mine(logger := TensorLogger(), "t"))).rollout(3)
-    torchrl_video.dump_recorders(env)
+    torchrl_video.dump_recorders(env, split=False)
     assert logger.calls[0].name == "t_mine"
 
 

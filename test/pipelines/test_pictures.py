@@ -214,3 +214,9 @@ def test_a_recorder_changes_no_spec(run, make):
     assert env.input_spec == plain.input_spec
     assert env.rollout(3)["action"].shape == plain.rollout(3)["action"].shape
     env.close()
+
+
+def test_slivers_are_not_shown_in_silence():
+    image = torch.zeros(64, 64, 12, dtype=torch.uint8)
+    assert "last dimension" in warnings_of(Showing(image), layout="hw")
+    assert warnings_of(Showing(image.movedim(-1, 0)), layout="hw") == ""

@@ -1,6 +1,8 @@
 """In any stack of TorchRL's transforms, each recorder keeps what has passed its own place."""
 
+import itertools
 import random
+from contextlib import suppress
 
 import pytest
 import torch
@@ -14,6 +16,7 @@ from torchrl_video import (
     FlightRecorder,
     TensorDictRecorder,
     VideoRecorder,
+    list_clips,
 )
 
 
@@ -158,3 +161,38 @@ def test_random_stacks(run, seed):
         seen = [step.reshape(-1)[row] for step in witnesses[2].in_order]
         check_rows(saved["next"].set("action", saved["action"]), seen)
     check_rows(torch.load(run / "rows_tensordict.t"), witnesses[3].in_order)
+
+
+@pytest.mark.parametrize("cause", ["a skipped step", "an inverse pass by hand"])
+def test_an_inverse_pass_without_a_step_is_no_missed_step(run, cause):
+    calls = itertools.count(1)
+    stack = [EpisodeRecorder(run), VideoRecorder(run, "t", per_env=True)]
+    if cause == "a skipped step":
+        stack.insert(0, envs.ConditionalSkip(lambda td: torch.tensor(next(calls) % 3 == 0)))
+    env = PaintedEnv([7]).append_transform(envs.Compose(*stack))
+
+    def policy(td):
+        td = env.rand_action(td)
+        if cause == "an inverse pass by hand":
+            env.transform.inv(td.clone())
+        return td
+
+    env.rollout(99, policy)
+    env.close()
+    assert [len(episode) for episode in EpisodeDataset(run)] == [7]
+    assert [(clip.complete, clip.episode_length) for clip in list_clips(run)] == [(True, 7)]
+
+
+def test_a_step_that_an_earlier_transform_loses_is_a_missed_step(run):
+    def fail_once(td):
+        if td["who"][2] == 2:
+            raise TimeoutError
+        return td
+
+    env = PaintedEnv([4]).append_transform(fail_once)
+    td = env.append_transform(VideoRecorder(run, "t", per_env=True)).reset()
+    for _ in range(4):
+        with suppress(TimeoutError):
+            td = env.step_mdp(env.rand_step(td))
+    env.close()
+    assert [(clip.complete, clip.episode_length) for clip in list_clips(run)] == [(False, None)]

@@ -14,7 +14,7 @@ from torchrl_video.encoder.job import Shape
 from torchrl_video.episodes.entries import Key, quoted
 from torchrl_video.frames.geometry import grid_shape, grid_size, tile
 from torchrl_video.frames.host import Array
-from torchrl_video.frames.layout import as_views, find_layout
+from torchrl_video.frames.layout import as_views, find_layout, is_stacked_last
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.overlays.layout import OverlayLayout
@@ -95,6 +95,13 @@ class Camera:
         layout = find_layout(values.shape[1:], style.layout, name)
         if style.layout is None and self._learnt is None:
             self._doubt_channels(values, layout)
+        elif layout == "hw" and self._learnt is None and is_stacked_last(values.shape[1:]):
+            self._warn(
+                UserWarning(
+                    f"layout='hw' shows {name} as images of {tuple(values.shape[-2:])} pixels. If "
+                    "its frames are stacked on the last dimension, put that dimension first."
+                )
+            )
         envs, views, height, width, _ = as_views(values, layout).shape
         tiles = 1 if not self._is_grid else views if per_env else envs * views
         check_size((height, width), f"Make {name} smaller before the recorder.")

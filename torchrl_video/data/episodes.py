@@ -294,6 +294,7 @@ def _checked(image: Image, entries: Entries) -> Tensor:
     if values is None or values.dtype != torch.uint8 or values.shape[1:] != image.shape:
         raise ValueError(
             f"{image.key} must be a uint8 image of shape {image.shape} at the reset and after "
-            "each step of an episode, and is not. Leave it out with in_keys."
+            "each step of an episode, and is not. Put the recorder before the transform that "
+            "reshapes it, or leave it out with in_keys."
         )
     return values

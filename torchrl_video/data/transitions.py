@@ -95,7 +95,7 @@ class TransitionBuilder:
         return key not in self._reward_keys and self._wants(key)
 
     def _is_added(self, key: Key) -> bool:
-        return (key not in self._seen or key in self._settable) and self._wants(key)
+        return (key not in self._seen or key in self._settable) and self._is_observed(key)
 
     def _check(self, found: list[Key]) -> None:
         for key in self._asked or ():

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.geometry import tile
-from torchrl_video.frames.layout import guess_layout
+from torchrl_video.frames.layout import guess_layout, is_stacked_last
 from torchrl_video.media.encoding import MAX_SIDE, Size
 
 _MIN_SIDE = 8  # Anything smaller is more likely a table than a picture.
@@ -71,7 +71,7 @@ class Image(NamedTuple):
 def to_pictures(values: Tensor) -> Tensor | None:
     """``(N, ...)`` as ``(N, H, W, 3)`` for a person to look at, if they are uint8 images."""
     shape = values.shape[1:]
-    if len(shape) > 2 and guess_layout(shape, "hwc") == "hw" and shape[-1] < min(shape[-3:-1]):
+    if is_stacked_last(shape) and guess_layout(shape, "hwc") == "hw":
         # Frames that are stacked on the channels, each in colour if the count allows it.
         stack = values.unflatten(-1, (-1, 1 if shape[-1] % 3 else 3)).movedim(-2, -4)
         values = tile(stack.flatten(1, -4))

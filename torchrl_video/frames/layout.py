@@ -27,6 +27,11 @@ def guess_layout(shape: Sequence[int], prefer: str) -> str:
     return max(fits, key=lambda name: (fits[name], name == prefer))
 
 
+def is_stacked_last(shape: Sequence[int]) -> bool:
+    """Whether ``(..., H, W, N)`` is likelier than a stack of narrow images."""
+    return len(shape) > 2 and shape[-1] < min(shape[-3:-1])
+
+
 def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
     """Check or infer the layout of ``shape``, which has no known batch dimensions left."""
     shape = tuple(shape)
@@ -50,8 +55,9 @@ def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
         )
     if guess == "hw" and len(shape) > 2:
         raise ValueError(
-            f"{what} has shape {shape}, with no dimension of 1, 3 or 4 channels. "
-            "If it is a stack of grey images, pass layout='hw'."
+            f"{what} has shape {shape}, with no dimension of 1, 3 or 4 channels. A stack of grey "
+            "images must be (N, H, W), with layout='hw', and one of colour images (N, 3, H, W). "
+            "Reshape it, or record before the frames are stacked."
         )
     return guess
 

@@ -115,19 +115,19 @@ class Recorder(StrictTransform):
         numbering = core.delivery.numbering
         step = numbering.last_step if numbering.follows_dumps else None
         counters = checkpoint.Counters(numbering.count, progress, step)
-        checkpoint.save(destination, prefix, core.sink_type.kind, counters)
+        checkpoint.save(destination, prefix, self._kind(), counters)
 
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
     ) -> None:
         core = self._handle.core
-        if (counters := checkpoint.load(state_dict, prefix, core.sink_type.kind, metadata)) is None:
+        if (counters := checkpoint.load(state_dict, prefix, self._kind(), metadata)) is None:
             return
         self._handle.resumed = counters.progress
         if (stream := self._handle.find(self)) is not None:
             stream.locked(stream.sink.resume, counters.progress)
         numbering = core.delivery.numbering
-        numbering.count = counters.clips
+        numbering.count = max(numbering.count, counters.clips)
         if numbering.follows_dumps and counters.last_step is not None:
             numbering.last_step = counters.last_step
 
@@ -135,6 +135,13 @@ class Recorder(StrictTransform):
         """The last thing that a constructor does."""
         self._handle = Handle(core)
         self._is_built = True
+
+    def _kind(self) -> str:
+        """Only a recorder of the same kind takes the counters in a checkpoint."""
+        return self._handle.core.sink_type.kind
+
+    def _follows_episodes(self) -> bool:
+        return self._handle.core.sink_type.follows_episodes
 
     def _waits_for_dumps(self) -> bool:
         return isinstance(getattr(self._handle.core.options, "keep", None), ByReturn)

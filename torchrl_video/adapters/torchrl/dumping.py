@@ -43,7 +43,9 @@ def _dump(target: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
         # Clones share their state, and a second dump would count as an empty one.
         if (identity := id(recorder._handle if is_ours else recorder)) not in seen:
             seen.add(identity)
-            more = {"split": False} if is_ours and not arguments.split else {}
+            # A subclass's dump need not know an argument that means nothing to it.
+            is_open = is_ours and not arguments.split and recorder._follows_episodes()
+            more = {"split": False} if is_open else {}
             jobs.append(
                 partial(recorder.dump, suffix=arguments.suffix, step=arguments.step, **more)
             )

@@ -29,7 +29,7 @@ from torchrl_video.adapters.torchrl.values import (
     RenderedValues,
     TensorDictValues,
 )
-from torchrl_video.compat import get_entry
+from torchrl_video.compat import get_entry, is_inverse_of_step
 from torchrl_video.core.envs import EnvSelection, any_of
 from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.recorder import RecorderCore
@@ -41,9 +41,10 @@ from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.host import Array
 
 _NEXT_STEP = (
-    "This Gymnasium vector env has autoreset_mode NEXT_STEP, in which TorchRL takes a reset for "
-    "a step, so its episodes cannot be recorded. Build it with autoreset_mode=AutoresetMode."
-    "SAME_STEP or DISABLED, which make_vec takes in vector_kwargs, or use a SerialEnv."
+    "This Gymnasium vector env has autoreset_mode NEXT_STEP, as from GymEnv(num_envs=). TorchRL "
+    "takes its resets for steps, so its episodes cannot be recorded. Use a SerialEnv, or a mode of "
+    "SAME_STEP or DISABLED, as in GymWrapper(gymnasium.make_vec(name, 4, 'sync', "
+    "vector_kwargs={'autoreset_mode': 'Disabled'}))."
 )
 
 
@@ -141,7 +142,8 @@ class EnvStream(Stream):
             self.end()
         elif self._shows_actions:
             self._input = td.copy()  # Earlier transforms may put other actions into it.
-        self.expect_step()
+        if not self._habits.may_skip and is_inverse_of_step():
+            self.expect_step()
 
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
         self.begin(is_step=True)

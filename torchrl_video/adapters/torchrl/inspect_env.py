@@ -25,6 +25,7 @@ from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecord
 
 from torchrl_video import compat
 from torchrl_video.adapters.torchrl import simulators
+from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episodes.entries import Key, as_key
 from torchrl_video.frames.levels import Bounds
@@ -47,6 +48,7 @@ class Habits(NamedTuple):
     Attributes:
         done_keys: The root's flag, or else each group's.
         final_keys: The observations and flags that the policy sees.
+        may_skip: A step that has passed the recorder on its way in may never be taken.
         untouched_keys: The observations that reach the recorder as the env gave them.
         rewritten_keys: What the transforms after the recorder write.
     """
@@ -57,6 +59,7 @@ class Habits(NamedTuple):
     final_keys: frozenset[Key] = frozenset()
     rewritten_keys: frozenset[Key] = frozenset()
     untouched_keys: frozenset[Key] = frozenset()
+    may_skip: bool = False
 
 
 @dataclass
@@ -106,6 +109,7 @@ def inspect_env(
         frozenset(_keys(env.observation_keys, env.done_keys)),
         frozenset(rewritten.difference(info.action_keys)),
         frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
+        any(compat.may_cancel_steps(t) and not isinstance(t, StrictTransform) for t in earlier),
     )
 
 

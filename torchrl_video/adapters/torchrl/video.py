@@ -301,6 +301,12 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
             "fps": destination.fps if fps is None else parse_fps(fps),
         }
 
+    def _kind(self) -> str:
+        return f"{super()._kind()} {self.tag}"
+
+    def _follows_episodes(self) -> bool:
+        return self._options.timing.is_episodic
+
     def _waits_for_dumps(self) -> bool:
         timing = self._options.timing
         return not timing.is_episodic or isinstance(timing.keep, ByReturn)
