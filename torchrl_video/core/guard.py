@@ -62,7 +62,9 @@ def protect(function: Callable[..., T], *arguments: Any, may_break: bool = False
             _hold(thread, may_break)
             return function(*arguments)
         finally:
-            _leave(thread)
+            if thread.swapped or thread.raised:
+                _leave(thread)
+            thread.is_inside = thread.is_holding = False
     finally:
         if thread.is_inside:  # A signal has interrupted the leaving.
             _leave(thread)

@@ -37,6 +37,7 @@ class DeviceBuffer:
     """
 
     def __init__(self) -> None:
+        self.is_used = False  # Whether any call has had to wait, without which `end_step` is idle.
         self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8)
         self._filling: deque[_Call] = deque()
         self._flying: deque[_Call] = deque()
@@ -61,6 +62,7 @@ class DeviceBuffer:
         if on_device := [array for array in arrays if isinstance(array, Tensor)]:
             self._make_room(on_device)
         if on_device or self._filling or self._flying:
+            self.is_used = True
             self._filling.append((function, [self._keep(array) for array in arrays]))
         else:
             function(*arrays)

@@ -116,7 +116,8 @@ class VideoSink(Sink[VideoOptions]):
                 self._carry_out(plans, step.outputs)
         elif not step.is_paused:
             self._write_sequence(step.outputs)
-        self._buffer.end_step()
+        if self._buffer.is_used:
+            self._buffer.end_step()
 
     def truncate(self, truncation: Truncation) -> None:
         if self._overlay is not None:
@@ -320,7 +321,8 @@ def _encode(
         numbers = table.take(rows, is_fresh)
         numbers = numbers.reshape(len(clips), -1, numbers.shape[1])
     for camera, frames in enumerate(pictures):
-        send_frames([clip.files[camera] for clip in clips], frames, numbers)
+        files = (clips[0].files[camera],) if len(clips) == 1 else [c.files[camera] for c in clips]
+        send_frames(files, frames, numbers)
 
 
 def _annotate(files: list[RemoteClip], table: OverlayTable, span: Span) -> None:

@@ -109,7 +109,8 @@ def send_frames(
 ) -> None:
     """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
     try:
-        process = _client.running()
+        if (process := _client.process) is None or not process.alive:
+            process = _client.running()
     except EncoderError as error:
         for clip in clips:
             clip._lose_frames(error)

@@ -85,7 +85,10 @@ class Ring:
             return None
         begin = offset + len(prefix)
         self._memory[offset:begin] = prefix
-        np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
+        try:  # With cold caches, NumPy is slower to start than a small frame is to copy.
+            self._memory[begin : begin + payload.size] = payload.data.cast("B")
+        except TypeError:  # It has gaps, or is empty.
+            np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
         self._head = position + length
         return position
 

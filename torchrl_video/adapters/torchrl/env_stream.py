@@ -1,6 +1,7 @@
 """Turns the calls that TorchRL makes to a transform into resets, steps and truncations."""
 
 import weakref
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -79,6 +80,11 @@ class EnvStream(Stream):
             self._auto_reset = AutoReset.BLANK
         self._unchecked = [renderers[key] for key in self._renderers]
         self._video = video
+        self._values: Callable[[TensorDictBase, EnvSelection], TensorDictValues] = (
+            partial(RenderedValues, renderers=self._renderers)
+            if self._renderers
+            else TensorDictValues
+        )
         self._shows_actions = video is not None and bool({*video.overlay} & {*info.action_keys})
         # Images that may be fillers are looked at when an env is done, so that must be known.
         self._fillers = video if self._auto_reset is AutoReset.BLANK else None
@@ -148,7 +154,7 @@ class EnvStream(Stream):
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
         self.begin(is_step=True)
         self._is_reviewed = True
-        is_paused = self._is_paused()
+        is_paused = self._is_paused() if self._pauses or self._switches else False
         if self._input is not None:
             td, self._input = self._input, None
         if (reader := self._reader or self._reader_for(next_td, is_paused)) is None:
@@ -267,11 +273,6 @@ class EnvStream(Stream):
             if not switch.enabled:
                 return True
         return bool(self._pauses)
-
-    def _values(self, td: TensorDictBase, envs: EnvSelection) -> TensorDictValues:
-        if self._renderers:
-            return RenderedValues(td, envs, self._renderers)
-        return TensorDictValues(td, envs)
 
     def _reader_for(self, td: TensorDictBase, is_paused: bool) -> StepReader | None:
         """A paused env may be probed with any batch size, which is not followed."""
