@@ -1,6 +1,7 @@
 """Stored episodes as the storage of a TorchRL replay buffer."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,13 +40,11 @@ class EpisodeStorage(LazyStackStorage):
     def __getitem__(self, index: Any) -> TensorDictBase:
         if not (isinstance(index, slice) and index == slice(None)):
             return self.get(index)
-        try:
+        with self._as_one_batch():
             td = self._outline.copy()
             for key, dtype, shape in self._columns:
                 if key == ("episode",) or key not in td.keys(include_nested=True):
                     td[key] = LazyTensor((len(self), *shape), dtype, partial(self._read_entry, key))
-        except (RuntimeError, KeyError) as error:
-            raise self._unlike(error) from error
         return td
 
     def get(self, index: Any) -> TensorDictBase:
@@ -58,8 +57,9 @@ class EpisodeStorage(LazyStackStorage):
         if not wanted.size or wanted.min() < -len(self) or wanted.max() >= len(self):
             raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
         flat = wanted.reshape(-1) % len(self)
-        owners, entries = self._read(flat)
-        td = to_tensordict(entries, len(flat))
+        with self._as_one_batch():
+            owners, entries = self._read(flat)
+            td = to_tensordict(entries, len(flat))
         return _label(td, torch.from_numpy(owners)).reshape(wanted.shape)
 
     def contains(self, item: Any) -> Any:
@@ -93,10 +93,7 @@ class EpisodeStorage(LazyStackStorage):
         ]
         if only is not None:
             parts = [Entries(part.tensors).select(only.__eq__) for part in parts]
-        try:
-            entries = concatenate(parts, lengths.tolist())
-        except (RuntimeError, KeyError, ValueError) as error:
-            raise self._unlike(error) from error
+        entries = concatenate(parts, lengths.tolist())
         places = np.argsort(np.argsort(owners, kind="stable"))
         return owners, entries.rows(places.tolist()) if (np.diff(places) < 0).any() else entries
 
@@ -105,11 +102,15 @@ class EpisodeStorage(LazyStackStorage):
         values = self._read(steps, key)[1].tensors.get(key)
         return torch.zeros(len(steps), *shape, dtype=dtype) if values is None else values.to(dtype)
 
-    def _unlike(self, cause: object) -> ValueError:
-        return ValueError(
-            f"Some episodes in {self._episodes[0].folder.parent} have an entry in different "
-            f"shapes ({cause}), so they make no batch. Choose alike ones with filter()."
-        )
+    @contextmanager
+    def _as_one_batch(self) -> Iterator[None]:
+        try:
+            yield
+        except (RuntimeError, KeyError) as error:
+            raise ValueError(
+                f"Some episodes in {self._episodes[0].folder.parent} have an entry in different "
+                f"shapes ({error}), so they make no batch. Choose alike ones with filter()."
+            ) from error
 
     @cached_property
     def _columns(self) -> list[Column]:
@@ -124,7 +125,7 @@ class EpisodeStorage(LazyStackStorage):
             for column in (*manifest.columns, *images):
                 key, dtype, shape = found.setdefault(column.key, column)
                 if shape != column.shape:
-                    raise self._unlike(key)
+                    raise KeyError(key)
                 if dtype != column.dtype:
                     found[key] = Column(key, torch.promote_types(dtype, column.dtype), shape)
         return list(found.values())
