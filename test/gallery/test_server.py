@@ -14,6 +14,8 @@ from test.gallery.test_page import plays, sees
 from test.helpers import record_run
 from torchrl_video import log_video
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def port(run):

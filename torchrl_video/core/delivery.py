@@ -215,8 +215,9 @@ class Delivery:
                 raise
             self.report(error)
         finally:
-            for pending in () if numbering.last_step is None else group:
-                pending.step = numbering.known_step
+            if numbering.last_step is not None:
+                for pending in group:
+                    pending.step = numbering.last_step
             if self._leaders is None:
                 self._start_group(group, dump)
             else:

@@ -75,7 +75,7 @@ class Numbering:
         ended, self.period = self.period, Period()
         with ended.lock:
             ended.step, ended.is_over = step, True
-        if step is not None and self.follows_dumps:
+        if step is not None:
             self.last_step = step
         return ended
 

@@ -143,7 +143,6 @@ class EpisodeSink(Sink[EpisodeOptions]):
                 self._open.pop(row, None)
 
     def lose_env(self) -> None:
-        self._close([episode for episode in self._open.values() if episode.steps > 1])
         self.cut(Cut.CLOSE)
 
     def cut(self, why: Cut) -> None:

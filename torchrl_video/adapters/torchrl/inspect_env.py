@@ -195,9 +195,9 @@ def _habits(
         rate = simulators.steps_per_second(base)
         if simulators.resets_in_next_step(base):
             auto_reset = AutoReset.LATE
+    if auto_reset is AutoReset.LATE:  # No transform mends that.
+        earlier = []
     for transform in earlier:
-        if auto_reset is AutoReset.LATE:
-            break
         if isinstance(transform, FrameSkipTransform) and rate is not None:
             rate /= transform.frame_skip
         elif isinstance(transform, AutoResetTransform) and transform.fill_int is None:

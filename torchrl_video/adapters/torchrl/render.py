@@ -16,7 +16,7 @@ from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.inspect_env import env_of, innermost
-from torchrl_video.adapters.torchrl.simulators import render_mode_problem
+from torchrl_video.adapters.torchrl.simulators import ModeProblem, render_mode_problem
 from torchrl_video.compat import has_workers, in_workers
 from torchrl_video.core.guard import is_interrupt
 from torchrl_video.core.options import parse_keys
@@ -147,15 +147,15 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
                 raise
             raise ValueError(f"{problem} Rendering failed: {error}") from error
 
-    def _mode_problem(self, env: EnvBase) -> str | None:
+    def _mode_problem(self, env: EnvBase) -> ModeProblem | None:
         return _mode_problem(env) if self.render_method == "render" else None
 
     def _check_render_mode(self, env: EnvBase, td: TensorDictBase | None) -> None:
         """Raise now what a render would raise later. A sound mode is not tried."""
         if (problem := self._mode_problem(env)) is None:
             return
-        if "_list'" in problem and self.preproc is None:  # It gives all frames since the last call.
-            raise ValueError(problem)
+        if problem.gives_lists and self.preproc is None:
+            raise ValueError(str(problem))
         self._render(env, td)
 
     def _env(self) -> EnvBase:
@@ -200,7 +200,7 @@ def _method(env: EnvBase, name: str) -> Callable[..., Any]:
     return method
 
 
-def _mode_problem(env: EnvBase) -> str | None:
+def _mode_problem(env: EnvBase) -> ModeProblem | None:
     env = innermost(env)
     if not has_workers(env):
         return render_mode_problem(env)

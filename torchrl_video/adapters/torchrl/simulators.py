@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrl_video import compat
 
@@ -39,16 +39,26 @@ def resets_in_next_step(env: Any) -> bool:
     return getattr(mode, "name", None) == "NEXT_STEP"
 
 
-def render_mode_problem(env: Any) -> str | None:
+class ModeProblem(NamedTuple):
+    mode: object
+
+    @property
+    def gives_lists(self) -> bool:
+        """Whether a render gives all frames since the last."""
+        return str(self.mode).endswith("_list")
+
+    def __str__(self) -> str:
+        return f"The env has render_mode={self.mode!r}. Build it with render_mode='rgb_array'."
+
+
+def render_mode_problem(env: Any) -> ModeProblem | None:
     """What speaks against a Gymnasium env's render mode, if anything does."""
     simulator = compat.simulator_of(env)
     kinds = ("gymnasium.Env", "gymnasium.vector.VectorEnv", "gym.Env")
     if not any(compat.is_a(simulator, kind) for kind in kinds):
         return None
     mode = getattr(simulator, "render_mode", None)
-    if mode in ("rgb_array", "depth_array"):
-        return None
-    return f"The env has render_mode={mode!r}. Build it with render_mode='rgb_array'."
+    return None if mode in ("rgb_array", "depth_array") else ModeProblem(mode)
 
 
 def _declared_rate(env: Any) -> float:
