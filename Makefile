@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick check bench dist clean
+.PHONY: demo test quick test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
@@ -13,10 +13,18 @@ test: $(VENV)/.test
 quick: $(VENV)/.test
 	$(BIN)/python -m pytest -n 2 -ra -m "not slow" $(ARGS)
 
-check: $(VENV)/.check
+test-oldest test-newest test-lerobot test-windows: test-%:
+	.ci/stack $* $(ARGS)
+
+gpu:
+	$(PYTHON) -m benchmarks.gpu
+
+check: $(VENV)/.check node_modules/.stamp
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy --platform win32 torchrl_video/system
+	npm run --silent check
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -26,12 +34,17 @@ dist: $(VENV)/.dist
 	$(BIN)/python -m build
 
 clean:
-	rm -rf $(VENV) build dist *.egg-info
+	rm -rf $(VENV) .stacks node_modules build dist *.egg-info
+
+node_modules/.stamp: package.json
+	npm install --silent --no-package-lock --no-audit --no-fund
+	@touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # One stamp for each extra of setup.py that has been installed.
 $(VENV)/.%: setup.py | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
-	touch $@
+	@echo "Installing torch, TorchRL and the '$*' extra into $(VENV). The first time takes minutes."
+	@$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@

@@ -6,33 +6,50 @@ from setuptools import find_packages, setup
 HERE = Path(__file__).parent
 VERSION = re.search(r'__version__ = "(.+)"', (HERE / "torchrl_video/__init__.py").read_text())[1]
 
-DEMO = ["gymnasium>=1.4,<2", "pygame-ce>=2.5.8,<3"]
-TRACKERS = {
-    "mlflow": ["mlflow>=3.18.2,<4"],
-    "tensorboard": ["tensorboard>=2.22,<3"],
-    "trackio": ["trackio>=0.47,<1"],
-    "wandb": ["wandb>=0.32,<1"],
-}
-TEST = [
+DEMO = ["gymnasium>=1.1", "pygame-ce"]  # TorchRL refuses Gymnasium 1.0.
+TRACKERS = {name: [name] for name in ("mlflow", "tensorboard", "trackio", "wandb")}
+QUICK = [
     *DEMO,
-    *(requirement for extra in TRACKERS.values() for requirement in extra),
-    "ale-py>=0.12.1",
+    "ale-py",
     "hydra-core>=1.3",
-    "ipykernel>=7",
-    "matplotlib>=3.11",
-    "nbclient>=0.10",
-    "playwright>=1.56",
-    "psutil>=7.2",
-    "pytest>=9.2",
-    "pytest-timeout>=2.4",
-    "pytest-xdist>=3.9",
-    "ray>=2.61",
-    "vmas>=1.5.2",
+    "matplotlib",
+    "minigrid",
+    "nbclient",
+    "playwright",
+    "pytest>=8",
+    "pytest-timeout",
+    "pytest-xdist",
+    "tensorboard",
 ]
-CHECK = ["mypy>=2.5,<2.6", "ruff>=0.17.8,<0.18"]
+EXPORTS = {"lerobot": ["pyarrow"], "minari": ["h5py"]}  # Neither needs the library itself.
+SB3 = ["stable-baselines3>=2.4"]
+TEST = [
+    *QUICK,
+    *TRACKERS,
+    *SB3,
+    "flask",
+    "flask-cors",
+    "h5py",
+    "ipykernel",
+    "marionette-driver",
+    "minari",
+    "moto[s3]",
+    "moviepy>=2.2",
+    "pyarrow",
+    "ray",
+    "s3fs",
+    "torchvision",
+    "transformers",
+    "vmas",
+]
+# mypy checks the wrappers against the libraries that they wrap.
+CHECK = ["mypy>=2.5,<2.6", "ruff>=0.17.8,<0.18", "gymnasium>=1.1", *SB3]
 BENCH = [
     *TRACKERS["tensorboard"],
+    *EXPORTS["lerobot"],
+    *EXPORTS["minari"],
     *DEMO,
+    *SB3,
     "ale-py>=0.12.1",
     "imageio>=2.39",
     "imageio-ffmpeg>=0.8.2",
@@ -41,6 +58,7 @@ BENCH = [
     "playwright>=1.56",
     "psutil>=7.2",
     "torchcodec>=1.0",
+    "torchvision",
 ]
 
 setup(
@@ -51,25 +69,36 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["torchrl_video*"]),
-    package_data={"torchrl_video": ["py.typed", "gallery/static/*"]},
+    package_data={"torchrl_video": ["py.typed", "gallery/static/*", "media/fonts/*"]},
     entry_points={"console_scripts": ["torchrl-video = torchrl_video.cli.main:main"]},
-    python_requires=">=3.11",
-    # Each range starts at the release that the tests run on. TorchRL's ends there too, because a
-    # recorder has to use hooks that are not public.
+    python_requires=">=3.10",
+    # `make test-oldest` runs on these floors. TorchRL chooses its own tensordict.
     install_requires=[
-        "av>=18.1.1,<19",
-        "cloudpickle>=3.1.3,<4",
-        "numpy>=2.4.6,<3",
-        "pillow>=11.3",
-        "tensordict>=0.15.7,<0.16",
-        "torch>=2.14.1,<3",
-        "torchrl>=0.15.0,<0.16",
-        "torchvision>=0.29.1,<1",
-        "tqdm>=4.67",
+        "av>=13",
+        "cloudpickle",
+        "fsspec",
+        "numpy>=1.26",
+        "pillow>=10.1",
+        "portalocker>=3",
+        "psutil",
+        "pyyaml",
+        "pywin32; sys_platform == 'win32'",
+        "torch>=2.7",
+        "torchrl>=0.11",
+        "tqdm",
+        "typing-extensions",
     ],
     extras_require={
         **TRACKERS,
+        **EXPORTS,
+        "genrl": ["transformers"],  # For the pretrained encoder of its tutorial.
+        "s3": ["s3fs"],
+        "gcs": ["gcsfs"],
+        "azure": ["adlfs"],
+        "gymnasium": ["gymnasium>=1"],
+        "sb3": SB3,
         "demo": DEMO,
+        "quick": QUICK,
         "test": TEST,
         "check": CHECK,
         "bench": BENCH,
@@ -77,7 +106,8 @@ setup(
     },
     classifiers=[
         "Operating System :: POSIX",
-        "Programming Language :: Python :: 3.11",
+        "Operating System :: Microsoft :: Windows",
+        *(f"Programming Language :: Python :: 3.{minor}" for minor in range(10, 14)),
         "Topic :: Scientific/Engineering :: Artificial Intelligence",
         "Typing :: Typed",
     ],

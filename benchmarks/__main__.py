@@ -3,12 +3,29 @@
 import argparse
 from functools import partial
 
-from benchmarks import datasets, episodes, gallery, gifs, growth, recorders, steps, throughput
+from benchmarks import (
+    batches,
+    datasets,
+    episodes,
+    gallery,
+    gifs,
+    growth,
+    recorders,
+    steps,
+    summaries,
+    throughput,
+    wrappers,
+)
 from benchmarks.workloads import WORKLOADS
 
 PARTS = {
     **{name: partial(recorders.compare, name) for name in WORKLOADS},
+    "batches": batches.compare,
+    "summaries": summaries.compare,
+    "wrappers": wrappers.compare,
+    "wrappers-idle": wrappers.idle,
     "throughput": throughput.compare,
+    "size": lambda _: throughput.size_against_speed(),
     "step": steps.own_cost,
     "overlay": steps.overlay,
     "cold-start": recorders.cold_start,
@@ -21,6 +38,7 @@ PARTS = {
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),
     "gallery": gallery.long_runs,
+    "gallery-live": gallery.growing_run,
 }
 
 if __name__ == "__main__":

@@ -1,81 +1,124 @@
 """Stored episodes: their size, the memory that storing takes, and how fast they are sampled."""
 
-import gc
 import tempfile
 import time
 import zlib
-from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from torchrl.data import LazyMemmapStorage, ReplayBuffer, SliceSampler
+import gymnasium
+import numpy as np
+import torch
+from torchrl.data import LazyMemmapStorage, RandomSampler, ReplayBuffer, SliceSampler
 
-from benchmarks.measure import added_memory, print_table
-from benchmarks.workloads import WORKLOADS, ReplayEnv, loop, small_footage, start
-from torchrl_video import EpisodeDataset, EpisodeRecorder
+from benchmarks.measure import added_memory
+from benchmarks.tables import print_table
+from benchmarks.workloads import ReplayEnv, loop, small_footage, start
+from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, TensorDictRecorder
 
-SLICES, SLICE_LENGTH = 8, 32
+BATCH, SLICE_LENGTH, EPISODES = 256, 32, 8
+
+_open_envs = []
 
 
-def store(workload, folder):
-    gc.collect()
-    env = workload.make().append_transform(EpisodeRecorder(folder))
-    loop(env, start(env), workload.steps)
+def footage(env_id, steps, **options):
+    env = gymnasium.make(env_id, render_mode="rgb_array", **options)
+    env.reset(seed=0)
+    env.action_space.seed(0)
+    frames = []
+    for _ in range(steps):
+        frames.append(env.render().copy())
+        if any(env.step(env.action_space.sample())[2:4]):
+            env.reset()
     env.close()
+    return np.stack(frames)
+
+
+def store(frames, folder, episodes):
+    with EpisodeWriter(folder) as writer:
+        for _ in range(episodes):
+            writer.reset({"pixels": frames[0], "state": np.zeros(16, np.float32)})
+            for step, frame in enumerate(frames[1:], start=2):
+                observation = {"pixels": frame, "state": np.zeros(16, np.float32)}
+                writer.step(np.zeros(6, np.float32), observation, 1.0, step == len(frames))
     return EpisodeDataset(folder)
 
 
-def steps_per_second(storage, repeats):
-    sampler = SliceSampler(slice_len=SLICE_LENGTH, traj_key="episode")
-    buffer = ReplayBuffer(storage=storage, sampler=sampler, batch_size=SLICES * SLICE_LENGTH)
-    seconds = []
-    for _ in range(repeats):
-        started = time.perf_counter()
-        buffer.sample()
-        seconds.append(time.perf_counter() - started)
-    return SLICES * SLICE_LENGTH / median(seconds)
+def batch_times(storages, make_sampler, repeats):
+    """The median for each storage. They take turns, after some batches to warm up."""
+    buffers = [ReplayBuffer(storage=s, sampler=make_sampler(), batch_size=BATCH) for s in storages]
+    seconds = [[] for _ in buffers]
+    for _ in range(3 + 4 * repeats):
+        for buffer, own in zip(buffers, seconds, strict=True):
+            started = time.perf_counter()
+            buffer.sample()
+            own.append(time.perf_counter() - started)
+    return [median(own[3:]) for own in seconds]
+
+
+def measure(frames, repeats):
+    with tempfile.TemporaryDirectory() as folder:
+        dataset = store(frames, folder, EPISODES)
+        stored = sum(path.stat().st_size for path in Path(folder).rglob("*.mp4")) / EPISODES
+        zipped = sum(len(zlib.compress(frame)) for frame in frames)
+        cached = dataset.storage(cache=Path(folder, "cache"))
+        memmap = LazyMemmapStorage(len(cached), scratch_dir=Path(folder, "memmap"))
+        filler = ReplayBuffer(storage=memmap)
+        for steps in torch.arange(len(cached)).split(BATCH):
+            filler.extend(cached.get(steps))
+        cells = [f"{frames.nbytes / stored:.1f}", f"{zipped / stored:.1f}"]
+        for sampler in (
+            lambda: SliceSampler(slice_len=SLICE_LENGTH, traj_key="episode"),
+            RandomSampler,
+        ):
+            peer, *ours = batch_times((memmap, dataset.storage(), cached), sampler, repeats)
+            cells += [f"{1000 * peer:.1f} ms", *(f"{own / peer:.2f}" for own in ours)]
+        return cells
 
 
 def compare(repeats):
-    rows = []
-    for title, steps in (("atari", 1500), ("cheetah", 300)):
-        with tempfile.TemporaryDirectory() as folder:
-            dataset = store(replace(WORKLOADS[title], steps=steps), folder)
-            ours = sum(path.stat().st_size for path in Path(folder).rglob("*.mp4"))
-            storage = dataset.storage()
-            data = storage.get(slice(None))
-            frames = data["pixels"].numpy()
-            zipped = sum(len(zlib.compress(frame)) for frame in frames)
-            memmap = LazyMemmapStorage(len(data), scratch_dir=Path(folder, "memmap"))
-            ReplayBuffer(storage=memmap).extend(data)
-            speeds = [f"{steps_per_second(s, 2 * repeats):,.0f}" for s in (storage, memmap)]
-            ratios = (frames.nbytes / ours, frames.nbytes / zipped, zipped / ours)
-            rows.append([f"{title}, {steps} steps", *(f"{ratio:.1f}" for ratio in ratios), *speeds])
-    header = [
-        "Footage",
-        "Raw / ours",
-        "Raw / zlib",
-        "zlib / ours",
-        "Steps/s, ours",
-        "Steps/s, memmap",
-    ]
-    print_table(header, rows)
+    rows = [["Seaquest, 210x160", *measure(footage("ALE/Seaquest-v5", 600), repeats)]]
+    for name in ("Pusher", "HalfCheetah"):
+        for side in (96, 224):
+            frames = footage(f"{name}-v5", 200, width=side, height=side)
+            rows.append([f"{name}, {side}x{side}", *measure(frames, repeats)])
+    kinds = ("Slices", "Scattered")
+    times = [f"{kind}: {who}" for kind in kinds for who in ("memmap", "ours", "cached")]
+    print_table(["Footage", "Raw / ours", "zlib / ours", *times], rows)
 
 
-def store_one_episode(ready, frames, steps):
-    with tempfile.TemporaryDirectory() as folder:
-        env = ReplayEnv(64, frames)
-        env.limit += steps
-        env = env.append_transform(EpisodeRecorder(folder, env_indices=[0]))
-        ready()
-        loop(env, start(env), steps)
+def record_long(ready, folder, frames, steps, kind):
+    """Rows are measured up to their dump, which holds them all."""
+    env = ReplayEnv(1, frames)
+    env.limit += steps
+    env = env.append_transform(
+        EpisodeRecorder(folder) if kind == "episodes" else TensorDictRecorder(f"{folder}/a", skip=1)
+    )
+    ready()
+    loop(env, start(env), steps)
+    if kind == "episodes":
         env.close()
-        return len(EpisodeDataset(folder))
+    _open_envs.append(env)
+
+
+def export_long(ready, folder, kind):
+    import h5py  # noqa: F401
+    import pyarrow.parquet  # noqa: F401
+
+    dataset = EpisodeDataset(folder)
+    ready()
+    dataset.to_lerobot(f"{folder}/out") if kind == "LeRobot" else dataset.to_minari(
+        "a-v0", root=folder
+    )
 
 
 def long_episode():
     frames, rows = small_footage(), []
     for steps in (2000, 20_000):
-        peak, episodes = added_memory(store_one_episode, frames, steps)
-        rows.append([steps, episodes, f"{peak:.0f} MB"])
-    print_table(["Steps at 64x64", "Episodes", "Added memory"], rows)
+        with tempfile.TemporaryDirectory() as folder:
+            kinds = ("episodes", "rows")
+            peaks = [added_memory(record_long, folder, frames, steps, kind)[0] for kind in kinds]
+            peaks += [added_memory(export_long, folder, kind)[0] for kind in ("LeRobot", "Minari")]
+        rows.append([steps, *(f"{peak:.0f} MB" for peak in peaks)])
+    header = ["EpisodeRecorder", "TensorDictRecorder", "to_lerobot", "to_minari"]
+    print_table(["Steps at 64x64", *header], rows)

@@ -13,9 +13,11 @@ from statistics import median, quantiles
 import numpy as np
 from playwright.sync_api import sync_playwright
 
-from benchmarks.measure import print_table
+from benchmarks.tables import print_table
 from benchmarks.workloads import small_footage
 from torchrl_video import list_clips, log_video
+from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.index import add_to_index
 
 SCROLL = """async () => {
@@ -37,7 +39,7 @@ def make_run(run, count, frames):
     for step in range(1, count):
         os.link(first.path, path := first.path.with_name(f"eval_{step}.mp4"))
         rewards = rng.random(200, np.float32)
-        fields = {"episode_return": float(rewards.sum()), "_rewards": rewards.tobytes()}
+        fields = {"episode_return": float(rewards.sum()), "_rewards": Curve(rewards.tobytes())}
         add_to_index(run, replace(first, path=path, step=step, **fields))
 
 
@@ -55,6 +57,34 @@ def long_runs(repeats):
                 [count, f"{build:.2f} s", f"{size:.1f} MB", f"{opening:.2f} s", f"{gap:.1f} ms"]
             )
     print_table(["Clips", "Build", "Page", "Until a clip plays", "Frame time, 95%"], rows)
+
+
+def growing_run(repeats):
+    """What one more clip costs its writer and a server, beside reading the whole index."""
+    rows, frames = [], small_footage()
+    for count in (500, 50_000):
+        with tempfile.TemporaryDirectory() as folder:
+            make_run(run := Path(folder), count, frames)
+            whole, catalogue = _seconds(list_clips, run), Catalogue([run])
+            log_video(run, "eval", frames[:2])
+            time.sleep(3)  # A folder that has just changed is listed once more.
+            catalogue.refresh()
+            time.sleep(3)
+            catalogue.refresh()
+            idle = median(_seconds(catalogue.refresh) for _ in range(repeats))
+            turns = [
+                (_seconds(log_video, run, "eval", frames[:2]), _seconds(catalogue.refresh))
+                for _ in range(repeats)
+            ]
+        times = (whole, idle, *map(median, zip(*turns, strict=True)))
+        rows.append([count, *(f"{1000 * seconds:.1f} ms" for seconds in times)])
+    print_table(["Clips", "Whole index", "Poll, no news", "log_video", "Poll after it"], rows)
+
+
+def _seconds(function, *arguments):
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
 
 
 def _build_and_scroll(run, browser):

@@ -14,8 +14,9 @@ import numpy as np
 from moviepy import ImageSequenceClip
 from torch.utils.tensorboard import SummaryWriter
 
-from benchmarks.measure import added_memory, print_table
+from benchmarks.measure import added_memory
 from benchmarks.recorders import footage
+from benchmarks.tables import print_table
 from benchmarks.workloads import WORKLOADS, loop, start
 from torchrl_video import VideoRecorder, encode_gif
 from torchrl_video.media.reader import iter_frames

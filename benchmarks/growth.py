@@ -5,7 +5,8 @@ import time
 
 import psutil
 
-from benchmarks.measure import added_memory, print_table
+from benchmarks.measure import added_memory
+from benchmarks.tables import print_table
 from benchmarks.workloads import loop, replay_env, small_footage, start
 from torchrl_video import VideoRecorder, list_clips
 

@@ -56,9 +56,3 @@ def psnr(path, frames):
         for decoded, frame in zip(iter_frames(path), frames, strict=False)
     ]
     return float(10 * np.log10(255**2 / np.mean(errors))), len(errors)
-
-
-def print_table(header, rows):
-    for row in (header, ["---"] * len(header), *rows):
-        print("|", " | ".join(map(str, row)), "|")
-    print(flush=True)

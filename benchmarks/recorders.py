@@ -11,8 +11,9 @@ import numpy as np
 import torch
 from tensordict import TensorDict
 
-from benchmarks.measure import added_memory, print_table, psnr
+from benchmarks.measure import added_memory, psnr
 from benchmarks.peers import RECORDERS, Collect
+from benchmarks.tables import print_table
 from benchmarks.workloads import WORKLOADS, loop, start
 from torchrl_video import VideoRecorder
 from torchrl_video.encoder.client import stop_encoder

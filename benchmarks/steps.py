@@ -9,8 +9,8 @@ from statistics import median
 import numpy as np
 from torchrl.envs import Compose, TransformedEnv
 
-from benchmarks.measure import print_table
 from benchmarks.peers import Nothing
+from benchmarks.tables import print_table
 from benchmarks.workloads import WORKLOADS, loop, start
 from torchrl_video import VideoRecorder
 

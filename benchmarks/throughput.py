@@ -4,19 +4,22 @@ import tempfile
 import time
 from collections import defaultdict
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 import imageio
+import numpy as np
 import torch
 from moviepy import ImageSequenceClip
 from tensordict import TensorDict
 from torchrl.record import CSVLogger as TorchRLCSVLogger
 from torchrl.record import VideoRecorder as TorchRLRecorder
 
-from benchmarks.measure import print_table, psnr
+from benchmarks.measure import psnr
 from benchmarks.peers import FPS
 from benchmarks.recorders import footage
+from benchmarks.tables import print_table
 from benchmarks.workloads import WORKLOADS
 from torchrl_video import VideoRecorder
 
@@ -27,8 +30,8 @@ def feed(recorder, frames):
     recorder.dump()
 
 
-def ours(frames, folder):
-    feed(VideoRecorder(folder, "clip", skip=1, fps=FPS), frames)
+def ours(frames, folder, **options):
+    feed(VideoRecorder(folder, "clip", skip=1, fps=FPS, **options), frames)
 
 
 def torchrl(frames, folder):
@@ -81,3 +84,41 @@ def compare(repeats):
             ]
         )
     print_table(["Footage", *WAYS, "Ours / fastest", "PSNR - TorchRL's", "Size / TorchRL's"], rows)
+
+
+def _measure(way, frames):
+    """Frames per second, bytes and PSNR."""
+    with tempfile.TemporaryDirectory() as folder:
+        started = time.perf_counter()
+        way(frames, Path(folder))
+        rate = len(frames) / (time.perf_counter() - started)
+        (path,) = Path(folder).rglob("*.mp4")
+        return rate, path.stat().st_size, psnr(path, frames)[0]
+
+
+def size_against_speed():
+    """Each preset's size at the PSNR of TorchRL's file, between those of three quality settings."""
+    presets = ("ultrafast", "superfast", "veryfast", "faster")
+    rows = [[name] for name in ("our default", *presets)]
+    for title in (titles := ("atari", "cartpole")):
+        frames = footage(WORKLOADS[title])
+        _measure(ours, frames[:10])  # Starts the encoder process.
+        _, their_size, decibels = _measure(torchrl, frames)
+        peer = max(
+            median(_measure(way, frames)[0] for _ in range(2)) for way in (record_video, mimsave)
+        )
+        for row, preset in zip(rows, (None, *presets), strict=True):
+            settings = [{"preset": preset, "crf": crf} if preset else {} for crf in (29, 23, 17)]
+            rates, sizes, psnrs = zip(
+                *(_measure(partial(ours, **s), frames) for s in settings), strict=True
+            )
+            size = np.exp(np.interp(decibels, psnrs, np.log(sizes)))
+            bound = (
+                "over " * (decibels > psnrs[-1]) + "under " * (decibels < psnrs[0])
+                if preset
+                else ""
+            )
+            row += [f"{bound}{size / their_size:.2f}", f"{median(rates) / peer:.2f}"]
+    print_table(
+        ["x264's preset", *(f"{t}, {what}" for t in titles for what in ("size", "speed"))], rows
+    )

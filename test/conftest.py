@@ -1,8 +1,14 @@
+import gc
 import os
+import re
+import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
+from contextlib import contextmanager
+from importlib.util import find_spec
 
 import pytest
 
@@ -16,13 +22,45 @@ os.environ.update(
     WANDB_ERROR_REPORTING="false",
     WANDB_SILENT="true",
     MLFLOW_DISABLE_TELEMETRY="true",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_ACCESS_KEY_ID="dummy-key",
+    AWS_SECRET_ACCESS_KEY="dummy-secret",
+    AWS_DEFAULT_REGION="us-east-1",
     HF_HUB_OFFLINE="1",
     HF_HUB_DISABLE_TELEMETRY="1",
 )
 
 # The package must work without these, even where the benchmarks have installed them.
 for name in ("imageio", "imageio_ffmpeg", "moviepy", "tensorflow", "torchcodec"):
-    sys.modules[name] = None
+    if not (name == "torchcodec" and find_spec("lerobot")):  # LeRobot reads videos with it.
+        sys.modules[name] = None
+
+# Tests leave decoders and windows of their own as garbage, which a forked worker must not free.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gc.freeze)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--device-path", action="store_true", help="treat every tensor as if it were on a GPU"
+    )
+    parser.addoption("--few-seeds", action="store_true", help="run each property test four times")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--few-seeds"):
+        seeds = (
+            getattr(getattr(item, "callspec", None), "params", {}).get("seed", 0) for item in items
+        )
+        items[:] = [item for item, seed in zip(list(items), seeds, strict=True) if seed < 4]
+
+
+@pytest.fixture(autouse=True)
+def _device_path(request, monkeypatch):
+    if request.config.getoption("--device-path"):
+        if request.node.get_closest_marker("prompt"):
+            pytest.skip("on an accelerator, steps reach the recorder late")
+        monkeypatch.setattr("torchrl_video.frames.host.is_on_host", lambda values: False)
 
 
 def pytest_configure(config):
@@ -31,6 +69,7 @@ def pytest_configure(config):
     config.add_cleanup(home.cleanup)
     for name in ("TRACKIO_DIR", "WANDB_CONFIG_DIR", "WANDB_CACHE_DIR", "WANDB_DATA_DIR"):
         os.environ[name] = home.name
+    os.environ["TORCHRL_VIDEO_HOME"] = os.path.join(home.name, "stores")
 
 
 @pytest.fixture(autouse=True)
@@ -75,12 +114,53 @@ def page(browser):
     """A tab that fails its test if anything reaches its console."""
     page, messages = browser.new_page(viewport={"width": 1300, "height": 850}), []
     page.set_default_timeout(20_000)
+    page.expects_failures = False
     page.on("console", lambda message: messages.append(message.text))
     page.on("pageerror", lambda error: messages.append(str(error)))
     yield page
     seen = list(messages)
     page.close()
-    assert seen == []
+    assert [text for text in seen if not (page.expects_failures and "Failed to load" in text)] == []
+
+
+@pytest.fixture
+def serve():
+    @contextmanager
+    def serving(folder, port=0):
+        with subprocess.Popen(
+            [sys.executable, "-m", "torchrl_video", "gallery", folder, "--port", str(port)],
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        ) as server:
+            try:
+                yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())[1])
+            finally:
+                server.send_signal(signal.SIGINT)
+            assert server.communicate(timeout=20) == ("", "")
+            assert server.returncode == 130
+
+    return serving
+
+
+@pytest.fixture(scope="session")
+def _s3_server():
+    pytest.importorskip("moto.server")
+    pytest.importorskip("s3fs")
+    from test.clusters.s3 import Server
+
+    with Server() as server, pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", server.address)
+        yield server
+
+
+@pytest.fixture
+def s3(_s3_server):
+    """A real S3 server on loopback, with a new bucket at ``s3.url``."""
+    _s3_server.use_bucket(f"bucket-{secrets.token_hex(4)}")
+    yield _s3_server
+    _s3_server.on_request = lambda method, path: None
 
 
 @pytest.fixture

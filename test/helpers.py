@@ -1,20 +1,62 @@
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
 import time
-from contextlib import suppress
+import warnings
+from contextlib import contextmanager, suppress
+from importlib import metadata
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 import av
-import psutil
+import numpy as np
+import pytest
 import torch
+from packaging.version import Version
+from tensordict import TensorDict
 
-from test.envs import PaintedEnv, read
-from torchrl_video import VideoRecorder, list_clips
+from test.envs import PaintedEnv, paint, read
+from torchrl_video import Recorder, VideoRecorder, compat, list_clips
+from torchrl_video.encoder import client
 
 ROOT = Path(__file__).parents[1]
+ROUNDS_WELL = Version(av.__version__).major >= 18
+
+
+def has(name):
+    try:
+        resolve_name(name)
+    except (ImportError, AttributeError):
+        return False
+    return True
+
+
+def needs(name):
+    """Skips a test on a stack that lacks this module, class or attribute."""
+    return pytest.mark.skipif(not has(name), reason=f"this stack has no {name}")
+
+
+def needs_torchrl(release):
+    found = Version(metadata.version("torchrl"))
+    return pytest.mark.skipif(found < Version(release), reason=f"needs TorchRL {release}")
+
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system")
+
+
+def load(path):
+    """As the manual says to open saved rows."""
+    return torch.load(path, weights_only=compat.PLAIN_LOAD.is_present)
+
+
+@contextmanager
+def all_warnings(action="always"):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter(action)
+        yield caught
 
 
 class Call(NamedTuple):
@@ -70,13 +112,45 @@ def leftovers(folder):
     return [path for path in found if path.name.startswith(".")]
 
 
+def feed(recorder, numbers):
+    for number in numbers:
+        recorder(TensorDict(pixels=paint(0, 0, number)))
+
+
 def encoder():
     """This process's encoder, if it runs."""
+    import psutil  # The GPU's tests run without it.
+
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any("encoder.server" in word for word in child.cmdline()):
                 return child
     return None
+
+
+def kill_encoder():
+    """Returns once this process knows. The system may count the encoder as gone well before."""
+    listener = client._client.process._listener
+    wait_until(encoder)
+    encoder().kill()
+    wait_until(lambda: not listener.is_alive())
+
+
+def has_ended(process):
+    """A zombie holds its locks until its other threads have ended too."""
+    import psutil
+
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE and process.num_threads() == 1
+    return True
+
+
+def kill_together(trainer, encoder):
+    """As a machine that goes down does."""
+    encoder.suspend()
+    trainer.kill()
+    encoder.kill()
+    wait_until(lambda: has_ended(encoder))
 
 
 def wait_until(condition, seconds=30):
@@ -106,6 +180,35 @@ def run_script(source, *arguments, **options):
     return output
 
 
+PRELUDE = """
+import os, resource, subprocess, sys, time
+import psutil, pytest, torch
+from tensordict import TensorDict
+from test.envs import *
+from test.helpers import *
+from torchrl_video import *
+
+def sh(command):
+    subprocess.run(command, shell=True, check=True)
+"""
+
+UNSHARE = ["unshare", "--map-root-user"]
+
+
+def need_namespaces():
+    trial = [*UNSHARE, "--mount", "--pid", "--fork", "true"]
+    if not shutil.which("unshare") or subprocess.run(trial, check=False).returncode:
+        pytest.skip("needs Linux namespaces")
+
+
+def with_own_mounts(source):
+    """Run a script that may mount file systems, which nothing else sees."""
+    need_namespaces()
+    Path("script.py").write_text(PRELUDE + textwrap.dedent(source))
+    command = [*UNSHARE, "--mount", "env", f"PYTHONPATH={ROOT}", sys.executable, "script.py"]
+    subprocess.run(command, check=True)
+
+
 def record_run(run, steps=(0, 100, 200), tag="eval", fps=10, stretch=1):
     """At the n-th step, env i has an episode of ``stretch * (2 + i + 3 * n)`` steps."""
     lengths = [[stretch * (2 + i + 3 * n) for n in range(len(steps))] for i in range(2)]
@@ -114,6 +217,19 @@ def record_run(run, steps=(0, 100, 200), tag="eval", fps=10, stretch=1):
     for step in steps:  # noqa: B007  The recorder reads it.
         env.rollout(999, break_when_all_done=True)
         recorder.dump()
+    return list_clips(run)
+
+
+def record_outcomes(run, outcomes, **options):
+    """For each step, some episodes as "s" or "f". The n-th has 3 + n steps, of reward 1."""
+    keys = {"info_keys": ["gap", "task"], "curves": ["gap", "force"], "step_fn": lambda: step}
+    with Recorder(run, "eval", per_env=True, resize=4, **{"fps": 10} | keys | options) as recorder:
+        for step, letters in outcomes.items():  # noqa: B007  The recorder reads it.
+            for n, letter in enumerate(letters):
+                recorder.reset(paint(0, n, 0), info={"task": f"push {n}", "gap": 9.0})
+                for t in range(1, 4 + n):
+                    info = {"success": letter == "s", "gap": 1 / t, "force": np.array([t, -t])}
+                    recorder.step(paint(0, n, t), 1.0, terminated=t == 3 + n, info=info)
     return list_clips(run)
 
 

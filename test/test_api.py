@@ -66,10 +66,10 @@ def listed():
 
 
 def test_the_names_are_those_of_the_reference():
-    assert sorted(torchrl_video.__all__) == sorted(listed())
+    assert sorted([*torchrl_video.__all__, *torchrl_video._EXTRAS]) == sorted(listed())
 
 
-@pytest.mark.parametrize("name", torchrl_video.__all__)
+@pytest.mark.parametrize("name", [name for name in dir(torchrl_video) if name[0] != "_"])
 def test_signatures(name):
     assert surface(name) == listed()[name]
 
@@ -82,8 +82,8 @@ def test_the_commands_and_their_flags_are_those_of_the_manual(cli):
     )
     assert commands == list(sections)
     for command in commands:
-        flags = set(re.findall(r"(?<=\s)--[a-z]+", cli(command, "--help").out)) - {"--help"}
-        assert flags == set(re.findall(r"--[a-z]+", sections[command]))
+        flags = set(re.findall(r"(?<=\s)--[a-z-]+", cli(command, "--help").out)) - {"--help"}
+        assert flags == set(re.findall(r"--[a-z-]+", sections[command]))
 
 
 def test_imports_point_one_way():
@@ -98,7 +98,7 @@ def test_imports_point_one_way():
         for node in ast.walk(ast.parse(file.read_text())):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("torchrl_video."):
                 other = node.module.split(".")[1]
-                assert other == "_checks" or order.index(other) <= order.index(own), (file, other)
+                assert other[0] == "_" or order.index(other) <= order.index(own), (file, other)
 
 
 def imports():

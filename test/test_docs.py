@@ -2,9 +2,14 @@ import re
 
 import pytest
 
-from test.helpers import ROOT
+from test.helpers import ROOT, has
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NEEDS = {
+    "Evaluator": "torchrl.collectors:Evaluator",
+    "Resize": "torchvision",
+    "to_minari": "minari",
+}
 EXAMPLES = [
     pytest.param(code, id=f"{page.stem}-{number}")
     for page in PAGES
@@ -13,7 +18,12 @@ EXAMPLES = [
 
 
 @pytest.mark.parametrize("code", EXAMPLES)
-def test_examples_run(code):
+def test_examples_run(code, request):
+    if "s3://bucket/" in code:
+        code = code.replace("s3://bucket/", f"{request.getfixturevalue('s3').url}/")
+    for word, name in NEEDS.items():
+        if word in code and not has(name):
+            pytest.skip(f"this stack has no {name}")
     exec(code, {"__name__": "example"})
 
 

@@ -7,7 +7,7 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from test.helpers import ROOT, mean_error, run_script
+from test.helpers import ROOT, mean_error, needs, run_script
 from test.loggers.stores import tensorboard_videos
 from torchrl_video import list_clips
 
@@ -72,18 +72,36 @@ def test_behaviour_cloning():
     assert before < 20 < 60 < after
 
 
-def test_world_model():
-    folder = ROOT / "tutorials/world_model"
+def test_genrl():
+    folder = ROOT / "tutorials/genrl"
     path = {"PYTHONPATH": f"{ROOT}:{folder}"}
-    output = run_script((folder / "train.py").read_text(), "--short", env=path)
-    clips = list_clips("runs/world_model")
-    assert [(clip.tag, len(clip.read())) for clip in clips] == [
-        ("openl_pixels", 32),
-        ("video_clip_pred", 32),
-    ]
-    losses = [float(loss) for loss in re.findall(r"Dreamer: .* loss ([\d.]+)", output)]
-    assert losses[-1] < losses[0] / 2
-    assert re.search(r"shuffled embeddings( +[\d.]+){4}", output)
+    output = run_script((folder / "train.py").read_text(), "--short", "--seeds", 0, env=path)
+    clips = {clip.tag: clip for clip in list_clips("runs/genrl/seed0")}
+    assert {"openl_pixels", "video_clip_pred", "spin_left/result"} < clips.keys()
+    assert clips["spin_left"].read().shape == (16, 3, 96, 3 * 96)
+    rows = map(json.loads, Path("runs/genrl/seed0/metrics.jsonl").read_text().splitlines())
+    losses = [row["model_image_loss"] for row in rows if "model_image_loss" in row]
+    assert losses[-1] < losses[0]
+    assert re.search(r"spin_right( +-?\d+){4}", output)
+
+
+@needs("transformers")
+def test_the_pretrained_encoder_tells_a_movement_from_its_reverse():
+    source = """
+        import torch
+        from arm import Arm, Wander
+        from models import PretrainedEncoder
+        from tasks import TASKS, scripted
+
+        torch.manual_seed(0)
+        env = Arm(64)
+        encoder = PretrainedEncoder().fit(env.rollout(8, Wander(env))["pixels"] / 255)
+        spin = env.rollout(24, scripted(TASKS["spin_left"], env))["pixels"][0] / 255
+        one, again, back = encoder(torch.stack([spin[8:16], spin[16:], spin[8:16].flip(0)]))
+        print(one.dot(again) / one.dot(one) > 0.9 > one.dot(back) / one.dot(one) + 0.2)
+    """
+    env = {"PYTHONPATH": f"{ROOT}:{ROOT}/tutorials/genrl", "HF_HUB_OFFLINE": "0"}
+    assert run_script(source, env=env).split() == ["tensor(True)"]
 
 
 def test_notebook():

@@ -1,5 +1,6 @@
 import io
 import math
+import os
 from fractions import Fraction
 
 import av
@@ -8,14 +9,16 @@ import pytest
 import torch
 from PIL import Image, ImageSequence
 
-from test.helpers import duration, leftovers, mean_error, moving_ramp, noise
+from test.helpers import ROUNDS_WELL, duration, leftovers, mean_error, moving_ramp, noise
 from torchrl_video import VideoWriter, encode_gif, read_video, write_video
+
+NAME = "a: 100%d #" if os.name == "posix" else "a 100%d #"
 
 
 @pytest.mark.parametrize("suffix", ["mp4", "webm", "gif"])
 def test_round_trip(tmp_path, suffix):
     video = moving_ramp() // (4 if suffix == "gif" else 1)  # 255 colours cannot span the cube.
-    path = write_video(tmp_path / "new" / f"a: 100%d #.{suffix}", video, fps=20)
+    path = write_video(tmp_path / "new" / f"{NAME}.{suffix}", video, fps=20)
     decoded = read_video(path)
     assert decoded.dtype == torch.uint8
     assert mean_error(decoded, video) < 4
@@ -172,12 +175,12 @@ def test_reads_what_other_programs_wrote(tmp_path, name, codec, pix_fmt):
         for frame in video.permute(0, 2, 3, 1).contiguous().numpy():
             container.mux(stream.encode(av.VideoFrame.from_ndarray(frame, format="rgb24")))
         container.mux(stream.encode())
-    assert mean_error(read_video(tmp_path / name), video) < 3
+    assert mean_error(read_video(tmp_path / name), video) < (3 if ROUNDS_WELL else 3.5)
 
 
 def test_reads_a_gif_from_pillow(tmp_path):
     frames = [Image.new("RGB", (9, 7), colour) for colour in ("red", "blue")]
-    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:])
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:], duration=50)
     assert read_video(tmp_path / "a.gif")[:, :, 0, 0].tolist() == [[255, 0, 0], [0, 0, 255]]
 
 

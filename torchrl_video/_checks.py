@@ -2,6 +2,7 @@
 
 import math
 import operator
+import sys
 from typing import Any
 
 
@@ -20,6 +21,16 @@ def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
 
 def optional_whole_number(name: str, value: Any, minimum: int | None = None) -> int | None:
     return None if value is None else whole_number(name, value, minimum)
+
+
+def parse_step(step: Any, name: str = "step") -> int:
+    if abs(number := whole_number(name, step)) >= 2**63:
+        raise ValueError(f"{name} must fit in 64 bits, got {step!r}.")
+    return number
+
+
+def optional_step(step: Any) -> int | None:
+    return None if step is None else parse_step(step)
 
 
 def positive_number(name: str, value: Any) -> float:
@@ -45,3 +56,10 @@ def text(name: str, value: Any) -> str:
     if not value.strip("/"):
         raise ValueError(f"{name} must not be empty, got {value!r}.")
     return value
+
+
+def printable(text: object) -> str:
+    """Users' names are text, and must not steer the terminal."""
+    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+    encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,14 +1,17 @@
-"""All that is read from the private side of TorchRL, tensordict and torch.
+"""All that is private to TorchRL, tensordict, torch and Gymnasium, or differs between releases.
 
-This module imports none of them. An object can only be of a class whose module is loaded, so
-classes are looked up by name among the loaded modules. Nothing in any of them is patched.
+Importing this module imports none of them. An object can only be of a class whose module is
+loaded, so classes are looked up by name among the loaded modules. Nothing in them is patched.
 """
 
 import inspect
 import multiprocessing
+import re
 import sys
+import warnings
 from collections.abc import Callable, Iterator
-from importlib import import_module
+from importlib import import_module, metadata
+from pkgutil import resolve_name
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,6 +24,8 @@ TENSORBOARD_LOGGER = f"{LOGGERS}.tensorboard.TensorboardLogger"
 TRACKIO_LOGGER = f"{LOGGERS}.trackio.TrackioLogger"
 WANDB_LOGGER = f"{LOGGERS}.wandb.WandbLogger"
 
+EVALUATOR = "torchrl.collectors.Evaluator"
+
 _SERIAL_ENV = "torchrl.envs.SerialEnv"
 _PARALLEL_ENV = "torchrl.envs.ParallelEnv"
 _COLLECTOR = "torchrl.collectors.BaseCollector"
@@ -28,6 +33,7 @@ _PROBES = ("get_env_metadata", "_get_metadata", "init_", "__del__")
 _WORKER_LOOPS = (
     "_run_worker_pipe_shared_mem",
     "_run_worker_pipe_direct",
+    "_main_async_collector",
     "_main_async_collector_impl",
 )
 _CALL = "_torchrl_video_call"
@@ -42,6 +48,86 @@ def loaded(path: str) -> Any:
 def is_a(value: object, path: str) -> bool:
     kind = loaded(path)
     return kind is not None and isinstance(value, kind)
+
+
+# What a release may lack
+
+
+class Feature(NamedTuple):
+    """Something that works if ``probe`` exists, as it does since a release of its package."""
+
+    name: str
+    probe: str
+    since: str
+
+    @property
+    def is_present(self) -> bool:
+        try:
+            resolve_name(self.probe)
+        except (ImportError, AttributeError):
+            return False
+        return True
+
+    @property
+    def reason(self) -> str:
+        package = re.split("[.:]", self.probe)[0]
+        return (
+            f"{self.name} needs {self.probe.replace(':', '.')}, which {package} "
+            f"{metadata.version(package)} does not have. It is in {package} {self.since}."
+        )
+
+    def require(self) -> None:
+        if not self.is_present:
+            raise RuntimeError(self.reason)
+
+
+_TRANSFORM = "torchrl.envs:Transform"
+HOOKS = tuple(
+    Feature("Recording an env", f"{_TRANSFORM}.{hook}", "0.11 to 0.15")
+    for hook in ("_step", "_reset", "_inv_call", "_reset_env_preprocess", "set_container")
+)
+COLLECTOR_WORKERS = Feature(
+    "Dumping the workers of a multi-process collector",
+    "torchrl.collectors:MultiCollector.map_fn",
+    "0.13 to 0.15",
+)
+ENV_WORKERS = Feature(
+    "Reaching the workers of a ParallelEnv",
+    "torchrl.envs.batched_envs:_dispatch_caller_parallel",
+    "0.11 to 0.15",
+)
+NATIVE_RESETS = Feature(
+    "Following an env that TorchRL leaves to reset itself",
+    f"{_TRANSFORM}._reset_on_native_autoreset",
+    "0.13 to 0.15",
+)
+PLAIN_LOAD = Feature(
+    "Opening saved rows without weights_only=False",
+    "tensordict._reductions:_LockedSchema",
+    "0.15",
+)
+FEATURES = (
+    *HOOKS,
+    COLLECTOR_WORKERS,
+    ENV_WORKERS,
+    NATIVE_RESETS,
+    PLAIN_LOAD,
+    Feature(
+        "The warning of a recorder in a worker that no dump reaches",
+        f"{_TRANSFORM}._check_batched_worker_compat",
+        "0.13 to 0.15",
+    ),
+    Feature("Dumping an evaluator", "torchrl.collectors:Evaluator", "0.12 to 0.15"),
+    Feature("CSVLogger.log_metrics", f"{LOGGERS}:Logger.log_metrics", "0.12 to 0.15"),
+    Feature("CSVLogger.state_dict", f"{LOGGERS}:Logger.state_dict", "0.14 to 0.15"),
+    Feature("CSVLogger.with_prefix", f"{LOGGERS}:Logger.with_prefix", "0.15"),
+    Feature("A logger in its own process", f"{LOGGERS}.process:ProcessLogger", "0.14 to 0.15"),
+)
+
+
+def lack_of(name: str) -> str | None:
+    """Why the feature of this name is missing, if it is one and is missing."""
+    return next((f.reason for f in FEATURES if f.name == name and not f.is_present), None)
 
 
 # Tensors and tensordicts
@@ -59,6 +145,11 @@ def map_tensors(kind: type, function: Callable[[Any], Any], nested: Any) -> Any:
 def get_entry(td: Any, key: tuple[str, ...]) -> Any:
     """``td.get(key, None)``, without the microseconds that it spends on its arguments."""
     return td._get_str(key[0], None) if len(key) == 1 else td.get(key, None)
+
+
+def write_count(tensor: Any) -> int | None:
+    """How often a tensor has been changed in place, unless torch does not count that."""
+    return None if tensor.is_inference() else int(tensor._version)
 
 
 def module_metadata(state_dict: Any, prefix: str) -> dict[str, Any] | None:
@@ -137,7 +228,8 @@ def in_workers(owner: Any, function: Callable[[Any], T]) -> list[T]:
     if is_a(owner, _SERIAL_ENV):
         outcomes = [_attempt(function, env) for env in owner._envs]
     elif is_a(owner, _PARALLEL_ENV):
-        method = loaded("torchrl.envs.batched_envs._dispatch_caller_parallel")
+        ENV_WORKERS.require()
+        method = resolve_name(ENV_WORKERS.probe)
         method("__setattr__", owner)(_CALL, _on_caller)
         outcomes = method(_CALL, owner)(function)
     else:
@@ -164,6 +256,15 @@ def _attempt(function: Callable[[Any], Any], target: Any) -> tuple[Any, str | No
         return function(target), None
     except Exception as error:
         return None, f"{type(error).__name__}: {error}"
+
+
+def call_some_workers(env: Any, method: str, indices: list[int]) -> list[Any]:
+    """Gymnasium's ``AsyncVectorEnv.call``, which would ask every worker, for only some."""
+    for index in indices:
+        env.parent_pipes[index].send(("_call", (method, (), {})))
+    replies = {index: env.parent_pipes[index].recv() for index in indices}
+    env._raise_if_errors([replies.get(index, (None, True))[1] for index in range(env.num_envs)])
+    return [replies[index][0] for index in indices]
 
 
 def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
@@ -207,6 +308,13 @@ def _torchrl_callers() -> Iterator[FrameType]:
 def process_worker() -> int | None:
     """This process's number, if a ParallelEnv or a collector has started it as a worker."""
     arguments: dict[str, int] = getattr(multiprocessing.current_process(), "_kwargs", {})
+    if "worker_idx" not in arguments and "env_fun" in arguments:
+        warnings.warn(
+            f"TorchRL {metadata.version('torchrl')} does not tell the workers of a ParallelEnv "
+            "their numbers, so source.worker is None. It does in 0.12 to 0.15. Append the recorder "
+            "to the ParallelEnv itself to tell its envs apart.",
+            stacklevel=1,
+        )
     return arguments.get("worker_idx")
 
 
@@ -259,3 +367,13 @@ def _kind_behind(client: Any) -> type:
 def has_step_metrics(wandb_logger: Any) -> bool:
     """Whether a WandbLogger has logged with a step metric for each group."""
     return bool(wandb_logger._step_registry)
+
+
+def check_minari_reads_pixels() -> None:
+    """One release of Minari takes every image for a JPEG file, whatever the dataset says."""
+    if any(found.version == "0.5.3" for found in metadata.distributions(name="minari")):
+        warnings.warn(
+            "The installed Minari 0.5.3 reads images only as JPEG, so it cannot read the exact "
+            "pixels of this export. Other releases can: pip install 'minari!=0.5.3'",
+            stacklevel=4,
+        )

@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from torchrl_video._checks import parse_fps
@@ -13,6 +12,7 @@ from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding
 from torchrl_video.media.inline import file_figure, frames_figure, row_of
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.tensors import read_tensor
+from torchrl_video.stores.copies import readable
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def _figure(video: Any, title: str | None, fps: float | None) -> str:
     if isinstance(video, Clip):
         return video._figure(title, fps)
     if isinstance(video, str | os.PathLike):
-        path = Path(video).expanduser()
+        path = readable(video)
         if path.suffix not in TENSOR_SUFFIXES:
             return file_figure(path, title, fps)
         video = read_tensor(path)

@@ -5,18 +5,21 @@ import os
 import shutil
 from pathlib import Path
 from types import TracebackType
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import Tensor
+from typing_extensions import Self
 
 from torchrl_video._checks import parse_fps
 from torchrl_video.frames.sequence import FrameConverter, rgb_frames, split_frames
 from torchrl_video.media.draft import Draft, try_encoding
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.media.gif import write_gif
-from torchrl_video.media.reader import read_frames
-from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path
+from torchrl_video.media.playback import read_frames
+from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path, put_file
+from torchrl_video.stores.copies import readable
+from torchrl_video.stores.urls import COPIES, is_url, local_path, url_of
 
 
 class VideoWriter:
@@ -43,16 +46,19 @@ class VideoWriter:
         value_range: tuple[float, float] | str | None = None,
         **options: Any,
     ) -> None:
-        self.path = Path(path).expanduser().absolute()
-        format = self.path.suffix.lower().removeprefix(".")
+        self._target = (
+            local_path(COPIES, path) if is_url(path) else Path(path).expanduser().absolute()
+        )
+        self.path = url_of(self._target, COPIES) or self._target
+        format = self._target.suffix.lower().removeprefix(".")
         if format not in FORMATS:
             raise ValueError(f"Cannot tell the format of {path}. End it in .mp4, .webm or .gif.")
-        if self.path.is_dir():
+        if self._target.is_dir():
             raise IsADirectoryError(f"{path} is a folder. Pass the path of a file.")
         self._encoding = parse_encoding(format, fps, options)
         try_encoding(self._encoding)
         self._frames = FrameConverter(layout, value_range)
-        self._folder = new_draft_path(make_run_folder(self.path.parent))
+        self._folder = new_draft_path(make_run_folder(self._target.parent))
         self._draft: Draft | None = None
         self._closed = False
 
@@ -74,7 +80,7 @@ class VideoWriter:
             self._closed = True
             raise ValueError(f"No frame was added, so {self.path} was not written.")
         file, _ = self._draft.seal()
-        file.replace(self.path)
+        put_file(file, self._target)
         self._closed = True
         shutil.rmtree(self._folder)
         self._frames.to_rgb.levels.warn_of_range()
@@ -92,8 +98,8 @@ class VideoWriter:
             self.close()
 
 
-def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Any) -> Path:
-    """Write a video, and return its path. The options are those of `VideoWriter`.
+def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Any) -> Any:
+    """Write a video, and return its path or URL. The options are those of `VideoWriter`.
 
     Args:
         video: ``(T, C, H, W)``, ``(T, H, W, C)`` or ``(T, H, W)``, or an iterable of frames. A
@@ -107,7 +113,7 @@ def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **opt
 
 def read_video(path: str | os.PathLike[str]) -> Tensor:
     """Return the frames of a video file as a uint8 ``(T, 3, H, W)`` tensor."""
-    return torch.from_numpy(read_frames(Path(path).expanduser())).permute(0, 3, 1, 2)
+    return torch.from_numpy(read_frames(readable(path))).permute(0, 3, 1, 2)
 
 
 def encode_gif(frames: Any, fps: float) -> bytes:

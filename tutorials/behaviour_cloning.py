@@ -35,7 +35,7 @@ class Reach(EnvBase):
 
     def _observe(self):
         cells = torch.zeros(CELLS, CELLS, 3, dtype=torch.uint8)
-        cells[*self.agent, 0] = cells[*self.goal, 1] = 255
+        cells[(*self.agent, 0)] = cells[(*self.goal, 1)] = 255
         pixels = cells.repeat_interleave(CELL_PIXELS, 0).repeat_interleave(CELL_PIXELS, 1)
         return TensorDict(pixels=pixels, offset=self.goal - self.agent)
 

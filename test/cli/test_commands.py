@@ -1,18 +1,18 @@
 import json
 import os
-import pty
 import subprocess
 import sys
-import termios
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from torchrl.record import CSVLogger as TorchRLCSVLogger
 
 from test.envs import PaintedEnv, paint, read, steps
-from test.helpers import duration, leftovers, read_enlarged, record_run, run_script
+from test.helpers import duration, leftovers, posix_only, read_enlarged, record_run, run_script
 from test.loggers import stores
 from torchrl_video import (
     CSVLogger,
@@ -23,10 +23,10 @@ from torchrl_video import (
     read_video,
 )
 from torchrl_video.cli import doctor
-from torchrl_video.cli.reel import choose
 from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.runs.index import add_to_index
 
-COMMANDS = ["gallery", "ls", "convert", "reel", "publish", "recover", "doctor"]
+COMMANDS = ["gallery", "ls", "convert", "strip", "reel", "publish", "recover", "doctor"]
 VIDEO = paint(0, 0, torch.arange(6)).movedim(-1, 1)[None].contiguous()
 
 
@@ -133,7 +133,7 @@ def test_a_clip_and_its_copies_count_as_one(cli, run, source):
     assert "Sent 1 new" in cli("publish", run, "--folder", "other").out
     for format in ("mp4", "gif"):
         cli("convert", run / source, "--format", format)
-    (entry,) = Catalogue([run], str).entries
+    (entry,) = Catalogue([run]).entries
     assert (entry["file"], entry["episode_length"]) == ("videos/t_0.mp4", 3)
     assert "Sent 0 new" in cli("publish", run, "--folder", "other").out
 
@@ -146,7 +146,7 @@ def test_two_runs_convert_into_one_folder_and_lossless_gets_a_plain_copy(cli):
             assert f"Converted {count} of 1" in cli("convert", name, "both").out
             assert f"Converted {count} of 1" in cli("convert", name).out
     assert [read(clip.read())[0][0] for clip in list_clips("both")] == [0, 1]
-    assert [entry["file"] for entry in Catalogue([Path("a").absolute()], str).entries] == [
+    assert [entry["file"] for entry in Catalogue([Path("a").absolute()]).entries] == [
         "videos/t_0-1.mp4"
     ]
 
@@ -166,10 +166,26 @@ def test_a_reel_passes_over_damage_and_counts_survivors(cli, run):
         clip.path.write_bytes(b"")
     assert "steps 100 to 200" in cli("reel", run).out
     short, survivor = (
-        replace(clips[2], complete=False, episode_length=n, episode_return=n) for n in (1, 99)
+        replace(
+            clips[4],
+            path=clips[4].path.with_stem(f"stub{n}"),
+            complete=False,
+            terminated=False,
+            episode_length=n,
+            episode_return=n,
+        )
+        for n in (-99, 99)
     )
-    assert choose([clips[2], short, survivor], 1, "best") == [survivor]
-    assert choose([replace(clips[2], episode_return=5), short], 1, "worst")[0].complete
+    for clip, source in ((replace(short, episode_length=1), 2), (survivor, 3)):
+        clip.path.hardlink_to(clips[source].path)
+        add_to_index(run, clip)
+    for pick, shown in (
+        ("best", clips[3]),
+        ("worst", min(clips[4:], key=lambda c: c.episode_return)),
+    ):
+        cli("strip", run, "--pick", pick, "--at", 1, "--no-labels", "--force")
+        still = torch.tensor(np.asarray(Image.open(run / "strip.png"))).movedim(-1, 0)
+        assert torch.equal(still, shown.read()[1])
 
 
 def test_convert_stored_episodes(cli, run):
@@ -238,6 +254,7 @@ def test_publish_sends_each_clip_once(cli, run):
     assert "1 failed" in cli("publish", run, "--tensorboard", "board", code=1).out
 
 
+@pytest.mark.slow
 def test_publish_to_the_other_trackers(cli, run, tmp_path, monkeypatch):
     log_video(run, "t", VIDEO, step=5)
     main = "import sys; from torchrl_video.cli.main import main; sys.exit(main())"
@@ -252,10 +269,11 @@ def test_publish_to_the_other_trackers(cli, run, tmp_path, monkeypatch):
         assert (video.name, video.step, steps(video.frames)) == ("t", 5, list(range(6)))
 
 
+@posix_only
 def test_long_work_shows_progress_on_a_terminal(run):
     record_run(run)
-    ours, theirs = pty.openpty()
-    termios.tcsetwinsize(theirs, (24, 80))
+    ours, theirs = os.openpty()
+    subprocess.run(["stty", "rows", "24", "cols", "80"], stdin=theirs, check=True)
     slow_publish = """
         import sys, time
         from torchrl_video.cli.main import main

@@ -1,17 +1,15 @@
-import errno
-import fcntl
 import os
 import re
 import shutil
-import signal
 import tempfile
 from unittest.mock import Mock
 
+import portalocker
 import psutil
 import pytest
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import leftovers, start_script, wait_until
+from test.helpers import kill_together, leftovers, start_script, wait_until
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.encoder.writer import ClipWriter
 
@@ -42,10 +40,7 @@ def crash(*arguments, **options):
         trainer.stdout.readline()
         (encoder,) = psutil.Process(trainer.pid).children()
         wait_until(lambda: is_idle(encoder))
-        encoder.suspend()
-        trainer.send_signal(signal.SIGKILL)
-        encoder.kill()
-    wait_until(lambda: not encoder.is_running() or encoder.status() == psutil.STATUS_ZOMBIE)
+        kill_together(trainer, encoder)
 
 
 def assert_recovered(run):
@@ -111,7 +106,7 @@ def test_damaged_frames_are_given_up_only_by_force(cli, run):
 def test_a_clip_is_not_published_twice_and_locks_are_needed(cli, run, monkeypatch):
     crash(run, "mp4")
     with monkeypatch.context() as patch:
-        patch.setattr(fcntl, "flock", Mock(side_effect=OSError(errno.ENOLCK, "No locks")))
+        patch.setattr(portalocker, "lock", Mock(side_effect=portalocker.LockException("No locks")))
         assert "--force" in cli("recover", run, code=1).err
         patch.setattr(ClipWriter, "discard", lambda self: None)  # As if it were killed just then.
         assert "Recovered 2" in cli("recover", run, "--force").out

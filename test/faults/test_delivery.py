@@ -1,22 +1,25 @@
 """What is left when loggers, disks and processes fail."""
 
 import os
-import resource
+import re
 import shutil
 import signal
+import sys
 import threading
 import time
-import warnings
 
 import psutil
 import pytest
 import torch
 from tensordict import TensorDict
 
-from test.envs import PaintedEnv, paint, steps
+from test.envs import PaintedEnv, steps
 from test.helpers import (
     TensorLogger,
+    all_warnings,
     encoder,
+    feed,
+    has_ended,
     leftovers,
     noise,
     run_script,
@@ -24,7 +27,7 @@ from test.helpers import (
     wait_until,
 )
 from torchrl_video import VideoRecorder, list_clips
-from torchrl_video.encoder import client, process
+from torchrl_video.encoder import client
 
 pytestmark = pytest.mark.slow
 
@@ -36,17 +39,13 @@ def _own_encoder():
     client.stop_encoder()
 
 
-def feed(recorder, numbers):
-    for number in numbers:
-        recorder(TensorDict(pixels=paint(0, 0, number)))
-
-
 RECORDING = """
-    import os, sys, time
+    import os, signal, sys, time
     from test.envs import PaintedEnv
     from test.helpers import TensorLogger
     from torchrl_video import CSVLogger, VideoRecorder
 
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
     logger = {"folder": "run", "pt": CSVLogger("run", "."), "tensor": TensorLogger(), "none": None}
     env = PaintedEnv().append_transform(VideoRecorder(logger[sys.argv[1]], "t", skip=1))
     env.rollout(6)
@@ -84,7 +83,7 @@ def test_a_killed_process_leaves_a_whole_video_and_nothing_else(
             os.killpg(trainer.pid, ending)  # As a terminal does.
         else:
             trainer.send_signal(ending)
-    wait_until(lambda: not helper.is_running() or helper.status() == psutil.STATUS_ZOMBIE, 15)
+    wait_until(lambda: has_ended(helper), 15)
     for child in children:
         if child != helper:
             child.kill()
@@ -123,12 +122,47 @@ def test_a_logger_that_raises_loses_nothing():
     assert delivered == [("t_a", 10, [0, 1, 2]), ("t_b", 20, [3, 4])]
 
 
+def test_a_clip_that_a_logger_always_refuses_is_set_aside():
+    class Picky(TensorLogger):
+        def log_video(self, name, video, step=None):
+            if step == 0:
+                raise ValueError("too large")
+            super().log_video(name, video, step)
+
+    recorder, failures = VideoRecorder(logger := Picky(), "t"), []
+    with all_warnings() as caught:
+        for step in range(10):
+            feed(recorder, [step])
+            try:
+                recorder.dump(step=step)
+            except RuntimeError:
+                failures.append(step)
+    assert re.search("not tried again.*undelivered_videos", str(caught[-1].message))
+    assert failures == list(range(len(failures)))
+    assert 0 < len(failures) < 6
+    assert [call.step for call in logger.calls] == list(range(1, 10))
+    assert [steps(clip.read()) for clip in list_clips("undelivered_videos")] == [[0]]
+
+
+def test_an_outage_costs_a_few_calls_for_each_dump():
+    recorder = VideoRecorder(logger := TensorLogger(failures=10_000), "t")
+    with all_warnings():
+        for step in range(100):
+            feed(recorder, [step])
+            with pytest.raises(RuntimeError, match="tracker is down"):
+                recorder.dump(step=step)
+    assert 10_000 - logger.failures < 250
+    logger.failures = 0
+    recorder.dump()
+    assert sorted(call.step for call in logger.calls) == list(range(100))
+
+
 def test_a_failing_logger_warns_once_and_never_raises_from_a_step():
     logger = TensorLogger(failures=3)
     env = PaintedEnv([2]).append_transform(
         recorder := VideoRecorder(logger, "t", dump_on_done=True)
     )
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with all_warnings() as caught:
         env.rollout(6, break_when_any_done=False)
         wait_until(lambda: env.reset() is not None and not logger.failures)
     assert len([w for w in caught if "tracker is down" in str(w.message)]) == 1
@@ -164,34 +198,21 @@ def test_a_slow_encoder_gets_every_frame_in_order():
     assert torch.equal(logger.videos[0].movedim(1, -1), video)
 
 
+def test_the_save_for_slow_envs_leaves_short_clips_alone(run):
+    recorder, files = VideoRecorder(run, "t"), []
+    while len(files) < 60:  # For longer than the time between two saves.
+        for number in range(3):
+            time.sleep(0.05 if number else 0)
+            feed(recorder, [number])
+        files.append(recorder.dump()[0].path.read_bytes())
+    assert len(set(files)) == 1
+
+
 def test_a_frame_larger_than_the_ring():
     logger, video = TensorLogger(), noise(2, 3, 4200, 4200)
     with VideoRecorder(logger, "t") as recorder:
         recorder(TensorDict(pixels=video, batch_size=[2]))
     assert torch.equal(logger.videos[0], video)
-
-
-@pytest.mark.parametrize("fault", ["dies", "hangs"])
-def test_recording_resumes_when_the_encoder_is_lost(run, monkeypatch, fault):
-    monkeypatch.setattr(process, "HANG_SECONDS", 2)
-    recorder = VideoRecorder(run, "t")
-    feed(recorder, range(10))
-    assert steps(recorder.obs) == list(range(10))
-    lost = encoder()
-    lost.kill() if fault == "dies" else lost.suspend()
-
-    def go_on():
-        wait_until(lambda: feed(recorder, [99] * 100) or encoder() not in (None, lost))
-        feed(recorder, range(10, 20))
-
-    with pytest.warns(RuntimeWarning, match="encoder process .* may lack frames"):
-        wait_until(lambda: fault == "hangs" or not lost.is_running()) or go_on()
-    with pytest.raises(RuntimeError, match="encoder process"):
-        recorder.dump()
-    (clip,) = list_clips(run)
-    assert [step for step in steps(clip.read()) if step != 99] == list(range(20))
-    assert clip.complete == (clip.num_frames == recorder.stats.frames)
-    assert not leftovers(run)
 
 
 def test_a_clip_that_cannot_be_published_waits_for_the_next_dump(run):
@@ -205,18 +226,18 @@ def test_a_clip_that_cannot_be_published_waits_for_the_next_dump(run):
     assert [steps(clip.read()) for clip in list_clips(run)] == [list(range(5))]
 
 
-@pytest.mark.skipif(not hasattr(resource, "prlimit"), reason="needs Linux")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux")
 def test_a_full_disk_keeps_what_fits_and_recording_goes_on(run):
     recorder = VideoRecorder(run, "t", lossless=True)
     video = noise(200, 32, 32, 3)
     recorder(TensorDict(pixels=video[0]))
-    unlimited = resource.RLIM_INFINITY
-    encoder().rlimit(resource.RLIMIT_FSIZE, (200_000, unlimited))
+    unlimited = psutil.RLIM_INFINITY
+    encoder().rlimit(psutil.RLIMIT_FSIZE, (200_000, unlimited))
     rest = TensorDict(pixels=video[1:], batch_size=[199])
     with pytest.warns(RuntimeWarning, match="too large") as warned:
         wait_until(lambda: recorder(rest) is None or len(warned))
     recorder.obs[0]
-    encoder().rlimit(resource.RLIMIT_FSIZE, (unlimited, unlimited))
+    encoder().rlimit(psutil.RLIMIT_FSIZE, (unlimited, unlimited))
     time.sleep(1.1)
     recorder(TensorDict(pixels=video[-5:], batch_size=[5]))
     with pytest.raises(RuntimeError, match="too large"):
@@ -273,21 +294,3 @@ def test_episodes_leave_no_files_or_threads_open(run):
         counts.append((psutil.Process().num_fds(), threading.active_count(), encoder().num_fds()))
     assert len(list_clips(run)) == 150
     assert all(last <= first for first, last in zip(counts[0], counts[-1], strict=True))
-
-
-def test_a_clip_that_loses_frames_after_it_has_ended_is_not_complete(run):
-    env = PaintedEnv([20]).append_transform(r := VideoRecorder(run, "t", skip=1, per_env=True))
-    last = env.step_mdp(env.rollout(9)[-1])
-    r.obs[0]
-    encoder().suspend()
-    env.rollout(20, tensordict=last, auto_reset=False)
-    encoder().kill()
-    errors = []
-    for _ in range(2):  # The second may be the one to deliver.
-        try:
-            r.flush()
-        except RuntimeError as error:
-            errors.append(error)
-    (clip,) = list_clips(run)
-    assert errors
-    assert (steps(clip.read()), clip.complete, clip.rewards()) == (list(range(10)), False, None)

@@ -3,7 +3,6 @@
 import copy
 import json
 import random
-import resource
 import shutil
 import sys
 
@@ -55,6 +54,7 @@ def slots(value):
 
 @pytest.fixture(autouse=True)
 def _capped_memory():
+    resource = pytest.importorskip("resource")
     limits = resource.getrlimit(resource.RLIMIT_DATA)
     if sys.platform == "linux":
         cap = psutil.Process().memory_info().data + (1 << 30)
@@ -98,7 +98,7 @@ def test_index_entries(run, kind):
 
     def look():
         listing.command(listing)
-        json.dumps(Catalogue([run], str).data(), allow_nan=False)
+        json.dumps(Catalogue([run], run).data(), allow_nan=False)
 
     assert fuzz(index, index.read_bytes().splitlines()[0], 1500, read, look) > 0
 
@@ -128,7 +128,8 @@ def test_the_description_of_a_draft(run, tmp_path, format):
         shutil.rmtree(run, ignore_errors=True)
         shutil.copy(job, shutil.copytree(draft, run / draft.name))
 
-        recovery.recover(run / draft.name)
+        with recovery.taken_over(run / draft.name, force=False) as fields:
+            recovery.finish_clip(run / draft.name, fields, force=False)
 
     assert 0 < fuzz(job, job.read_bytes(), 400, recover) < 400
     env.close()

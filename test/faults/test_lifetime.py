@@ -78,7 +78,7 @@ def test_a_dropped_recorder_holds_nothing(run, is_closed):
         gc.collect()
         return not any(type(thing) is Trainer for thing in gc.get_objects())
 
-    assert is_gone() if is_closed else wait_until(is_gone) is None
+    wait_until(is_gone)
     assert [(clip.step, clip.episode_length) for clip in list_clips(run)] == [(5, 3), (5, 2)]
     assert len(EpisodeDataset(run)) == 2
 
@@ -94,8 +94,12 @@ def test_a_logger_lives_as_long_as_its_recorder_is_open(count):
     for env in envs:
         env.close()
     del env, envs, logger
-    gc.collect()
-    assert reference() is None
+
+    def is_gone():
+        gc.collect()
+        return reference() is None
+
+    wait_until(is_gone)  # The thread that delivered the last clip may still be returning.
 
 
 def test_a_slow_destination_holds_up_nothing_else(run, monkeypatch):

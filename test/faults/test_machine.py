@@ -1,38 +1,14 @@
 """Real disks that are full or read-only, and real limits on files and memory."""
 
-import subprocess
-import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
 from test.envs import read
-from test.helpers import ROOT, leftovers, run_script
+from test.helpers import PRELUDE, leftovers, run_script, with_own_mounts
 from torchrl_video import list_clips
 
 pytestmark = pytest.mark.slow
-
-PRELUDE = """
-import os, resource, subprocess, sys, time
-import psutil, pytest, torch
-from tensordict import TensorDict
-from test.envs import *
-from test.helpers import *
-from torchrl_video import *
-
-def sh(command):
-    subprocess.run(command, shell=True, check=True)
-"""
-
-
-def with_own_mounts(source):
-    """Run a script that may mount file systems, which nothing else sees."""
-    command = ["unshare", "--map-root-user", "--mount"]
-    if sys.platform != "linux" or subprocess.run([*command, "true"], check=False).returncode:
-        pytest.skip("needs Linux mount namespaces")
-    Path("script.py").write_text(PRELUDE + textwrap.dedent(source))
-    subprocess.run([*command, "env", f"PYTHONPATH={ROOT}", sys.executable, "script.py"], check=True)
 
 
 def test_a_full_disk_a_read_only_folder_and_a_small_dev_shm():

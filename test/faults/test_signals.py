@@ -16,7 +16,15 @@ import pytest
 import torch
 
 from test.envs import PaintedEnv, read, reward_of, steps
-from test.helpers import ROOT, TensorLogger, leftovers, run_script, start_script, wait_until
+from test.helpers import (
+    ROOT,
+    TensorLogger,
+    has_ended,
+    leftovers,
+    run_script,
+    start_script,
+    wait_until,
+)
 from torchrl_video import EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
 
 pytestmark = pytest.mark.slow
@@ -55,10 +63,6 @@ def nursery(tmp_path_factory):
             yield process
 
 
-def is_gone(process):
-    return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-
-
 def recorded(run):
     """Each env's frames. Every clip must decode to as many as its entry says."""
     frames = defaultdict(list)
@@ -79,7 +83,7 @@ def test_a_signal_at_a_random_moment(nursery, run, ending, options, seed):
     (encoder,) = trainer.children()
     time.sleep(random.Random(f"{ending}{options}{seed}").uniform(0, 0.5))
     os.killpg(trainer.pid, ending)
-    wait_until(lambda: is_gone(trainer) and is_gone(encoder))
+    wait_until(lambda: has_ended(trainer) and has_ended(encoder))
     frames = recorded(run)
     finished = [tuple(who) for line in log.read_text().splitlines() for who in json.loads(line)]
     assert set(finished) <= set(itertools.chain(*frames.values()))

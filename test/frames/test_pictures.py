@@ -1,13 +1,10 @@
 import math
-import warnings
 
 import matplotlib
 import pytest
 import torch
-from torchvision.transforms.functional import center_crop
-from torchvision.utils import make_grid
 
-from test.helpers import mean_error, moving_ramp, noise
+from test.helpers import all_warnings, mean_error, moving_ramp, noise
 from torchrl_video.frames.geometry import grid_size, tile
 from torchrl_video.frames.layout import find_layout
 from torchrl_video.frames.rgb import RGBConverter, Style
@@ -49,6 +46,7 @@ def test_an_unclear_layout_names_the_argument(shape, layout):
 @pytest.mark.parametrize("size", [(9, 12), (10, 7), (5, 5), (11, 20)])
 @pytest.mark.parametrize("side", [1, 4, 7, 10, 13])
 def test_crop_equals_torchvision(size, side):
+    center_crop = pytest.importorskip("torchvision.transforms.functional").center_crop
     images = noise(2, 3, *size)
     cropped = painter(center_crop=side)(images.movedim(1, -1))
     assert torch.equal(cropped.movedim(-1, 1), center_crop(images, [side, side]))
@@ -61,6 +59,7 @@ def test_crop_pads_with_black_whatever_the_range():
 @pytest.mark.parametrize("count", [1, 2, 3, 5, 6, 9, 17])
 @pytest.mark.parametrize(("columns", "padding"), [(8, 2), (None, 0), (2, 1)])
 def test_grid_equals_torchvision(count, columns, padding):
+    make_grid = pytest.importorskip("torchvision.utils").make_grid
     images = noise(count, 3, 5, 7)
     grid = tile(images.movedim(1, -1), columns, padding)
     expected = make_grid(images, columns or math.ceil(math.sqrt(count)), padding)
@@ -114,7 +113,7 @@ def test_values_clamp_with_one_warning():
     with pytest.warns(UserWarning, match="from -3 to 7"):
         paint.levels.warn_of_range()
     levels(paint, [-3, 9])
-    with warnings.catch_warnings(action="error"):
+    with all_warnings("error"):
         paint.levels.warn_of_range()
 
 

@@ -1,4 +1,4 @@
-"""The page in a real browser. Pictures are read from screenshots, as a person would see them."""
+"""The page on disk, in a real browser."""
 
 import io
 import json
@@ -12,47 +12,13 @@ import torch
 from PIL import Image
 from playwright.sync_api import expect
 
-from test.envs import HEIGHT, WIDTH, paint, read, reward_of
-from test.helpers import record_run, wait_until
+from test.envs import WIDTH, paint, reward_of
+from test.gallery.screen import cards, files, plays, sees
+from test.helpers import record_run
 from torchrl_video import CSVLogger, list_clips, log_video
 from torchrl_video.runs.index import add_to_index
 
 pytestmark = pytest.mark.slow
-
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture
-def open_gallery(page, cli):
-    def open_page(*runs):
-        cli("gallery", *runs)
-        page.goto((runs[0] / "gallery.html").as_uri())
-
-    return open_page
-
-
-def on_screen(page, pane=0):
-    """The (env, episode, step) that a video shows."""
-    shot = Image.open(io.BytesIO(page.locator(".pane video").nth(pane).screenshot())).convert("RGB")
-    margin = (shot.height - shot.width * HEIGHT / WIDTH) / 2
-    small = shot.resize((WIDTH, HEIGHT), Image.BOX, (0, margin, shot.width, shot.height - margin))
-    return read(torch.tensor(np.array(small)).movedim(-1, 0)[None])[0]
-
-
-def sees(page, who, pane=0):
-    wait_until(lambda: on_screen(page, pane) == who)
-
-
-def cards(page):
-    return page.locator(".card").evaluate_all("cards => cards.map(card => card.dataset.file)")
-
-
-def files(clips):
-    return [f"videos/{clip.path.name}" for clip in clips]
-
-
-def plays(page):
-    page.wait_for_function("document.querySelector('.pane video')?.currentTime > 0.15")
 
 
 def test_a_copied_page_plays_steps_and_seeks(page, cli, run, tmp_path):
@@ -114,9 +80,9 @@ def test_filters_and_sorting(page, open_gallery, run):
         wanted = [clip for clip in [other, *reversed(clips)] if passes(clip)]
         assert 0 < len(wanted) < 7
         assert cards(page) == files(wanted)
-        page.click("[type=reset]")
+        page.click("#clear")
         expect(page.locator("#count")).to_have_text("7 clips")
-    page.select_option("[name=direction]", "1")
+    page.select_option("[name=order]", "ascending")
     for name, field in (
         ("return", "episode_return"),
         ("length", "episode_length"),
@@ -137,7 +103,7 @@ def test_a_click_on_a_point_plays_its_episode(page, open_gallery, run):
     expect(page.locator("#tooltip")).to_contain_text(f"step 200 · return {best.episode_return:g}")
     plot.click(position=top_right)
     plays(page)
-    assert on_screen(page)[:2] == (1, 2)
+    sees(page, (1, 2))
 
 
 def test_clips_side_by_side_keep_in_step(page, open_gallery, tmp_path):
@@ -146,8 +112,9 @@ def test_clips_side_by_side_keep_in_step(page, open_gallery, tmp_path):
     clips = record_run(runs[1], stretch=5)
     open_gallery(*runs)
     page.click("#across-runs")
-    expect(page.locator(".heading a")).to_have_text(["b/run: eval", "a/run: eval"])
-    expect(page.locator(".facts").nth(1)).to_contain_text("step 90")
+    expect(page.locator(".heading .run")).to_have_text(["a", "b"])
+    expect(page.locator(".facts")).to_contain_text(["step 90", "step 100"])
+    page.locator(".card .open").first.click()
     page.click("#across-steps")
     expect(page.locator(".facts")).to_contain_text(["step 0", "step 100", "step 200"])
     page.wait_for_function(
@@ -197,7 +164,7 @@ def test_any_tag_or_caption_is_text_and_its_clip_plays(page, open_gallery, tmp_p
     log_video(run, text, paint(3, 0, torch.arange(20)), caption=text, fps=10)
     open_gallery(run)
     plays(page)
-    assert on_screen(page)[0] == 3
+    sees(page, (3,))
     assert page.locator(".heading a, .caption, .name bdi").all_text_contents() == [text] * 3
     assert page.title() == run.name
     page.select_option("[name=tag]", text)
@@ -228,7 +195,7 @@ def test_damage_is_explained_and_the_rest_plays(page, cli, run):
         expect(page.locator("#problems")).to_contain_text(words)
     assert str(run.parent) not in (run / "gallery.html").read_text()
     plays(page)
-    assert on_screen(page)[:2] == (1, 2)  # The clip whose entry is torn.
+    sees(page, (1, 2))  # The clip whose entry is torn.
     assert len(cards(page)) == 7
     for file, words in zip(
         [*files(clips[:2]), "videos/raw_0.pt"],
@@ -256,22 +223,26 @@ def test_of_5000_clips_only_those_in_view_are_loaded(page, open_gallery, run):
     (model, _) = record_run(run, steps=[0])
     for step in range(1, 4999):
         os.link(model.path, path := model.path.with_name(f"many_{step}.mp4"))
-        add_to_index(run, replace(model, path=path, step=step, _rewards=model._reward_bytes()))
+        add_to_index(run, replace(model, path=path, step=step))
     requested = set()
     page.on("request", lambda request: requested.add(request.url))
     open_gallery(run)
     expect(page.locator("#count")).to_have_text("5,000 clips")
-    page.evaluate(
+    halts = page.evaluate(  # Where a slow machine halts, the rows in view are rightly loaded.
         """async () => {
+            let halts = 0;
             for (let i = 1; i <= 100; i++) {
+                const start = performance.now();
                 scrollTo(0, document.body.scrollHeight * i / 100);
                 await new Promise(requestAnimationFrame);
+                halts += performance.now() - start > 100;
             }
+            return halts;
         }"""
     )
     expect(page.locator(f"[data-file='videos/{model.path.name}'] canvas")).to_be_in_viewport()
     assert len(cards(page)) < 40
-    assert 10 < len(requested) < 200
+    assert 10 < len(requested) < 200 + 20 * halts
 
 
 def test_themes_and_a_phone(page, open_gallery, run):

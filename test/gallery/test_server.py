@@ -1,8 +1,6 @@
 import http.client
-import re
-import signal
-import subprocess
-import sys
+import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -10,28 +8,11 @@ import torch
 from playwright.sync_api import expect
 
 from test.envs import paint
-from test.gallery.test_page import plays, sees
-from test.helpers import record_run
+from test.gallery.screen import cards, places, plays, sees, who_is_in
+from test.helpers import record_run, wait_until
 from torchrl_video import log_video
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture
-def port(run):
-    run.mkdir()
-    command = [sys.executable, "-m", "torchrl_video", "gallery", run, "--serve", "--port", "0"]
-    with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as server:
-        yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())[1])
-        server.send_signal(signal.SIGINT)
-        assert server.communicate(timeout=20) == ("", "")
-        assert server.returncode == 130
 
 
 def get(port, path, method="GET", **headers):
@@ -111,3 +92,90 @@ def test_a_clip_that_arrives_in_pieces_is_updated(run, port, page, tmp_path):
     expect(page.locator(".thumbnail").first).to_have_text("file is missing")
     (source / "videos/eval_0-1.mp4").rename(run / "videos/eval_0-1.mp4")
     expect(page.locator(".thumbnail canvas")).to_have_count(2)
+
+
+def test_a_run_that_is_recorded_again_shows_its_new_video(run, port, page):
+    page.expects_failures = True
+    log_video(run, "t", paint(1, 0, torch.arange(20)), fps=10)
+    page.goto(f"http://127.0.0.1:{port}/#clip=videos/t_0.mp4&frame=7")
+    sees(page, (1, 0, 7))
+    shutil.rmtree(run)
+    log_video(run, "t", paint(2, 0, torch.arange(20)), fps=10, caption="again")
+    expect(page.locator(".caption")).to_have_text("again")
+    sees(page, (2, 0, 7))
+    assert cards(page) == ["videos/t_0.mp4"]
+
+
+def test_the_view_outlives_the_server_and_no_clip_is_called_damaged(run, serve, page):
+    page.expects_failures = True
+    record_run(run, steps=range(0, 1500, 100))
+    with serve(run) as port:
+        page.goto(f"http://127.0.0.1:{port}/#clip=videos/eval_100.mp4&frame=3&env=0&speed=2")
+        sees(page, (0, 1, 3))
+    expect(page.locator("#live")).to_have_text("offline")
+    page.click("[data-file='videos/eval_1400.mp4'] .open")
+    page.go_back()
+    page.locator(".card").last.scroll_into_view_if_needed()
+    page.click("[data-file='videos/eval_0.mp4'] .corner")
+    expect(page.locator(".stage").last).to_contain_text("cannot be reached")
+    log_video(run, "more", paint(0, 0, torch.arange(3)))
+    address = page.url
+    with serve(run, port):
+        expect(page.locator("#count")).to_have_text("15 of 31 clips")
+        sees(page, (0, 1, 3))
+        sees(page, (0, 0, 2), 1)
+        expect(page.locator(".thumbnail:not(:has(canvas))")).to_have_count(0)
+        expect(page.locator(".curve output").first).to_contain_text("return so far")
+        assert page.url == address
+
+
+def test_a_pause_of_the_network_heals(run, port, page):
+    page.expects_failures = True
+    record_run(run)
+    page.goto(f"http://127.0.0.1:{port}/#env=1")
+    plays(page)
+    page.context.set_offline(True)
+    page.select_option("[name=env]", "0")
+    page.locator(".card .open").last.click()
+    expect(page.locator(".stage")).to_contain_text("cannot be reached")
+    page.context.set_offline(False)
+    sees(page, (0, 0))
+    expect(page.locator(".thumbnail canvas")).to_have_count(3)
+
+
+@pytest.mark.parametrize("size", [(1300, 850), (390, 720)])
+def test_cards_stay_put_while_clips_arrive_and_panes_are_added(run, port, page, size):
+    record_run(run, steps=range(20))
+    page.set_viewport_size({"width": size[0], "height": size[1]})
+    page.goto(f"http://127.0.0.1:{port}/#clip=videos/eval_5.mp4&frame=4")
+    page.evaluate("scrollBy(0, document.querySelector('#list').getBoundingClientRect().top + 300)")
+    wait_until(lambda: len(places(page)) > 12)
+    before = places(page)
+    log_video(run, "new", paint(0, 0, torch.arange(3)))
+    expect(page.locator("#news")).to_have_text("Show 1 new clip")
+    page.click(f"[data-file='{next(f for f, (_, y) in before.items() if y > 0)}'] .corner")
+    expect(page.locator(".pane")).to_have_count(2)
+    assert places(page) == before
+    expect(page.locator("#scrubber")).to_have_value("4")
+    page.click("#news")
+    wait_until(lambda: cards(page)[0] == "videos/new_0.mp4")
+
+
+def test_a_sweep_grows_and_an_update_holds_only_what_is_new(run, port, page):
+    record_run(run / "lr1_seed0", steps=[0])
+    page.goto(f"http://127.0.0.1:{port}/")
+    expect(page.locator(".card")).to_have_count(2)
+    first = json.loads(get(port, "/clips.json?after=0&server=")[1])
+    record_run(run / "lr1_seed1", steps=[5])
+    expect(page.locator("#legend .run")).to_have_text(["seed0", "seed1"])
+    later = f"/clips.json?after={len(first['clips'])}&server={first['server']}"
+    assert [clip["step"] for clip in json.loads(get(port, later)[1])["clips"]] == [5, 5]
+
+
+def test_the_frame_on_screen_is_saved(run, port, page):
+    clip = record_run(run)[-1]
+    page.goto(f"http://127.0.0.1:{port}/#frame=4&clip=videos/{clip.path.name}")
+    with page.expect_download() as download:
+        page.click("#save")
+    assert download.value.suggested_filename == "eval_200-1_frame4.png"
+    assert who_is_in(download.value.path().read_bytes()) == (1, 2, 4)

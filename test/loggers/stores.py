@@ -128,7 +128,7 @@ class MLflow:
         folder = Path(client.download_artifacts(run.info.run_id, "videos", str(self.folder)))
         found = []
         for path in sorted(folder.rglob("*.mp4")):
-            name, _, step = path.relative_to(folder).as_posix().partition("_step_")
+            name, _, step = path.relative_to(folder).as_posix().rpartition("_step_")
             text = path.with_suffix(".txt")
             caption = text.read_text() if text.exists() else None
             found.append(stored(name, int(step[:10]), path.read_bytes(), caption))

@@ -9,7 +9,7 @@ from torchrl.record import CSVLogger as TorchRLCSVLogger
 from torchrl.record.loggers import Logger
 
 from test.envs import PaintedEnv, steps
-from test.helpers import duration, leftovers, mean_error, moving_ramp, noise
+from test.helpers import duration, leftovers, mean_error, moving_ramp, needs_torchrl, noise
 from torchrl_video import CSVLogger, VideoRecorder, list_clips, read_video
 
 
@@ -23,14 +23,15 @@ def test_writes_the_same_files_as_torchrl(tmp_path):
         logger = kind(name, tmp_path, video_format="memmap")
         for value, step in ((1, None), (torch.tensor([0.1]), 50), (float("nan"), None), (1e-9, 7)):
             logger.log_scalar("train/loss", value, step)
-        logger.log_metrics(TensorDict(a={"b": torch.tensor(2.0)}), step=3)
-        logger.with_prefix("eval").log_scalar("return", 3)
+        if hasattr(logger, "with_prefix"):
+            logger.log_metrics(TensorDict(a={"b": torch.tensor(2.0)}), step=3)
+            logger.with_prefix("eval").log_scalar("return", 3)
         logger.log_hparams({"lr": 0.1, "env": "CartPole"})
         logger.log_hparams({"again": True})
         logger.experiment.add_text("note", "héllo", 4)
         for step in (None, 9, None):
             logger.log_video("eval/clip", noise(2, 3, 3, 8, 8), step)
-    assert len(contents(tmp_path / "theirs")) == 9
+    assert len(contents(tmp_path / "theirs")) == (9 if hasattr(logger, "with_prefix") else 7)
     assert contents(tmp_path / "ours") == contents(tmp_path / "theirs")
 
 
@@ -97,6 +98,7 @@ def test_holds_no_files_or_values_and_pickles(tmp_path):
 
 
 @pytest.mark.parametrize("saver", [CSVLogger, TorchRLCSVLogger])
+@needs_torchrl("0.14")
 def test_state_dict_carries_the_counters(tmp_path, saver):
     old = saver("old", tmp_path)
     old.log_scalar("x", 1)
@@ -147,8 +149,9 @@ def record(logger, count=59, **options):
 def test_a_recorder_streams_into_the_run_folder(tmp_path, kind, format):
     logger = kind("exp", tmp_path, video_format=format)
     logger.log_scalar("x", 1, step=50)
-    (clip,) = record(logger.with_prefix("agent"))
-    assert clip.path == tmp_path / "exp" / "videos" / "agent" / f"eval_20.{format}"
+    prefix = "agent" if hasattr(logger, "with_prefix") else ""
+    (clip,) = record(logger.with_prefix(prefix) if prefix else logger)
+    assert clip.path == tmp_path / "exp" / "videos" / prefix / f"eval_20.{format}"
     assert list_clips(tmp_path / "exp") == [clip]
     assert steps(clip.read()) == list(range(60))
     assert clip.num_frames / clip.fps == 2
@@ -170,6 +173,7 @@ def test_torchrls_pt_logger_and_overriding_subclasses_get_the_exact_tensor(tmp_p
     assert steps(torch.load(tmp_path / "exp/videos/eval_20-1.pt")[0]) == list(range(10))
 
 
+@needs_torchrl("0.14")
 def test_the_process_back_end(tmp_path):
     logger = CSVLogger("exp", tmp_path, video_format="mp4", video_fps=10, service_backend="process")
     try:

@@ -1,10 +1,8 @@
-import warnings
-
 import pytest
 import torch
 
 from test.envs import PaintedEnv, steps
-from test.helpers import TensorLogger, duration, leftovers, noise, start_script
+from test.helpers import TensorLogger, all_warnings, duration, leftovers, noise, start_script
 from test.loggers.stores import tensorboard_videos
 from torchrl_video import (
     CSVLogger,
@@ -90,7 +88,7 @@ def test_a_failure_or_a_missing_file_holds_up_no_other_clip(run):
     with pytest.warns(RuntimeWarning, match="2 clip.* not sent.*tracker is down"):
         assert [clip.step for clip in publish_clips(run, logger)] == [1]
     (run / "away").rename(missing)
-    with warnings.catch_warnings(action="error"):
+    with all_warnings("error"):
         publish_clips(run, logger)
     assert [call.step for call in logger.calls] == [1, 0, 2]
 

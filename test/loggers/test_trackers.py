@@ -4,9 +4,9 @@ import io
 import pickle
 import sys
 import threading
-import warnings
 from contextlib import suppress
 
+import av
 import pytest
 import torch
 from PIL import Image, ImageSequence
@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torchrl.envs import ParallelEnv
 
 from test.envs import PaintedEnv, paint, read, steps
-from test.helpers import noise, run_script, wait_until
+from test.helpers import all_warnings, noise, record_run, run_script, wait_until
 from test.loggers import stores
 from torchrl_video import (
     TensorBoardOutput,
@@ -28,6 +28,9 @@ from torchrl_video.encoder.client import stop_encoder
 from torchrl_video.loggers import tensorboard
 
 pytestmark = pytest.mark.slow
+
+
+OWN_SERVICE = {"WANDB_SERVICE": ""}  # Or a script would share that of the tests.
 
 
 @pytest.fixture(autouse=True)
@@ -167,7 +170,7 @@ def test_trackios_swallowed_errors_are_raised(tmp_path, monkeypatch):
     recorder = VideoRecorder(store.logger.experiment, "eval")
     env = PaintedEnv().append_transform(recorder)
     env.rollout(3)
-    with monkeypatch.context() as patch, warnings.catch_warnings(action="ignore"):
+    with monkeypatch.context() as patch, all_warnings("ignore"):
         patch.setattr(trackio.Video, "_save_media", lambda *_: 1 / 0)
         with pytest.raises(RuntimeError, match="did not store"):
             recorder.dump()
@@ -256,10 +259,72 @@ def test_wandb_videos_and_scalars_keep_their_own_steps(tmp_path):
     assert [row["eval/step"] for row in stores.wandb_rows(tmp_path)] == [1000, 2000, 2001]
 
 
-def test_mlflow_can_download_any_tag(tmp_path):
-    store = stores.MLflow(tmp_path)
-    log_video(store.logger, "../a:c", painted(3), step=1)
-    assert [steps(video.frames) for video in store.videos()] == [[3]]
+@pytest.mark.parametrize("store", stores.STORES)
+def test_any_tag_arrives_and_can_be_downloaded(tmp_path, store):
+    store, tags = (
+        store(tmp_path),
+        ["../a:c", "task #1", "a*b?", "_step", "step", "é/%41 ", "x" * 300],
+    )
+    for number, tag in enumerate(tags):
+        log_video(store.logger, tag, painted(number), step=number)
+    videos = sorted(store.videos(), key=lambda video: video.step)
+    assert [steps(video.frames) for video in videos] == [[number] for number in range(len(tags))]
+
+
+@pytest.mark.parametrize("start", ["fork", "spawn"])
+def test_workers_share_a_wandb_run_and_leave_its_step_alone(tmp_path, start):
+    source = """
+        import sys
+        from contextlib import closing
+        from functools import partial
+        from pathlib import Path
+        from torchrl.envs import ParallelEnv
+        from test.envs import PaintedEnv
+        from test.loggers.stores import WandB
+        from torchrl_video import VideoRecorder, dump_recorders
+
+        def make(logger):
+            return PaintedEnv().append_transform(VideoRecorder(logger, "eval", skip=1))
+
+        if __name__ == "__main__":
+            logger = WandB(Path(sys.argv[1])).logger
+            logger.log_scalar("loss", 1.0, step=0)
+            env = ParallelEnv(2, partial(make, logger), mp_start_method=sys.argv[2])
+            before = logger.experiment.step
+            with closing(env):
+                for step in (10, 20):
+                    env.rollout(step)
+                    assert len(dump_recorders(env, step=step)) == 2
+            assert logger.experiment.step == before
+            logger.shutdown()
+    """
+    run_script(source, tmp_path, start, env=OWN_SERVICE)
+    videos = sorted((video.step, len(video.frames)) for video in stores.wandb_videos(tmp_path))
+    assert videos == [(10, 11), (10, 11), (20, 21), (20, 21)]
+
+
+def test_wandb_that_starts_after_a_recorder_has_run_gets_its_clips_at_exit(tmp_path):
+    source = """
+        import sys
+        from pathlib import Path
+        from test.envs import PaintedEnv
+        from test.loggers.stores import WandB
+        from torchrl_video import VideoRecorder
+
+        PaintedEnv().append_transform(first := VideoRecorder("run", "first")).rollout(3)
+        recorder = VideoRecorder(WandB(Path(sys.argv[1])).logger, "eval", skip=1)
+        (env := PaintedEnv().append_transform(recorder)).rollout(3)
+    """
+    run_script(source, tmp_path, env=OWN_SERVICE)
+    assert [steps(video.frames) for video in stores.wandb_videos(tmp_path)] == [[0, 1, 2, 3]]
+
+
+def test_a_second_trackio_run_of_the_same_name_gets_the_clips_too(tmp_path, run):
+    record_run(run, steps=[0])
+    for _ in range(2):
+        logger = stores.Trackio(tmp_path, resume="never").logger
+        assert [len(publish_clips(run, logger)) for _ in range(2)] == [2, 0]
+        logger.shutdown()
 
 
 def test_a_fast_clip_plays_in_real_time_in_tensorboard(tmp_path):
@@ -267,3 +332,17 @@ def test_a_fast_clip_plays_in_real_time_in_tensorboard(tmp_path):
         log_video(writer, "v", painted(*range(125)), fps=125)
     gif = Image.open(io.BytesIO(stores.tensorboard_videos(tmp_path)[0].content))
     assert sum(frame.info["duration"] for frame in ImageSequence.Iterator(gif)) == 1000
+
+
+@pytest.mark.parametrize("options", [{"video_codec": "mpeg4"}, {"options": {"qp": 0}}])
+def test_wandb_gets_only_what_browsers_play(tmp_path, options):
+    store = stores.WandB(tmp_path)
+    log_video(store.logger, "file", write_video("a.mp4", painted(0, 1, 2), **options), step=1)
+    recorder = VideoRecorder(store.logger, "recorded", skip=1, **options)
+    PaintedEnv().append_transform(recorder).rollout(2)
+    recorder.dump(step=1)
+    videos = store.videos()
+    assert [steps(video.frames) for video in videos] == [[0, 1, 2]] * 2
+    for video in videos:
+        with av.open(io.BytesIO(video.content)) as container:
+            assert container.streams.video[0].codec_context.profile == "High"

@@ -7,7 +7,8 @@ from test.helpers import duration, moving_ramp, noise
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Converter, Yuv420Converter
-from torchrl_video.media.reader import read_frames
+from torchrl_video.media.playback import read_frames
+from torchrl_video.media.versions import can_wrap_yuv420
 
 
 def ramp(count):
@@ -16,6 +17,8 @@ def ramp(count):
 
 @pytest.mark.parametrize("size", [(16, 2), (18, 6), (210, 160), (400, 600), (400, 602)])
 def test_converting_changed_blocks_equals_converting_all(size):
+    if not can_wrap_yuv420(size[0]):
+        pytest.skip("this PyAV has all of such a frame converted")
     random = np.random.default_rng(0)
     frame = noise(*size, 3).numpy()
     partial, whole = Yuv420Converter(*size), Converter("yuv420p")

@@ -1,14 +1,13 @@
 import json
 import math
 import time
-import warnings
 
 import numpy as np
 import pytest
 import torch
 
 from test.envs import PaintedEnv, steps
-from test.helpers import TensorLogger, noise, wait_until
+from test.helpers import TensorLogger, all_warnings, noise, wait_until
 from test.loggers.stores import tensorboard_values, tensorboard_videos
 from torchrl_video import (
     Counter,
@@ -103,6 +102,13 @@ def test_terminal(capsys):
     assert capsys.readouterr().out == f"[4] {line}\n"
 
 
+def test_a_name_cannot_steer_the_terminal(capsys):
+    logger = MetricsLogger(Counter(), [TerminalOutput()])
+    logger.scalar("a\x1b[2J\nb", 1)
+    logger.write()
+    assert capsys.readouterr().out == "[0] a\\x1b[2J\\nb 1\n"
+
+
 def test_jsonl_keeps_every_value_at_its_step(tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     logger = MetricsLogger(step := Counter(), [JSONLOutput("~/new/logs")])
@@ -179,7 +185,7 @@ def test_a_failing_output_blocks_no_other_and_loses_nothing():
         flaky.append(metrics)
 
     logger = MetricsLogger(Counter(), [output, steady.append])
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with all_warnings() as caught:
         for value in range(6):
             is_down[0] = value < 3
             logger.scalar("x", value)
@@ -206,7 +212,7 @@ def test_a_retry_repeats_nothing():
 def test_a_backlog_has_a_limit_and_says_when_it_drops(monkeypatch):
     monkeypatch.setattr(retrying, "MAX_BACKLOG_BYTES", 1000)
     logger = MetricsLogger(step := Counter(), [lambda _: 1 / 0])
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with all_warnings() as caught:
         for _ in range(4):
             logger.scalar("x", 1)
             logger.write()
@@ -233,6 +239,7 @@ def test_it_is_a_recorders_logger(tmp_path):
     ]
 
 
+@pytest.mark.prompt
 def test_a_recorders_clip_is_not_written_inside_a_step():
     batches = []
     logger = MetricsLogger(Counter(), [batches.append])

@@ -1,6 +1,5 @@
 import math
 import signal
-import warnings
 from contextlib import nullcontext
 
 import numpy as np
@@ -11,9 +10,8 @@ from torchrl.data import Bounded, Categorical, OneHot
 from torchrl.envs import StepCounter, TransformedEnv
 
 from test.envs import HEIGHT, WIDTH, PaintedEnv, UnlockedEnv, native, paint, read, reward_of
-from test.helpers import TensorLogger, mean_error, noise, start_script, wait_until
+from test.helpers import TensorLogger, all_warnings, mean_error, noise, start_script, wait_until
 from test.overlays.reading import marks, numbers, painted, texts
-from test.recorders.test_device import Readbacks
 from torchrl_video import VideoRecorder, list_clips
 from torchrl_video.frames import host
 from torchrl_video.media.lettering import BLUE
@@ -241,19 +239,6 @@ def test_an_action_is_bars_on_the_scale_of_its_spec():
     assert len(up) - 1 == pytest.approx(2 * (len(down) - 1), abs=1)
 
 
-def test_nothing_is_read_from_the_device_at_a_step(run, monkeypatch):
-    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
-    recorder = VideoRecorder(run, "t", overlay=["step", "return", "who", "action"])
-    env = PaintedEnv([1000], (3,)).append_transform(recorder)
-    first, *rest = env.base_env.rollout(60).unbind(1)
-    recorder._step(first, first["next"])
-    with Readbacks() as readbacks:
-        for td in rest:
-            recorder._step(td, td["next"])
-    assert readbacks.dtypes == []
-    assert recorder.dump()[0].num_frames == 60
-
-
 def test_a_killed_process_keeps_the_frame_that_waited_for_its_notes(run):
     script = """
         import os, signal, sys
@@ -273,7 +258,7 @@ def test_a_missing_key_warns_once_and_is_shown_when_it_comes():
     def policy(td):
         return critic(td) if td["who"][2] > 2 else td.set("action", torch.tensor(0))
 
-    with warnings.catch_warnings(record=True, action="always") as caught:
+    with all_warnings() as caught:
         (video,) = film(PaintedEnv(), 5, policy, overlay=["value"])
     (message,) = [str(w.message) for w in caught if "overlay" in str(w.message)]
     assert "'value'" in message

@@ -17,7 +17,7 @@ from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
 import torchrl_video
 from test.envs import PaintedEnv, steps
-from test.helpers import ROOT, TensorLogger
+from test.helpers import ROOT, TensorLogger, load, needs, needs_torchrl
 from torchrl_video import (
     CSVLogger,
     EpisodeDataset,
@@ -26,7 +26,7 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
 )
-from torchrl_video.episodes import stored
+from torchrl_video.media.seeking import IndexedVideo
 
 # Checkpoints
 
@@ -179,6 +179,8 @@ CLASSES = {
 
 
 @pytest.mark.parametrize("name", CLASSES)
+@needs_torchrl("0.14")
+@needs("torchvision")
 def test_torchrls_attributes_can_be_read(name):
     kind = getattr(record, name)
     theirs, ours = CLASSES[name](kind), CLASSES[name](getattr(torchrl_video, name))
@@ -236,7 +238,12 @@ def test_rows_and_frames_can_be_stacked(run):
     PaintedEnv().append_transform(Compose(video := VideoRecorder(None, "t", skip=1), rows)).rollout(
         3
     )
-    assert steps(torch.stack(video.obs)) == [0, 1, 2, 3]
+    assert steps(torch.stack(video.obs if torch.__version__ >= "2.9" else [*video.obs])) == [
+        0,
+        1,
+        2,
+        3,
+    ]
     assert torch.stack(rows.td)["who"][:, 2].tolist() == [1, 2, 3]
 
 
@@ -312,7 +319,7 @@ def test_every_argument_takes_what_hydra_gives(run, convert):
     assert len(list_clips(run / "csv")) == 1
     file = EpisodeDataset(run).write_video(0, run / "a.mp4", key=config[1].in_keys[0])
     assert steps(torchrl_video.read_video(file)) == [0, 1, 2, 3]
-    assert torch.load(run / "rows_tensordict.t")["camera", "rgb"].shape[:2] == (3, 2)
+    assert load(run / "rows_tensordict.t")["camera", "rgb"].shape[:2] == (3, 2)
 
 
 # Replay buffers
@@ -340,8 +347,8 @@ def test_a_sampler_decodes_only_what_it_samples(run, rollout, monkeypatch):
     storage = EpisodeDataset(run).storage()
     buffer = ReplayBuffer(storage=storage, sampler=SliceSampler(slice_len=2), batch_size=2)
     buffer.sample()
-    decoded, read_at = [], stored.read_at
-    monkeypatch.setattr(stored, "read_at", lambda p, at: decoded.extend(at) or read_at(p, at))
+    decoded, read = [], IndexedVideo.read
+    monkeypatch.setattr(IndexedVideo, "read", lambda v, at: decoded.extend(at) or read(v, at))
     buffer.sample()
     assert storage[:]["next", "who"].sum() == rollout["next", "who"].sum()
-    assert len(set(decoded)) == 3
+    assert len(decoded) == 3

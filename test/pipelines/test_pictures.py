@@ -8,10 +8,10 @@ import pytest
 import torch
 from gymnasium import wrappers
 from tensordict import TensorDict
+from torchrl import envs
 from torchrl.data import Bounded, Composite
 from torchrl.envs import (
     ActionDiscretizer,
-    ActionScaling,
     CatFrames,
     Compose,
     EnvBase,
@@ -22,7 +22,7 @@ from torchrl.envs import (
 )
 
 from test.envs import PaintedEnv, paint, read_tiles
-from test.helpers import TensorLogger
+from test.helpers import TensorLogger, needs
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
@@ -65,11 +65,12 @@ def ramp(low, high):
     return torch.linspace(low, high, 16).expand(16, 16)
 
 
+@needs("torchrl.envs.ActionScaling")
 def test_an_action_is_drawn_to_the_scale_of_the_recorders_place():
     def picture(action, force, scaling=None):
         stack = [VideoRecorder(logger := TensorLogger(), "t", skip=1, overlay=["action"])]
         if scaling is not None:
-            stack.insert(scaling, ActionScaling())
+            stack.insert(scaling, envs.ActionScaling())
         env = Showing(ramp(0, 100), force=force).append_transform(Compose(*stack))
         env.rollout(3, lambda td: td.set("action", torch.tensor([action])))
         env.close()
@@ -126,6 +127,7 @@ def warnings_of(env, **options):
         (ramp(0.5, 6), torch.inf, {"value_range": "auto"}, False),
     ],
 )
+@pytest.mark.prompt
 def test_a_range_without_contrast_is_warned_of(image, high, options, is_useless, per_env):
     said = warnings_of(Showing(image, 0, high), per_env=per_env, **options)
     assert ("value_range" in said) == is_useless
@@ -170,7 +172,7 @@ def vector(kind):
     def make():
         return wrappers.MaxAndSkipObservation(pong(2), 3)
 
-    return GymWrapper(kind([make], autoreset_mode="Disabled"))
+    return GymWrapper(kind([make] * 2, autoreset_mode="Disabled"))
 
 
 @pytest.mark.parametrize(
@@ -180,7 +182,11 @@ def vector(kind):
         (lambda: GymEnv("ALE/Pong-v5", frame_skip=4), 15),
         (lambda: GymWrapper(pong(2), frame_skip=3), 10),
         (lambda: GymWrapper(wrappers.StickyAction(pong((2, 5)), 0.1)), 20),
-        (lambda: GymWrapper(wrappers.RepeatAction(wrappers.RepeatAction(pong(1), 2), 3)), 10),
+        pytest.param(
+            lambda: GymWrapper(wrappers.RepeatAction(wrappers.RepeatAction(pong(1), 2), 3)),
+            10,
+            marks=needs("gymnasium.wrappers:RepeatAction"),
+        ),
         (lambda: vector(gymnasium.vector.SyncVectorEnv), 10),
         (lambda: vector(gymnasium.vector.AsyncVectorEnv), 10),
     ],

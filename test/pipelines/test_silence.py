@@ -5,7 +5,6 @@ from functools import partial
 
 import gymnasium
 import pytest
-import torch
 from torchrl.envs import (
     AsyncEnvPool,
     EnvCreator,
@@ -18,7 +17,7 @@ from torchrl.envs import (
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from test.envs import PaintedEnv, read, read_tiles, steps
-from test.helpers import TensorLogger
+from test.helpers import TensorLogger, load, needs_torchrl
 from torchrl_video import (
     Best,
     EpisodeRecorder,
@@ -39,6 +38,7 @@ def with_recorder(run, **options):
 
 @pytest.mark.parametrize("options", [{}, {"keep": Best(1)}], ids=str)
 @pytest.mark.parametrize("wrap", [lambda make: make, EnvCreator])
+@needs_torchrl("0.13")
 def test_a_worker_that_needs_dumps_names_what_reaches_it(run, options, wrap):
     with pytest.warns(UserWarning, match="dump_recorders"):
         SerialEnv(2, wrap(partial(with_recorder, run, **options)))
@@ -187,4 +187,4 @@ def test_a_flight_recorder_says_why_it_has_no_clip(run):
     env.append_transform(recorder := FlightRecorder(run)).rollout(3)
     with pytest.warns(UserWarning, match="on_demand"):
         (path,) = recorder.save()
-    assert len(torch.load(path)) == 3
+    assert len(load(path)) == 3

@@ -9,7 +9,7 @@ import torch
 from torchrl import envs
 
 from test.envs import PaintedEnv
-from test.helpers import TensorLogger
+from test.helpers import TensorLogger, load, needs
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
@@ -134,6 +134,7 @@ def check_rows(rows, seen):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@needs("torchvision")
 def test_random_stacks(run, seed):
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -157,10 +158,10 @@ def test_random_stacks(run, seed):
     check_videos(logger, witnesses[0])
     check_episodes(run, witnesses[1])
     for row, path in enumerate(paths):
-        saved = torch.load(path)
+        saved = load(path)
         seen = [step.reshape(-1)[row] for step in witnesses[2].in_order]
         check_rows(saved["next"].set("action", saved["action"]), seen)
-    check_rows(torch.load(run / "rows_tensordict.t"), witnesses[3].in_order)
+    check_rows(load(run / "rows_tensordict.t"), witnesses[3].in_order)
 
 
 @pytest.mark.parametrize("cause", ["a skipped step", "an inverse pass by hand"])

@@ -6,13 +6,14 @@ import re
 
 import pytest
 import torch
-from torchrl.collectors import Collector, Evaluator
+from torchrl import collectors
+from torchrl.collectors import Collector
 from torchrl.data import ReplayBuffer, SliceSampler
 from torchrl.envs import Compose, ParallelEnv
 from torchrl.trainers import LogValidationReward, Trainer
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import ROOT, TensorLogger, leftovers, wait_until
+from test.helpers import ROOT, TensorLogger, leftovers, load, needs_torchrl, wait_until
 from test.loggers import stores
 from torchrl_video import (
     Best,
@@ -27,12 +28,12 @@ from torchrl_video import (
     publish_clips,
 )
 from torchrl_video.core import numbering
-from torchrl_video.episodes.names import episode_folders
+from torchrl_video.episode_files.names import episode_folders
 
 
 def evaluate_twice(logger):
     env = PaintedEnv([3]).append_transform(VideoRecorder(logger, "eval", per_env=True, skip=1))
-    evaluator = Evaluator(env, env.rand_action, num_trajectories=3, max_steps=5)
+    evaluator = collectors.Evaluator(env, env.rand_action, num_trajectories=3, max_steps=5)
     for step in (1000, 2000):
         evaluator.evaluate(step=step)
     evaluator.shutdown()
@@ -46,6 +47,7 @@ def assert_two_evaluations(step_of_episode):
 
 
 @pytest.mark.parametrize("format", [None, "pt", "mp4"])
+@needs_torchrl("0.12")
 def test_an_evaluators_step_reaches_a_run_folder(run, format):
     evaluate_twice(run if format is None else CSVLogger(run.name, run.parent, format))
     clips = list_clips(run)
@@ -121,6 +123,7 @@ def test_a_damaged_correction_is_left_out(run):
         assert [clip.step for clip in list_clips(run)] == [0]
 
 
+@pytest.mark.prompt
 def test_a_tracker_waits_for_a_dump_only_so_long_unless_one_has_come(monkeypatch):
     monkeypatch.setattr(numbering, "WAIT_SECONDS", 0.05)
     recorder = VideoRecorder(logger := TensorLogger(), "t", per_env=True)
@@ -224,7 +227,7 @@ def test_a_compose_passes_every_argument_of_a_dump_to_every_recorder(run):
     env.transform.dump(step=3, split=False, wait=True)
     assert [(clip.tag, clip.step) for clip in list_clips(run)] == [("plain", 3)]
     assert len(EpisodeDataset(run)) == 0
-    assert len(torch.load(run / "rows_tensordict.t")) == 4
+    assert len(load(run / "rows_tensordict.t")) == 4
 
 
 @pytest.mark.slow
@@ -274,6 +277,7 @@ def test_the_manuals_recipes_give_a_trainers_step(run):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.prompt
 def test_clips_that_are_not_kept_do_not_wait(monkeypatch):
     monkeypatch.setattr(numbering, "MAX_WAITING", 3)
     asked = []
@@ -299,6 +303,7 @@ def test_the_last_step_outlasts_a_bare_dump_and_a_resume(run):
     assert [clip.step for clip in list_clips(run)] == [1000, 1000]
 
 
+@pytest.mark.prompt
 def test_an_episodes_keep_that_raises_ends_no_step_and_loses_nothing(run):
     env = PaintedEnv([3]).append_transform(recorder := EpisodeRecorder(run, keep=lambda _: 1 / 0))
     with pytest.warns(RuntimeWarning, match="ZeroDivisionError"):

@@ -27,7 +27,16 @@ from torchrl.envs import (
 from torchrl.record import VideoRecorder as TorchRLRecorder
 
 from test.envs import PaintedEnv, UnlockedEnv, paint, read, read_tiles, steps
-from test.helpers import TensorLogger, duration, leftovers, mean_error, noise, wait_until
+from test.helpers import (
+    TensorLogger,
+    duration,
+    leftovers,
+    mean_error,
+    needs,
+    needs_torchrl,
+    noise,
+    wait_until,
+)
 from torchrl_video import VideoRecorder, list_clips
 
 
@@ -46,6 +55,8 @@ def record_images(*images, batch=(), **options):
     "options",
     [{}, {"center_crop": 9}, {"center_crop": 15, "fps": 12}, {"make_grid": False, "max_frames": 7}],
 )
+@needs_torchrl("0.14")
+@needs("torchvision")
 def test_a_logger_gets_what_torchrl_gives_it(skip, batch, options):
     ours, theirs = TensorLogger(), TensorLogger()
     env = TransformedEnv(
@@ -388,7 +399,8 @@ def test_inference_mode_may_come_and_go(run):
 
 def test_a_compiled_env(run):
     env = PaintedEnv([3]).append_transform(recorder := VideoRecorder(run, "t", skip=1))
-    env.compile(backend="eager").rollout(5, break_when_any_done=False)
+    env = env.compile(backend="eager") or env
+    env.rollout(5, break_when_any_done=False)
     assert steps(recorder.dump()[0].read()) == [0, 1, 2, 3, 0, 1, 2]
 
 
@@ -401,7 +413,7 @@ def test_a_compiled_env(run):
         *[({"fps": fps}, "fps") for fps in (0, math.nan, "30")],
         *[({"skip": skip}, "skip") for skip in (0, 1.5, True)],
         ({"logger": 3}, "log_video"),
-        ({"logger": "s3://bucket/run"}, "not the URL"),
+        ({"logger": "s4://bucket/run"}, "knows no s4"),
         ({"logger": __file__}, "Cannot write into"),
         ({"tag": None}, "tag must be a string"),
         ({"tag": ""}, "tag must not be empty"),

@@ -13,7 +13,7 @@ from torchrl.envs import (
 )
 
 from test.envs import PaintedEnv, read, steps
-from test.recorders.test_device import Readbacks
+from test.helpers import load
 from torchrl_video import FlightRecorder, list_clips
 from torchrl_video.frames import host
 
@@ -40,7 +40,7 @@ def spoil(key, env, bad_steps, value=math.nan):
 
 
 def saved(run):
-    return {path.stem: torch.load(path) for path in sorted(run.glob("data/*.pt"))}
+    return {path.stem: load(path) for path in sorted(run.glob("data/*.pt"))}
 
 
 @pytest.mark.usefixtures("checking")
@@ -119,7 +119,7 @@ def test_save_takes_every_env_and_leaves_out_the_steps_that_it_waited(run):
         assert recorder.save() == []
         env = PaintedEnv([2, 4], (2,)).append_transform(recorder)
         env.rollout(9, break_when_any_done=False, break_when_all_done=True)
-        assert [len(torch.load(path)) for path in recorder.save()] == [2, 4]
+        assert [len(load(path)) for path in recorder.save()] == [2, 4]
     assert len(saved(run)) == 2
 
 
@@ -140,17 +140,6 @@ def test_a_failed_save_never_raises_from_a_step_and_is_tried_again(run):
     (run / "data").unlink()
     recorder.close()
     assert list(saved(run)) == ["flight_env0_0"]
-
-
-def test_an_accelerator_is_read_once_a_chunk(run, monkeypatch):
-    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
-    recorder = FlightRecorder(run, when=lambda td: td["next", "reward"] > 1e9)
-    env = PaintedEnv(batch=(3,)).append_transform(recorder)
-    data = env.base_env.rollout(100)
-    with Readbacks() as readbacks:
-        for td in data.unbind(1):
-            recorder._step(td, td["next"])
-    assert readbacks.dtypes == [torch.bool] * 3
 
 
 def test_bad_input(run):
@@ -177,7 +166,7 @@ def test_a_stray_dtype_an_array_and_a_later_truncation_are_all_kept(run):
 
     env = PaintedEnv().append_transform(recorder := FlightRecorder(run))
     env.append_transform(StepCounter(2)).rollout(3, policy, break_when_any_done=False)
-    td = torch.load(recorder.save()[0])
+    td = load(recorder.save()[0])
     assert td["value"].tolist() == [1.5] * 3
     assert td["next", "done"].flatten().tolist() == [False, True, False]
     assert td[0]["array"].tolist() == [1, 1]

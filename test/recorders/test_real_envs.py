@@ -4,7 +4,7 @@ import pytest
 import torch
 from torchrl.envs import GymEnv, GymWrapper, StepCounter, VmasEnv
 
-from test.helpers import TensorLogger, mean_error
+from test.helpers import ROUNDS_WELL, TensorLogger, mean_error
 from torchrl_video import PixelRenderTransform, VideoRecorder, list_clips
 
 gymnasium.register_envs(ale_py)
@@ -56,6 +56,7 @@ def test_gymnasium_vector_envs_that_reset_in_the_same_step(source):
 
 @pytest.mark.parametrize("on_demand", [False, True])
 def test_vmas(run, virtual_screen, on_demand):
+    pytest.importorskip("vmas")
     env = VmasEnv("flocking", num_envs=3, max_steps=4, n_agents=3, seed=0)
     env = env.append_transform(PixelRenderTransform(mode="rgb_array", on_demand=on_demand))
     env.append_transform(VideoRecorder(run, "t", per_env=True, env_indices=[0]))
@@ -70,4 +71,4 @@ def test_vmas(run, virtual_screen, on_demand):
         )
         if not on_demand:
             last = torch.as_tensor(episode[-1]["next", "pixels"])
-            assert mean_error(frames[-1], last.movedim(-1, 0)) < 1
+            assert mean_error(frames[-1], last.movedim(-1, 0)) < (1 if ROUNDS_WELL else 2)

@@ -82,7 +82,7 @@ def test_best_and_worst_between_dumps(run, tmp_path, keep):
     seen = 0
     for step in (100, 200):
         env.rollout(20, break_when_any_done=False)
-        wait_until(lambda: len(leftovers(run)) <= keep.k + 2)  # The leaders and the open clips.
+        wait_until(lambda: len(leftovers(run)) <= keep.k + 3)  # And two open clips, and a lock.
         winners = recorder.dump(step=step)
         env.transform[0].dump()
         rivals = [clip for clip in list_clips(tmp_path / "all")[seen:] if clip.complete]

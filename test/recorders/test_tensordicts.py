@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 import torch
 from tensordict import NonTensorData, TensorDict
@@ -5,8 +7,8 @@ from torchrl.envs import Compose, EnvCreator, StepCounter, TransformedEnv
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from test.envs import PaintedEnv, UnlockedEnv, read, steps
-from test.helpers import run_script
-from torchrl_video import TensorDictRecorder, VideoRecorder, list_clips
+from test.helpers import load, run_script
+from torchrl_video import TensorDictRecorder, VideoRecorder, compat, list_clips
 
 
 @pytest.mark.parametrize("batch", [(), (2, 3)])
@@ -15,7 +17,7 @@ def test_rows_are_the_next_entries_and_the_action(tmp_path, batch):
     env = PaintedEnv([3, 4], batch, agents=2).append_transform(recorder)
     data = env.rollout(70, break_when_any_done=False)
     env.transform.dump(step=5)
-    rows = torch.load(tmp_path / "new" / "out_tensordict.t")
+    rows = load(tmp_path / "new" / "out_tensordict.t")
     expected = torch.stack(data["next"].update(data.select("action")).unbind(-1))
     assert set(rows.keys(True)) == set(expected.keys(True))
     assert (rows == expected).all()
@@ -31,7 +33,7 @@ def test_rows_line_up_with_frames(tmp_path, skip):
     env = TransformedEnv(PaintedEnv([4], in_place=True), Compose(rows, video))
     env.rollout(11, break_when_any_done=False)
     env.close()
-    saved = torch.load("out_tensordict.t")
+    saved = load("out_tensordict.t")
     frames = read(list_clips(tmp_path)[0].read())
     assert list(map(tuple, saved["who"].tolist())) == read(saved["pixels"].movedim(-1, 1)) == frames
     assert not saved["reward"][saved["who"][:, 2] == 0].any()
@@ -46,7 +48,7 @@ def test_skip_reset_deletes_no_step_and_no_dump_overwrites():
     assert recorder.dump() == []
     assert [path.name for path in paths[:2]] == ["out_tensordict.t", "out_tensordict-1.t"]
     assert paths[2].parent == paths[0].parent
-    assert [steps(torch.load(path)["pixels"].movedim(-1, 1)) for path in paths] == [[3, 7]] * 3
+    assert [steps(load(path)["pixels"].movedim(-1, 1)) for path in paths] == [[3, 7]] * 3
 
 
 def test_in_keys_and_non_tensor_entries_open_in_another_process():
@@ -57,12 +59,12 @@ def test_in_keys_and_non_tensor_entries_open_in_another_process():
     with recorder:
         PaintedEnv().append_transform(narrate).append_transform(recorder).rollout(2)
     source = """
-        import tensordict, torch
-        rows = torch.load("out_tensordict.t")
+        import sys, tensordict, torch
+        rows = torch.load("out_tensordict.t", weights_only=sys.argv[1] == "True")
         print(sorted(rows.keys()), list(rows["info", "text"]), rows["reward"].flatten().tolist())
     """
     assert (
-        run_script(source)
+        run_script(source, compat.PLAIN_LOAD.is_present)
         == "['action', 'info', 'reward'] ['at 0', 'at 1', 'at 2'] [0.0, 0.25, 0.0]\n"
     )
 
@@ -73,7 +75,7 @@ def test_an_env_that_drops_its_finished_rows():
     env.rollout(
         9, tensordict=start, auto_reset=False, break_when_any_done=False, break_when_all_done=True
     )
-    assert torch.load(recorder.dump()[0])["who"][..., 2].tolist() == [[1, 1], [2, 2], [0, 3]]
+    assert load(recorder.dump()[0])["who"][..., 2].tolist() == [[1, 1], [2, 2], [0, 3]]
 
 
 def test_a_trial_env_saves_nothing(tmp_path):
@@ -84,12 +86,12 @@ def test_a_trial_env_saves_nothing(tmp_path):
 def test_a_failed_dump_keeps_the_rows(tmp_path):
     recorder = TensorDictRecorder(tmp_path / "data" / "out", skip=1)
     recorder(TensorDict(x=torch.ones(2, requires_grad=True)))
-    (tmp_path / "data").rmdir()
+    shutil.rmtree(tmp_path / "data")
     (tmp_path / "data").touch()
     with pytest.raises(OSError, match="data"):
         recorder.dump()
     (tmp_path / "data").unlink()
-    assert torch.load(recorder.dump()[0])["x"].tolist() == [[1, 1]]
+    assert load(recorder.dump()[0])["x"].tolist() == [[1, 1]]
 
 
 def test_bad_input():
@@ -103,4 +105,4 @@ def test_a_later_truncation_shows_in_the_rows():
     recorder = TensorDictRecorder("out", skip=1, in_keys=[("next", "done")])
     env = TransformedEnv(PaintedEnv(), Compose(recorder, StepCounter(2)))
     env.rollout(5, break_when_any_done=False)
-    assert torch.load(recorder.dump()[0])["done"].flatten().tolist() == [0, 1, 0, 1, 0]
+    assert load(recorder.dump()[0])["done"].flatten().tolist() == [0, 1, 0, 1, 0]

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from tensordict.nn import TensorDictModule
-from torchrl.collectors import Collector, Evaluator, MultiAsyncCollector, MultiSyncCollector
+from torchrl import collectors
+from torchrl.collectors import Collector, MultiAsyncCollector, MultiSyncCollector
 from torchrl.envs import EnvCreator, ParallelEnv, SerialEnv
 from torchrl.modules import RandomPolicy
 from torchrl.trainers import LogValidationReward
@@ -175,7 +176,9 @@ def test_a_worker_that_exits_without_close_delivers_to_its_logger():
 def test_an_evaluator_dumps_at_its_step(run, backend):
     options = {"policy": policy()} if backend == "thread" else {"policy_factory": make_policy}
     make = partial(make_env, run, keep=Best(1))
-    evaluator = Evaluator(make, backend=backend, max_steps=10, num_trajectories=3, **options)
+    evaluator = collectors.Evaluator(
+        make, backend=backend, max_steps=10, num_trajectories=3, **options
+    )
     for step in (100, 200):
         evaluator.evaluate(step=step)
     assert dump_recorders(evaluator) == []

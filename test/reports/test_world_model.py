@@ -9,7 +9,7 @@ from torch import nn
 from torchrl import modules
 from torchrl.data import Unbounded
 
-from test.helpers import mean_error, noise
+from test.helpers import mean_error, needs, noise
 from test.overlays.reading import find, painted
 from torchrl_video import (
     Counter,
@@ -255,7 +255,9 @@ def pixel_data():
     return TensorDict(pixels=noise(2, 8, 64, 64, 3), action=actions, batch_size=[2, 8])
 
 
-@pytest.mark.parametrize("make", [rssm_v1, rssm_v3])
+@pytest.mark.parametrize(
+    "make", [rssm_v1, pytest.param(rssm_v3, marks=needs("torchrl.modules:DreamerV3ImageEncoder"))]
+)
 def test_the_adapter_agrees_with_torchrls_rollout(make):
     encoder, prior, posterior, decoder = make()
     moments = [("next", name) for name in (("a", "b") if make is rssm_v1 else ("a",))]

@@ -14,7 +14,7 @@ from torchrl_video.runs.folder import draft_folder, publish
 from torchrl_video.runs.names import safe_path
 
 NAMES = ["../../x", "/etc/x", "a/../..", "..", "a\\b", "a:b", "a%3Ab", "nul", "\0", "é" * 300]
-NAMES += ["é" * 301, "a/" * 3000, "\udc80", "dot.", "<b>#1 50%"]
+NAMES += ["é" * 301, "a/" * (3000 if os.name == "posix" else 14), "\udc80", "dot.", "<b>#1 50%"]
 
 
 def add(run, content="", **fields):

@@ -1,4 +1,4 @@
-"""Turn a .pt, memmap or video file, or a stored episode, into mp4, webm or gif.
+"""Turn a video, tensor file or stored episode into mp4, webm or gif; trim, crop or resize it.
 
 Given a run folder, also one of TorchRL's own, it converts each clip that the run lacks in that
 format. Nothing but tensors is ever unpickled, and no source is changed.
@@ -9,6 +9,8 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from torchrl_video.cli.editing import Edit, add_editing_arguments
+from torchrl_video.cli.targets import check_target, hint_of_runs
 from torchrl_video.cli.terminal import (
     EXPECTED_ERRORS,
     complain_of,
@@ -17,12 +19,13 @@ from torchrl_video.cli.terminal import (
     progress,
     say,
 )
-from torchrl_video.episodes.names import episode_folders
+from torchrl_video.episode_files.names import episode_folders
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
-from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
+from torchrl_video.runs.folder import draft_folder, make_run_folder, publish, put_file
 from torchrl_video.runs.index import add_to_index
+from torchrl_video.stores.urls import shown
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +42,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     where.add_argument("-o", "--output", type=Path, help="the same as TARGET")
     parser.add_argument("--format", choices=FORMATS, help="by default TARGET's suffix, else mp4")
-    parser.add_argument("--fps", type=positive, help="by default the source's, else 30")
+    parser.add_argument(
+        "--fps", type=positive, help="play the same frames at this rate; by default the source's"
+    )
     parser.add_argument(
         "--crf", type=int, choices=range(1, 52), metavar="1..51", help="lower is better, and larger"
     )
@@ -47,6 +52,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--shape", type=frame_shape, metavar="C,H,W", help="of a frame in a memmap of TorchRL's"
     )
     parser.add_argument("--key", help="the images of a stored episode; by default the first")
+    add_editing_arguments(parser)
     parser.add_argument("--force", action="store_true", help="replace TARGET if it is a file")
 
 
@@ -75,13 +81,6 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def check_target(target: Path, force: bool, sources: list[Path]) -> None:
-    if target.exists() and any(source.exists() and target.samefile(source) for source in sources):
-        raise ValueError(f"{target} is a source. Name another target, or another --format.")
-    if target.exists() and not force:
-        raise FileExistsError(f"{target} exists. Name another target, or pass --force.")
-
-
 def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
     beside = source.with_suffix(f".{format or 'mp4'}")
     if target is None:
@@ -95,20 +94,22 @@ def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
 
 
 def _convert_file(source: Path, target: Path | None, options: argparse.Namespace) -> None:
-    """A copy that lands among its own run's clips is indexed as one."""
+    """An unedited copy that lands among its own run's clips is indexed as one."""
     from torchrl_video.cli.inputs import clip_of_file
 
     (run, clip), target = clip_of_file(source), _target_of(source, target, options.format)
     made = _write(clip, target, options)
-    if run is not None and target.absolute().parent == source.parent:
-        add_to_index(run, replace(made, path=target.absolute(), _original=clip._identity(run)))
+    if run is not None and not any(Edit.of(options)) and target.absolute().parent == source.parent:
+        written = make_run_folder(run)
+        path = written / file_of(clip).with_name(target.name).relative_to(run)
+        add_to_index(written, replace(made, path=path, _original=clip._identity(run)))
 
 
 def _write(clip: Clip, target: Path, options: argparse.Namespace) -> Clip:
     check_target(target, options.force, [file_of(clip)])
     with draft_folder(make_run_folder(target.parent)) as folder:
         made = _encode(clip, folder, target.suffix[1:].lower(), options)
-        file_of(made).replace(target)
+        put_file(file_of(made), target)
     say(f"{target}: {counted(made.num_frames, 'frame')}")
     return made
 
@@ -119,14 +120,22 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
             f"{source} holds many clips, so the target must be a folder. "
             "For one film of them, use reel."
         )
+    edit = Edit.of(options)
+    if any(edit) and target.exists() and target.samefile(source):
+        raise ValueError(f"Edited clips would mix with those of {source}. Name another folder.")
     clips, problems = _originals(source, options.key)
     if not clips and not problems:
-        raise ValueError(f"{source} has no clips under videos/, and no stored episodes.")
+        raise ValueError(
+            f"{source} has no clips under videos/, and no stored episodes.{hint_of_runs(source)}"
+        )
     run, format = make_run_folder(target), options.format or "mp4"
-    done, converted = _playable_in(run, format), 0
+    target = target.expanduser().absolute()
+    done, converted = _playable_in(target, format), 0
+    is_in_place = target.exists() and target.samefile(source)
     for clip in progress(clips, "clip"):
         file = file_of(clip).relative_to(source)
-        original = clip._identity(source) if run.samefile(source) else str(file_of(clip).resolve())
+        original = clip._identity(source) if is_in_place else shown(file_of(clip).resolve())
+        original += f" {tuple(edit)}" if any(edit) else ""
         if original in done:
             continue
         try:
@@ -139,7 +148,7 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
             problems.append(str(error))
     complain_of(problems)
     left = f" {len(problems)} failed." if problems else ""
-    say(f"Converted {converted} of {counted(len(clips), 'clip')} into {run / 'videos'}.{left}")
+    say(f"Converted {converted} of {counted(len(clips), 'clip')} into {target / 'videos'}.{left}")
     return not problems
 
 
@@ -147,7 +156,8 @@ def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
     """The stored episodes and clips of a folder, without their copies; and damaged episodes."""
     from torchrl_video.cli.inputs import clip_of_episode
 
-    contents, problems = Contents.of(source), []
+    contents, problems = Contents(source), []
+    contents.check_is_known()
     complain_of(contents.problems)
     clips = []
     for number, folder in enumerate(episode_folders(source / "episodes")):
@@ -162,10 +172,10 @@ def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
 
 def _playable_in(run: Path, format: str) -> set[str]:
     """The identities of the clips that a run has in this format, in a form that browsers play."""
-    from torchrl_video.media.reader import plays_in_browsers
+    from torchrl_video.media.playback import plays_in_browsers
 
     found = set()
-    for clip in Contents.of(run).clips:
+    for clip in Contents(run).clips:
         with suppress(OSError, ValueError):
             if file_of(clip).suffix[1:] == format and plays_in_browsers(file_of(clip)):
                 found.add(clip._identity(run))
@@ -178,12 +188,12 @@ def _encode(clip: Clip, folder: Path, format: str, options: argparse.Namespace) 
 
     quality = {} if options.crf is None else {"crf": options.crf}
     encoding = parse_encoding(format, options.fps or clip.fps, quality)
+    edit = Edit.of(options)
     frames = progress(frames_of(clip, options.shape), "frame", clip.num_frames or None)
-    draft = encode_all(folder, encoding, frames)
-    if draft is None:
-        raise ValueError(f"{clip.path} holds no frames.")
+    draft = encode_all(folder, encoding, map(edit.shaped, edit.trimmed(clip, frames)))
+    assert draft is not None
     path, count = draft.seal()
-    rewards = clip._reward_bytes() if count == clip.num_frames else None
-    return replace(
-        clip, path=path, num_frames=count, fps=encoding.fps, _rewards=rewards, _bare=None
-    )
+    if (edit.start or edit.end) and count != clip.num_frames:
+        clip = replace(clip, complete=False, _has_ended=clip._is_finished)
+    clip = clip._with_curves_loaded() if count == clip.num_frames else clip._without_curves()
+    return replace(clip, path=path, num_frames=count, fps=encoding.fps, _bare=None)

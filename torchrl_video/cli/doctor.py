@@ -1,17 +1,22 @@
-"""Show versions and encoders, and record a trial clip in each format."""
+"""Show versions, encoders and what this stack lacks, and record a trial clip in each format."""
 
 import argparse
 import platform
+import secrets
+import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import metadata
 
-from torchrl_video import __version__, system
+from torchrl_video import __version__, compat, system
 from torchrl_video.cli.terminal import print_table
 from torchrl_video.media.encoding import FORMATS
+from torchrl_video.runs.index_reader import list_clips
+from torchrl_video.stores.urls import COPIES, OUTBOX, StoreError, is_url, local_path, opened_store
 
-_REQUIRED = ("torch", "torchvision", "torchrl", "tensordict", "av", "numpy", "pillow")
+_REQUIRED = ("torch", "torchrl", "tensordict", "av", "numpy", "pillow")
 _TRACKERS = ("tensorboard", "wandb", "mlflow", "trackio")
 _ENCODERS = ("libx264", "libx264rgb", "libvpx-vp9", "gif")
 _MAX_ERROR = 6
@@ -40,6 +45,8 @@ def run(options: argparse.Namespace) -> bool:
         except Exception as error:
             rows.append(("FAILED", name, f"{type(error).__name__}: {error}"))
     print_table(rows, [False] * 3)
+    if lacking := [feature for feature in compat.FEATURES if not feature.is_present]:
+        print("\nThis stack lacks:", *(f"- {feature.reason}" for feature in lacking), sep="\n")
     return all(status == "ok" for status, *_ in rows)
 
 
@@ -66,6 +73,22 @@ def _encoder(name: str) -> str:
     return av.Codec(name, "w").long_name
 
 
+@contextmanager
+def _trial_folder(parent: str | None) -> Iterator[str]:
+    if parent is None or not is_url(parent):
+        with tempfile.TemporaryDirectory(dir=parent) as folder:
+            yield folder
+        return
+    url = f"{parent.rstrip('/')}/doctor-{secrets.token_hex(4)}"
+    try:
+        yield url
+    finally:
+        for kind in (OUTBOX, COPIES):
+            shutil.rmtree(local_path(kind, url), ignore_errors=True)
+        with suppress(StoreError), opened_store(url) as (store, key):
+            store.rm(key, recursive=True)
+
+
 def _trial(format: str, parent: str | None) -> str:
     """All the way: through a recorder and the encoder process, and back from the file."""
     import torch
@@ -75,10 +98,11 @@ def _trial(format: str, parent: str | None) -> str:
 
     ramp = torch.arange(30)[:, None, None, None] * 2 + torch.arange(64) * 2
     frames = (ramp + torch.tensor([0, 30, 60])[:, None, None]).expand(30, 3, 48, 64).byte()
-    with tempfile.TemporaryDirectory(dir=parent) as folder:
+    with _trial_folder(parent) as folder:
         recorder = VideoRecorder(folder, "trial", format=format)
         recorder(TensorDict(pixels=frames, batch_size=[len(frames)]))
-        decoded = recorder.dump()[0].read()
+        recorder.dump()
+        decoded = list_clips(folder)[0].read()
     if decoded.shape != frames.shape:
         raise RuntimeError(f"wrote {tuple(frames.shape)}, and read {tuple(decoded.shape)}")
     if (error := (decoded.float() - frames).abs().mean().item()) > _MAX_ERROR:

@@ -9,14 +9,15 @@ from pathlib import Path
 from torchrl_video.cli.terminal import complain, complain_of, counted, say
 from torchrl_video.gallery.page import PAGE_NAME, write_page
 from torchrl_video.gallery.server import DEFAULT_PORT, open_server
-from torchrl_video.runs.index import existing_run
+from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.stores.urls import COPIES, url_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("runs", metavar="RUN", nargs="+", help="a run folder")
+    parser.add_argument("runs", metavar="RUN", nargs="+", help="a run folder, or a folder of them")
     where = parser.add_mutually_exclusive_group()
     where.add_argument(
-        "-o", "--output", type=Path, help=f"the page; by default {PAGE_NAME} in the first run"
+        "-o", "--output", type=Path, help=f"the page; by default {PAGE_NAME} in the first RUN"
     )
     where.add_argument(
         "--serve", action="store_true", help="serve it on this machine, with new clips as they come"
@@ -46,5 +47,5 @@ def run(options: argparse.Namespace) -> bool:
     complain_of(catalogue.problems)
     if not catalogue.entries:
         complain("There are no clips yet. Is this the folder that the recorder was given?")
-    say(f"{counted(len(catalogue.entries), 'clip')} in {page.as_uri()}")
+    say(f"{counted(len(catalogue.entries), 'clip')} in {url_of(page, COPIES) or page.as_uri()}")
     return True

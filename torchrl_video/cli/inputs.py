@@ -1,31 +1,32 @@
 """Opens whatever a command is given as frames: a video, a tensor file or a stored episode."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
-from torchrl_video.episodes.manifest import NAME, video_name
+from torchrl_video.episode_files.manifest import NAME
+from torchrl_video.episodes.pictures import pictures
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.layout import guess_layout
 from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding, TensorShape
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.reader import iter_frames, probe
+from torchrl_video.media.playback import played_frames, probe
 from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.contents import Contents, file_of
+from torchrl_video.stores.copies import fetched
 
 
 def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
     """``shape`` is that of a frame in a memmap which has none on record."""
-    path = file_of(clip)
+    path = fetched(file_of(clip))
     if is_episode(path.parent):
         episode = StoredEpisode(path.parent)
-        for number, image in enumerate(episode.manifest.images):
-            if video_name(number) == path.name:
-                return episode.pictures(image.key)
+        if (series := episode.manifest.layout.files.get(path.name)) and series.image:
+            return pictures(episode, series.image.key)
     if path.suffix not in TENSOR_SUFFIXES:
-        return iter_frames(path)
+        return played_frames(path)
     if path.suffix == ".memmap" and clip._bare is None and shape is not None:
         count, rest = divmod(size := path.stat().st_size, math.prod(shape))
         if rest or not count:
@@ -38,14 +39,21 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
     return rgb_frames(video, guess_layout(video.shape[1:], "chw"))
 
 
-def clip_of_file(path: Path) -> tuple[Path | None, Clip]:
+def clip_of_file(
+    path: Path, read: Callable[[Path], Contents] = Contents
+) -> tuple[Path | None, Clip]:
     """A file's run folder and what that says of it; or else what the file itself says."""
-    for run in (folder.parent for folder in path.parents if folder.name == "videos"):
+    path = path.parent.resolve() / path.name
+    # A wrapper's clips lie in the run itself.
+    for run in (
+        *(folder.parent for folder in path.parents if folder.name == "videos"),
+        path.parent,
+    ):
         if any((run / name).is_dir() for name in ("index", "scalars")):
-            for clip in Contents.of(run).clips:
+            for clip in read(run).clips:
                 if clip.path == path:
                     return run, clip
-    fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)
+    fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)[:2]
     rate = fps or Encoding.fps
     clip = Clip(path=path, tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
     return None, clip
@@ -57,8 +65,8 @@ def is_episode(folder: Path) -> bool:
 
 def clip_of_episode(folder: Path, key: str | None) -> Clip:
     episode = StoredEpisode(folder)
-    names = ["/".join(image.key) for image in episode.manifest.images]
+    files = episode.manifest.layout.files
+    names = {"/".join(series.image.key): name for name, series in files.items() if series.image}
     if not names or key not in (None, *names):
-        raise ValueError(f"{folder} has images under {names}, and none under --key {key}.")
-    path = episode.file(video_name(0 if key is None else names.index(key)))
-    return replace(episode.clip, path=path)
+        raise ValueError(f"{folder} has images under {[*names]}, and none under --key {key}.")
+    return replace(episode.clip, path=episode.file(names[key or next(iter(names))]))

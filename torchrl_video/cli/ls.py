@@ -1,48 +1,92 @@
-"""List the clips of a run, oldest first."""
+"""List the clips of a run, or of the runs beneath a folder, oldest first."""
 
 import argparse
 import json
+from pathlib import Path
+from typing import Any
 
+from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain, complain_of, print_table
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import Contents, file_of
 from torchrl_video.runs.fields import describe
-from torchrl_video.runs.index import existing_run
+from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.runs.sweep import find_runs
+from torchrl_video.stores.urls import shown
 
-_HEADER = ("TAG", "STEP", "ENV", "EPISODE", "RETURN", "LENGTH", "OUTCOME", "FRAMES", "FILE")
-_TEXTS = ("TAG", "OUTCOME", "FILE")
+_ALWAYS = ("tag", "step", "env", "episode", "return", "length", "outcome", "frames")
+_IF_SEVERAL = ("host", "rank", "worker")
+_LONGEST_TEXT = 60
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    parser.add_argument("run", metavar="RUN", help="a run folder, or a folder of them")
     parser.add_argument("--tag", help="list only the clips with this tag")
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        type=fields.Condition.parse,
+        metavar="CONDITION",
+        help="list only the clips for which this holds, as in success=no, 'return>10' or "
+        "task~red; it may be given several times",
+    )
+    parser.add_argument("--sort", metavar="FIELD", help="a column, or a name in info_keys")
+    parser.add_argument("--reverse", action="store_true", help="put the highest or newest first")
     parser.add_argument("--json", action="store_true", help="print a JSON list of the clips")
 
 
 def run(options: argparse.Namespace) -> bool:
-    contents = Contents.of(existing_run(options.run))
-    clips = [clip for clip in contents.clips if options.tag in (None, clip.tag)]
+    top = existing_run(options.run)
+    runs = [Contents(run) for run in find_runs([top])]
+    everyone = [clip for contents in runs for clip in contents.clips]
+    missing = {path for contents in runs for path in contents.missing}
+    clips = [clip for clip in everyone if options.tag in (None, clip.tag)]
+    for condition in options.where:
+        get = fields.getter(condition.field, everyone)
+        clips = [clip for clip in clips if condition.holds(get(clip))]
+    if options.sort is not None:
+        clips = fields.sort(clips, fields.getter(options.sort, everyone), options.reverse)
+    elif options.reverse:
+        clips.reverse()
     if options.json:
         entries = [
-            {"path": str(clip.path), **describe(clip), "missing": clip.path in contents.missing}
+            {"path": shown(clip.path), **describe(clip), "missing": clip.path in missing}
             for clip in clips
         ]
         print(json.dumps(entries, indent=2))
     elif clips:
-        rows = [_HEADER, *(_row(clip, contents) for clip in clips)]
-        print_table(rows, [name not in _TEXTS for name in _HEADER])
+        _print(clips, everyone, missing, top)
     if not clips:
         tagged = "" if options.tag is None else f" with the tag {options.tag!r}"
-        complain(f"{contents.run} has no clips{tagged}.")
-    complain_of(contents.problems)
+        complain(f"{top} has no clips{tagged}{' that pass --where' * bool(options.where)}.")
+    complain_of([problem for contents in runs for problem in contents.problems])
     return True
 
 
-def _row(clip: Clip, contents: Contents) -> list[str]:
-    earned = None if clip.episode_return is None else f"{clip.episode_return:.6g}"
-    file = (
-        f"{file_of(clip).relative_to(contents.run)}{' (missing)' * (clip.path in contents.missing)}"
-    )
-    about = (clip.env_index, clip.episode, earned, clip.episode_length, clip._outcome)
-    cells = (clip.tag, clip.step, *about, clip.num_frames or None, file)
-    return ["-" if cell is None else str(cell) for cell in cells]
+def _print(clips: list[Clip], everyone: list[Clip], missing: set[Path], top: Path) -> None:
+    columns = {}
+    for name, get in fields.FIELDS.items():
+        values = set(map(get, everyone)) if name in (*_IF_SEVERAL, "success") else set()
+        is_of_use = bool(values - {None}) if name == "success" else len(values - {""}) > 1
+        if name in _ALWAYS or is_of_use:
+            columns[name.upper()] = list(map(get, clips))
+    for name in fields.info_names(clips):
+        title = fields.INFO + name if name.lower() in fields.FIELDS else name
+        columns[title] = [_shortened(clip.info.get(name)) for clip in clips]
+    columns["FILE"] = [
+        f"{file_of(clip).relative_to(top)}{' (missing)' * (clip.path in missing)}" for clip in clips
+    ]
+    rows = [list(columns), *zip(*(map(_cell, values) for values in columns.values()), strict=True)]
+    print_table(rows, [not any(isinstance(v, str | bool) for v in c) for c in columns.values()])
+
+
+def _shortened(value: Any) -> Any:
+    is_long = isinstance(value, str) and len(value) > _LONGEST_TEXT
+    return f"{value[: _LONGEST_TEXT - 3]}..." if is_long else value
+
+
+def _cell(value: Any) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

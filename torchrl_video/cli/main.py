@@ -3,13 +3,19 @@
 import argparse
 import os
 import sys
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from torchrl_video import __version__
-from torchrl_video.cli import convert, doctor, gallery, ls, publish, recover, reel
+from torchrl_video.cli import convert, doctor, export, gallery, ls, publish, recover, reel, strip
 from torchrl_video.cli.terminal import EXPECTED_ERRORS, complain
+from torchrl_video.stores import uploads
+from torchrl_video.stores.copies import readable
+from torchrl_video.stores.urls import is_url
 
-_COMMANDS = (gallery, ls, convert, reel, publish, recover, doctor)
+_COMMANDS = (gallery, ls, convert, strip, reel, publish, export, recover, doctor)
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -28,10 +34,20 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def _local(value: Any) -> Any:
+    """A command works on the local copy of a URL."""
+    if isinstance(value, list):
+        return list(map(_local, value))
+    return readable(value, may_be_new=True) if isinstance(value, Path) and is_url(value) else value
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     options = make_parser().parse_args(arguments)
     try:
-        succeeded = options.command(options)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: complain(message)
+            vars(options).update({name: _local(value) for name, value in vars(options).items()})
+            succeeded = options.command(options) & uploads.finish()
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 130

@@ -7,12 +7,14 @@ import argparse
 from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
+from torchrl_video.cli.targets import hint_of_runs
 from torchrl_video.cli.terminal import complain_of, counted, progress, say
 from torchrl_video.runs.contents import Contents
-from torchrl_video.runs.index import existing_run
+from torchrl_video.runs.index_reader import existing_run
 
 if TYPE_CHECKING:
     from torchrl_video.loggers.destination import Destination
+from torchrl_video.stores import uploads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +37,10 @@ def run_path(text: str) -> list[str]:
 def run(options: argparse.Namespace) -> bool:
     from torchrl_video.loggers.publishing import send_new
 
-    contents = Contents.of(existing_run(options.run))
+    contents = Contents(existing_run(options.run))
+    if hint := hint_of_runs(contents.run):
+        raise ValueError(f"{contents.run} is no run.{hint}")
+    contents.check_is_known()
     complain_of(contents.problems)
     clips = contents.present()
     with ExitStack() as stack:
@@ -43,13 +48,14 @@ def run(options: argparse.Namespace) -> bool:
         sent, failures = send_new(contents.run, progress(clips, "clip"), destination)
     complain_of(failures)
     left = f" {len(failures)} failed; run this again to retry." if failures else ""
-    say(f"Sent {counted(len(sent), 'new clip')}.{left}")
+    verb = "Sent" if uploads.finish() else "Could not yet upload"
+    say(f"{verb} {counted(len(sent), 'new clip')}.{left}")
     return not failures
 
 
 def _connect(options: argparse.Namespace, stack: ExitStack) -> "Destination":
+    from torchrl_video._extras import require
     from torchrl_video.loggers import mlflow, tensorboard
-    from torchrl_video.loggers.extras import require
     from torchrl_video.loggers.routing import find_destination
 
     logger = options.folder

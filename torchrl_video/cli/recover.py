@@ -1,12 +1,23 @@
-"""Finish the clips that were open when a machine or a whole job was killed.
+"""Finish the clips, episodes and rows that were open when a machine or a whole job was killed.
 
-Clips that are still being recorded are left alone.
+What is still being recorded is left alone. What waits for an object store is uploaded.
 """
 
 import argparse
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torchrl_video.cli.terminal import complain, counted, progress, say
-from torchrl_video.runs.index import existing_run
+from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.stores import uploads
+from torchrl_video.stores.outbox import writable
+from torchrl_video.stores.urls import OUTBOX, StoreError, is_url, root, url_of
+
+if TYPE_CHECKING:
+    from torchrl_video.encoder.recovery import Recovered
+
+_KINDS = {"frame": "clip", "step": "episode", "row": "file"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,7 +25,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "run",
         metavar="RUN",
         nargs="?",
-        help="a run folder; leave it out for the clips that were to go to a tracker",
+        help="a recorder's folder or URL; leave it out for all that waits for trackers and stores",
     )
     parser.add_argument(
         "--force",
@@ -24,22 +35,55 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> bool:
-    from torchrl_video.encoder.recovery import InUseError, find_drafts, recover
+    run = options.run
+    if run is not None:
+        run = writable(run if is_url(run) else existing_run(run))
+    finished = _finish_drafts(run, options.force)
+    sent = [_upload(outbox) for outbox in (root(OUTBOX).glob("*/*/") if run is None else [run])]
+    return finished and all(sent)
 
-    drafts = find_drafts(None if options.run is None else existing_run(options.run))
-    recovered = in_use = failed = 0
-    for folder in progress(drafts, "clip"):
+
+def _finish_drafts(run: Path | None, force: bool) -> bool:
+    from torchrl_video.encoder.recovery import InUseError, find_drafts
+
+    recovered, in_use, failed = Counter[str](), 0, 0
+    for folder in progress(find_drafts(run), "draft"):
         try:
-            clip = recover(folder, options.force)
+            made = _recover(folder, force)
         except (InUseError, FileNotFoundError):
             in_use += 1
         except Exception as error:
             failed += 1
             complain(f"{folder} is left as it is. {error}")
         else:
-            if clip is not None:
-                recovered += 1
-                say(f"{clip.path}: {counted(clip.num_frames, 'frame')}")
+            if made is not None:
+                recovered[_KINDS[made.unit]] += 1
+                place = url_of(Path(made.path), OUTBOX) or made.path
+                say(f"{place}: {counted(made.length, made.unit)}")
+    things = [counted(count, kind) for kind, count in (recovered or {"clip": 0}).items()]
     still = f" {in_use} still being recorded." if in_use else ""
-    say(f"Recovered {counted(recovered, 'clip')}.{still}")
+    say(f"Recovered {' and '.join(things)}.{still}")
     return not failed
+
+
+def _upload(outbox: Path) -> bool:
+    try:
+        if sent := uploads.send_now(outbox):
+            say(f"Uploaded {counted(sent, 'file')} to {url_of(outbox, OUTBOX)}.")
+    except StoreError as error:
+        complain(error)
+        return False
+    return True
+
+
+def _recover(folder: Path, force: bool) -> "Recovered | None":
+    from torchrl_video.encoder.recovery import finish_clip, finish_episode, taken_over
+
+    with taken_over(folder, force) as fields:
+        if "manifest" in fields:
+            return finish_episode(folder, fields)
+        if "rows" in fields:
+            from torchrl_video.adapters.torchrl.saving import finish_rows
+
+            return finish_rows(folder, fields)
+        return finish_clip(folder, fields, force)

@@ -1,41 +1,23 @@
-"""Make one captioned film of a run's progress, from clips at evenly spread steps."""
+"""Make one captioned film of progress, from clips at evenly spread steps.
+
+Several runs or files play side by side.
+"""
 
 import argparse
-import math
-from collections import Counter, defaultdict
 from pathlib import Path
 
-from torchrl_video.cli.convert import check_target
-from torchrl_video.cli.terminal import (
-    complain,
-    complain_of,
-    count,
-    counted,
-    positive,
-    progress,
-    say,
-)
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, file_of
-from torchrl_video.runs.folder import draft_folder, make_run_folder
-from torchrl_video.runs.index import existing_run
-
-_PLACES = {"best": 1.0, "median": 0.5, "worst": 0.0}
+from torchrl_video.cli.choosing import add_choosing_arguments, choose_series
+from torchrl_video.cli.targets import check_target, default_target
+from torchrl_video.cli.terminal import count, counted, positive, progress, say
+from torchrl_video.runs.folder import draft_folder, make_run_folder, put_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("run", metavar="RUN", help="a run folder")
+    add_choosing_arguments(parser)
     parser.add_argument(
         "-o", "--output", type=Path, help="an mp4, webm or gif; by default reel.mp4 in the run"
     )
-    parser.add_argument("--tag", help="the clips to choose from; by default the commonest tag")
     parser.add_argument("--clips", type=count, default=8, help="at most this many (default: 8)")
-    parser.add_argument(
-        "--pick",
-        choices=_PLACES,
-        default="median",
-        help="by return, at each step (default: median)",
-    )
     parser.add_argument(
         "--seconds", type=positive, default=6, help="at most this long each (default: 6)"
     )
@@ -44,73 +26,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> bool:
-    contents = Contents.of(existing_run(options.run))
-    complain_of(contents.problems)
-    clips = contents.present()
-    tags = Counter(clip.tag for clip in clips)
-    if not tags:
-        raise ValueError(f"{contents.run} has no clips.")
-    tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
-    if tag not in tags:
-        raise ValueError(
-            f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
-        )
-    chosen = choose([clip for clip in clips if clip.tag == tag], options.clips, options.pick)
-    if not chosen:
-        raise ValueError(f"No clip with the tag {tag!r} can be read.")
-    target = options.output or contents.run / "reel.mp4"
-    check_target(target, options.force, [file_of(clip) for clip in clips])
+    series, sources = choose_series(options)
+    target = options.output or default_target(options.sources[0], "reel.mp4")
+    check_target(target, options.force, sources)
 
-    from torchrl_video.cli.inputs import frames_of
     from torchrl_video.cli.reel_frames import ReelFrames
     from torchrl_video.media.draft import encode_all
     from torchrl_video.media.encoding import parse_encoding
 
     encoding = parse_encoding(target.suffix[1:].lower(), options.fps, {})
-    reel = ReelFrames(chosen, frames_of, encoding.fps, options.seconds)
+    reel = ReelFrames(series, encoding.fps, options.seconds)
     with draft_folder(make_run_folder(target.parent)) as folder:
-        frames = (frame for clip in progress(chosen, "clip") for frame in reel.frames(clip))
-        draft = encode_all(folder, encoding, frames)
+        scenes = progress(range(reel.num_scenes), "clip")
+        draft = encode_all(folder, encoding, (f for scene in scenes for f in reel.frames(scene)))
         assert draft is not None
-        draft.seal()[0].replace(target)
-    steps = f"steps {chosen[0].step:,} to {chosen[-1].step:,}"
-    say(f"{target}: {counted(len(chosen), 'clip')} of {tag!r}, {steps}")
+        put_file(draft.seal()[0], target)
+    clips = [clip for one in series for clip in one.clips]
+    steps = f"steps {min(c.step for c in clips):,} to {max(c.step for c in clips):,}"
+    say(f"{target}: {counted(len(clips), 'clip')} of {clips[0].tag!r}, {steps}")
     return True
-
-
-def choose(clips: list[Clip], limit: int, pick: str) -> list[Clip]:
-    """One clip from each of ``limit`` steps, the first and last among them."""
-    while True:
-        by_step = defaultdict(list)
-        for clip in clips:
-            by_step[clip.step].append(clip)
-        steps, last = sorted(by_step), min(limit, len(by_step)) - 1
-        places = [round((len(steps) - 1) * (i / last if last else 1)) for i in range(last + 1)]
-        chosen = [_pick(by_step[steps[place]], pick) for place in places]
-        damaged = [clip.path for clip in chosen if not _opens(clip)]
-        if not damaged:
-            return chosen
-        clips = [clip for clip in clips if clip.path not in damaged]
-
-
-def _pick(clips: list[Clip], pick: str) -> Clip:
-    """An unfinished episode counts if it has outlasted the finished ones."""
-    longest = max((clip.episode_length or 0 for clip in clips if clip.complete), default=0)
-    fair = [clip for clip in clips if clip.complete or (clip.episode_length or 0) >= longest]
-    ranked = sorted(clips if pick == "best" else fair, key=_score)
-    return ranked[round(_PLACES[pick] * (len(ranked) - 1))]
-
-
-def _score(clip: Clip) -> float:
-    value = clip.episode_return
-    return -math.inf if value is None or math.isnan(value) else value
-
-
-def _opens(clip: Clip) -> bool:
-    from torchrl_video.cli.inputs import frames_of
-
-    try:
-        return next(iter(frames_of(clip)), None) is not None
-    except (OSError, ValueError) as error:
-        complain(error)
-        return False

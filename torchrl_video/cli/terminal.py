@@ -8,6 +8,9 @@ from typing import TypeVar
 
 from tqdm import tqdm
 
+from torchrl_video._checks import printable
+from torchrl_video.stores.urls import shown
+
 EXPECTED_ERRORS = (OSError, ValueError, TypeError, KeyError, RuntimeError, ImportError)
 _MAX_PROBLEMS = 10
 
@@ -15,10 +18,7 @@ T = TypeVar("T")
 
 
 def plain(text: object) -> str:
-    """Tags are text, and must not steer the terminal."""
-    shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
-    encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(shown(text))
 
 
 def say(text: object) -> None:

@@ -2,22 +2,35 @@
 
 import math
 import secrets
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any, TypeVar
 
 import numpy as np
 
 from torchrl_video.core import guard
-from torchrl_video.core.keep import Predicate
+from torchrl_video.core.keep import Ranking
 from torchrl_video.core.numbering import Numbering, Period
+from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.pending import Outcome, Pending, remove
 from torchrl_video.encoder.client import RemoteClip
 from torchrl_video.encoder.job import Shape, as_made
 from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.sending import send_clip
 from torchrl_video.media.encoding import RAW, TensorShape
-from torchrl_video.runs.clip import Clip
+from torchrl_video.overlays.numbers import Numbers
+from torchrl_video.runs.clip import Caption, Clip
+from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.folder import Listed, correct_step
+
+T = TypeVar("T")
+
+_MOST_STRIKES = 7
+_DONE: Reply = Future()
+_DONE.set_result({})
 
 
 @dataclass(eq=False, slots=True)
@@ -26,51 +39,97 @@ class OpenClip:
 
     Attributes:
         returns: The episode's return before the clip, and then at each frame.
+        numbers: Those of each frame, for its curves.
     """
 
     files: list[RemoteClip]
     shapes: list[Shape]
     returns: list[float] = field(default_factory=list)
+    numbers: list[Numbers] = field(default_factory=list)
     num_frames: int = 0
 
-    def rewards(self, total: float | None) -> bytes:
-        """The reward at each frame, as float32.
+    def rewards(self, total: float | None) -> Curve:
+        """The reward at each frame.
 
         Args:
             total: The final return, if the last frame gets the rewards of the steps after it.
         """
         returns = self.returns if total is None else [*self.returns[:-1], total]
         with np.errstate(invalid="ignore", over="ignore"):
-            return np.diff(returns).astype("<f4").tobytes()
+            return Curve(np.diff(returns).astype("<f4").tobytes())
 
 
 class PendingClip(Pending):
     clip: Clip
 
-    def __init__(
-        self, file: RemoteClip, clip: Clip, destination: Destination, predicate: Predicate | None
-    ) -> None:
+    def __init__(self, file: RemoteClip, clip: Clip, options: VideoOptions) -> None:
         super().__init__([file], clip)
-        self._destination = destination
-        self._predicate = predicate
+        self._file = file
+        self._destination = destination = options.destination
+        keep = options.timing.keep
+        self._predicate = None if isinstance(keep, Ranking) else keep
+        self._caption = options.caption if callable(options.caption) else None
+        self._captioned_at: tuple[str, int] | None = None
         self._period: Period | None = None
         self._numbering: Numbering | None = None
         self._may_go: Reply | None = None
+        self._copies = list(destination.copies)
+        self._arrived: Clip | None = None
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         self._period = None if is_named else numbering.period
-        if self._destination.run is None:
-            job = self.files[0].job
+        if self._destination.run is None or self._copies:
+            job = self._file.job
             size = 3 * math.prod(job.size) * self.clip.num_frames * (job.encoding.format == RAW)
             self._may_go, self._numbering = numbering.hold(self, size), numbering
-        elif not is_named:  # Its file may be renamed, so that cannot tell it from others.
+        if self._destination.run is not None and not is_named:
+            # Its file may be renamed, so that cannot tell it from others.
             self.clip = replace(self.clip, _original=secrets.token_hex(8))
 
     def set_aside(self) -> None:
-        self.files[0].seal(self._named())
+        self._file.seal(self._named())
 
     def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        file, send, clip = self.files[0], self._destination.send, self._named()
+        refused_at, self.refused_at = self.refused_at, None
+        try:
+            if self._arrived is None:
+                yield from self._deliver(outcome)
+            if self._arrived is not None:
+                yield from self._send_copies(self._arrived, outcome)
+                outcome.accepted += 1
+        except Exception as error:
+            if self.refused_at is None or guard.is_interrupt(error):
+                raise
+            # If others have got through meanwhile, the fault is likely this clip's own.
+            self.strikes += 1 if refused_at in (None, outcome.accepted) else 3
+            if self.strikes < _MOST_STRIKES or self._destination.home is None:
+                raise
+            yield from self._give_up(error, outcome)
+        if self._arrived is not None and self._destination.send is not None:
+            yield from remove(self.files)
+
+    def _give_up(self, error: Exception, outcome: Outcome) -> Iterator[Reply]:
+        if self._arrived is not None and self._destination.run is not None:
+            path = self.results[0].path
+        else:
+            yield (reply := self._file.rescue(self._named()))
+            path = reply.result().get("path")
+        outcome.warn(
+            RuntimeWarning(
+                f"A logger keeps refusing a clip ({type(error).__name__}: {error}), so it is not "
+                f"tried again. It is in {path}, and publish_clips can send it."
+            )
+        )
+
+    def _hand_over(self, outcome: Outcome, send: Callable[..., T], *arguments: Any) -> T:
+        try:
+            return guard.call_user(send, *arguments)
+        except Exception:
+            self.refused_at = outcome.accepted
+            raise
+
+    def _deliver(self, outcome: Outcome) -> Iterator[Reply]:
+        file, send, clip = self._file, self._destination.send, self._captioned(outcome)
         is_direct = send is None and self._predicate is None
         is_safe = is_direct or (self._predicate is None and self._destination.any_thread)
         self.needs_caller = not is_safe
@@ -91,18 +150,49 @@ class PendingClip(Pending):
                 self._numbering.forget(self)
             yield from remove(self.files)
         elif predicate is not None and send is None:
-            yield from self.stages(outcome)
+            yield from self._deliver(outcome)
         elif send is None:
             self._arrive(clip, made["bytes"], outcome)
+            self._arrived = self.results[0]
         else:
             if self._may_go is not None:  # Also if it is done, so that no clip overtakes another.
-                self.needs_caller = not self._destination.any_thread
-                yield self._may_go
-                self.needs_caller = False
-            clip = replace(clip, step=self._named().step)
-            sent = guard.call_user(send, clip) or replace(clip, path=None, _bare=None)
+                yield from self._wait_for(self._destination)
+            final = self._captioned(outcome)
+            clip = replace(clip, step=final.step, caption=final.caption)
+            sent = self._hand_over(outcome, send, clip) or replace(clip, path=None, _bare=None)
             self._arrive(sent, made["bytes"], outcome)
-            yield from remove(self.files)
+            self._arrived = clip
+
+    def _send_copies(self, clip: Clip, outcome: Outcome) -> Iterator[Reply]:
+        """One that fails holds up no other, and is the only one to be tried again."""
+        errors = []
+        for destination in list(self._copies):
+            yield from self._wait_for(destination)
+            moved = {} if self._period is None else self._period.moved
+            assert clip.path is not None
+            final = self._captioned(outcome)
+            copy = replace(
+                clip,
+                path=moved.get(clip.path, clip.path),
+                tag=destination.name(clip.tag.removeprefix(self._destination.prefix)),
+                step=final.step,
+                caption=final.caption,
+            )
+            try:
+                self._hand_over(outcome, send_clip, destination, copy)
+                self._copies.remove(destination)
+            except Exception as error:
+                if guard.is_interrupt(error):
+                    raise
+                errors.append(error)
+        if errors:
+            raise errors[0]
+
+    def _wait_for(self, destination: Destination) -> Iterator[Reply]:
+        """Go on once the step is known, on a thread that the logger allows."""
+        self.needs_caller = not (destination.any_thread or destination.send is None)
+        yield self._may_go or _DONE
+        self.needs_caller = False
 
     def _arrive(self, clip: Clip, size: int, outcome: Outcome) -> None:
         self.results = [clip]
@@ -111,14 +201,38 @@ class PendingClip(Pending):
         if period is None or run is None or clip.path is None:
             return
         listed = Listed(run, clip.path, clip.tag, clip.step, clip._identity(run))
+        if self._caption is not None:
+            listed = listed._replace(caption_at=partial(_caption_at, self._caption, clip, outcome))
         if not period.add(listed) and period.step is not None:  # The dump has overtaken it.
             try:
-                path = correct_step(listed, period.step)
-                self.results = [replace(clip, path=path, step=period.step)]
+                self.results = [replace(clip, **correct_step(listed, period.step))]
             except OSError as error:  # A retry would deliver the clip once more.
                 outcome.report(error)
+
+    def _captioned(self, outcome: Outcome) -> Clip:
+        """A function is asked again only if the clip has got another step since."""
+        named = self._named()
+        if self._caption is not None and self._captioned_at != (named.tag, named.step):
+            self._captioned_at = named.tag, named.step
+            caption = _caption_at(self._caption, named, outcome, named.step)
+            self.clip = replace(self.clip, caption=caption)
+        return self._named()
 
     def _named(self) -> Clip:
         tag = self.clip.tag if self.suffix is None else f"{self.clip.tag}_{self.suffix}"
         step = None if self._period is None else self._period.step
         return replace(self.clip, tag=tag, step=self.step if step is None else step)
+
+
+def _caption_at(caption: Caption, clip: Clip, outcome: Outcome, step: int) -> str | None:
+    """A function that fails costs the clip only its caption."""
+    try:
+        clip = replace(clip, step=step, caption=None)
+        return guard.call_user(clip._captioned, caption).caption
+    except Exception as error:
+        if guard.is_interrupt(error):
+            raise
+        failure = ValueError(f"The function given as caption raised {error!r}")
+        failure.__cause__ = error
+        outcome.report(failure)
+        return None

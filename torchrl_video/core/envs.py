@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +11,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrl_video.episodes.entries import Key
-from torchrl_video.frames.host import Array, as_array, as_numbers
+from torchrl_video.frames import host
+from torchrl_video.frames.host import Array, as_array, as_numbers, upload
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
 
@@ -26,23 +28,57 @@ def all_of(mask: Mask) -> bool:
     return 0 not in mask.tobytes()
 
 
+def may_be_set(rows: Array) -> bool:
+    """False only if that is known without reading from an accelerator."""
+    return type(rows) is not np.ndarray or any_of(rows)
+
+
+def without(rows: Array, others: Array) -> Array:
+    """A new mask, on an accelerator if either of the two is."""
+    if not may_be_set(others):
+        return host.copy(rows)
+    if isinstance(rows, Tensor):
+        return rows & ~host.upload(others, rows.device)
+    return (
+        without(host.upload(rows, others.device), others)
+        if isinstance(others, Tensor)
+        else rows & ~others
+    )
+
+
+def either(first: Array, second: Array) -> Array:
+    if isinstance(second, Tensor):
+        return second | upload(first, second.device)
+    return either(second, first) if isinstance(first, Tensor) else first | second
+
+
+def on_host(rows: Array) -> Mask:
+    return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows)
+
+
 @dataclass(frozen=True)
 class EnvInfo:
     """Holds no reference to the env. The defaults describe data that comes from none.
 
     Attributes:
+        count: The envs in the batch.
         resets_itself: The observation of a done step may be lost.
+        hides_episodes: Its resets cannot be told from its steps.
         omits_frames: A step may have no image for some of the envs.
         on_demand_keys: The images that exist only once `Values.render` has been called.
         state_keys: Observations that the env also takes as input, so that a caller may set them.
         stacked_keys: The images that are known to hold several frames each.
         bounds: The range of each image that has a declared one.
+        trial_steps: The steps that the library may take only to probe the env.
         action_fields: How an overlay shows each action.
+        description: What a stored episode says of its env.
     """
 
     in_env: bool = False
     is_batched: bool = False
+    count: int = 1
     resets_itself: bool = False
+    hides_episodes: bool = False
     omits_frames: bool = False
     on_demand_keys: tuple[Key, ...] = ()
     action_keys: tuple[Key, ...] = (("action",),)
@@ -52,8 +88,10 @@ class EnvInfo:
     stacked_keys: tuple[Key, ...] = ()
     bounds: Mapping[Key, Bounds] = field(default_factory=dict)
     action_fields: Mapping[Key, OverlayField] = field(default_factory=dict)
+    description: Mapping[str, Any] = field(default_factory=dict)
     frame_rate: float | None = None
     worker: int | None = None
+    trial_steps: int = 1
 
 
 class EnvSelection:
@@ -77,8 +115,13 @@ class EnvSelection:
         self.size = len(self.indices)
         self.everyone = np.ones(self.size, bool)
         self.nobody = np.zeros(self.size, bool)
-        picks = env_indices is not None and bool(shape)
-        self._coordinates = np.unravel_index(self.indices, shape) if picks else None
+        self._coordinates: Any = None
+        self._slice = slice(None)
+        first = self.indices[0] if self.size else 0
+        if len(shape) == 1 and env_indices == tuple(range(first, first + len(env_indices or ()))):
+            self._slice = slice(first, first + self.size)  # A view costs less than a copy.
+        elif env_indices is not None and shape:
+            self._coordinates = np.unravel_index(self.indices, shape)
         self._on_device: dict[torch.device, tuple[Tensor, ...]] = {}
 
     def pick(self, values: Tensor) -> Tensor:
@@ -86,15 +129,14 @@ class EnvSelection:
         if not self.shape:
             return values.unsqueeze(0)
         if self._coordinates is None:
-            return values.flatten(0, len(self.shape) - 1)
-        if values.is_cpu:
+            flat = values.flatten(0, len(self.shape) - 1)
+            return flat if self.size == self.total else flat[self._slice]
+        if host.is_on_host(values):
             return torch.as_tensor(as_array(values)[self._coordinates])
         index = self._on_device.get(values.device)
         if index is None:
             with torch.inference_mode(False):
-                index = tuple(
-                    torch.tensor(axis, device=values.device) for axis in self._coordinates
-                )
+                index = tuple(upload(axis, values.device) for axis in self._coordinates)
             self._on_device[values.device] = index
         return values[index]
 
@@ -107,8 +149,24 @@ class EnvSelection:
             return array[None]
         if self._coordinates is not None:
             return array[self._coordinates]
+        if len(self.shape) == 1:
+            return array[self._slice]
         return array.reshape(self.total, *array.shape[len(self.shape) :])
+
+    def copy_rows(self, values: Tensor) -> Tensor:
+        """Like `pick`, in memory of its own and with the same dtype."""
+        if values.dtype is torch.bfloat16 or not host.is_on_host(values):
+            return self.pick(values.detach()).clone()
+        return torch.from_numpy(self.rows(values).copy())
 
     def table(self, values: Tensor) -> Array:
         """``(size, values for each env)``, as `rows` gives them."""
-        return self.rows(values).reshape(self.size, -1)
+        rows = self.rows(values)
+        return rows if rows.ndim == 2 else rows.reshape(self.size, -1)
+
+    def flags(self, values: Tensor, every: bool) -> Array:
+        """For each watched env, whether all or any of its values are set."""
+        table = self.table(values)
+        if table.shape[1] == 1 and values.dtype is torch.bool:
+            return table[:, 0]
+        return table.all(1) if every else table.any(1)

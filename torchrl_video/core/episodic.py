@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, all_of, any_of
-from torchrl_video.core.options import EpisodeChoice, Timing
+from torchrl_video.core.options import EpisodeChoice, Timing, Trigger
 from torchrl_video.core.schedule import Counts, Plan, Plans, Schedule, Span
-from torchrl_video.core.step import Reset, Signals, Step
+from torchrl_video.core.step import Reset, Signals, Step, Truncation
+from torchrl_video.core.summary import Readings
 from torchrl_video.core.tracker import EpisodeTracker
 
 _YES, _NO = np.ones(1, bool), np.zeros(1, bool)
@@ -26,39 +27,44 @@ class EpisodeSchedule(Schedule):
         self._choice = EpisodeChoice(timing.episode_trigger, default=timing.step_trigger is None)
         self._spans: dict[int, Span] = {}
         self._starts_windows = False
+        self._asked_early: dict[int, bool] = {}
+        self._resets_by_design = False  # A clip that a reset ends is complete.
 
-    def prepare_reset(self, reset: Reset) -> bool:
-        has_first = reset.first is not None and not reset.is_paused
-        return self._ask(reset.mask) and has_first
+    def prepare_reset(self, reset: Reset) -> Mask | None:
+        wanted = self._ask(reset.mask)
+        return None if reset.first is None or reset.is_paused else self._mask(wanted)
 
-    def prepare_step(self, step: Step) -> bool:
+    def prepare_step(self, step: Step) -> Mask | None:
         trigger = None if step.is_paused else self._timing.step_trigger
-        self._starts_windows = trigger is not None and bool(trigger(self._counts.steps))
+        self._starts_windows = trigger is not None and self._fires(trigger, self._counts.steps)
         self.is_waiting |= self._starts_windows
-        if step.is_paused or not (self._info.on_demand_keys and (self._spans or trigger)):
-            return False
-        moved, done = step.signals.moved, step.signals.done
+        is_filming = self._spans or self._starts_windows
+        if not (is_filming and self._info.on_demand_keys) or step.is_paused:
+            return None
+        done = step.signals.done
         shown = self._shown(step, done)
-        return (self._starts_windows and any_of(shown)) or any(
-            shown[row] and self._keeps_next(span, done[row]) for row, span in self._spans_in(moved)
-        )
+        if self._starts_windows:
+            return shown if any_of(shown) else None
+        spans = self._spans_in(shown)
+        return self._mask([row for row, span in spans if self._keeps_next(span, done[row])])
 
-    def prepare_end(self, rows: Mask | None) -> bool:
-        return any(span.is_unsent and span.steps for _, span in self._spans_in(rows))
+    def prepare_end(self, rows: Mask | None) -> Mask | None:
+        return self._mask([row for row, x in self._spans_in(rows) if x.is_unsent and x.steps])
 
     def reset(self, reset: Reset) -> Plans:
         self._counts.frames += reset.is_whole and not (reset.is_paused or reset.is_automatic)
         if reset.rows is not None:
             yield from self.truncate(Signals(None, reset.rows, None))
         has_first = reset.first is not None and not reset.is_paused
-        yield from self._restart(reset.mask, has_first, reset.is_whole and not reset.is_paused)
+        is_whole = reset.is_whole and not reset.is_paused
+        yield from self._restart(reset.mask, has_first, is_whole, reset.readings)
 
     def before_step(self, step: Step) -> Plans:
         if not step.is_paused:
             yield from self._before_step(step.signals.moved)
 
     def step(self, step: Step) -> Plans:
-        ended = self._tracker.step(step.signals, not step.is_paused)
+        ended = self._tracker.step(step.signals, not step.is_paused, step.readings)
         plans: Plans = ()
         if step.is_paused:
             self._skip_step()
@@ -77,7 +83,9 @@ class EpisodeSchedule(Schedule):
         spans = [(row, span) for row, span in self._spans_in(None) if span.steps]
         is_over = self._tracker.is_over
         drop = [
-            span for row, span in spans if drops_trials and span.steps == 1 and not is_over[row]
+            span
+            for row, span in spans
+            if drops_trials and span.steps <= self._info.trial_steps and not is_over[row]
         ]
         yield Plan(close=self._close([pair for pair in spans if pair[1] not in drop]), drop=drop)
         for row, span in spans:  # The rest of the episode or window makes a clip of its own.
@@ -87,9 +95,24 @@ class EpisodeSchedule(Schedule):
         self._skip_step()
         self._tracker.miss()
 
-    def forget_unsent(self, rows: Mask) -> None:
-        for _, span in self._spans_in(rows):
+    def forget_unsent(self, rows: Mask, unrendered: Mask) -> None:
+        for _, span in self._spans_in(rows & unrendered):
             span.is_unsent = False
+
+    def stays_idle(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
+        trigger = self._timing.step_trigger
+        if self._spans or (
+            self._may_begin_in(event) and (self._timing.episode_trigger or not trigger)
+        ):
+            return False
+        if trigger is None or not isinstance(event, Step) or event.is_paused:
+            return True
+        number = self._counts.steps + steps_before
+        fires = self._asked_early[number] = self._fires(trigger, number)
+        return not fires
+
+    def is_filming(self, row: int) -> bool:
+        return row in self._spans
 
     def episodes_begun(self) -> list[int]:
         return self._tracker.begun
@@ -102,18 +125,15 @@ class EpisodeSchedule(Schedule):
                 span.episode = begun[row]
         return True
 
-    def return_so_far(self, span: Span) -> float | None:
-        return None if span.row is None else self._tracker.returns.item(span.row)
+    def returns_so_far(self) -> Sequence[float]:
+        return cast("Sequence[float]", self._tracker.returns.data)
 
     def describe(self, span: Span) -> dict[str, Any]:
         tracker, row = self._tracker, span.row or 0
         if span.episode != tracker.number[row]:
             return {"episode": None}
-        length, total = tracker.totals(row)
-        if span.row is None:
-            return {"episode_length": length}
-        terminated = bool(tracker.is_terminated[row])
-        return {"episode_length": length, "episode_return": total, "terminated": terminated}
+        fields = tracker.describe(row)
+        return {"episode_length": fields["episode_length"]} if span.row is None else fields
 
     def _spans_in(self, rows: Mask | None) -> list[tuple[int, Span]]:
         spans = sorted(self._spans.items())
@@ -121,17 +141,32 @@ class EpisodeSchedule(Schedule):
             return spans
         return [pair for pair in spans if rows[pair[0]]]
 
-    def _ask(self, rows: Mask) -> bool:
-        """Whether the next episode of any of these rows is wanted."""
+    def _may_begin_in(self, event: Reset | Step | Truncation) -> bool:
+        return isinstance(event, Reset)
+
+    def _fires(self, trigger: Trigger, step: int) -> bool:
+        answer = self._asked_early.pop(step, None) if self._asked_early else None
+        return bool(trigger(step)) if answer is None else answer
+
+    def _ask(self, rows: Mask) -> list[int]:
+        """Those of these rows whose next episode is wanted."""
         numbers = self._tracker.begun
-        answers = [self._choice.ask(row, numbers[row]) for row in rows.nonzero()[0].tolist()]
-        return any(answers)
+        return [row for row in rows.nonzero()[0].tolist() if self._choice.ask(row, numbers[row])]
+
+    def _mask(self, rows: list[int]) -> Mask | None:
+        if not rows:
+            return None
+        if len(rows) == self.envs.size:
+            return self.envs.everyone
+        mask = np.zeros(self.envs.size, bool)
+        mask[rows] = True
+        return mask
 
     def _shown(self, step: Step, ended: Mask | None) -> Mask:
         """The envs whose image in this step belongs in their clip."""
         shown: Mask = step.signals.moved
         if step.has_frame is not shown:
-            shown = shown & step.has_frame
+            shown = shown & cast(Mask, step.has_frame)
         if step.shows_next and ended is not None and self._timing.ends_on_reset:
             shown = shown & ~ended
         return shown
@@ -158,8 +193,7 @@ class EpisodeSchedule(Schedule):
                 span.steps_left -= 1
                 if not span.steps_left:
                     full.append((row, span))
-        hold = _mask(held, len(shown)) if held else None
-        return Plan(hold, write, True, self._close(full) if full else ())
+        return Plan(self._mask(held), write, True, self._close(full) if full else ())
 
     def _skip_step(self) -> None:
         for span in self._spans.values():
@@ -188,17 +222,15 @@ class EpisodeSchedule(Schedule):
         if self._timing.ends_on_done:
             yield Plan(close=self._close(self._spans_in(ended)))
 
-    def _restart(
-        self, rows: Mask, has_first: bool, is_whole: bool, by_design: bool = False
-    ) -> Plans:
+    def _restart(self, rows: Mask, has_first: bool, is_whole: bool, readings: Readings) -> Plans:
         spans = self._spans_in(rows)
         if not self._timing.ends_on_reset:
             spans = [(r, x) for r, x in spans if (x.is_whole and not x.steps) or self._gives_way(r)]
-        yield Plan(close=self._close(spans, by_design))
-        yield from self._begin(rows, has_first, is_whole)
+        yield Plan(close=self._close(spans, self._resets_by_design))
+        yield from self._begin(rows, has_first, is_whole, readings)
 
-    def _begin(self, rows: Mask, has_first: bool, is_whole: bool) -> Plans:
-        self._tracker.reset(rows)
+    def _begin(self, rows: Mask, has_first: bool, is_whole: bool, readings: Readings = ()) -> Plans:
+        self._tracker.reset(rows, readings)
         numbers = self._tracker.number.tolist()
         free = [row for row in rows.nonzero()[0].tolist() if row not in self._spans]
         wanted = [row for row in free if self._choice.answer(row, numbers[row])]
@@ -207,7 +239,7 @@ class EpisodeSchedule(Schedule):
             span.is_unsent, span.position = has_first, int(has_first)
         if wanted and has_first:
             self.is_waiting = True
-            yield Plan(hold=_mask(wanted, len(rows)))
+            yield Plan(hold=self._mask(wanted))
 
     def _gives_way(self, row: int) -> bool:
         """Whether a window ends early, because the episode about to begin starts another."""
@@ -237,28 +269,28 @@ class RoundSchedule(EpisodeSchedule):
         self._tiles = envs
         self._tile_tracker = EpisodeTracker(envs.size)
         self._waiting = envs.everyone.copy()
+        self._resets_by_design = not timing.ends_on_done
 
-    def prepare_reset(self, reset: Reset) -> bool:
+    def prepare_reset(self, reset: Reset) -> Mask | None:
         if reset.rows is None or all_of(reset.rows):
-            return super().prepare_reset(replace(reset, envs=self.envs, rows=None))
+            return self._as_tiles(super().prepare_reset(replace(reset, envs=self.envs, rows=None)))
         self.prepare_end(reset.rows)
-        return False
+        return None
 
-    def prepare_step(self, step: Step) -> bool:
+    def prepare_step(self, step: Step) -> Mask | None:
         ends, gives_way = self._would_end(step.signals.done), False
         if ends:
             number = self._tracker.begun[0] if step.is_paused else self._tracker.number.item() + 1
             gives_way = self._choice.ask(0, number) and not self._timing.ends_on_reset
-        needs_frame = super().prepare_step(self._as_grid(step, step.signals.done, ends))
-        return needs_frame or (gives_way and not step.is_paused and bool(self._spans))
+        needed = super().prepare_step(self._as_grid(step, step.signals.done, ends))
+        return self._as_tiles(_YES if gives_way and not step.is_paused and self._spans else needed)
 
-    def prepare_end(self, rows: Mask | None) -> bool:
-        if rows is None:
-            return super().prepare_end(None)
-        if not (all_of(rows) or self._would_end(rows)):
-            return False
-        self._ask(_YES)
-        return super().prepare_end(_YES)
+    def prepare_end(self, rows: Mask | None) -> Mask | None:
+        if rows is not None:
+            if not (all_of(rows) or self._would_end(rows)):
+                return None
+            self._ask(_YES)
+        return self._as_tiles(super().prepare_end(None))
 
     def reset(self, reset: Reset) -> Plans:
         rows = reset.mask
@@ -293,9 +325,18 @@ class RoundSchedule(EpisodeSchedule):
         super().miss()
         self._tile_tracker.miss()
 
-    def forget_unsent(self, rows: Mask) -> None:
+    def forget_unsent(self, rows: Mask, unrendered: Mask) -> None:
         if all_of(rows):
-            super().forget_unsent(_YES)
+            super().forget_unsent(_YES, _YES)
+
+    def is_filming(self, row: int) -> bool:
+        return bool(self._spans)
+
+    def _may_begin_in(self, event: Reset | Step | Truncation) -> bool:
+        return True
+
+    def _as_tiles(self, needed: Mask | None) -> Mask | None:
+        return None if needed is None else self._tiles.everyone
 
     def _before_step(self, moved: Mask) -> Plans:
         return super()._before_step(_YES if any_of(moved) else _NO)
@@ -320,12 +361,7 @@ class RoundSchedule(EpisodeSchedule):
             yield Plan(close=self._close(self._spans_in(None)))
         yield from self._begin(_YES, has_first=False, is_whole=True)
 
-    def _restart(
-        self, rows: Mask, has_first: bool, is_whole: bool, by_design: bool = False
-    ) -> Plans:
-        return super()._restart(rows, has_first, is_whole, not self._timing.ends_on_done)
-
-    def _begin(self, rows: Mask, has_first: bool, is_whole: bool) -> Plans:
+    def _begin(self, rows: Mask, has_first: bool, is_whole: bool, readings: Readings = ()) -> Plans:
         self._waiting[:] = True
         return super()._begin(rows, has_first, is_whole)
 
@@ -333,9 +369,3 @@ class RoundSchedule(EpisodeSchedule):
         span = super()._follow(row, is_whole)
         span.row = None
         return span
-
-
-def _mask(rows: list[int], size: int) -> Mask:
-    mask = np.zeros(size, bool)
-    mask[rows] = True
-    return mask

@@ -10,6 +10,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from functools import partial, wraps
+from importlib import import_module
 from types import FrameType
 from typing import Any, ParamSpec, TypeVar, cast
 
@@ -39,6 +40,7 @@ class _Local(threading.local):
 
 
 _local = _Local()
+_get_handler = import_module("_signal").getsignal  # The public one spends 10 us on enums.
 _handlers: dict[int, Any] = {}
 
 
@@ -116,7 +118,7 @@ def _hold(thread: _Thread, may_break: bool) -> None:
     thread.is_holding = True
     if not thread.is_main:
         return
-    handlers = [*map(system.get_handler, system.JOB_SIGNALS)]
+    handlers = [*map(_get_handler, system.JOB_SIGNALS)]
     if may_break and handlers == thread.harmless:
         return
     own = [h for h in handlers if callable(h) and h is not signal.default_int_handler]
@@ -131,7 +133,7 @@ def _hold(thread: _Thread, may_break: bool) -> None:
 
 def _leave(thread: _Thread) -> None:
     while thread.swapped:
-        if system.get_handler(number := thread.swapped[-1]) is _receive:
+        if _get_handler(number := thread.swapped[-1]) is _receive:
             system.swap_handler(number, _handlers[number])
         thread.swapped.pop()
     thread.is_inside = thread.is_holding = False

@@ -1,7 +1,5 @@
 """The one owner of what happens to recorders at exit, when they are collected, and in a fork."""
 
-import atexit
-import multiprocessing.util
 import sys
 import threading
 import warnings
@@ -11,8 +9,11 @@ from weakref import WeakSet, ref
 
 from torchrl_video import system
 from torchrl_video.encoder.client import stop_encoder
+from torchrl_video.stores import uploads
 
 _PRUNE_SECONDS = 0.5
+
+_inherited: list[object] = []
 
 
 class Recording(ABC):
@@ -61,7 +62,7 @@ class Recording(ABC):
 
 def is_stopping() -> bool:
     """Whether recorders are being closed because the program ends, and not because it is done."""
-    return _process.is_exiting or isinstance(sys.exception(), KeyboardInterrupt | SystemExit)
+    return _process.is_exiting or isinstance(sys.exc_info()[1], KeyboardInterrupt | SystemExit)
 
 
 class _Process:
@@ -71,6 +72,8 @@ class _Process:
 
     def start_over(self) -> None:
         for recording in list(self.everyone):
+            # To free the parent's pinned memory, a child would call CUDA, which it must not.
+            _inherited.append(dict(vars(recording)))
             recording.is_open = False
             recording.start_over()
         self.open: dict[int, tuple[ref[Recording], object]] = {}
@@ -81,10 +84,7 @@ class _Process:
 
     def start(self) -> None:
         if self._is_started.acquire(blocking=False):
-            # Registered this late, it runs before the hooks of the trackers that it delivers to.
-            atexit.register(self._exit)
-            # A forked worker runs only this kind of hook.
-            multiprocessing.util.Finalize(None, self._exit, exitpriority=100)
+            system.at_exit(self._exit)
             threading.Thread(target=self._run, name="torchrl-video-closer", daemon=True).start()
 
     def abandon(self, recording: Recording) -> None:
@@ -116,6 +116,7 @@ class _Process:
                     recording.mark_closed()
         finally:
             stop_encoder()
+            uploads.finish_at_exit()
 
 
 def _close(recording: Recording, waits: bool) -> None:

@@ -4,14 +4,15 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
-from torchrl_video._checks import whole_number
+from torchrl_video._checks import parse_step
 from torchrl_video.core import guard
 from torchrl_video.runs.folder import Listed
 
 WAIT_SECONDS = 60.0
-MAX_WAITING = 512  # Each has a file open in the encoder process.
+MAX_WAITING = 512
 MAX_WAITING_BYTES = 4 << 30  # Those for a logger that takes tensors are not compressed.
 
 
@@ -21,11 +22,13 @@ class Period:
 
     Attributes:
         listed: Those that a run folder has under a step that is yet to be corrected.
+        moved: Where a correction has put a file.
     """
 
     step: int | None = None
     is_over: bool = False
     listed: list[Listed] = field(default_factory=list)
+    moved: dict[Path, Path] = field(default_factory=dict)
     lock: threading.Lock = field(default_factory=threading.Lock)
 
     def add(self, clip: Listed) -> bool:
@@ -45,11 +48,13 @@ class Numbering:
     Attributes:
         count: The clips and empty dumps so far.
         last_step: The latest that ``step_fn`` gave or, if clips follow dumps, that a dump gave.
+        seen_step: The latest that was given in any way.
     """
 
     def __init__(self, step_fn: Callable[[], int] | None = None, follows_dumps: bool = False):
         self.count = 0
         self.last_step: int | None = None
+        self.seen_step: int | None = None
         self.period = Period()
         self.follows_dumps = follows_dumps and step_fn is None
         self.step_fn = step_fn
@@ -60,7 +65,8 @@ class Numbering:
 
     @property
     def known_step(self) -> int:
-        return self.count if self.last_step is None else self.last_step
+        """For a clip that a kill ends."""
+        return next(s for s in (self.seen_step, self.last_step, self.count) if s is not None)
 
     @property
     def is_crowded(self) -> bool:
@@ -69,7 +75,16 @@ class Numbering:
 
     def read_step(self) -> None:
         if self.step_fn is not None:
-            self.last_step = whole_number("What step_fn returns", guard.call_user(self.step_fn))
+            self.last_step = parse_step(guard.call_user(self.step_fn), "What step_fn returns")
+
+    def peek(self) -> int | None:
+        """What ``step_fn`` gives now. Its failures are left for `read_step` to report."""
+        try:
+            return None if self.step_fn is None else parse_step(self.step_fn())
+        except Exception as error:
+            if guard.is_interrupt(error):
+                raise
+            return None
 
     def end_period(self, step: int | None) -> Period:
         ended, self.period = self.period, Period()

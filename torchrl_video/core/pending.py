@@ -7,14 +7,16 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
 from torchrl_video.core.numbering import Numbering, Period
-from torchrl_video.encoder.client import RemoteClip
+from torchrl_video.encoder.client import Remote
 from torchrl_video.encoder.process import Reply
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import correct_step
 
 
 class Outcome(Protocol):
-    """Where the stages say how it went."""
+    """Where the stages say how it went. ``accepted`` counts the clips that loggers have taken."""
+
+    accepted: int
 
     def count_delivered(self, size: int) -> None: ...
 
@@ -31,15 +33,19 @@ class Pending(ABC):
         clip: What ``keep`` judges it by.
         needs_caller: Its next stage runs code that is only safe on the user's thread.
         results: What a dump returns for it.
+        refused_at: If a logger has refused it, how many clips loggers had accepted by then.
+        strikes: How much speaks for giving it up.
     """
 
-    def __init__(self, files: Sequence[RemoteClip] = (), clip: Clip | None = None) -> None:
+    def __init__(self, files: Sequence[Remote[Any]] = (), clip: Clip | None = None) -> None:
         self.files = files
         self.clip = clip
         self.step = 0
         self.suffix: str | None = None
         self.needs_caller = False
         self.results: list[Any] = []
+        self.refused_at: int | None = None
+        self.strikes = 0
 
     @abstractmethod
     def stages(self, outcome: Outcome) -> Iterator[Reply]:
@@ -54,8 +60,6 @@ class Pending(ABC):
 
     def set_aside(self) -> None:
         """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
-        for file in self.files:
-            file.seal(file.job.clip)
 
 
 class Discarded(Pending):
@@ -70,16 +74,16 @@ class Discarded(Pending):
 class Corrections(Pending):
     def __init__(self, period: Period, step: int) -> None:
         super().__init__()
-        self._listed, self.step = deque(period.listed), step
+        self._listed, self._moved, self.step = deque(period.listed), period.moved, step
 
     def stages(self, outcome: Outcome) -> Iterator[Reply]:
         while self._listed:
-            correct_step(self._listed[0], self.step)
+            self._moved[self._listed[0].path] = correct_step(self._listed[0], self.step)["path"]
             self._listed.popleft()
         yield from ()
 
 
-def remove(files: Sequence[RemoteClip]) -> Iterator[Reply]:
+def remove(files: Sequence[Remote[Any]]) -> Iterator[Reply]:
     """The stages that delete files from the encoder process."""
     for file, reply in [(file, file.discard()) for file in files]:
         yield reply

@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Generic
 
 from torchrl_video.core import guard
@@ -12,6 +13,27 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.lifetime import Recording, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
 from torchrl_video.core.stream import Stream
+from torchrl_video.encoder.client import finish_at_sigterm
+from torchrl_video.stores import uploads
+
+
+@dataclass(frozen=True)
+class Stats:
+    """What a recorder has done so far.
+
+    Attributes:
+        frames: Frames sent to the encoder, over all cameras.
+        clips: Clips delivered.
+        bytes: Their size as files, or as tensors for a logger that takes those.
+        seconds: Time that the caller spent in the recorder: in steps, resets and dumps.
+        skipped: Clips that were not recorded, because too many were open.
+    """
+
+    frames: int
+    clips: int
+    bytes: int
+    seconds: float
+    skipped: int = 0
 
 
 class RecorderCore(Recording, Generic[OptionsT]):
@@ -29,6 +51,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self.sink_type = sink_type
         self.options = options
         super().__init__()
+        finish_at_sigterm()  # Even if only its copies in workers come to record.
 
     def start_over(self) -> None:
         self.lock = threading.RLock()
@@ -47,6 +70,10 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def is_idle(self) -> bool:
         return self.delivery.is_idle
 
+    @property
+    def stats(self) -> Stats:
+        return Stats(**vars(self.delivery.totals))
+
     def new_sink(self, info: EnvInfo) -> Sink[OptionsT]:
         return self.sink_type(self.options, info, self.delivery)
 
@@ -54,6 +81,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
         """Call this before an event, if the recorder is not open."""
         needs = getattr(self.options, "destination", None), self.delivery.thread
         guard.protect(self.mark_open, needs)
+        for outbox in self.delivery.outboxes:  # This may be another process than built it.
+            guard.protect(uploads.watch, outbox)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -95,6 +124,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def discard(self) -> None:
         """Throw away what is open."""
         for stream in list(self.streams.values()):
+            stream.settle()
             stream.cut(Cut.DISCARD)
         guard.protect(self.delivery.pump)
 
@@ -102,6 +132,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
         with self._timed():
+            for stream in list(self.streams.values()):
+                stream.settle()
             guard.protect(self.delivery.retry)
             guard.protect(self.delivery.flush)
 
@@ -117,7 +149,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def _cut(self, streams: Sequence[Stream], why: Cut, dump: Dump) -> None:
         delivery = self.delivery
         with self.lock:
-            dump.pendings += delivery.retry()
+            dump.pendings += delivery.retry(everything=why is not Cut.DUMP)
             count = delivery.numbering.count
             gone = [stream for stream in streams if stream.is_gone]
             try:

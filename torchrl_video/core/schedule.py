@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, all_of
 from torchrl_video.core.options import Timing
-from torchrl_video.core.step import Reset, Signals, Step
+from torchrl_video.core.step import Reset, Signals, Step, Truncation
 
 
 @dataclass
@@ -39,6 +39,7 @@ class Span:
         is_whole: Nothing of it has been missed.
         is_full: Its clip has ``max_frames``.
         is_complete: It has run to its proper end.
+        name: That of its file, if the user has chosen one.
     """
 
     row: int | None = None
@@ -51,6 +52,7 @@ class Span:
     is_whole: bool = True
     is_full: bool = False
     is_complete: bool = False
+    name: str | None = None
 
 
 class Plan(NamedTuple):
@@ -77,7 +79,7 @@ Plans = Iterable[Plan]
 class Schedule(ABC):
     """Each plan must be carried out before the next is asked for.
 
-    The ``prepare`` methods ask the user's triggers, and say whether the event will need images.
+    The ``prepare`` methods ask the user's triggers, and say whose images the event will need.
 
     Attributes:
         is_waiting: `before_step` may have something to do.
@@ -93,13 +95,13 @@ class Schedule(ABC):
         self.skip = timing.skip_in(info.in_env, info.is_batched)
 
     @abstractmethod
-    def prepare_reset(self, reset: Reset) -> bool: ...
+    def prepare_reset(self, reset: Reset) -> Mask | None: ...
 
     @abstractmethod
-    def prepare_step(self, step: Step) -> bool: ...
+    def prepare_step(self, step: Step) -> Mask | None: ...
 
-    def prepare_end(self, rows: Mask | None) -> bool:
-        return False
+    def prepare_end(self, rows: Mask | None) -> Mask | None:
+        return None
 
     @abstractmethod
     def reset(self, reset: Reset) -> Plans: ...
@@ -116,13 +118,20 @@ class Schedule(ABC):
 
     @abstractmethod
     def cut(self, drops_trials: bool) -> Plans:
-        """End all spans. A trial is one of at most one step, as TorchRL's probes leave them."""
+        """End all spans. A trial is one that has no more steps than a probe takes."""
 
     def miss(self) -> None:
         """The envs may have taken steps that were not seen."""
 
-    def forget_unsent(self, rows: Mask) -> None:
+    def forget_unsent(self, rows: Mask, unrendered: Mask) -> None:
         """The envs have moved on from frames that were not rendered."""
+
+    def stays_idle(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
+        """Whether no clip can need a frame of this event, whatever its flags are."""
+        return False
+
+    def is_filming(self, row: int) -> bool:
+        return True
 
     def episodes_begun(self) -> list[int]:
         return self._counts.episodes
@@ -131,8 +140,9 @@ class Schedule(ABC):
         """Go on from other episode numbers, if nothing needs to end for that."""
         return False
 
-    def return_so_far(self, span: Span) -> float | None:
-        return None
+    def returns_so_far(self) -> Sequence[float]:
+        """Of each row, for spans that show one."""
+        return ()
 
     def describe(self, span: Span) -> dict[str, Any]:
         """The fields of a span's `Clip` that are known only at its end."""
@@ -146,11 +156,11 @@ class CounterSchedule(Schedule):
         super().__init__(timing, info, envs, counts)
         self._start_span()
 
-    def prepare_reset(self, reset: Reset) -> bool:
-        return is_a_frame(reset) and self._keeps_next()
+    def prepare_reset(self, reset: Reset) -> Mask | None:
+        return self.envs.everyone if is_a_frame(reset) and self._keeps_next() else None
 
-    def prepare_step(self, step: Step) -> bool:
-        return not step.is_paused and self._keeps_next()
+    def prepare_step(self, step: Step) -> Mask | None:
+        return self.envs.everyone if not step.is_paused and self._keeps_next() else None
 
     def reset(self, reset: Reset) -> Plans:
         return self._count(self.envs.everyone) if is_a_frame(reset) else ()
@@ -170,7 +180,9 @@ class CounterSchedule(Schedule):
     def cut(self, drops_trials: bool) -> Plans:
         counts, span = self._counts, self.span
         self._start_span()
-        is_trial = self._info.in_env and counts.steps - counts.steps_at_dump <= 1
+        is_trial = (
+            self._info.in_env and counts.steps - counts.steps_at_dump <= self._info.trial_steps
+        )
         yield Plan(drop=[span]) if is_trial and drops_trials else Plan(close=[span])
 
     def _keeps_next(self) -> bool:

@@ -7,7 +7,8 @@ from typing import ClassVar, Generic, NamedTuple, TypeVar
 from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
 from torchrl_video.core.options import Options
-from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
+from torchrl_video.core.summary_reader import SummaryReader
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -45,12 +46,15 @@ class Sink(ABC, Generic[OptionsT]):
     Attributes:
         kind: Names it in checkpoints.
         envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
+        summary: Reads what its episodes say, if it follows any.
+        late_step: While it takes a late event, the training step at which that happened.
         follows_episodes: What it records ends without a dump.
         keeps_flags: It wants every `Truncation`, also one in which no env is done.
         reads_inputs: It may look at a `Step`'s inputs.
         keeps_inputs: `take_inputs` is worth calling.
         may_break: A cut after an exception in `step` loses nothing but that step.
         prepares_steps: `prepare_step` is worth calling.
+        reads_reset_rows: It needs the mask of a reset on the host.
     """
 
     kind: ClassVar[str]
@@ -61,12 +65,15 @@ class Sink(ABC, Generic[OptionsT]):
     keeps_inputs = False
     may_break = False
     prepares_steps = False
+    reads_reset_rows = True
 
     def __init__(self, options: OptionsT, info: EnvInfo, delivery: Delivery) -> None:
         self.options = options
         self.info = info
         self.delivery = delivery
         self.envs: EnvSelection | None = None
+        self.summary: SummaryReader | None = None
+        self.late_step: int | None = None
 
     @classmethod
     @abstractmethod
@@ -99,6 +106,26 @@ class Sink(ABC, Generic[OptionsT]):
 
     def resume(self, progress: Progress) -> None:
         """Number on from a checkpoint."""
+
+    def can_wait(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
+        """Whether it can take an event late, from copies. This is called without the lock.
+
+        Args:
+            steps_before: The recorded steps that are still waiting.
+        """
+        return False
+
+    def copy(self, values: Values, is_input: bool) -> Copies:
+        """What it may read of the values of an event that can wait."""
+        raise NotImplementedError
+
+    def drain(self) -> None:
+        """Pass on what is still on an accelerator."""
+
+    @property
+    def lacks_last_frames(self) -> bool:
+        """Whether `prepare_end` may have to render."""
+        return False
 
     def take_inputs(self, inputs: Values) -> None:
         """See what the policy wrote, before the env can overwrite it."""

@@ -1,12 +1,13 @@
-"""Where each env's episodes begin and end, how long they are and what they earn."""
+"""Where each env's episodes begin and end, how long they are, and what they earn and say."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from torchrl_video.core.envs import Mask, any_of
+from torchrl_video.core.envs import Mask, all_of, any_of
 from torchrl_video.core.step import Signals
+from torchrl_video.core.summary import CHOICES, SUCCESS, Field, Readings, Tally
 
 
 class EpisodeTracker:
@@ -31,6 +32,7 @@ class EpisodeTracker:
         self.is_exact = np.ones(size, bool)
         self._unrecorded = np.zeros(size, np.int64)
         self._least = np.zeros(size, np.int64)
+        self._tallies: dict[Field, Tally] = {}
         # With cold caches, NumPy takes longer over one number than over copying a small frame.
         arrays = self.is_over, self.length, self.reward, self.returns
         self._scalars: list[Any] = [array.data for array in arrays] if size == 1 else []
@@ -48,17 +50,25 @@ class EpisodeTracker:
         self.number[changed] = self._least[changed]
         return list(changed.nonzero()[0].tolist())
 
-    def reset(self, rows: Mask) -> None:
+    def reset(self, rows: Mask, readings: Readings = ()) -> None:
         self.number += rows & (self.length > self._unrecorded)
         np.maximum(self.number, self._least, out=self.number, where=rows)
         self.length[rows] = self._unrecorded[rows] = 0
         self.returns[rows] = self.reward[rows] = 0
         self.is_over[rows] = self.is_terminated[rows] = False
         self.is_exact[rows] = True
+        for tally in self._tallies.values():
+            tally.reset(rows)
+        self._gather(readings, rows)
 
-    def step(self, signals: Signals, is_recorded: bool = True) -> Mask | None:
+    def step(
+        self, signals: Signals, is_recorded: bool = True, readings: Readings = ()
+    ) -> Mask | None:
         """A step after an episode's end belongs to no episode."""
         moved, done, terminated, reward = signals
+        if readings:
+            is_everyone = all_of(moved) and not any_of(self.is_over)
+            self._gather(readings, None if is_everyone else moved & ~self.is_over)
         if self._scalars and is_recorded:
             is_over, length, last_reward, returns = self._scalars
             if moved.item() and not is_over[0]:
@@ -67,14 +77,14 @@ class EpisodeTracker:
                     last_reward[0] = earned = float(reward[0])
                     returns[0] += earned
             return self.truncate(done, terminated) if done.item() else None
-        counted = moved & ~self.is_over if any_of(self.is_over) else moved
-        self.length += counted
-        if not is_recorded:
-            self._unrecorded += counted
-        if reward is not None:
-            np.copyto(self.reward, reward, where=counted)
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.add(self.returns, reward, out=self.returns, where=counted)
+        if is_recorded and all_of(moved) and not any_of(self.is_over):
+            self.length += 1  # NumPy is much quicker without masks and casts.
+            if reward is not None:
+                self.reward[:] = reward
+                with np.errstate(invalid="ignore", over="ignore"):
+                    self.returns += self.reward
+        else:
+            self._count(moved & ~self.is_over, reward, is_recorded)
         return self.truncate(done, terminated) if any_of(done) else None
 
     def truncate(self, rows: Mask, terminated: Mask | None = None) -> Mask | None:
@@ -91,8 +101,37 @@ class EpisodeTracker:
         """The envs may have taken steps that were not seen."""
         self.is_exact &= self.is_over
 
-    def totals(self, row: int) -> tuple[int | None, float | None]:
-        """An episode's length and return, if they are known."""
-        if not self.is_exact[row]:
-            return None, None
-        return self.length.item(row), self.returns.item(row)
+    def _count(self, rows: Mask, reward: Any, is_recorded: bool) -> None:
+        self.length += rows
+        if not is_recorded:
+            self._unrecorded += rows
+        if reward is not None:
+            np.copyto(self.reward, reward, where=rows)
+            with np.errstate(invalid="ignore", over="ignore"):
+                np.add(self.returns, reward, out=self.returns, where=rows)
+
+    def _gather(self, readings: Readings, rows: Mask | None) -> None:
+        for field, values, present in readings:
+            if (tally := self._tallies.get(field)) is None:
+                tally = self._tallies[field] = Tally(field.how, len(values), values)
+            tally.add(
+                values, rows if present is None else present if rows is None else present & rows
+            )
+
+    def describe(self, row: int) -> dict[str, Any]:
+        """The fields of an episode's `Clip`, less those that a missed step may have changed."""
+        is_exact, info = bool(self.is_exact[row]), {}
+        for field, tally in self._tallies.items():
+            value = tally.result(row)
+            if value is None and field.name == SUCCESS and self.is_over[row]:
+                value = False  # Some envs say so only when they succeed.
+            if value is not None and (is_exact or field.how in CHOICES or value is True):
+                info[field.name] = value
+        return {
+            "episode_length": self.length.item(row) if is_exact else None,
+            "episode_return": self.returns.item(row) if is_exact else None,
+            "terminated": bool(self.is_terminated[row]),
+            "_has_ended": bool(self.is_over[row]),
+            "success": info.pop(SUCCESS, None),
+            "info": info,
+        }

@@ -14,6 +14,7 @@ from torchrl_video.frames.host import Array, as_array
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_STEPS = 64
+_LEAST_SENDS = 2  # So that a chunk is full only after the one before has had time to arrive.
 _ALIGN = 16
 
 
@@ -36,9 +37,11 @@ class DeviceBuffer:
     which fills while the chunk before it is on its way.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, least_bytes: int = _CHUNK_BYTES) -> None:
+        self._least_bytes = least_bytes
+        self._is_urgent = False
         self.is_used = False  # Whether any call has had to wait, without which `end_step` is idle.
-        self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8)
+        self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._filling: deque[_Call] = deque()
         self._flying: deque[_Call] = deque()
         self._used = self._host_bytes = self._steps = 0
@@ -67,35 +70,50 @@ class DeviceBuffer:
         else:
             function(*arrays)
 
+    def after(self, function: Callable[..., object], *arrays: Array) -> None:
+        """Like `push`, for a call that is not to wait until the chunk is full."""
+        self.push(function, *arrays)
+        self._is_urgent = bool(self._filling)
+
     def end_step(self) -> None:
         """Pass on what has arrived, and send off a chunk that has waited long enough."""
         if self._flying and (self._arrival is None or self._arrival.query()):
-            guard.protect(self._land)
+            self.land()
         if self._filling:
             self._steps += 1
-            if self._steps >= _CHUNK_STEPS or self._host_bytes >= _CHUNK_BYTES or not self._used:
+            is_full = self._steps >= _CHUNK_STEPS or self._host_bytes >= _CHUNK_BYTES
+            if is_full or ((self._is_urgent or not self._used) and not self._flying):
                 guard.protect(self._launch)
+
+    def land(self) -> None:
+        """Wait for the chunk that is on its way."""
+        guard.protect(self._land)
 
     def drain(self) -> None:
         """Make every call that waits."""
-        self._launch()
-        self._land()
+        if self._filling or self._flying:
+            guard.protect(self._launch)
+            self.land()
 
     def _make_room(self, tensors: list[Tensor]) -> None:
         needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
-        wanted = max(needed, min(_CHUNK_BYTES, 2 * _CHUNK_STEPS * needed))
-        if wanted > len(self._chunk):
-            guard.protect(self._grow, wanted, device)
+        if _LEAST_SENDS * needed > len(self._chunk):
+            usual = max(self._least_bytes, min(_CHUNK_BYTES, 4 * _CHUNK_STEPS * needed))
+            guard.protect(self._grow, max(usual, _LEAST_SENDS * needed), device)
         elif self._used + needed > len(self._chunk):
             guard.protect(self._launch)
         if self._chunk.is_cuda:
-            self._stream = torch.cuda.current_stream(self._chunk.device)
+            earlier, self._stream = self._stream, torch.cuda.current_stream(self._chunk.device)
+            if earlier is not None and earlier != self._stream:
+                self._stream.wait_stream(earlier)
 
     def _grow(self, size: int, device: torch.device) -> None:
         self.drain()
         with torch.inference_mode(False):
             self._chunk = torch.empty(size, dtype=torch.uint8, device=device)
-            self._pinned = torch.empty(size, dtype=torch.uint8, pin_memory=self._chunk.is_cuda)
+            self._pinned = torch.empty(
+                size, dtype=torch.uint8, device="cpu", pin_memory=self._chunk.is_cuda
+            )
 
     def _keep(self, array: Array) -> Any:
         if isinstance(array, np.ndarray):
@@ -113,15 +131,20 @@ class DeviceBuffer:
             return
         self._land()
         target, source = self._pinned[: self._used], self._chunk[: self._used]
-        if self._stream is None:
+        if self._stream is None or not self._used:
             target.copy_(source)
+            self._arrival = None
         else:
-            # The stream that filled the chunk orders this copy between its writes.
-            with torch.cuda.stream(self._stream):
+            # The stream that filled the chunk orders this copy between its writes. Without the
+            # device, leaving it would set a stream on GPU 0.
+            with torch.cuda.device(source.device), torch.cuda.stream(self._stream):
                 target.copy_(source, non_blocking=True)
                 self._arrival = self._stream.record_event()
-        self._flying, self._filling = self._filling, deque()
+        self._flying, self._filling, is_empty = self._filling, deque(), not self._used
         self._used = self._host_bytes = self._steps = 0
+        self._is_urgent = False
+        if is_empty:
+            self._land()
 
     def _land(self) -> None:
         if not self._flying:

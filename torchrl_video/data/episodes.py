@@ -1,32 +1,42 @@
 """The sink that stores episodes: it streams their transitions to the encoder process."""
 
 import json
+import os
+import secrets
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-
-from torchrl_video.core.delivery import Delivery
+from torchrl_video.core.delivery import Delivery, check_could_fit
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
-from torchrl_video.core.keep import ByReturn, Keep
-from torchrl_video.core.options import EpisodeChoice, Trigger
+from torchrl_video.core.keep import Keep, Ranking, parse_keep
+from torchrl_video.core.options import (
+    EpisodeChoice,
+    Trigger,
+    parse_env_indices,
+    parse_trigger,
+)
 from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
-from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
+from torchrl_video.core.summary import SummaryOptions
+from torchrl_video.core.summary_reader import SummaryReader
 from torchrl_video.core.tracker import EpisodeTracker
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.data.storing import PendingCopy, PendingEpisode, Versions
+from torchrl_video.data.layouts import lay_out, widened
+from torchrl_video.data.storing import PendingCopy, PendingEpisode
 from torchrl_video.data.transitions import DataOptions, TransitionBuilder
-from torchrl_video.encoder.client import RemoteClip, check_room, send_frames
-from torchrl_video.encoder.job import Job
-from torchrl_video.episodes.columns import Column, Image, pack_rows, row_width
+from torchrl_video.encoder.client import RemoteEpisode, send_frames
+from torchrl_video.encoder.job import EpisodeJob
+from torchrl_video.episode_files.layout import Layout
+from torchrl_video.episode_files.manifest import Manifest
+from torchrl_video.episode_files.names import FOLDER
+from torchrl_video.episodes.columns import pack
 from torchrl_video.episodes.entries import FLAGS, Entries, Key
-from torchrl_video.episodes.manifest import Manifest
-from torchrl_video.media.encoding import RAW, Encoding
+from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import new_draft_path
+from torchrl_video.runs.folder import make_run_folder, new_draft_path
 from torchrl_video.runs.source import current_source
 
 
@@ -36,15 +46,38 @@ class EpisodeOptions(DataOptions):
     trigger: Trigger | None = None
     keep: Keep = None
 
+    @classmethod
+    def parse(
+        cls,
+        directory: str | os.PathLike[str],
+        in_keys: Any = None,
+        env_indices: Any = None,
+        episode_trigger: Any = None,
+        keep: Any = None,
+        success_key: Any = None,
+        info_keys: Any = None,
+        reward_key: Any = None,
+    ) -> "EpisodeOptions":
+        summary = SummaryOptions.parse(success_key, info_keys, reward_key)
+        return cls(
+            summary=summary,
+            in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
+            env_indices=parse_env_indices(env_indices),
+            trigger=parse_trigger("episode_trigger", episode_trigger),
+            keep=parse_keep(keep, summary),
+            folder=make_run_folder(make_run_folder(directory) / FOLDER),
+        )
+
 
 @dataclass(eq=False)
 class _Episode:
-    """An episode that is being stored. Its first step decides its files and their layout.
+    """An episode that is being stored.
 
     Attributes:
         is_seen: The recorder has seen the observation that it begins with.
         copied: Its steps at the last dump.
-        files: That of the rows, and then one for each image.
+        manifest: As it began, with the entries that it has had so far.
+        texts: The JSON that each non-tensor entry had in the last step.
     """
 
     row: int
@@ -52,12 +85,9 @@ class _Episode:
     is_seen: bool = True
     steps: int = 0
     copied: int = 0
-    versions: Versions | None = None
-    files: list[RemoteClip] = field(default_factory=list)
-    columns: tuple[Column, ...] = ()
-    images: tuple[Image, ...] = ()
-    groups: dict[Key, tuple[int, ...]] = field(default_factory=dict)
-    objects: dict[Key, list[Any]] = field(default_factory=dict)
+    file: RemoteEpisode = field(init=False)
+    manifest: Manifest = field(init=False)
+    texts: dict[Key, str] = field(default_factory=dict)
 
 
 class EpisodeSink(Sink[EpisodeOptions]):
@@ -67,7 +97,8 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self._builder = TransitionBuilder(options.in_keys, info)
+        self.summary = SummaryReader(options.summary, info, options.keep)
+        self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
         self._tracker = EpisodeTracker(0)
         self._choice = EpisodeChoice(options.trigger)
         self._buffer = DeviceBuffer()
@@ -80,11 +111,10 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep)
+        return Delivery(options.keep, folders=[options.folder])
 
     def watch(self, envs: EnvSelection) -> None:
         self._close(list(self._open.values()))
-        check_room(envs.size)
         begun, self._tracker = self._tracker.begun[: envs.size], EpisodeTracker(envs.size)
         self._tracker.number[: len(begun)] = begun
         self._builder.forget(envs.size)
@@ -97,10 +127,10 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def reset(self, reset: Reset) -> None:
         rows, tracker = reset.mask, self._tracker
-        if reset.rows is not None:
+        if reset.rows is not None and reset.truncates:
             self._close(self._episodes_in(tracker.truncate(rows)), is_truncated=True)
         self._close(self._episodes_in(rows))
-        tracker.reset(rows)
+        tracker.reset(rows, reset.readings)
         for row in [] if reset.is_paused else rows.nonzero()[0].tolist():
             if self._choice.answer(row, tracker.number.item(row)):
                 self._open[row] = _Episode(row, reset.is_whole, is_seen=reset.first is not None)
@@ -120,8 +150,9 @@ class EpisodeSink(Sink[EpisodeOptions]):
         else:
             before, after = self._builder.step(step)
             self._write(self._startable(step, after), before, after)
-            self._buffer.end_step()
-        self._close(self._episodes_in(self._tracker.step(step.signals, not step.is_paused)))
+        ended = self._tracker.step(step.signals, not step.is_paused, step.readings)
+        self._close(self._episodes_in(ended))
+        self._buffer.end_step()
 
     def truncate(self, truncation: Truncation) -> None:
         ended = self._tracker.truncate(truncation.signals.done, truncation.signals.terminated)
@@ -130,6 +161,15 @@ class EpisodeSink(Sink[EpisodeOptions]):
     def miss(self) -> None:
         self._close(list(self._open.values()))
         self._tracker.miss()
+
+    def can_wait(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
+        return True
+
+    def copy(self, values: Values, is_input: bool) -> Copies:
+        return Copies(values.entries(self._builder.wants), keys=values.all_keys())
+
+    def drain(self) -> None:
+        self._buffer.drain()
 
     def progress(self) -> Progress:
         return Progress(self._steps, tuple(self._tracker.begun))
@@ -146,10 +186,16 @@ class EpisodeSink(Sink[EpisodeOptions]):
         self.cut(Cut.CLOSE)
 
     def cut(self, why: Cut) -> None:
+        self._cut(why)
+        self._buffer.drain()
+
+    def _cut(self, why: Cut) -> None:
         """A dump stores a copy of each running episode. Anything else ends it."""
         if why is Cut.ERROR:
             self._tracker.miss()
-            self._close([replace(episode, is_whole=False) for episode in self._open.values()])
+            for episode in self._open.values():
+                episode.is_whole = False
+            self._close(list(self._open.values()))
             return
         for episode in [episode for episode in self._open.values() if episode.steps]:
             if why is Cut.DUMP:
@@ -157,14 +203,17 @@ class EpisodeSink(Sink[EpisodeOptions]):
                     self._store(PendingCopy, episode)
                     episode.copied = episode.steps
                 continue
-            if why is Cut.DISCARD or (episode.steps == 1 and not episode.copied):
+            if why is Cut.DISCARD or (
+                episode.steps <= self.info.trial_steps and not episode.copied
+            ):
                 self._discard(episode)
             else:
                 self._close([episode])
             self._open[episode.row] = _Episode(episode.row, is_whole=False)
 
     def _episodes_in(self, rows: Mask | None) -> list[_Episode]:
-        return [] if rows is None else [self._open[row] for row in sorted(self._open) if rows[row]]
+        found = () if rows is None else map(self._open.get, rows.nonzero()[0].tolist())
+        return [episode for episode in found if episode is not None]
 
     def _startable(self, step: Step, after: Entries) -> list[_Episode]:
         """The episodes that took the step, less those whose first observation is unknown."""
@@ -178,63 +227,85 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _write(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
         transition = before | after.under("next")
-        alike: dict[tuple[tuple[Column, ...], tuple[Image, ...]], list[_Episode]] = {}
+        if new := [episode for episode in episodes if not episode.steps]:
+            self._start(new, transition)
+        alike: dict[int, list[_Episode]] = {}
         for episode in episodes:
-            if not episode.steps:
-                self._start(episode, transition, after)
-            alike.setdefault((episode.columns, episode.images), []).append(episode)
-        for (columns, images), group in alike.items():
-            rows = pack_rows(columns, transition.tensors, len(self._indices))
-            frames = [image.to_frames(_checked(image, after)) for image in images]
-            self._send(group, [rows.view(len(rows), 1, -1, 3), *frames])
-            known = {column.key for column in columns} | {image.key for image in images}
-            for key in transition.tensors.keys() - known - {("next", *i.key) for i in images}:
-                self._warn(key, "appeared in mid-episode, and is stored from the next episode on")
+            if episode.row in self._open:
+                alike.setdefault(id(episode.manifest.layout), []).append(episode)
+        for group in alike.values():
+            layout = group[0].manifest.layout
+            if not transition.tensors.keys() <= layout.entries.keys():
+                layout = widened(layout, transition)
+            results = {
+                s.column.key: after.tensors.get(s.column.key) for s in layout.series if s.is_paired
+            }
+            if lacking := [image.key for image in layout.images if results[image.key] is None]:
+                raise ValueError(
+                    f"{lacking[0]} must be there after each step of an episode, and is not. Put "
+                    "the recorder before the transform that removes it, or leave it out with "
+                    "in_keys."
+                )
+            records = self._pack(group, layout, transition.tensors | results)
             for episode in group:
-                for key, values in episode.objects.items():
-                    values.append(self._plain(key, transition.objects.get(key), episode.row))
+                self._tell_news(episode, layout, transition)
                 episode.steps += 1
+            self._buffer.push(send_frames, records, given=([episode.file for episode in group],))
 
-    def _start(self, episode: _Episode, transition: Entries, after: Entries) -> None:
-        tensors = dict(transition.tensors)
-        found = (
-            Image.of(key, value.dtype, value.shape[1:]) for key, value in after.tensors.items()
-        )
-        episode.images = tuple(image for image in found if image and image.key in tensors)
-        firsts = [_checked(image, transition) for image in episode.images]
-        for image in episode.images:
-            del tensors[image.key], tensors["next", *image.key]
-        episode.columns = tuple(
-            Column(key, value.dtype, tuple(value.shape[1:]))
-            for key, value in sorted(tensors.items())
-        )
-        episode.groups, episode.objects = transition.groups, {key: [] for key in transition.objects}
-        lossless = Encoding(fps=self._clip.fps, lossless=True)
-        files = [(Encoding(RAW), (1, row_width(episode.columns) // 3))]
-        files += [(lossless, image.size) for image in episode.images]
-        # They have no home, so the encoder deletes them if this process is killed.
-        jobs = [Job(new_draft_path(self.options.folder), None, *file, self._clip) for file in files]
-        episode.files = self.delivery.open(self, jobs)
-        for file, image, first in zip(episode.files[1:], episode.images, firsts, strict=True):
-            frame = image.to_frames(first[episode.row : episode.row + 1])
-            self._buffer.push(partial(send_frames, [file]), frame)
+    def _start(self, episodes: list[_Episode], transition: Entries) -> None:
+        layout, options = lay_out(transition, self._builder.settable), self.options
+        videos, started = len(layout.images), []
+        if videos and options.trigger is None:
+            check_could_fit(len(self._indices), videos)
+        for episode in episodes:
+            if videos and not self.delivery.has_room(videos, self.drain):
+                del self._open[episode.row]
+                continue
+            episode.manifest = Manifest(
+                self._clip_so_far(episode),
+                0,
+                layout,
+                transition.groups,
+                reward_key=options.summary.reward_key,
+                env=self.info.description,
+            )
+            job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
+            episode.file = RemoteEpisode(job, self.delivery.report, takes_room=bool(videos))
+            self.delivery.open(self, [episode.file])
+            started.append(episode)
+        if started:
+            firsts = {s.column.key: transition.tensors[s.column.key] for s in layout.series}
+            records = self._pack(started, layout, firsts)
+            self._buffer.push(send_frames, records, given=([episode.file for episode in started],))
 
-    def _send(self, episodes: list[_Episode], frames_by_file: list[Tensor]) -> None:
-        for number, frames in enumerate(frames_by_file):
-            if len(episodes) < len(frames):
-                frames = frames[[episode.row for episode in episodes]]
-            self._buffer.push(partial(send_frames, [e.files[number] for e in episodes]), frames)
+    def _pack(self, episodes: list[_Episode], layout: Layout, values: dict[Key, Any]) -> Any:
+        given = {key: value for key, value in values.items() if value is not None}
+        return pack(layout.places, layout.record_width, given, [e.row for e in episodes])
 
-    def _plain(self, key: Key, values: list[Any] | None, row: int) -> Any:
-        """A copy of a non-tensor value, as JSON will give it back."""
+    def _tell_news(self, episode: _Episode, layout: Layout, transition: Entries) -> None:
+        """Send what the record of this step cannot say."""
+        known = episode.manifest
+        if layout is not known.layout or not transition.groups.keys() <= known.groups.keys():
+            episode.manifest = replace(
+                known, layout=layout, groups=transition.groups | known.groups
+            )
+            self._buffer.push(episode.file.update, given=(episode.manifest,))
+        for key in transition.objects.keys() | episode.texts.keys():
+            values = transition.objects.get(key)
+            value = None if values is None else values[episode.row]
+            if (text := self._to_json(key, value)) != episode.texts.get(key):
+                episode.texts[key], plain = text, json.loads(text)
+                if plain is not None and plain != value:
+                    self._warn(key, "is stored as JSON, which has no tuples and only text as keys")
+                line = json.dumps({"step": episode.steps, "key": key, "value": plain})
+                self._buffer.push(episode.file.note, given=(line.encode(),))
+
+    def _to_json(self, key: Key, value: Any) -> str:
         try:
-            plain = None if values is None else json.loads(json.dumps(values[row]))
+            return json.dumps(value)
         except (TypeError, ValueError):
             self._warn(key, "holds objects that JSON cannot store, and is stored as None")
-            return None
-        if values is not None and plain != values[row]:
-            self._warn(key, "is stored as JSON, which has no tuples and only text as keys")
-        return plain
+            return "null"
 
     def _warn(self, key: Key, problem: str) -> None:
         if key not in self._warned:
@@ -243,7 +314,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
-            settled = 0 if episode.versions is None else episode.versions.settled
+            settled = episode.file.settled if episode.steps else 0
             if episode.steps > settled or (episode.steps and self._is_over(episode)):
                 self._store(PendingEpisode, episode, is_truncated)
             elif episode.steps:  # Its copy has it all.
@@ -254,8 +325,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
         return bool(self._tracker.is_over[episode.row])
 
     def _discard(self, episode: _Episode) -> None:
-        self._buffer.drain()
-        self.delivery.discard(episode.files)
+        self._buffer.after(partial(self.delivery.discard, [episode.file]))
 
     def _store(
         self,
@@ -263,37 +333,17 @@ class EpisodeSink(Sink[EpisodeOptions]):
         episode: _Episode,
         is_truncated: bool = False,
     ) -> None:
-        self._buffer.drain()
-        keep, manifest = self.options.keep, self._manifest(episode, is_truncated)
-        predicate = None if isinstance(keep, ByReturn) else keep
-        episode.versions = episode.versions or Versions(self.options.folder)
-        self.delivery.finish(kind(episode.files, manifest, episode.versions, predicate))
+        keep, clip = self.options.keep, self._clip_so_far(episode)
+        manifest = replace(episode.manifest, clip=clip, steps=episode.steps, truncated=is_truncated)
+        pending = kind(episode.file, manifest, None if isinstance(keep, Ranking) else keep)
+        self._buffer.after(partial(self.delivery.finish, pending))
 
-    def _manifest(self, episode: _Episode, is_truncated: bool) -> Manifest:
-        row, tracker, steps = episode.row, self._tracker, episode.steps
-        length, total = tracker.totals(row)
-        clip = replace(
+    def _clip_so_far(self, episode: _Episode) -> Clip:
+        return replace(
             self._clip,
-            num_frames=steps + 1,
-            env_index=self._indices[row],
-            episode=tracker.number.item(row),
-            episode_return=total,
-            episode_length=length,
-            terminated=bool(tracker.is_terminated[row]),
+            num_frames=episode.steps + 1,
+            env_index=self._indices[episode.row],
+            episode=self._tracker.number.item(episode.row),
             complete=episode.is_whole and self._is_over(episode),
+            **self._tracker.describe(episode.row),
         )
-        objects = {key: values[:steps] for key, values in episode.objects.items()}
-        return Manifest(
-            clip, steps, episode.columns, episode.images, episode.groups, objects, is_truncated
-        )
-
-
-def _checked(image: Image, entries: Entries) -> Tensor:
-    values = entries.tensors.get(image.key)
-    if values is None or values.dtype != torch.uint8 or values.shape[1:] != image.shape:
-        raise ValueError(
-            f"{image.key} must be a uint8 image of shape {image.shape} at the reset and after "
-            "each step of an episode, and is not. Put the recorder before the transform that "
-            "reshapes it, or leave it out with in_keys."
-        )
-    return values

@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,18 +13,20 @@ from torch import Tensor
 
 from torchrl_video import system
 from torchrl_video.core.delivery import Delivery
-from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, any_of, either, on_host, without
 from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.core.transfer import DeviceBuffer
 from torchrl_video.data.incidents import MAX_AT_ONCE, History, PendingHistories, Save
 from torchrl_video.data.transitions import DataOptions, TransitionBuilder
 from torchrl_video.episodes.entries import FLAGS, Entries, Key, concatenate
 from torchrl_video.frames import host
+from torchrl_video.frames.host import Array
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.source import current_source
 
-CHUNK_STEPS = 32
+MOST_STEPS_LATE = 32
 
 _REASONS = ("NaN or infinity", "when() was true")
 
@@ -34,6 +37,7 @@ class FlightOptions(DataOptions):
 
     run: Path
     last: int
+    max_saves: int | None
     save: Save
     when: Callable[[Step], Any] | None = None
 
@@ -52,42 +56,39 @@ class _Incident(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    """``marks`` says for each env whether it moved, was not finite, and ``when`` held."""
-
     transition: Entries
-    marks: Tensor
+    moved: Array
 
 
 class FlightSink(Sink[FlightOptions]):
-    """Checks at each step on the CPU, and once a chunk on an accelerator.
-
-    It keeps a chunk more than ``last``, so it still has the ``last`` steps up to a fault.
-    """
+    """Learns of a fault on an accelerator late, so there it keeps some more steps than ``last``."""
 
     kind = "flight"
     tracking = Tracking.ON_DEVICE
     keeps_flags = keeps_inputs = True
+    reads_reset_rows = False
 
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self._builder = TransitionBuilder(options.in_keys, info)
         self._kept: deque[_Kept] = deque()
         self._faulty = np.zeros((0, len(_REASONS)), bool)
-        self._steps = self._checked = 0
+        self._steps = self._checked = self._saves = 0
         self._answer: Any = False
+        self._buffer = DeviceBuffer(least_bytes=0)
         self.prepares_steps = options.when is not None
         self._source = current_source(info.worker)
 
     @classmethod
     def new_delivery(cls, options: FlightOptions) -> Delivery:
-        return Delivery(raises_plainly=True)
+        return Delivery(raises_plainly=True, folders=[options.run])
 
     @property
     def outlives_env(self) -> bool:
         return True
 
     def watch(self, envs: EnvSelection) -> None:
-        self._check()
+        self.drain()
         if envs.size != len(self._faulty):
             self._kept.clear()
             self._faulty = np.zeros((envs.size, len(_REASONS)), bool)
@@ -112,27 +113,28 @@ class FlightSink(Sink[FlightOptions]):
             return
         before, after = self._builder.step(step)
         transition = before | after.under("next")
-        marks = next(iter(after.tensors.values())).new_zeros(step.envs.size, 3, dtype=torch.bool)
-        moved = step.signals.moved
-        marks[:, 0] = True if moved is step.envs.everyone else torch.as_tensor(moved)
-        marks[:, 1], marks[:, 2] = self._is_not_finite(step), self._answer
-        chunk = 1 if host.is_on_host(marks) else CHUNK_STEPS
+        spare = 1 if all(map(host.is_on_host, after.tensors.values())) else MOST_STEPS_LATE
         if not self._kept:
             _check_room(
-                after | before.select(lambda key: key not in after), self.options.last + chunk
+                after | before.select(lambda key: key not in after), self.options.last + spare
             )
-        self._kept.append(_Kept(transition, marks))
+        self._kept.append(_Kept(transition, moved := host.copy(step.signals.moved)))
         self._steps += 1
-        if len(self._kept) > self.options.last + chunk:
+        if len(self._kept) > self.options.last + spare:
             self._kept.popleft()
-        if self._steps - self._checked >= chunk:
-            self._check()
+        self._buffer.after(self._check, moved, self._is_not_finite(step), self._answer)
+        self._buffer.end_step()
+        if self._steps - self._checked >= spare:
+            self.drain()
+
+    def drain(self) -> None:
+        self._buffer.drain()
 
     def truncate(self, truncation: Truncation) -> None:
         if self._kept and not truncation.is_paused:
             flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS)
-            transition, marks = self._kept[-1]
-            self._kept[-1] = _Kept(transition | flags.under("next"), marks)
+            transition, moved = self._kept[-1]
+            self._kept[-1] = _Kept(transition | flags.under("next"), moved)
 
     def miss(self) -> None:
         self._builder.forget(len(self._faulty))
@@ -141,11 +143,11 @@ class FlightSink(Sink[FlightOptions]):
         return Progress(self._steps)
 
     def resume(self, progress: Progress) -> None:
-        self._check()
+        self.drain()
         self._steps = self._checked = progress.steps
 
     def cut(self, why: Cut) -> None:
-        self._check()
+        self.drain()
         request = self.delivery.dump and self.delivery.dump.request
         if why is Cut.DUMP and isinstance(request, SaveRequest):
             self._save(*request)
@@ -164,27 +166,39 @@ class FlightSink(Sink[FlightOptions]):
                     )
                 )
 
-    def _check(self) -> None:
-        """Save each env that has begun to be faulty since the last check."""
-        count, self._checked = min(self._steps - self._checked, len(self._kept)), self._steps
-        if not count:
+    def _check(self, moved: Mask, *faults: Array) -> None:
+        """Save each env that has begun to be faulty in the oldest step that is not yet checked."""
+        step, self._checked = self._checked, self._checked + 1
+        now = np.empty_like(self._faulty)
+        now[:, 0], now[:, 1] = faults
+        if not (any_of(now) or any_of(self._faulty)):
             return
-        incidents = []
-        all_marks = torch.stack([self._kept[back].marks for back in range(-count, 0)]).cpu().numpy()
-        for step, marks in enumerate(all_marks, self._steps - count):
-            moved, faults = marks[:, :1], marks[:, 1:]
-            begun = faults & moved & ~self._faulty
-            self._faulty = np.where(moved, faults, self._faulty)
-            for row in begun.any(axis=1).nonzero()[0].tolist():
-                incidents.append(_Incident(row, step, _REASONS[begun[row].argmax()]))
-        if incidents:
+        begun = now & moved[:, None] & ~self._faulty
+        self._faulty = np.where(moved[:, None], now, self._faulty)
+        rows = np.flatnonzero(begun.any(axis=1)).tolist()
+        incidents = [_Incident(row, step, _REASONS[begun[row].argmax()]) for row in rows]
+        most = self.options.max_saves
+        if incidents and most is not None and self._saves >= most:
+            if self._saves == most:
+                self._saves += 1
+                self.delivery.warn(
+                    RuntimeWarning(
+                        f"{incidents[0].reason} at step {step}. The FlightRecorder has made its "
+                        f"max_saves of {most}, and saves no more faults. Its save() still works."
+                    )
+                )
+        elif incidents:
             # What could not be saved stays in memory, so that has the same limit.
             unsaved = sum(
                 len(p.histories)
                 for p in self.delivery.undelivered
                 if isinstance(p, PendingHistories)
             )
-            histories = self._histories(incidents[: max(0, MAX_AT_ONCE - unsaved)])
+            room = min(
+                MAX_AT_ONCE - unsaved, len(incidents) if most is None else most - self._saves
+            )
+            histories = self._histories(incidents[: max(0, room)])
+            self._saves += len(histories)
             first = incidents[0]
             others = f" and in {len(incidents) - 1} more" if len(incidents) > 1 else ""
             news = f"{first.reason} at step {first.step} in env {first.row}{others}."
@@ -194,7 +208,7 @@ class FlightSink(Sink[FlightOptions]):
 
     def _histories(self, incidents: list[_Incident]) -> list[History]:
         kept, first = list(self._kept), self._steps - len(self._kept)
-        moved = torch.stack([k.marks[:, 0] for k in kept]).tolist() if kept else []
+        moved = [on_host(k.moved).tolist() for k in kept]
         transitions = [k.transition for k in kept]
         if (inputs := self._builder.inputs) is not None:
             transitions.append(inputs)
@@ -217,22 +231,26 @@ class FlightSink(Sink[FlightOptions]):
                 histories.append(History(clip, entries, len(parts), bool(self.info.on_demand_keys)))
         return histories
 
-    def _is_not_finite(self, step: Step) -> Tensor | bool:
+    def _is_not_finite(self, step: Step) -> Array:
         info = self.info
-        observed = _any_not_finite(step.outputs, info.observation_keys)
-        if info.resets_itself and isinstance(observed, Tensor):  # NaN stands for what is lost.
-            observed = observed & ~torch.as_tensor(step.signals.done, device=observed.device)
+        observed = _not_finite(step.outputs, info.observation_keys)
+        if info.resets_itself:  # NaN stands for what is lost.
+            observed = [without(rows, step.signals.done) for rows in observed]
         seen = () if info.resets_itself else info.observation_keys  # As a reset gave it.
-        given = _any_not_finite(step.inputs, (*info.action_keys, *seen))
-        return observed | given | _any_not_finite(step.outputs, info.reward_keys)
+        given = _not_finite(step.inputs, (*info.action_keys, *seen))
+        found = [*observed, *given, *_not_finite(step.outputs, info.reward_keys)]
+        return reduce(either, found, step.envs.nobody)
 
 
-def _any_not_finite(values: Values, keys: tuple[Key, ...]) -> Tensor | bool:
-    found: Tensor | bool = False
+def _not_finite(values: Values, keys: tuple[Key, ...]) -> list[Array]:
+    found = []
     for key in keys:
         value = values.get(key)
         if isinstance(value, Tensor) and value.is_floating_point() and value.numel():
-            found = ~value.isfinite().reshape(len(value), -1).all(dim=1) | found
+            rows = host.as_numbers(value).reshape(len(value), -1)
+            found.append(
+                ~(rows.isfinite() if isinstance(rows, Tensor) else np.isfinite(rows)).all(1)
+            )
     return found
 
 

@@ -25,8 +25,8 @@ _NO_IMAGES = (
     "stores no images, and past steps cannot be rendered. Leave on_demand out to get one."
 )
 
-Save = Callable[[Entries, int, Path], Path]
-"""Writes entries with so many steps under a name like the one given, and returns that name."""
+Save = Callable[[Entries, int, Path], Path | str]
+"""Writes entries with so many steps under a name like the one given, and returns the place."""
 
 
 @dataclass
@@ -35,7 +35,7 @@ class History:
     entries: Entries
     steps: int
     is_rendered_on_demand: bool
-    path: Path | None = None
+    path: Path | str | None = None
 
 
 class PendingHistories(Pending):
@@ -65,7 +65,7 @@ class PendingHistories(Pending):
             self.results = []
         yield from ()
 
-    def _write(self, history: History, outcome: Outcome) -> Path:
+    def _write(self, history: History, outcome: Outcome) -> Path | str:
         clip = history.clip
         wanted = self._run / "data" / f"{clip.tag}_{clip.step}.pt"
         history.path = history.path or self._save(history.entries, history.steps, wanted)

@@ -12,9 +12,11 @@ from torchrl_video.core.pending import Outcome, Pending
 from torchrl_video.core.schedule import is_a_frame
 from torchrl_video.core.sink import Cut, Sink
 from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.data.spool import Spool
 from torchrl_video.data.transitions import DataOptions
 from torchrl_video.encoder.process import Reply
-from torchrl_video.episodes.entries import FLAGS, Entries, Key, concatenate, quoted
+from torchrl_video.episodes.entries import FLAGS, Entries, Key, quoted
+from torchrl_video.frames import host
 from torchrl_video.runs.names import safe_path
 
 _CHUNK_ROWS = 64
@@ -22,12 +24,12 @@ _CHUNK_ROWS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class RowOptions(DataOptions):
-    """``save`` writes entries of so many rows of such a batch, and returns the name it used."""
+    """``save`` writes the rows of such a batch, and returns the name that it used."""
 
     base: Path
     skip_reset: bool
     skip: int
-    save: Callable[[Entries, int, Path, tuple[int, ...]], Path]
+    save: Callable[[Callable[[], Iterator[Entries]], tuple[int, ...], Path], Path | str]
 
 
 class RowSink(Sink[RowOptions]):
@@ -38,7 +40,8 @@ class RowSink(Sink[RowOptions]):
 
     def __init__(self, options: RowOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self._rows: list[Entries] = []
+        self._spool: Spool | None = None
+        self._waiting: list[tuple[Entries, bool]] = []  # On an accelerator.
         self._batch = EnvSelection((), None)
         self._action: Entries | None = None
         self._count = self._steps = 0
@@ -46,7 +49,7 @@ class RowSink(Sink[RowOptions]):
 
     @classmethod
     def new_delivery(cls, options: RowOptions) -> Delivery:
-        return Delivery(raises_plainly=True)
+        return Delivery(raises_plainly=True, folders=[options.base.parent])
 
     def watch(self, envs: EnvSelection) -> None:
         if envs.shape != self._batch.shape:
@@ -77,27 +80,40 @@ class RowSink(Sink[RowOptions]):
             self._is_last_kept = True
 
     def truncate(self, truncation: Truncation) -> None:
-        if self._is_last_kept and self._rows:
+        if self._is_last_kept and self._spool is not None:
             flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS and self._wants(key))
-            self._rows[-1] |= flags
+            self._keep(flags, amends=True)
 
     def cut(self, why: Cut) -> None:
         if why is Cut.ERROR:
             return
         is_trial = self.info.in_env and self._steps <= 1
-        if why is Cut.DISCARD or (why is not Cut.DUMP and is_trial):
-            self._rows = []
+        if self._spool is not None and (why is Cut.DISCARD or (why is not Cut.DUMP and is_trial)):
+            self._spool.remove()
+            self._spool, self._waiting = None, []
         self._finish()
         self._count = self._steps = 0
 
-    def peek(self) -> tuple[int, list[Entries], tuple[int, ...]]:
-        """The resets and steps since the last dump, the rows kept of them, and their batch size."""
-        return self._count, list(self._rows), self._batch.shape
+    def drain(self) -> None:
+        while self._spool is not None and self._waiting:
+            row, amends = self._waiting.pop(0)
+            self._spool.add(row.cpu(), amends)
+
+    @property
+    def count(self) -> int:
+        """The resets and steps since the last dump."""
+        return self._count
+
+    def peek(self) -> tuple[list[Entries], tuple[int, ...]]:
+        """The rows since the last dump, and their batch size."""
+        self.drain()
+        return [] if self._spool is None else list(self._spool.rows()), self._batch.shape
 
     def _finish(self) -> None:
-        if self._rows:
-            self.delivery.finish(_PendingRows(self._rows, self._batch, self.options))
-            self._rows = []
+        self.drain()
+        if self._spool is not None:
+            self.delivery.finish(_PendingRows(self._spool, self._batch.shape, self.options))
+            self._spool = None
 
     def _counts(self) -> bool:
         self._count += 1
@@ -119,24 +135,28 @@ class RowSink(Sink[RowOptions]):
                 )
         self._is_checked = True
 
-    def _keep(self, row: Entries) -> None:
-        self._rows.append(Entries(row.tensors, copy.deepcopy(row.objects), row.groups))
-        if len(self._rows) % _CHUNK_ROWS == 0:  # An accelerator holds one chunk at most.
-            self._rows[-_CHUNK_ROWS:] = [row.cpu() for row in self._rows[-_CHUNK_ROWS:]]
+    def _keep(self, row: Entries, amends: bool = False) -> None:
+        self._spool = self._spool or Spool(self.options.base, self._batch.shape)
+        if not self._waiting and all(map(host.is_on_host, row.tensors.values())):
+            self._spool.add(row, amends)
+            return
+        self._waiting.append((Entries(row.tensors, copy.deepcopy(row.objects), row.groups), amends))
+        if len(self._waiting) >= _CHUNK_ROWS:
+            self.drain()
+
+
+def rows_path(base: Path, suffix: str | None) -> Path:
+    label = "" if suffix is None else "_" + safe_path(suffix.replace("/", "\\")).name
+    return base.with_name(f"{base.name}{label}_tensordict.t")
 
 
 class _PendingRows(Pending):
-    def __init__(self, rows: list[Entries], envs: EnvSelection, options: RowOptions) -> None:
+    def __init__(self, spool: Spool, batch: tuple[int, ...], options: RowOptions) -> None:
         super().__init__()
-        self._rows, self._envs, self._options = rows, envs, options
+        self._spool, self._batch, self._options = spool, batch, options
 
     def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        self.results = [guard.call_user(self._write)]
+        wanted = rows_path(self._options.base, self.suffix)
+        self.results = [guard.call_user(self._options.save, self._spool.rows, self._batch, wanted)]
+        self._spool.remove()
         yield from ()
-
-    def _write(self) -> Path:
-        base, count = self._options.base, len(self._rows)
-        label = "" if self.suffix is None else "_" + safe_path(self.suffix.replace("/", "\\")).name
-        entries = concatenate([row.cpu() for row in self._rows], [self._envs.size] * count)
-        wanted = base.with_name(f"{base.name}{label}_tensordict.t")
-        return self._options.save(entries, count, wanted, self._envs.shape)

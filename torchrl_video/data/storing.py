@@ -1,87 +1,29 @@
-"""Puts the files of an episode together, so that it appears whole or not at all."""
+"""Has the encoder store an episode that has ended, or a copy of one that goes on."""
 
-import secrets
-import shutil
-from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
+from collections.abc import Iterator
+from dataclasses import replace
 
 from torchrl_video.core import guard
 from torchrl_video.core.keep import Predicate
 from torchrl_video.core.pending import Outcome, Pending, remove
-from torchrl_video.encoder.client import RemoteClip
+from torchrl_video.encoder.client import RemoteEpisode
 from torchrl_video.encoder.process import EncoderError, Reply
-from torchrl_video.episodes.manifest import ROWS, Manifest
-from torchrl_video.episodes.names import folder_name
-from torchrl_video.runs.clock import RisingClock
-from torchrl_video.runs.folder import draft_folder
-
-_clock = RisingClock()
-
-_Write = Callable[[Path], object]
-
-
-@dataclass
-class Versions:
-    """What has been stored of one episode.
-
-    Attributes:
-        so_far: The copy that a dump has made while the episode was running.
-        settled: The steps of the last copy that has been stored, or turned down by ``keep``.
-    """
-
-    folder: Path
-    identity: str = field(default_factory=partial(secrets.token_hex, 8))
-    so_far: Path | None = None
-    settled: int = 0
-    has_ended: bool = False
-
-    def replace_copy(self, newer: Path | None) -> None:
-        older, self.so_far = self.so_far, newer
-        if older is not None and older != newer and older.exists():
-            with draft_folder(self.folder) as trash:
-                older.rename(trash / older.name)
+from torchrl_video.episode_files.manifest import Manifest
+from torchrl_video.episode_files.names import folder_name
 
 
 class _PendingSteps(Pending):
     is_running: bool
 
-    def __init__(
-        self,
-        files: Sequence[RemoteClip],
-        manifest: Manifest,
-        versions: Versions,
-        predicate: Predicate | None,
-    ) -> None:
-        super().__init__(() if self.is_running else files, manifest.clip)
-        self._sources, self._manifest = files, manifest
-        self._versions, self._predicate = versions, predicate
-        self._counts = [manifest.steps + (name != ROWS) for name in manifest.file_names()]
-        name = folder_name(_clock.microseconds(), versions.identity, self.is_running)
-        self._target = versions.folder / name
+    def __init__(self, file: RemoteEpisode, manifest: Manifest, predicate: Predicate | None):
+        super().__init__(() if self.is_running else [file], manifest.clip)
+        self._file, self._manifest, self._predicate = file, manifest, predicate
+        self._name = folder_name(file.job.identity, self.is_running)
 
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+    def _is_wanted(self) -> bool:
         # A predicate that raises is asked only once: the retry keeps the episode.
         predicate, self._predicate = self._predicate, None
-        if predicate is None or guard.call_user(predicate, self._manifest.clip):
-            yield from self._store(outcome)
-        else:
-            yield from self.dropped()
-
-    @abstractmethod
-    def _store(self, outcome: Outcome) -> Iterator[Reply]: ...
-
-    def _assemble(self, writers: Sequence[_Write]) -> None:
-        """The drafts stay whole, in case something fails and this is tried again."""
-        if not self._target.exists():
-            with draft_folder(self._target.parent) as draft:
-                (staging := draft / "episode").mkdir()
-                for name, write in zip(self._manifest.file_names(), writers, strict=True):
-                    write(staging / name)
-                self._manifest.write(staging)
-                staging.rename(self._target)
+        return predicate is None or bool(guard.call_user(predicate, self._manifest.clip))
 
 
 class PendingEpisode(_PendingSteps):
@@ -89,25 +31,20 @@ class PendingEpisode(_PendingSteps):
 
     is_running = False
 
-    def dropped(self) -> Iterator[Reply]:
-        self._versions.has_ended = True
-        yield from remove(self.files)
-        self._versions.replace_copy(None)
-
-    def _store(self, outcome: Outcome) -> Iterator[Reply]:
-        self._versions.has_ended = True
-        replies = [
-            file.seal(replace(file.job.clip, num_frames=count))
-            for file, count in zip(self.files, self._counts, strict=True)
-        ]
-        yield from replies
-        made = [reply.result() for reply in replies]
-        if [file["num_frames"] for file in made] == self._counts:
-            self._assemble([partial(_link_or_copy, Path(file["path"])) for file in made])
-            self._versions.replace_copy(None)
-        elif not any(file.is_loss_told for file in self.files):
+    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+        if not self._is_wanted():
+            yield from self.dropped()
+            return
+        yield (reply := self._file.end("publish", self._manifest, self._name))
+        if not (reply.result()["is_whole"] or self._file.is_loss_told):
             outcome.report(EncoderError("an episode has lost frames, and is not stored"))
-        yield from remove(self.files)
+
+    def dropped(self) -> Iterator[Reply]:
+        self._file.drops_copies = True
+        return remove(self.files)
+
+    def set_aside(self) -> None:
+        self._file.end("seal", self._manifest, self._name)
 
 
 class PendingCopy(_PendingSteps):
@@ -115,25 +52,18 @@ class PendingCopy(_PendingSteps):
 
     is_running = True
 
+    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+        file = self._file
+        if self._is_wanted():
+            if file.has_ended:
+                return
+            yield (reply := file.copy(self._manifest, self._name))
+            if not reply.result()["is_whole"]:
+                return  # The loss was reported when it happened.
+            later = file.job.copies[file.job.copies.index(self._name) :]
+            file.job = replace(file.job, copies=later)
+        file.settled = self._manifest.steps
+
     def dropped(self) -> Iterator[Reply]:
-        self._versions.settled = self._manifest.steps
+        self._file.settled = self._manifest.steps
         yield from ()
-
-    def _store(self, outcome: Outcome) -> Iterator[Reply]:
-        replies = [] if self._versions.has_ended else [file.cut() for file in self._sources]
-        for reply in replies:
-            yield reply
-            reply.result()
-        # A loss has been reported when it happened.
-        if not (self._versions.has_ended or any(f.has_lost_frames for f in self._sources)):
-            pairs = zip(self._sources, self._counts, strict=True)
-            self._assemble([partial(file.draft.copy_start, count) for file, count in pairs])
-            self._versions.replace_copy(self._target)
-            self._versions.settled = self._manifest.steps
-
-
-def _link_or_copy(source: Path, target: Path) -> None:
-    try:
-        target.hardlink_to(source)
-    except OSError:
-        shutil.copyfile(source, target)

@@ -8,7 +8,8 @@ from torch import Tensor
 from torchrl_video.core.envs import EnvInfo, all_of
 from torchrl_video.core.options import Options
 from torchrl_video.core.step import Reset, Step, Values
-from torchrl_video.episodes.entries import FLAGS, Entries, Key, outside_next
+from torchrl_video.episodes.entries import FLAGS, Entries, Key, outside_next, without_member
+from torchrl_video.frames.host import upload
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,13 +28,18 @@ class TransitionBuilder:
 
     Attributes:
         inputs: What is known of a step that has begun and not returned.
+        settable: What a step's input gives, whatever the recorder saw last.
     """
 
-    def __init__(self, in_keys: tuple[Key, ...] | None, info: EnvInfo) -> None:
+    def __init__(
+        self, in_keys: tuple[Key, ...] | None, info: EnvInfo, reward_key: Key | None = None
+    ) -> None:
         self.inputs: Entries | None = None
         self._asked = None if in_keys is None else [outside_next(key) for key in in_keys]
         self._needed = {*info.action_keys, *info.reward_keys}
-        self._settable = {*info.action_keys, *info.state_keys}
+        if reward_key is not None:
+            self._needed |= {reward_key, ("info", *reward_key)}
+        self.settable = {*info.action_keys, *info.state_keys}
         self._reward_keys = info.reward_keys
         self._seen = Entries()
         self._unseen: Tensor | None = None  # The rows whose observation the input must give.
@@ -45,6 +51,8 @@ class TransitionBuilder:
 
     def reset(self, reset: Reset) -> None:
         rows, size = torch.as_tensor(reset.mask), reset.envs.size
+        if self._unseen is not None and not rows.is_cpu:
+            self._unseen = upload(self._unseen, rows.device)
         first = Entries() if reset.first is None else reset.first.entries(self._is_observed)
         if reset.is_automatic:
             first = first.select(lambda key: key[-1] not in FLAGS)
@@ -56,10 +64,12 @@ class TransitionBuilder:
         self.inputs = None
         # After an automatic reset, transforms before the recorder may still start afresh.
         if reset.first is None or reset.is_automatic:
-            self._unseen = rows if self._unseen is None else rows | self._unseen.to(rows.device)
+            self._unseen = (
+                rows if self._unseen is None else self._unseen | upload(rows, self._unseen.device)
+            )
         elif self._unseen is not None:
             self._unseen = (
-                None if reset.rows is None else self._unseen & ~rows.to(self._unseen.device)
+                None if reset.rows is None else self._unseen & ~upload(rows, self._unseen.device)
             )
 
     def take_inputs(self, inputs: Values) -> Entries:
@@ -67,7 +77,7 @@ class TransitionBuilder:
         if unseen is None:
             self.inputs = seen | inputs.entries(self._is_added)
         else:
-            given = inputs.entries(self._wants)
+            given = inputs.entries(self.wants)
             added = given.select(self._is_added)
             self.inputs = seen.with_rows(unseen, given) | added
         return self.inputs
@@ -76,7 +86,7 @@ class TransitionBuilder:
         """Return what there was before the step, and after it."""
         size, moved = step.envs.size, step.signals.moved
         before = self.inputs or self.take_inputs(step.inputs)
-        after = step.outputs.entries(self._wants)
+        after = step.outputs.entries(self.wants)
         seen = after.select(self._is_observed)
         before = before.filled(seen, size)
         if isinstance(moved, Tensor) or not all_of(moved):
@@ -86,22 +96,23 @@ class TransitionBuilder:
             self._check([*before.all_keys(), *after.all_keys()])
         return before, after
 
-    def _wants(self, key: Key) -> bool:
-        if self._asked is None or key[-1] in FLAGS or key in self._needed:
+    def wants(self, key: Key) -> bool:
+        if self._asked is None or key[-1] in FLAGS or without_member(key) in self._needed:
             return True
         return any(key[: len(asked)] == asked for asked in self._asked)
 
     def _is_observed(self, key: Key) -> bool:
-        return key not in self._reward_keys and self._wants(key)
+        return key not in self._reward_keys and self.wants(key)
 
     def _is_added(self, key: Key) -> bool:
-        return (key not in self._seen or key in self._settable) and self._is_observed(key)
+        is_settable = without_member(key) in self.settable
+        return (key not in self._seen or is_settable) and self._is_observed(key)
 
     def _check(self, found: list[Key]) -> None:
         for key in self._asked or ():
             if not any(other[: len(key)] == key for other in found):
                 raise KeyError(
-                    f"in_keys has {key}, which is neither in a step's input nor in its result. "
-                    "Correct it, or put the recorder after the transform that adds it."
+                    f"in_keys has {key}, which is neither in the first step's input nor in its "
+                    "result. Correct it, or have it written in every step, before the recorder."
                 )
         self._is_checked = True

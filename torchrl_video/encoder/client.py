@@ -1,99 +1,87 @@
 """Clips in the encoder process, which is started on demand and replaced if it dies."""
 
 import itertools
+import json
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
-from weakref import WeakValueDictionary
+from typing import Any, Generic, TypeVar
+from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
 
 import numpy as np
 
 from torchrl_video import system
-from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.job import EpisodeJob, Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
+from torchrl_video.encoder.workers import terminate_recording_workers
+from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip
+from torchrl_video.stores import uploads
 
 MAX_OPEN_CLIPS = 256
 
-_SPARE_FILES = 32  # What the encoder process needs, beside two for each open clip.
+_SPARE_FILES = 32  # What the encoder process needs, beside one for each open video.
 
 
-class RemoteClip:
-    """A clip that the encoder process is writing.
+JobT = TypeVar("JobT", Job, EpisodeJob)
+
+
+class Remote(Generic[JobT]):
+    """A clip or an episode that the encoder process is writing.
 
     Faults never raise here. Lost frames go to ``on_error``, from any thread, and a failed
     command fails its reply and may be sent again.
+
+    Args:
+        takes_room: It counts towards the limit on open clips, as one file of each clip does.
 
     Attributes:
         is_loss_told: The user knows of the lost frames, so its delivery need not say so again.
     """
 
-    def __init__(self, job: Job, on_error: Callable[[Exception], None]) -> None:
-        check_room(1)
-        self.job = job
-        self.has_lost_frames = self.is_loss_told = False
-        self._on_error = on_error
+    has_lost_frames: bool = False
+    is_loss_told: bool = False
+
+    def __init__(self, job: JobT, on_error: Callable[[Exception], None], takes_room: bool) -> None:
+        self.job: JobT = job
+        self._on_error: Callable[[Exception], None] = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
+        self._joined: WeakSet[EncoderProcess] = WeakSet()
         _client.clips[self._key] = _client.open_clips[self._key] = self
+        if takes_room:
+            _client.counted.add(self)
+        if job.videos:
+            _client.videos[self] = job.videos
 
     def start(self) -> None:
         """Do now what its first frame would do. That frame reports a failure."""
         with suppress(EncoderError):
             self._join(_client.running())
 
-    def annotate(self, numbers: Numbers) -> None:
-        """Give an overlay the numbers that follow its last frame."""
-        send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
-
     def close(self) -> None:
         """No more frames will come, so it leaves room for another clip."""
         _client.open_clips.pop(self._key, None)
-
-    def seal(self, clip: Clip) -> Reply:
-        """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
-        return self._end("seal", clip)
-
-    def publish(self, clip: Clip) -> Reply:
-        """Like `seal`, and move the file into the job's run folder."""
-        return self._end("publish", clip)
+        _client.counted.discard(self)
+        _client.videos.pop(self, None)
 
     def discard(self) -> Reply:
-        return self._end("discard", self.job.clip)
-
-    def cut(self) -> Reply:
-        """Put the frames sent so far into the `draft`."""
-        return self._request("cut")
-
-    def read(self) -> Iterator[Pixels]:
-        """The frames sent so far."""
-        reply = self.cut()
-        while not wait([reply], timeout=0.1).done:
-            check_progress()
-        reply.result()
-        return self.draft.frames()
-
-    @property
-    def draft(self) -> Draft:
-        return Draft(self.job.folder, self.job.encoding, self.job.size)
+        self.close()
+        return self._request("discard", self.job)
 
     def _join(self, process: EncoderProcess) -> None:
+        self._joined.add(process)
         process.send_command("open", self._key, self.job)
         self._process = process
 
-    def _end(self, op: str, clip: Clip) -> Reply:
-        self.close()
-        self.job = replace(self.job, clip=clip)
-        return self._request(op)
-
-    def _request(self, op: str) -> Reply:
+    def _request(self, op: str, job: JobT) -> Reply:
         try:
-            return _client.running().request(op, self._key, self.job)
+            return _client.running().request(op, self._key, job)
         except EncoderError as error:
             failed: Reply = Future()
             failed.set_exception(error)
@@ -104,8 +92,84 @@ class RemoteClip:
         self._on_error(EncoderError(f"{cause}, so a clip may lack frames"))
 
 
+class RemoteClip(Remote[Job]):
+    def annotate(self, numbers: Numbers) -> None:
+        """Give an overlay the numbers that follow its last frame."""
+        send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
+
+    def seal(self, clip: Clip) -> Reply:
+        """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
+        return self._end("seal", clip)
+
+    def publish(self, clip: Clip) -> Reply:
+        """Like `seal`, and move the file into the job's run folder."""
+        return self._end("publish", clip)
+
+    def rescue(self, clip: Clip) -> Reply:
+        """Like `publish`, and as a playable file, as after a kill."""
+        return self._end("rescue", clip)
+
+    def read(self) -> Iterator[Pixels]:
+        """The frames sent so far."""
+        reply = self._request("cut", self.job)
+        while not wait([reply], timeout=0.1).done:
+            check_progress()
+        reply.result()
+        return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
+
+    def _end(self, op: str, clip: Clip) -> Reply:
+        self.close()
+        self.job = replace(self.job, clip=clip)
+        return self._request(op, self.job)
+
+
+class RemoteEpisode(Remote[EpisodeJob]):
+    """A reply says under ``is_whole`` whether all its steps had arrived.
+
+    Attributes:
+        settled: The steps of the last copy that has been stored, or turned down by ``keep``.
+        drops_copies: They go with it if it is discarded.
+    """
+
+    settled = 0
+    has_ended = drops_copies = False
+
+    def update(self, manifest: Manifest) -> None:
+        """The steps from now on have more entries."""
+        self.job = replace(self.job, manifest=manifest)
+        self._tell("update", self.job)
+
+    def note(self, line: bytes) -> None:
+        """Add to its journal."""
+        self._tell("note", line)
+
+    def copy(self, manifest: Manifest, name: str) -> Reply:
+        job, self.job = self.job, replace(self.job, copies=(*self.job.copies, name))
+        return self._request("copy", replace(job, manifest=manifest, name=name, has_gap=True))
+
+    def end(self, op: str, manifest: Manifest, name: str) -> Reply:
+        """With "publish" it is stored, and with "seal" only if this process is killed."""
+        self.has_ended = True
+        self.job = replace(self.job, manifest=manifest, name=name)
+        return self._request(op, self.job)
+
+    def discard(self) -> Reply:
+        self.has_ended = True
+        self.job = self.job if self.drops_copies else replace(self.job, copies=())
+        return super().discard()
+
+    def _join(self, process: EncoderProcess) -> None:
+        if self._process is not None or self.has_lost_frames:
+            self.job = replace(self.job, has_gap=True)
+        super()._join(process)
+
+    def _tell(self, op: str, content: EpisodeJob | bytes) -> None:
+        if self._process is not None:
+            self._process.send_command(op, self._key, content)
+
+
 def send_frames(
-    clips: Sequence[RemoteClip], frames: Pixels, numbers: Numbers | None = None
+    clips: Sequence[Remote[Any]], frames: Pixels, numbers: Numbers | None = None
 ) -> None:
     """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
     try:
@@ -123,19 +187,35 @@ def send_frames(
     process.send_frames(tuple(keys), frames, numbers)
 
 
-def check_room(count: int) -> None:
-    """Refuse to go on if ``count`` more clips could not be open."""
-    wanted, files = len(_client.open_clips) + count, system.hard_open_file_limit()
-    limit, reason = MAX_OPEN_CLIPS, ""
-    if files is not None and files < 2 * limit + _SPARE_FILES:
-        limit = max(1, (files - _SPARE_FILES) // 2)
-        reason = f", because the hard limit on open files (ulimit -n) is {files}"
-    if wanted > limit:
-        raise ValueError(
-            f"{wanted} clips would be open at once in this process, and the limit is {limit}"
-            f"{reason}. Record fewer envs with env_indices, or close() the recorders that are no "
-            "longer in use."
-        )
+def tell_step(clips: Sequence[RemoteClip], step: int) -> None:
+    """The training step that open clips get if this process is killed."""
+    for clip in clips:
+        clip.job = replace(clip.job, clip=replace(clip.job.clip, step=step))
+    if clips and (process := _client.process) is not None:
+        news = {"step": step, "clips": [clip._key for clip in clips]}
+        process.send_command("step", -1, json.dumps(news).encode())
+
+
+def clip_limit(cameras: int) -> int:
+    """How many clips with this many videos each may be open at once."""
+    return min(MAX_OPEN_CLIPS, max(1, _most_videos() // cameras))
+
+
+def has_room(cameras: int) -> bool:
+    videos = sum(_client.videos.values())
+    return len(_client.counted) < MAX_OPEN_CLIPS and (
+        not videos or videos + cameras <= _most_videos()
+    )
+
+
+def describe_limit(cameras: int) -> str:
+    files, limit = system.hard_open_file_limit(), clip_limit(cameras)
+    reason = f", because the hard limit on open files (ulimit -n) is {files}"
+    return f"the limit is {limit} in one process{reason if limit < MAX_OPEN_CLIPS else ''}"
+
+
+def _most_videos() -> int:
+    return min(system.hard_open_file_limit() or system.OPEN_FILES, system.OPEN_FILES) - _SPARE_FILES
 
 
 def check_progress() -> None:
@@ -150,6 +230,10 @@ def stop_encoder() -> None:
         _client.process.stop()
 
 
+def finish_at_sigterm() -> None:
+    system.delay_termination(_client.finish_all)
+
+
 class _Client:
     """This process's encoder and clips. A forked child starts with neither."""
 
@@ -161,9 +245,12 @@ class _Client:
         if self.process is not None:
             self.process.disown()
         self.process = None
-        self.clips: WeakValueDictionary[int, RemoteClip] = WeakValueDictionary()
-        self.open_clips: WeakValueDictionary[int, RemoteClip] = WeakValueDictionary()
+        self.clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
+        self.open_clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
+        self.counted: WeakSet[Remote[Any]] = WeakSet()
+        self.videos: WeakKeyDictionary[Remote[Any], int] = WeakKeyDictionary()
         self.keys = itertools.count()
+        self._has_lost_one = False
         self._lock = threading.Lock()
 
     def running(self) -> EncoderProcess:
@@ -171,16 +258,25 @@ class _Client:
             return process
         with self._lock:
             if self.process is None or not self.process.alive:
+                self._has_lost_one |= self.process is not None and self.process.has_died
                 try:
-                    self.process = EncoderProcess(self._on_error)
+                    self.process = EncoderProcess(self._on_error, is_first=not self._has_lost_one)
                 except OSError as error:
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 
+    def finish_all(self) -> None:
+        """This process is about to die, and a container or a job step would end with it."""
+        self._lock.acquire()
+        if self.process is not None:
+            self.process.stop_for_good()
+        terminate_recording_workers()
+        uploads.finish()
+
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
         still_open = (reference() for reference in self.open_clips.valuerefs())
         for clip in still_open if key is None else [self.clips.get(key)]:
-            if clip is not None and clip._process is process:
+            if clip is not None and process in clip._joined:
                 clip._lose_frames(cause)
 
 

@@ -1,21 +1,20 @@
-"""Everything that the encoder process needs to know about one clip."""
+"""Everything that the encoder process needs to know about one clip or episode."""
 
 import base64
 import json
-import os
-from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
-from torchrl_video import system
-from torchrl_video.media.encoding import Encoding, Size
+from torchrl_video.episode_files.manifest import Manifest
+from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.fields import clip_from, describe
 from torchrl_video.runs.folder import JOB_FILE
 
-VERSION = 1
+VERSION = 2  # A clip's job is still written as version 1.
 
 Shape = Size | OverlayLayout
 
@@ -28,6 +27,7 @@ class Job:
         folder: The clip's draft folder.
         home: The run folder that gets the clip when it is published or its owner dies.
         shape: The size of the frames, or the layout of their overlay.
+        name: That of the file at the top of ``home``, unless it goes by its tag and step.
     """
 
     folder: Path
@@ -35,6 +35,7 @@ class Job:
     encoding: Encoding
     shape: Shape
     clip: Clip
+    name: str | None = None
 
     @property
     def size(self) -> Size:
@@ -45,23 +46,35 @@ class Job:
     def sent_size(self) -> Size:
         return self.shape.sent if isinstance(self.shape, OverlayLayout) else self.shape
 
+    @property
+    def videos(self) -> int:
+        """How many files it keeps open."""
+        return int(self.encoding.format != RAW)
+
     def to_json(self) -> dict[str, Any]:
-        rewards = self.clip._rewards
+        rewards, curves = self.clip._rewards, self.clip._curves
         return {
-            "version": VERSION,
+            "version": 1,
             "folder": str(self.folder),
             "home": self.home and str(self.home),
-            "encoding": asdict(self.encoding),
+            "encoding": vars(self.encoding),
             "size": self.size,
             "overlay": asdict(self.shape) if isinstance(self.shape, OverlayLayout) else None,
             "clip": describe(self.clip),
+            "name": self.name,
             "original": self.clip._original,
-            "rewards": base64.b64encode(rewards).decode() if isinstance(rewards, bytes) else None,
+            "rewards": rewards and _to_text(rewards),
+            "curves": {name: [_to_text(curve), curve.width] for name, curve in curves.items()},
         }
 
     @classmethod
     def from_json(cls, job: dict[str, Any]) -> "Job":
-        rewards = job["rewards"] and base64.b64decode(job["rewards"])
+        clip = replace(
+            clip_from(job["clip"]),
+            _rewards=None if job["rewards"] is None else _from_text(job["rewards"]),
+            _curves={name: _from_text(*curve) for name, curve in job["curves"].items()},
+            _original=job["original"],
+        )
         return cls(
             folder=Path(job["folder"]),
             home=job["home"] and Path(job["home"]),
@@ -69,26 +82,65 @@ class Job:
             shape=OverlayLayout.from_json(job["overlay"])
             if job.get("overlay")
             else tuple(job["size"]),
-            clip=replace(clip_from(job["clip"]), _rewards=rewards, _original=job.get("original")),
+            clip=clip,
+            name=job.get("name"),
         )
 
 
-def write_job(job: Job) -> IO[bytes]:
-    """Describe a draft inside its folder. While the file is open, its lock keeps `recover` away."""
-    file = open(os.open(job.folder / JOB_FILE, os.O_WRONLY | os.O_CREAT, 0o600), "wb", buffering=0)  # noqa: SIM115
-    try:
-        with suppress(OSError):  # Some file systems have no locks.
-            system.lock_file(file)
-        file.write(json.dumps(job.to_json()).encode())
-        file.truncate()
-    except OSError:
-        file.close()
-        raise
-    return file
+@dataclass(frozen=True)
+class EpisodeJob:
+    """Its draft lies beside the stored episodes.
+
+    Attributes:
+        manifest: Without files and non-tensor entries.
+        name: That of its folder, once it has ended.
+        copies: The folders that hold its beginning, and that it replaces.
+        has_gap: An earlier encoder process has died with some of its steps.
+    """
+
+    folder: Path
+    identity: str
+    manifest: Manifest
+    name: str | None = None
+    copies: tuple[str, ...] = ()
+    has_gap: bool = False
+
+    @property
+    def videos(self) -> int:
+        return len(self.manifest.layout.images)
+
+    def to_json(self) -> dict[str, Any]:
+        plain = {"version": VERSION, "folder": str(self.folder)}
+        return vars(self) | plain | {"manifest": self.manifest.to_json()}
+
+    @classmethod
+    def from_json(cls, job: dict[str, Any]) -> "EpisodeJob":
+        folder, manifest = Path(job["folder"]), Manifest.from_json(job["manifest"])
+        return cls(
+            folder, job["identity"], manifest, job["name"], tuple(job["copies"]), job["has_gap"]
+        )
+
+
+def job_from_json(job: dict[str, Any]) -> Job | EpisodeJob:
+    return (EpisodeJob if "manifest" in job else Job).from_json(job)
+
+
+def _to_text(curve: Curve) -> str:
+    return base64.b64encode(curve.read()).decode()
+
+
+def _from_text(text: str, width: int = 1) -> Curve:
+    return Curve(base64.b64decode(text), width)
+
+
+def write_job(job: Job | EpisodeJob, owner: str) -> None:
+    """Describe a draft inside its folder. The owner's lock keeps `recover` away."""
+    (new := job.folder / f"{JOB_FILE}.new").write_text(json.dumps(job.to_json() | {"owner": owner}))
+    new.replace(job.folder / JOB_FILE)
 
 
 def as_made(clip: Clip, result: dict[str, Any]) -> Clip:
     """Correct a clip's description by what the encoder process says that it has made."""
-    if result["lost"]:  # The rewards would no longer line up with the frames.
-        clip = replace(clip, complete=False, _rewards=None)
+    if result["lost"]:
+        clip = replace(clip._without_curves(), complete=False)
     return replace(clip, path=Path(result["path"]), num_frames=result["num_frames"])

@@ -18,10 +18,9 @@ import numpy as np
 
 from torchrl_video import system
 from torchrl_video.encoder.header import pack_header
-from torchrl_video.encoder.job import Job
+from torchrl_video.encoder.job import EpisodeJob, Job
 from torchrl_video.encoder.ring import (
     COMMIT,
-    MAX_PAYLOAD,
     RecordHeader,
     Ring,
     create_memory,
@@ -34,8 +33,13 @@ HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
 
 _MAX_FRAMES_PER_RECORD = 4096
+_NAP_SECONDS = (
+    0.01  # A full ring keeps the encoder busy for longer, and each waking costs CPU time.
+)
 
 Reply = Future[dict[str, Any]]
+
+_never_freed: list[Ring] = []
 
 
 class EncoderError(RuntimeError):
@@ -48,10 +52,18 @@ class EncoderProcess:
     Args:
         on_error: Called, from a thread, with a clip's key and what went wrong in it. The key is
             ``None`` when the process itself has died.
+        is_first: It replaces none that has died, so dead drafts are those of an earlier run.
+
+    Attributes:
+        has_died: It ended unasked. This is set before ``alive`` is cleared, whereas ``on_error``
+            waits for the exit status, and may come when a replacement is already at work.
     """
 
-    def __init__(self, on_error: Callable[["EncoderProcess", int | None, str], None]) -> None:
+    def __init__(
+        self, on_error: Callable[["EncoderProcess", int | None, str], None], is_first: bool
+    ) -> None:
         self.alive = True
+        self.has_died = False
         self._on_error = on_error
         self._lock = threading.RLock()
         self._requests: dict[int, Reply] = {}
@@ -62,13 +74,14 @@ class EncoderProcess:
             memory = create_memory()
             theirs.callback(os.close, memory)
             self._ring = Ring(memory)
-            their_commits, self._commits = os.pipe()
-            theirs.callback(os.close, their_commits)
+            # With its reading end open here too, a write never raises SIGPIPE.
+            self._their_commits, self._commits = system.pipe()
+            ours.callback(os.close, self._their_commits)
             ours.callback(os.close, self._commits)
-            self._replies, their_replies = os.pipe()
+            self._replies, their_replies = system.pipe()
             theirs.callback(os.close, their_replies)
             ours.callback(os.close, self._replies)
-            self._process = _launch(memory, their_commits, their_replies)
+            self._process = _launch(memory, self._their_commits, their_replies, is_first)
             ours.pop_all()
         self._listener = threading.Thread(
             target=self._listen, name="torchrl-video-replies", daemon=True
@@ -81,7 +94,7 @@ class EncoderProcess:
 
     def send_frames(self, keys: tuple[int, ...], frames: Pixels, numbers: Numbers | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
-        if frames.size + (0 if numbers is None else numbers.nbytes) <= MAX_PAYLOAD and (
+        if frames.size + (0 if numbers is None else numbers.nbytes) <= self._ring.max_payload and (
             len(keys) <= _MAX_FRAMES_PER_RECORD
         ):
             start = (
@@ -96,20 +109,25 @@ class EncoderProcess:
                     keys[half], frames[half], None if numbers is None else numbers[half]
                 )
         else:
-            pieces = np.array_split(frames[0], 1 + 2 * frames.size // MAX_PAYLOAD)
-            with self._lock:
-                for number, piece in enumerate(pieces):
-                    header = pack_header(number, keys, numbers)
-                    self.write(
-                        make_record_header(header, piece.size, piece is not pieces[-1]), piece
-                    )
+            self._write_pieces(lambda number: pack_header(number, keys, numbers), frames)
 
-    def send_command(self, op: str, key: int, job: Job, request: int | None = None) -> None:
-        header = json.dumps({"op": op, "clip": key, "request": request}).encode()
-        payload = np.frombuffer(json.dumps(job.to_json()).encode(), np.uint8)
-        self.write(make_record_header(header, payload.size), payload)
+    def send_command(
+        self, op: str, key: int, content: Job | EpisodeJob | bytes, request: int | None = None
+    ) -> None:
+        command = {"op": op, "clip": key, "request": request}
+        content = content if isinstance(content, bytes) else json.dumps(content.to_json()).encode()
+        payload = np.frombuffer(content, np.uint8)
+        self._write_pieces(lambda number: json.dumps(command | {"piece": number}).encode(), payload)
 
-    def request(self, op: str, key: int, job: Job) -> Reply:
+    def _write_pieces(self, header_of: Callable[[int], bytes], payload: Pixels) -> None:
+        """A large frame, or a job with long curves, does not fit in one record."""
+        flat, most = payload.reshape(-1), self._ring.max_payload // 2
+        with self._lock:
+            for number, start in enumerate(range(0, flat.size, most)):
+                piece, goes_on = flat[start : start + most], start + most < flat.size
+                self.write(make_record_header(header_of(number), piece.size, goes_on), piece)
+
+    def request(self, op: str, key: int, job: Job | EpisodeJob) -> Reply:
         """Send a command whose reply matters. The reply fails if the process dies first."""
         reply: Reply = Future()
         number = next(self._request_numbers)
@@ -131,10 +149,10 @@ class EncoderProcess:
                 if position is not None:
                     try:  # noqa: SIM105  This is in every step, and suppress is slow.
                         os.write(self._commits, COMMIT.pack(position))
-                    except BrokenPipeError:
+                    except OSError:
                         pass
                     return
-                time.sleep(0.0005)
+                time.sleep(_NAP_SECONDS)
                 self.check_progress()
 
     def check_progress(self) -> None:
@@ -157,30 +175,38 @@ class EncoderProcess:
             self._listener.join(0.1)
             self.check_progress()
 
+    def stop_for_good(self) -> None:
+        """Like `stop`, while other threads may be sending. They wait for ever."""
+        self._lock.acquire()
+        self._close_commits()
+        self._process.wait()
+
     def disown(self) -> None:
         """In a forked child: let go of a process that belongs to the parent."""
         self.alive = False
         self._process.returncode = 0
-        for descriptor in (self._commits, self._replies):
-            if descriptor >= 0:
-                os.close(descriptor)
-        self._commits = self._replies = -1
+        for descriptor in (self._commits, self._their_commits, self._replies):
+            self._close(descriptor)
+        self._commits = self._their_commits = self._replies = -1
 
     def _listen(self) -> None:
         pending = b""
-        while received := os.read(self._replies, 1 << 16):
-            *lines, pending = (pending + received).split(b"\n")
-            for line in lines:
-                self._dispatch(json.loads(line))
-        expected, self.alive = not self.alive, False
+        with suppress(OSError):
+            while received := os.read(self._replies, 1 << 16):
+                *lines, pending = (pending + received).split(b"\n")
+                for line in lines:
+                    self._dispatch(json.loads(line))
+        self.has_died = self.alive
+        self.alive = False
+        self._close_commits()
         status = self._process.wait()
         self._cause = self._cause or f"ended with status {status}"
-        if not expected:
+        if self.has_died:
             self._on_error(self, None, f"the encoder process {self._cause}")
         self._fail_requests()
-        self._close_commits()
-        replies, self._replies = self._replies, -1
-        os.close(replies)
+        others, self._replies, self._their_commits = (self._replies, self._their_commits), -1, -1
+        for descriptor in others:
+            self._close(descriptor)
 
     def _dispatch(self, reply: dict[str, Any]) -> None:
         if "request" not in reply:
@@ -200,8 +226,14 @@ class EncoderProcess:
     def _close_commits(self) -> None:
         with self._lock:
             commits, self._commits = self._commits, -1
-            if commits >= 0:
-                os.close(commits)
+            self._close(commits)
+
+    def _close(self, descriptor: int) -> None:
+        try:
+            if descriptor >= 0:
+                os.close(descriptor)
+        except OSError:  # The program has closed all. The ring's own may be another file's by now.
+            _never_freed.append(self._ring)
 
 
 @lru_cache(256)  # A step's frames mostly go to the clips that those of the step before went to.
@@ -209,12 +241,12 @@ def _plain_frames_header(keys: tuple[int, ...], size: int) -> RecordHeader:
     return make_record_header(pack_header(0, keys, None), size)
 
 
-def _launch(memory: int, commits: int, replies: int) -> "subprocess.Popen[bytes]":
+def _launch(memory: int, commits: int, replies: int, is_first: bool) -> "subprocess.Popen[bytes]":
     # The owner's search path finds the same packages, however they were installed.
     paths = [*(path for path in sys.path if os.path.isabs(path)), str(Path(__file__).parents[2])]
     script = (
         "import sys; sys.path[:] = sys.argv[1:]; from torchrl_video.encoder.server import main; "
-        f"main({memory}, {replies})"
+        f"main({system.inherited(memory)}, {system.inherited(replies)}, {is_first})"
     )
     env = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
     command = [sys.executable, "-c", script, *paths]

@@ -5,6 +5,7 @@ write commits the record, so the reader never sees half of one, however the writ
 """
 
 import mmap
+import os
 import struct
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -15,11 +16,11 @@ from torchrl_video import system
 from torchrl_video.media.pixels import Pixels
 
 CAPACITY = 48 << 20
-MAX_PAYLOAD = CAPACITY // 4
 COMMIT = struct.Struct("<Q")
 
 # At most 1024 records are in flight, so their positions fit in any pipe and sending never blocks.
-_MIN_RECORD = CAPACITY // 1024
+_MOST_RECORDS = 1024
+_LEAST_CAPACITY = 1 << 20
 _WARM_BYTES = 8 << 20
 _ALIGN = 64
 _START = struct.Struct("<II?")
@@ -39,7 +40,7 @@ def make_record_header(header: bytes, size: int, continued: bool = False) -> Rec
 
 
 def _record_length(used: int) -> int:
-    return max(_MIN_RECORD, used + -used % _ALIGN)
+    return used + -used % _ALIGN
 
 
 class Record(NamedTuple):
@@ -50,38 +51,49 @@ class Record(NamedTuple):
 
 
 def create_memory() -> int:
-    return system.create_shared_memory(_ALIGN + CAPACITY)
+    """A limit on the size of files holds for this memory too."""
+    room = (system.file_size_limit() or 2 * CAPACITY) - _ALIGN
+    capacity = max(_LEAST_CAPACITY, min(CAPACITY, room - room % _ALIGN))
+    return system.create_shared_memory(_ALIGN + capacity)
 
 
 class Ring:
     """Positions count bytes from the start and only grow; a record never wraps around."""
 
     def __init__(self, descriptor: int) -> None:
-        memory = memoryview(mmap.mmap(descriptor, _ALIGN + CAPACITY))
-        self._counters = memory[:16].cast("Q")
+        self._capacity = os.fstat(descriptor).st_size - _ALIGN
+        self.max_payload = self._capacity // 4
+        memory = memoryview(mmap.mmap(descriptor, _ALIGN + self._capacity))
+        # The reader's position, signs of work and records, and by how much it lowers their limit.
+        self._counters = memory[:32].cast("Q")
         self._memory = memory[_ALIGN:]
         self._bytes = np.frombuffer(self._memory, np.uint8)
         self._head = 0
         self._floor = 0
+        self._records = 0  # Written, or read.
 
     # The writer's side
 
     def try_write(self, start: RecordHeader, payload: Pixels) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
-        prefix, length = start
+        if self._records - self._counters[2] + self._counters[3] >= _MOST_RECORDS:
+            if self._counters[0] != self._head:
+                return None
+            self._records = self._counters[2]  # An interrupt has kept some from being committed.
+        (prefix, length), capacity = start, self._capacity
         position, tail = self._head, self._counters[0]
         if tail < self._floor:
             tail = self._floor
-        offset = position % CAPACITY
+        offset = position % capacity
         if tail == position:
-            tail = position = self._floor = self._head = position + -offset % CAPACITY
+            tail = position = self._floor = self._head = position + -offset % capacity
             offset = 0
-        elif offset + length > CAPACITY or (
+        elif offset + length > capacity or (
             # While the reader keeps up, start over early and stay in memory that is cached.
             offset > _WARM_BYTES and 4 * max(position - tail, length) < offset
         ):
-            position, offset = position + CAPACITY - offset, 0
-        if position + length - tail > CAPACITY:
+            position, offset = position + capacity - offset, 0
+        if position + length - tail > capacity:
             return None
         begin = offset + len(prefix)
         self._memory[offset:begin] = prefix
@@ -90,6 +102,7 @@ class Ring:
         except TypeError:  # It has gaps, or is empty.
             np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
         self._head = position + length
+        self._records += 1
         return position
 
     @property
@@ -102,7 +115,8 @@ class Ring:
     def read(self, commits: bytes) -> Iterator[Record]:
         """The records at the positions sent. Their payloads are valid until `release`."""
         for (position,) in COMMIT.iter_unpack(commits):
-            offset = position % CAPACITY
+            offset = position % self._capacity
+            self._records += 1
             header_length, size, continued = _START.unpack_from(self._memory, offset)
             header_end = _START.size + header_length
             start = header_end + -header_end % _ALIGN
@@ -114,7 +128,11 @@ class Ring:
             )
 
     def release(self, end: int) -> None:
-        self._counters[0] = end
+        self._counters[2], self._counters[0] = self._records, end
+
+    def allow(self, records: float) -> None:
+        """The writer waits while so many are unread."""
+        self._counters[3] = _MOST_RECORDS - round(min(max(records, 4), _MOST_RECORDS))
 
     def report_work(self) -> None:
         self._counters[1] += 1

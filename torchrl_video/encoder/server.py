@@ -4,6 +4,7 @@ import gc
 import json
 import math
 import os
+import signal
 import sys
 import threading
 import time
@@ -11,53 +12,85 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from torchrl_video import system
+from torchrl_video.encoder.episode_writer import StepsWriter
 from torchrl_video.encoder.header import unpack_header
-from torchrl_video.encoder.job import Job
-from torchrl_video.encoder.ring import COMMIT, MAX_PAYLOAD, Record, Ring
-from torchrl_video.encoder.writer import ClipWriter, Received
+from torchrl_video.encoder.job import EpisodeJob, Job, job_from_json
+from torchrl_video.encoder.leftovers import Leftovers
+from torchrl_video.encoder.ring import COMMIT, Record, Ring
+from torchrl_video.encoder.writer import ClipWriter, Received, Writer
+from torchrl_video.media.pixels import Pixels
+from torchrl_video.stores import uploads
 
 _POLL_SECONDS = 0.2
-_SLEEP_SECONDS = 0.002
-_SLEEPS = 10
 _MAX_THREADS = 8
 _THREAD_PIXELS = 128 * 128
 _MAX_UNFINISHED = 64
 _REQUESTS_PER_TRIM = 32
+_BACKLOG_SECONDS = 1.0  # Of work that the owner may be ahead. It is lost if both are killed.
+_CHECK_SECONDS = 0.5
+_FEW_UNFINISHED = 4
 
 
 class Server:
     """Encodes the open clips side by side, and finishes them in order on a thread of its own."""
 
-    def __init__(self, ring: Ring, replies: int) -> None:
+    def __init__(self, ring: Ring, replies: int, is_first: bool) -> None:
         self._ring = ring
+        self._leftovers = Leftovers() if is_first else None
+        self._records = self._seconds = 0.0
+        self._unfinished: set[int] = set()
+        self._folders: set[Path] = set()
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
-        self._writers: dict[int, ClipWriter] = {}
-        self._queued: dict[ClipWriter, list[Received]] = defaultdict(list)
+        self._writers: dict[int, Writer[Any]] = {}
+        self._queued: dict[Writer[Any], list[Received]] = defaultdict(list)
         self._pieces = bytearray()
         self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
-        self._backlog = threading.Semaphore(min(_MAX_UNFINISHED, system.open_file_limit() // 8))
+        self._backlog = threading.Semaphore(_MAX_UNFINISHED)
 
     def serve(self, batches: Iterator[bytes]) -> None:
+        checked_at = time.monotonic()
         try:
             for commits in batches:
-                self._handle_batch(commits)
+                began = time.monotonic()
+                if commits:
+                    self._handle_batch(commits)
+                    self._pace(len(commits) // COMMIT.size, time.monotonic() - began)
+                if began > checked_at + _CHECK_SECONDS:
+                    checked_at = began
+                    for writer in list(self._writers.values()):
+                        writer.save_if_slow()
         finally:
             self._finisher.shutdown()
             list(self._encoders.map(self._rescue, self._writers.values()))
+            if self._leftovers is not None:
+                self._leftovers.close()
+            for folder in self._folders:  # The owner may be gone. At exit, this process uploads.
+                uploads.watch(folder)
+
+    def _pace(self, records: int, seconds: float) -> None:
+        """Go by the speed of about the last second of work."""
+        kept = math.exp(-seconds)
+        self._records, self._seconds = (
+            kept * self._records + records,
+            kept * self._seconds + seconds,
+        )
+        if self._seconds > 0.1:
+            self._ring.allow(_BACKLOG_SECONDS * self._records / self._seconds)
 
     def _handle_batch(self, commits: bytes) -> None:
         held = 0
         for record in self._ring.read(commits):
             self._handle(record)
             held += record.payload.size
-            if held >= MAX_PAYLOAD:
+            if held >= self._ring.max_payload:
                 self._encode_queued()
                 self._ring.release(record.end)
                 held = 0
@@ -69,49 +102,82 @@ class Server:
             self._queue_frames(record)
             return
         command = json.loads(record.header)
-        key = command["clip"]
-        job = Job.from_json(json.loads(record.payload.tobytes()))
-        writer = self._writers.get(key)
-        if writer is None:
-            writer = self._writers[key] = ClipWriter(job, partial(self._report, key))
-        if command["op"] == "open":
+        if (payload := self._whole_payload(record, command["piece"])) is None:
+            return
+        try:
+            self._carry_out(command, payload.tobytes())
+        except Exception as error:  # One bad job fails alone.
+            to = (
+                {"clip": command["clip"]}
+                if command["request"] is None
+                else {"request": command["request"]}
+            )
+            self._reply(to | {"error": _explain(error)})
+
+    def _carry_out(self, command: dict[str, Any], content: bytes) -> None:
+        op, key = command["op"], command["clip"]
+        if op == "note":
+            self._writers[key].note(content)
+            return
+        fields = json.loads(content)
+        if op == "step":
+            for writer in map(self._writers.get, fields["clips"]):
+                if isinstance(writer, ClipWriter):
+                    writer.set_step(fields["step"])
+            return
+        job = job_from_json(fields)
+        if (writer := self._writers.get(key)) is None:
+            writer = self._writers[key] = self._new_writer(key, job)
+        if op == "open":
             return
         self._encode_queued()
-        writer.cut()
+        if op == "update":
+            writer.update(job)
+            return
+        writer.prepare(op, job)
         self._backlog.acquire()
+        self._unfinished.add(command["request"])
         self._finisher.submit(self._answer, command, partial(self._run, command, writer, job))
+
+    def _new_writer(self, key: int, job: Job | EpisodeJob) -> Writer[Any]:
+        self._folders.add(job.folder.parent)
+        if self._leftovers is not None:
+            self._leftovers.look_beside(job.folder)
+        report = partial(self._report, key)
+        return ClipWriter(job, report) if isinstance(job, Job) else StepsWriter(job, report)
+
+    def _whole_payload(self, record: Record, piece: int) -> Pixels | None:
+        """Once the last of its pieces is there."""
+        if not (piece or record.continued):
+            return record.payload
+        if not piece:
+            self._pieces = bytearray()
+        self._pieces += record.payload.data
+        if record.continued:
+            return None
+        payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
+        return payload
 
     def _queue_frames(self, record: Record) -> None:
         piece, keys, numbers = unpack_header(record.header)
-        payload = record.payload
-        if piece or record.continued:
-            if not piece:
-                self._pieces = bytearray()
-            self._pieces += payload.data
-            if record.continued:
-                return
-            payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
+        if (payload := self._whole_payload(record, piece)) is None:
+            return
         for i, frame in enumerate(payload.reshape(len(keys), -1)):
-            writer = self._writers[keys[i]]
-            picture = frame.reshape(*writer.job.sent_size, 3) if frame.size else None
-            self._queued[writer].append((picture, None if numbers is None else numbers[i]))
+            received = frame if frame.size else None, None if numbers is None else numbers[i]
+            if (writer := self._writers.get(keys[i])) is not None:
+                self._queued[writer].append(received)
 
     def _encode_queued(self) -> None:
         # With small frames, threads would spend their time passing the GIL around.
-        large = sum(math.prod(writer.job.size) > _THREAD_PIXELS for writer in self._queued)
+        large = sum(writer.pixels > _THREAD_PIXELS for writer in self._queued)
         spread = self._encoders.map if large > 1 else map
-        list(spread(ClipWriter.add, self._queued.keys(), self._queued.values()))
+        list(spread(lambda writer: writer.add(self._queued[writer]), self._queued))
         self._queued.clear()
 
-    def _run(self, command: dict[str, Any], writer: ClipWriter, job: Job) -> dict[str, Any]:
-        result: dict[str, Any] = {}
-        if command["op"] == "cut":
-            return result
-        if command["op"] == "discard":
-            writer.discard()
-        else:
-            result = writer.finish(job, publishing=command["op"] == "publish")
-        if command["op"] != "seal" or not result["num_frames"]:
+    def _run(self, command: dict[str, Any], writer: Writer[Any], job: Any) -> dict[str, Any]:
+        writer.syncs = len(self._unfinished) <= _FEW_UNFINISHED  # Else the owner might wait for it.
+        result = writer.run(command["op"], job)
+        if command["op"] in ("publish", "rescue", "discard") or result.get("num_frames") == 0:
             self._writers.pop(command["clip"], None)
         return result
 
@@ -121,6 +187,7 @@ class Server:
         except Exception as error:
             reply = {"error": _explain(error)}
         finally:
+            self._unfinished.discard(command["request"])
             self._backlog.release()
         self._reply({"request": command["request"], **reply})
         if command["request"] % _REQUESTS_PER_TRIM == _REQUESTS_PER_TRIM - 1:
@@ -133,16 +200,16 @@ class Server:
         with self._reply_lock:
             try:
                 self._replies.write(json.dumps(reply).encode() + b"\n")
-            except BrokenPipeError:
+            except OSError:
                 return  # The owner is gone; its clips are still worth finishing.
 
     @staticmethod
-    def _rescue(writer: ClipWriter) -> None:
+    def _rescue(writer: Writer[Any]) -> None:
         try:
             writer.rescue()
         except Exception as error:
             print(
-                f"torchrl_video: could not finish a clip ({_explain(error)}). "
+                f"torchrl_video: could not finish a recording ({_explain(error)}). "
                 f"Its frames are in {writer.job.folder}; torchrl-video recover can finish it.",
                 file=sys.stderr,
             )
@@ -150,29 +217,6 @@ class Server:
 
 def _explain(error: Exception) -> str:
     return f"{type(error).__name__}: {error}"
-
-
-def _batches(commits: int) -> Iterator[bytes]:
-    """Yield the positions sent, until the pipe closes or the owner dies.
-
-    Both are watched, since a process that the owner forked may keep the pipe open.
-    """
-    parent = os.getppid()
-    sleeps = 0
-    while True:
-        orphaned = os.getppid() != parent
-        if system.is_readable(commits, 0 if orphaned or sleeps else _POLL_SECONDS):
-            if not (batch := os.read(commits, 64 * COMMIT.size)):
-                return
-            yield batch
-            sleeps = _SLEEPS
-        elif orphaned:
-            return
-        elif sleeps:
-            # Waking a process that waits on the pipe costs the sender more than copying a small
-            # frame does. While frames keep coming, we look for them instead.
-            time.sleep(_SLEEP_SECONDS)
-            sleeps -= 1
 
 
 def _report_work(ring: Ring) -> None:
@@ -184,11 +228,14 @@ def _report_work(ring: Ring) -> None:
             ring.report_work()
 
 
-def main(memory: int, replies: int) -> None:
+def main(memory: int, replies: int, is_first: bool) -> None:
     # Signals for the whole job must not stop us before the owner's last frames are on disk.
-    system.ignore_job_signals()
-    system.raise_open_file_limit()  # An open clip takes two files.
-    ring = Ring(memory)
+    for number in system.JOB_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+    system.fill_standard_streams()
+    system.raise_open_file_limit()
+    ring = Ring(system.adopt(memory))
     gc.freeze()
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
-    Server(ring, replies).serve(_batches(sys.stdin.fileno()))
+    commits = system.read_until_orphaned(sys.stdin.fileno(), 64 * COMMIT.size)
+    Server(ring, system.adopt(replies), is_first).serve(commits)

@@ -4,68 +4,116 @@ import copy
 import operator
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, overload
 
 import numpy as np
-from tensordict import TensorDict
+import torch
+from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
+from typing_extensions import Self
 
+from torchrl_video.episode_files.manifest import NAME
+from torchrl_video.episode_files.names import FOLDER, episode_folders
+from torchrl_video.episodes.annotating import annotated
+from torchrl_video.episodes.batches import read_episode
 from torchrl_video.episodes.entries import as_key
-from torchrl_video.episodes.names import episode_folders
+from torchrl_video.episodes.export.lerobot import Task, write_lerobot
+from torchrl_video.episodes.export.minari import write_minari
+from torchrl_video.episodes.export.source import Source
+from torchrl_video.episodes.keys import parse_overlay
+from torchrl_video.episodes.pictures import picture_keys, pictures
 from torchrl_video.episodes.storage import EpisodeStorage
 from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.episodes.tensordicts import to_tensordict
+from torchrl_video.frames.rgb import RGBConverter, Style
+from torchrl_video.media.lettering import check_font
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.folder import make_local_folder
+from torchrl_video.stores.copies import fetch_all, readable
+from torchrl_video.stores.urls import shown
 from torchrl_video.video import write_video
 
-FOLDER = "episodes"
+Directory = str | os.PathLike[str]
 
 
 class EpisodeDataset:
     """Episodes in the order in which they ended. Opening reads no frame and no pickle.
 
     ``dataset[i]`` is episode ``i`` as ``env.rollout`` gives it, and ``dataset[i, a:b]`` decodes
-    only those steps. A damaged episode raises when it is read, and leaves the others alone.
+    only those steps. ``dataset[a:b]`` and ``dataset[[i, j]]`` are smaller datasets. A damaged
+    episode raises when it is read, and leaves the others alone.
+
+    Args:
+        directory: One that a recorder was given, or a list of them, which follow each other.
     """
 
-    def __init__(self, directory: str | os.PathLike[str]) -> None:
-        folder = Path(directory).expanduser().absolute() / FOLDER
-        if not folder.is_dir():
-            raise FileNotFoundError(
-                f"{folder.parent} holds no stored episodes. Pass the directory that an "
-                "EpisodeRecorder was given."
-            )
-        self._episodes = [StoredEpisode(path) for path in episode_folders(folder)]
+    def __init__(self, directory: Directory | Sequence[Directory]) -> None:
+        self._episodes: list[StoredEpisode] = []
+        for given in [directory] if isinstance(directory, str | os.PathLike) else directory:
+            if not (folder := readable(given) / FOLDER).is_dir():
+                raise FileNotFoundError(
+                    f"{shown(folder.parent)} holds no stored episodes. Pass the directory that an "
+                    "EpisodeRecorder was given."
+                )
+            folders = episode_folders(folder)
+            fetch_all(filter(Path.exists, (episode / NAME for episode in folders)))
+            self._episodes += map(StoredEpisode, folders)
+
+    @property
+    def episodes(self) -> list[Clip]:
+        """What each episode says of itself, without decoding any."""
+        return [episode.clip._as_given() for episode in self._episodes]
 
     def __len__(self) -> int:
         return len(self._episodes)
 
-    def __iter__(self) -> Iterator[TensorDict]:
+    def __iter__(self) -> Iterator[TensorDictBase]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDict:
+    @overload
+    def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
+
+    @overload
+    def __getitem__(self, index: slice | list[int]) -> Self: ...
+
+    def __getitem__(self, index: Any) -> TensorDictBase | Self:
+        if isinstance(index, slice):
+            return self._with(self._episodes[index])
+        if isinstance(index, list | range) or getattr(index, "ndim", 0) > 0:
+            if (numbers := np.asarray(index)).dtype == bool:
+                numbers = np.arange(len(self))[numbers]
+            return self._with([self._episode(number) for number in numbers.tolist()])
         number, steps = index if isinstance(index, tuple) else (index, slice(None))
         episode = self._episode(number)
         try:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
-        td = episode.rollout(np.array(wanted, np.int64, ndmin=1))
+        asked = np.array(wanted, np.int64, ndmin=1)
+        with episode.blamed():
+            td = to_tensordict(read_episode(episode, asked), len(asked)).refine_names("time")
         return td[0] if isinstance(wanted, int) else td
 
     def filter(self, predicate: Callable[[Clip], bool]) -> Self:
         """The episodes whose `Clip` passes, as in ``lambda e: e.episode_return > 100``."""
-        chosen = copy.copy(self)
-        chosen._episodes = [episode for episode in self._readable() if predicate(episode.clip)]
-        return chosen
+        return self._with(
+            [episode for episode in self._readable() if predicate(episode.clip._as_given())]
+        )
 
-    def storage(self) -> EpisodeStorage:
-        """All steps, for a TorchRL ``ReplayBuffer`` with any sampler that only reads."""
+    def storage(self, *, cache: Directory | None = None) -> EpisodeStorage:
+        """All steps, for a TorchRL ``ReplayBuffer`` with any sampler that only reads.
+
+        Args:
+            cache: A folder in which each episode is decoded once, when it is first sampled.
+        """
         episodes = self._readable()
         if not episodes:
             raise ValueError("The dataset is empty, so there is nothing to sample.")
-        return EpisodeStorage(episodes)
+        return EpisodeStorage(
+            episodes, None if cache is None else make_local_folder(cache, "cache")
+        )
 
     def write_video(
         self,
@@ -74,24 +122,73 @@ class EpisodeDataset:
         *,
         key: NestedKey | None = None,
         fps: float | None = None,
+        overlay: Sequence[NestedKey] | bool | None = None,
+        resize: tuple[int, int] | float | None = None,
+        font: str | os.PathLike[str] | None = None,
         **options: Any,
-    ) -> Path:
-        """Write an episode's images under ``key``, by default the first, as a playable video."""
+    ) -> Any:
+        """Write an episode's images under ``key``, by default the first, as a playable video.
+
+        ``overlay``, ``resize`` and ``font`` are as for `VideoRecorder`. The overlay may also name
+        what is in the episode's ``info``.
+        """
         episode = self._episode(index)
-        keys, wanted = episode.picture_keys(), None if key is None else as_key(key)
+        keys, wanted = picture_keys(episode), None if key is None else as_key(key)
         if not keys or (wanted is not None and wanted not in keys):
             raise KeyError(
                 f"Episode {index} has uint8 images under {keys}, and none under {key!r}."
             )
-        rate = episode.clip.fps if fps is None else fps
-        return write_video(path, episode.pictures(wanted or keys[0]), rate, layout="hwc", **options)
+        rate, frames = (
+            episode.clip.fps if fps is None else fps,
+            pictures(episode, wanted or keys[0]),
+        )
+        if resize is not None:
+            to_rgb = RGBConverter(Style.parse(resize=resize), "The image")
+            frames = (to_rgb(torch.from_numpy(frame)).numpy() for frame in frames)
+        if drawn := parse_overlay(overlay):
+            frames = annotated(episode, frames, drawn, check_font(font))
+        return write_video(path, frames, rate, layout="hwc", **options)
+
+    def to_lerobot(
+        self,
+        directory: Directory,
+        *,
+        fps: int | None = None,
+        task: Task = None,
+        keys: Sequence[NestedKey] | Mapping[NestedKey, str | None] | None = None,
+        lossless: bool = True,
+    ) -> Path:
+        """Write a new LeRobot dataset of format v3.0, and return its folder. It needs pyarrow.
+
+        Args:
+            task: A text, or a function of an episode's `Clip`. By default a stored instruction.
+            keys: The entries to export beside the action, by default the whole observation. A dict
+                also names their features. Entries with one name are joined.
+            lossless: Copy the stored videos. Otherwise they become smaller, and play in browsers.
+        """
+        return write_lerobot(Source(self._episodes), Path(directory), fps, task, keys, lossless)
+
+    def to_minari(self, dataset_id: str, *, root: Directory | None = None) -> Path:
+        """Write a new Minari dataset with exact pixels, and return its folder. It needs h5py.
+
+        Args:
+            root: By default where Minari looks: ``MINARI_DATASETS_PATH`` or ``~/.minari/datasets``.
+        """
+        return write_minari(Source(self._episodes), dataset_id, root)
 
     def __repr__(self) -> str:
         return f"EpisodeDataset({len(self)} episodes)"
 
+    def _with(self, episodes: list[StoredEpisode]) -> Self:
+        chosen = copy.copy(self)
+        chosen._episodes = episodes
+        return chosen
+
     def _episode(self, index: int) -> StoredEpisode:
         if not hasattr(index, "__index__"):
-            raise TypeError(f"Index one episode, as in [3] or [3, 10:20], got {index!r}.")
+            raise TypeError(
+                f"Index episodes as in [3], [3, 10:20], [:5] or [[1, 4]], got {index!r}."
+            )
         if not -len(self) <= operator.index(index) < len(self):
             raise IndexError(f"There is no episode {index}; the dataset has {len(self)}.")
         return self._episodes[index]

@@ -7,9 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-Key = tuple[str, ...]
+from torchrl_video.episode_files.layout import Key as Key
+from torchrl_video.frames.host import where
 
 FLAGS = ("done", "terminated", "truncated")
+SUCCESS_NAMES = ("success", "is_success")
+
+_MEMBER = "#member-"
 
 
 class PerMember(list[Any]):
@@ -90,8 +94,7 @@ class Entries:
         tensors, objects = dict(self.tensors), dict(self.objects)
         for key, new in source.tensors.items():
             if key in tensors and tensors[key].shape == new.shape:
-                mask = rows.to(new.device).view(-1, *[1] * (new.ndim - 1))
-                tensors[key] = new.where(mask, tensors[key].to(new))
+                tensors[key] = where(rows, new, tensors[key].to(new))
         for key in objects.keys() & source.objects.keys():
             choices = zip(rows.tolist(), source.objects[key], objects[key], strict=True)
             objects[key] = [new if is_new else old for is_new, new, old in choices]
@@ -118,6 +121,23 @@ def as_key(key: Any) -> Key:
     if not isinstance(key, Sequence):
         raise TypeError(f"A key is a string or a tuple of strings, got {key!r}.")
     return tuple(name for part in key for name in as_key(part))
+
+
+def member_key(key: Key, number: int) -> Key:
+    """Where the members of a group differ in an entry's shape, each has it under its own key."""
+    return (*key, f"{_MEMBER}{number}")
+
+
+def is_member(key: Key) -> bool:
+    return key[-1].startswith(_MEMBER)
+
+
+def without_member(key: Key) -> Key:
+    return key[:-1] if is_member(key) else key
+
+
+def member_number(key: Key) -> int:
+    return int(key[-1].removeprefix(_MEMBER))
 
 
 def outside_next(key: Key) -> Key:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torchrl_video.compat import map_tensors, tensor_without_data
-from torchrl_video.episodes.stored import Steps
+from torchrl_video.episodes.batches import Steps
 
 _NEEDS_NO_VALUES = {
     *(Tensor.__len__, Tensor.size, Tensor.dim, Tensor.numel, Tensor.is_floating_point),

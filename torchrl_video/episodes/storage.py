@@ -1,8 +1,8 @@
 """Stored episodes as the storage of a TorchRL replay buffer."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +10,11 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.data import LazyStackStorage, Storage
 
-from torchrl_video.episodes.columns import Column
-from torchrl_video.episodes.entries import Entries, Key, concatenate
+from torchrl_video.episodes.batches import Steps, read_steps
+from torchrl_video.episodes.entries import Entries, Key, concatenate, is_member
+from torchrl_video.episodes.kinds import Kind, all_kinds, check_nesting
 from torchrl_video.episodes.lazy import LazyTensor
-from torchrl_video.episodes.stored import Steps, StoredEpisode
+from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.episodes.tensordicts import to_tensordict
 
 
@@ -29,8 +30,9 @@ class EpisodeStorage(LazyStackStorage):
     __getstate__ = Storage.__getstate__
     __iter__ = Storage.__iter__
 
-    def __init__(self, episodes: Sequence[StoredEpisode]) -> None:
-        self._episodes = list(episodes)
+    def __init__(self, episodes: Sequence[StoredEpisode], cache: Path | None = None) -> None:
+        check_nesting(episodes)
+        self._episodes, self._cache = list(episodes), cache
         self._starts = np.cumsum([0, *(episode.manifest.steps for episode in episodes)])
         super().__init__(max_size=len(self))
 
@@ -38,29 +40,17 @@ class EpisodeStorage(LazyStackStorage):
         return int(self._starts[-1])
 
     def __getitem__(self, index: Any) -> TensorDictBase:
-        if not (isinstance(index, slice) and index == slice(None)):
+        if isinstance(index, slice) and index == slice(None):
+            return self._with_lazy_entries(self._outline.copy(), self._all_steps)
+        if not isinstance(index, tuple) or (steps := self._steps(index)).ndim != 1:
             return self.get(index)
-        with self._as_one_batch():
-            td = self._outline.copy()
-            for key, dtype, shape in self._columns:
-                if key == ("episode",) or key not in td.keys(include_nested=True):
-                    td[key] = LazyTensor((len(self), *shape), dtype, partial(self._read_entry, key))
-        return td
+        # This is how a sampler looks at the flags of a batch, before the buffer reads it.
+        return self._with_lazy_entries(self._batch(steps, is_member), steps)
 
     def get(self, index: Any) -> TensorDictBase:
-        if isinstance(index, tuple):
-            (index,) = index
-        if isinstance(index, slice):
-            index = range(len(self))[index]
-        wanted = np.asarray(index)
-        wanted = wanted.nonzero()[0] if wanted.dtype == bool else wanted.astype(np.int64)
-        if not wanted.size or wanted.min() < -len(self) or wanted.max() >= len(self):
-            raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
-        flat = wanted.reshape(-1) % len(self)
-        with self._as_one_batch():
-            owners, entries = self._read(flat)
-            td = to_tensordict(entries, len(flat))
-        return _label(td, torch.from_numpy(owners)).reshape(wanted.shape)
+        steps = self._steps(index)
+        td = self._batch(steps.reshape(-1), lambda key: True)
+        return td if steps.ndim == 1 else td.reshape(steps.shape) if steps.ndim else td[0]
 
     def contains(self, item: Any) -> Any:
         return (item >= 0) & (item < len(self))
@@ -83,59 +73,61 @@ class EpisodeStorage(LazyStackStorage):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         pass
 
-    def _read(self, steps: Steps, only: Key | None = None) -> tuple[Steps, Entries]:
+    def _steps(self, index: Any) -> Steps:
+        if isinstance(index, tuple):
+            (index,) = index
+        if isinstance(index, slice):
+            index = range(len(self))[index]
+        wanted = np.asarray(index)
+        wanted = wanted.nonzero()[0] if wanted.dtype == bool else wanted.astype(np.int64)
+        if not wanted.size or wanted.min() < -len(self) or wanted.max() >= len(self):
+            raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
+        return np.asarray(wanted % len(self))
+
+    def _batch(self, steps: Steps, decodes: Callable[[Key], bool]) -> TensorDictBase:
+        owners, entries = self._read(steps, decodes)
+        return _label(to_tensordict(entries, len(steps)), torch.from_numpy(owners))
+
+    def _read(self, steps: Steps, decodes: Callable[[Key], bool]) -> tuple[Steps, Entries]:
         """Each step's episode, and the entries."""
         owners = np.searchsorted(self._starts, steps, side="right") - 1
-        asked, lengths = np.unique(owners, return_counts=True)
-        parts = [
-            self._episodes[owner].read(steps[owners == owner] - self._starts[owner], only)
-            for owner in asked
-        ]
-        if only is not None:
-            parts = [Entries(part.tensors).select(only.__eq__) for part in parts]
-        entries = concatenate(parts, lengths.tolist())
-        places = np.argsort(np.argsort(owners, kind="stable"))
-        return owners, entries.rows(places.tolist()) if (np.diff(places) < 0).any() else entries
+        own = steps - self._starts[owners]
+        return owners, read_steps(self._episodes, owners, own, decodes, self._cache)
 
-    def _read_entry(self, key: Key, steps: Steps) -> torch.Tensor:
-        _, dtype, shape = next(column for column in self._columns if column.key == key)
-        values = self._read(steps, key)[1].tensors.get(key)
-        return torch.zeros(len(steps), *shape, dtype=dtype) if values is None else values.to(dtype)
+    def _with_lazy_entries(self, td: TensorDictBase, steps: Steps) -> TensorDictBase:
+        present = set(td.keys(include_nested=True))
+        for key, (dtype, shape) in self._kinds.items():
+            name = key if len(key) > 1 else key[0]
+            if not is_member(key) and (key == ("episode",) or name not in present):
+                read = partial(self._read_entry, key, steps)
+                td[key] = LazyTensor((len(steps), *shape), dtype, read)
+        return td
 
-    @contextmanager
-    def _as_one_batch(self) -> Iterator[None]:
-        try:
-            yield
-        except (RuntimeError, KeyError) as error:
-            raise ValueError(
-                f"Some episodes in {self._episodes[0].folder.parent} have an entry in different "
-                f"shapes ({error}), so they make no batch. Choose alike ones with filter()."
-            ) from error
+    def _read_entry(self, key: Key, steps: Steps, rows: Steps) -> torch.Tensor:
+        dtype, shape = self._kinds[key]
+        values = self._read(steps[rows], key.__eq__)[1].tensors.get(key)
+        return torch.zeros(len(rows), *shape, dtype=dtype) if values is None else values.to(dtype)
 
     @cached_property
-    def _columns(self) -> list[Column]:
-        """Every tensor that any episode has."""
-        found: dict[Key, Column] = {}
-        for manifest in (episode.manifest for episode in self._episodes):
-            images = [
-                Column(key, torch.uint8, image.shape)
-                for image in manifest.images
-                for key in (image.key, ("next", *image.key))
-            ]
-            for column in (*manifest.columns, *images):
-                key, dtype, shape = found.setdefault(column.key, column)
-                if shape != column.shape:
-                    raise KeyError(key)
-                if dtype != column.dtype:
-                    found[key] = Column(key, torch.promote_types(dtype, column.dtype), shape)
-        return list(found.values())
+    def _all_steps(self) -> Steps:
+        return np.arange(len(self))
+
+    @cached_property
+    def _kinds(self) -> dict[Key, Kind]:
+        return all_kinds(self._episodes)
 
     @cached_property
     def _outline(self) -> TensorDictBase:
         """What the manifests alone tell."""
         manifests = [episode.manifest for episode in self._episodes]
-        parts = [Entries({}, manifest.objects, manifest.groups) for manifest in manifests]
-        td = to_tensordict(concatenate(parts, np.diff(self._starts).tolist()), len(self))
+        parts = [
+            Entries({}, {key: c.at(range(m.steps)) for key, c in m.objects.items()}, m.groups)
+            for m in manifests
+        ]
+        entries = concatenate(parts, np.diff(self._starts).tolist())
+        if any(map(is_member, self._kinds)):  # A stack of unlike agents cannot be lazy twice over.
+            entries.tensors = self._read(self._all_steps, is_member)[1].select(is_member).tensors
+        td = to_tensordict(entries, len(self))
         ends = torch.from_numpy(self._starts[1:] - 1)
         done, terminated = torch.zeros(2, len(self), 1, dtype=torch.bool)
         done[ends] = True  # An unfinished episode counts as truncated, so no slice runs past it.

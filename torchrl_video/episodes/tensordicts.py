@@ -2,9 +2,15 @@
 
 from typing import Any
 
-from tensordict import NonTensorData, NonTensorStack, TensorDict
+from tensordict import (
+    LazyStackedTensorDict,
+    NonTensorData,
+    NonTensorStack,
+    TensorDict,
+    TensorDictBase,
+)
 
-from torchrl_video.episodes.entries import Entries, PerMember
+from torchrl_video.episodes.entries import Entries, Key, PerMember, is_member, member_number
 
 
 def to_tensordict(entries: Entries, length: int, batch: tuple[int, ...] = ()) -> TensorDict:
@@ -12,10 +18,20 @@ def to_tensordict(entries: Entries, length: int, batch: tuple[int, ...] = ()) ->
     td = TensorDict(batch_size=[length, *batch])
     for key, shape in sorted(entries.groups.items()):
         td[key] = TensorDict(batch_size=[length, *batch, *shape])
+    apart: dict[Key, Any] = {}
     for key, values in entries.tensors.items():
-        td[key] = values.reshape(length, *batch, *values.shape[1:])
+        (apart if is_member(key) else td)[key] = values.reshape(length, *batch, *values.shape[1:])
     for key, items in entries.objects.items():
-        td[key] = _stack(items, (length, *batch), entries.groups.get(key[:-1], ()))
+        group = entries.groups.get(key[:-1], ())
+        (apart if is_member(key) else td)[key] = _stack(items, (length, *batch), group)
+    members: dict[Key, tuple[TensorDictBase, ...]] = {}
+    for key, value in apart.items():
+        name = max((name for name in entries.groups if key[: len(name)] == name), key=len)
+        if name not in members:
+            members[name] = td[name].unbind(td.ndim)
+        members[name][member_number(key)][key[len(name) : -1]] = value
+    for name, each in members.items():
+        td[name] = LazyStackedTensorDict(*each, stack_dim=td.ndim)
     return td
 
 

@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from torch import Tensor
-from torch.nn.functional import pad
+from torch.nn.functional import interpolate, pad
 
 from torchrl_video._checks import positive_number, whole_number
 from torchrl_video.frames.host import as_array
@@ -54,12 +54,14 @@ def resize_to(images: Tensor, size: Size, blend: bool = True) -> Tensor:
     if size[0] % height == 0 and size[1] % width == 0:
         repeats = (*lead, height, size[0] // height, width, size[1] // width, channels)
         return images[..., :, None, :, None, :].expand(repeats).reshape(*lead, *size, channels)
-    # Importing torchvision takes a second, and only this case needs it.
-    from torchvision.transforms.v2.functional import InterpolationMode, resize
-
-    mode = InterpolationMode.BILINEAR if blend else InterpolationMode.NEAREST_EXACT
-    resized: Tensor = resize(images.movedim(-1, -3), list(size), mode)
-    return resized.movedim(-3, -1)
+    planes = images.reshape(-1, height, width, channels).movedim(-1, 1)
+    if not blend:
+        resized = interpolate(planes, size, mode="nearest-exact")
+    elif planes.is_cpu:
+        resized = interpolate(planes, size, mode="bilinear", antialias=True)
+    else:  # Accelerators blend only floats.
+        resized = interpolate(planes.float(), size, mode="bilinear", antialias=True).round().byte()
+    return resized.movedim(1, -1).reshape(*lead, *size, channels)
 
 
 def grid_shape(count: int, columns: int | None) -> tuple[int, int]:

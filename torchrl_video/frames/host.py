@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -18,6 +19,54 @@ def as_array(values: Tensor) -> Array:
     To copy a frame, torch would wake its thread pool, which then spins on the encoder's core.
     """
     return values.numpy() if is_on_host(values) and values.dtype != torch.bfloat16 else values
+
+
+def copy(values: Any) -> Any:
+    """Of a tensor or an array. Anything else is returned as it is."""
+    if not isinstance(values, Tensor):
+        return values.copy() if isinstance(values, np.ndarray) else values
+    array = as_array(values)
+    return values.clone() if array is values else torch.from_numpy(array.copy())
+
+
+def upload(values: Array, device: torch.device) -> Tensor:
+    """A tensor on ``device``. The copy from the host waits for nothing that runs there."""
+    if isinstance(values, Tensor) and values.device == device:
+        return values
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))
+    # torch keeps pinned memory from reuse until its copy is done.
+    is_async = device.type == "cuda" and tensor.is_cpu
+    return (tensor.pin_memory() if is_async else tensor).to(device, non_blocking=is_async)
+
+
+def take(values: Array, rows: Any) -> Array:
+    """``values[rows]`` for a list or a mask on the host, with which torch would wait."""
+    if not isinstance(values, Tensor):
+        return values[rows]
+    return values.index_select(0, upload(_indices(rows), values.device))
+
+
+def put(target: Array, rows: Any, values: Array) -> None:
+    """``target[rows] = values``, likewise."""
+    if isinstance(target, Tensor):
+        target[upload(_indices(rows), target.device)] = upload(values, target.device).to(target)
+    else:
+        target[rows] = values.cpu().numpy() if isinstance(values, Tensor) else values
+
+
+def where(rows: Array, chosen: Tensor, others: Tensor) -> Tensor:
+    """The rows of ``chosen`` that are in a mask, and those of ``others`` elsewhere."""
+    mask = upload(rows, chosen.device)
+    if chosen.dtype is not others.dtype or not isinstance(source := as_array(chosen), np.ndarray):
+        return chosen.where(mask.view(-1, *[1] * (chosen.ndim - 1)), others)
+    merged, picked = as_array(others).copy(), mask.numpy()  # Many times quicker for images.
+    merged[picked] = source[picked]
+    return torch.from_numpy(merged)
+
+
+def _indices(rows: Any) -> Array:
+    array = np.asarray(rows)
+    return array.nonzero()[0] if array.dtype == bool else array.astype(np.int64)
 
 
 def as_numbers(values: Tensor) -> Array:

@@ -1,8 +1,10 @@
 """Finds the channels of an image tensor."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-from torch import Tensor
+if TYPE_CHECKING:  # The encoder process reads shapes too.
+    from torch import Tensor
 
 LAYOUTS = ("hwc", "chw", "hw")
 
@@ -62,7 +64,7 @@ def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
     return guess
 
 
-def channels_last(images: Tensor, layout: str) -> Tensor:
+def channels_last(images: "Tensor", layout: str) -> "Tensor":
     """A ``(..., H, W, C)`` view with one or three channels: alpha is dropped."""
     if layout == "hw":
         return images.unsqueeze(-1)
@@ -71,7 +73,7 @@ def channels_last(images: Tensor, layout: str) -> Tensor:
     return images[..., :3] if images.shape[-1] == 4 else images
 
 
-def as_views(images: Tensor, layout: str) -> Tensor:
+def as_views(images: "Tensor", layout: str) -> "Tensor":
     """``(N, ..., image)`` as ``(N, views, H, W, C)``."""
     images = channels_last(images, layout)
     return images.unsqueeze(1) if images.ndim == 4 else images.flatten(1, -4)

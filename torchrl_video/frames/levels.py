@@ -103,10 +103,11 @@ class Levels:
 
     def _decide(self, values: Tensor) -> Bounds | None:
         """The range that these values suggest, or ``None`` if they tell nothing yet."""
-        finite = values[values.isfinite()]
-        if not finite.numel():
+        # Indexing by isfinite would take twelve times the memory of the images.
+        low = values.nan_to_num(math.inf, math.inf, math.inf).min().item()
+        high = values.nan_to_num(-math.inf, -math.inf, -math.inf).max().item()
+        if low > high:
             return None
-        low, high = (extreme.item() for extreme in torch.aminmax(finite))
         if self._requested == "auto":
             return (low, high) if low < high else None
         if low == high == 0:

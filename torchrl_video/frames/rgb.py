@@ -5,7 +5,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.frames import geometry
@@ -13,6 +15,8 @@ from torchrl_video.frames.colormap import LABELS, check_colormap, colour_table
 from torchrl_video.frames.layout import check_layout
 from torchrl_video.frames.levels import Bounds, Levels, ValueRange, parse_value_range
 from torchrl_video.media.encoding import Size, check_size
+
+_PLAIN_MODES = ("RGB", "L", "I", "F")  # Those of Pillow whose arrays hold what is seen.
 
 
 @dataclass(frozen=True)
@@ -104,7 +108,13 @@ def as_tensor(images: Any, what: str) -> Tensor:
         if len(shapes := {tuple(part.shape) for part in parts}) > 1:
             raise ValueError(f"{what} holds images of shapes {sorted(shapes)}. Make them alike.")
         return torch.stack(parts)
+    if hasattr(images, "__dlpack__") and not isinstance(images, np.ndarray):
+        return from_dlpack(images)  # As JAX's, which stay on their device.
+    if isinstance(images, Image.Image) and images.mode.partition(";")[0] not in _PLAIN_MODES:
+        images = (images.convert("LA") if images.mode == "La" else images).convert("RGB")
     array = np.asarray(images)
+    if not array.dtype.isnative:
+        array = array.astype(array.dtype.newbyteorder("="))
     if array.dtype.kind not in "buifc":
         raise TypeError(f"{what} must be a tensor or an array of numbers, got {images!r:.80}.")
     # torch takes no read-only memory and no negative strides, which a flipped render has.

@@ -15,9 +15,12 @@ class FrameConverter:
     def __init__(self, layout: str | None, value_range: Any) -> None:
         self._layout = layout
         self._size: Size | None = None
-        self.to_rgb = RGBConverter(Style.parse(layout, value_range), "The video")
+        self._style = Style.parse(layout, value_range)
+        self.to_rgb = RGBConverter(self._style, "The video")
 
     def convert(self, frame: Any) -> Pixels:
+        if self._size is None and str(getattr(frame, "mode", "")).startswith("I;16"):
+            self.to_rgb = RGBConverter(self._style, "The video", (0, 65535))  # As Pillow means it.
         tensor = as_tensor(frame, "A frame")
         image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
         if image.ndim != 3:

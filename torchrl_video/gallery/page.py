@@ -1,7 +1,7 @@
 """Puts the markup, style, scripts and data into one file."""
 
 import json
-import os
+from base64 import b64encode
 from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
@@ -9,23 +9,27 @@ from string import Template
 from typing import Any
 
 from torchrl_video.gallery.catalogue import Catalogue
-from torchrl_video.runs.folder import draft_folder, make_run_folder
+from torchrl_video.runs.contents import file_of
+from torchrl_video.runs.folder import draft_folder, make_run_folder, put_file
+from torchrl_video.stores.copies import fetch_all, fetched
+from torchrl_video.stores.urls import COPIES, url_of
 
 PAGE_NAME = "gallery.html"
 
 _MARK = b'<meta name="generator" content="torchrl-video">'
-_SCRIPTS = ("util", "filters", "thumbnails", "list", "plot", "curve", "pane", "player", "main")
 
 
 def render(data: dict[str, Any]) -> bytes:
     static = files(__package__) / "static"
-
-    def read(name: str) -> str:
-        return (static / name).read_text(encoding="utf-8")
-
-    page = Template(read("page.html")).substitute(
-        style=read("style.css"),
-        script="\n".join(read(f"{name}.js") for name in _SCRIPTS),
+    # An import map lets the modules import each other, though they are all in one file.
+    modules = {
+        f"#{file.name}": f"data:text/javascript;base64,{b64encode(file.read_bytes()).decode()}"
+        for file in static.iterdir()
+        if file.name.endswith(".js")
+    }
+    page = Template((static / "page.html").read_text(encoding="utf-8")).substitute(
+        style=(static / "style.css").read_text(encoding="utf-8"),
+        modules=to_json({"imports": modules}),
         data=to_json(data),
     )
     return page.encode()
@@ -39,12 +43,19 @@ def to_json(data: dict[str, Any]) -> str:
 def write_page(runs: Sequence[Path], page: Path) -> Catalogue:
     if page.suffix not in (".html", ".htm"):
         raise ValueError(f"The page {page} must end in .html, or browsers will not open it.")
+    if url_of(page, COPIES) is not None and not all(url_of(run, COPIES) for run in runs):
+        raise ValueError(
+            "A page in a store cannot show videos on this machine. "
+            "Upload them first, with: torchrl-video publish RUN --folder URL"
+        )
     if page.exists():
-        with page.open("rb") as old:
+        with fetched(page).open("rb") as old:
             if _MARK not in old.read(512):
                 raise FileExistsError(f"{page} exists, and is no gallery. Pass another --output.")
-    catalogue = Catalogue(runs, lambda run: f"{os.path.relpath(run, page.parent)}/")
+    catalogue = Catalogue(runs, page.parent)
+    if url_of(page, COPIES) is None:  # It links to the local copy of any clip in a store.
+        fetch_all(filter(Path.exists, (file_of(each.clip) for each in catalogue.files.values())))
     with draft_folder(make_run_folder(page.parent)) as folder:
         (folder / PAGE_NAME).write_bytes(render(catalogue.data()))
-        (folder / PAGE_NAME).replace(page)
+        put_file(folder / PAGE_NAME, page)
     return catalogue

@@ -7,20 +7,24 @@ import re
 import sys
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
-from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
 from torchrl_video.gallery.page import render, to_json
+from torchrl_video.runs.contents import file_of
+from torchrl_video.stores.copies import fetched
+from torchrl_video.stores.urls import StoreError
 
 DEFAULT_PORT = 8765
 
 # Any other name means that some site has pointed its own at this machine, to read our answers.
 _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_UPDATES = re.compile(r"/clips\.json\?after=(\d{1,12})")
+_UPDATES = re.compile(r"/clips\.json\?after=(\d{1,12})&server=(\w*)")
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
@@ -31,30 +35,31 @@ class GalleryServer(ThreadingHTTPServer):
         self._identity = os.urandom(8).hex()
         super().__init__(("127.0.0.1", port), _Handler)
 
-    def data(self, after: int) -> dict[str, Any]:
+    def data(self, after: int = 0, server: str | None = None) -> dict[str, Any]:
+        """A page that has its entries from another ``server`` gets all of them anew."""
         with self._lock:
+            self.catalogue.look_at_stores()
             self.catalogue.refresh()
-            return self.catalogue.data(after) | {"server": self._identity}
+            data = self.catalogue.data(after if server == self._identity else 0)
+            return data | {"server": self._identity}
 
-    def file(self, url_path: str) -> Path | None:
-        """Only a clip's file, and only if no link leads it out of its run."""
-        with self._lock:
-            listed = self.catalogue.files.get(url_path)
-        if listed is None:
-            return None
-        run, real = listed.run, listed.path.resolve()
-        is_inside = real.is_relative_to(run) or real.is_relative_to((run / "videos").resolve())
-        return real if is_inside and real.is_file() else None
+    def file(self, listed: Listed) -> Path | None:
+        """Only if no link leads it out of its run."""
+        real = file_of(listed.clip).resolve()
+        homes = (listed.run, listed.run / "videos")
+        is_inside = any(real.is_relative_to(home.resolve()) for home in homes)
+        with suppress(StoreError):
+            return fetched(real) if is_inside and real.is_file() else None
+        return None
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        if not isinstance(
-            sys.exception(), ConnectionError
-        ):  # A player drops its connection to seek.
+        # A player drops its connection to seek.
+        if not isinstance(sys.exc_info()[1], ConnectionError):
             super().handle_error(request, client_address)
 
 
 def open_server(runs: Sequence[Path], port: int | None) -> GalleryServer:
-    catalogue = Catalogue(runs, lambda run: f"runs/{runs.index(run)}/")
+    catalogue = Catalogue(runs)
     try:
         return GalleryServer(catalogue, DEFAULT_PORT if port is None else port)
     except OSError as error:
@@ -75,12 +80,15 @@ class _Handler(BaseHTTPRequestHandler):
         if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
             self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
         elif path == "/":
-            self._send_bytes(render(self.server.data(0)), "text/html; charset=utf-8")
+            self._send_bytes(render(self.server.data()), "text/html; charset=utf-8")
         elif updates := _UPDATES.fullmatch(self.path):
-            self._send_bytes(
-                to_json(self.server.data(int(updates[1]))).encode(), "application/json"
-            )
-        elif (found := self.server.file(path[1:])) is not None:
+            data = self.server.data(int(updates[1]), updates[2])
+            self._send_bytes(to_json(data).encode(), "application/json")
+        elif (listed := self.server.catalogue.files.get(path[1:])) is None:
+            self.send_error(HTTPStatus.NOT_FOUND)
+        elif self.path.endswith("?curves"):
+            self._send_curves(listed)
+        elif (found := self.server.file(listed)) is not None:
             with found.open("rb") as file:
                 self._send_file(file, mimetypes.guess_type(found.name)[0] or "")
         else:
@@ -95,6 +103,14 @@ class _Handler(BaseHTTPRequestHandler):
         headers = {"Content-Type": kind, "Cache-Control": "no-store"}
         if self._begin(HTTPStatus.OK, len(content), headers):
             self.wfile.write(content)
+
+    def _send_curves(self, listed: Listed) -> None:
+        try:
+            packed = packed_curves(listed.clip)
+        except (OSError, ValueError):
+            self.send_error(HTTPStatus.NOT_FOUND)
+        else:
+            self._send_bytes(packed, "application/octet-stream")
 
     def _send_file(self, file: IO[bytes], kind: str) -> None:
         size = os.fstat(file.fileno()).st_size

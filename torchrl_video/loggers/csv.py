@@ -11,15 +11,20 @@ from tensordict.utils import print_directory_tree
 from torch import Tensor
 from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
-from torchrl_video._checks import parse_fps, text, whole_number
+from torchrl_video._checks import parse_fps, parse_step, text
+from torchrl_video.compat import lack_of
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.media.encoding import FORMATS, TENSOR_FORMATS
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
-from torchrl_video.runs.index import append_line, list_clips
+from torchrl_video.runs.index import append_line
+from torchrl_video.runs.index_reader import list_clips
 from torchrl_video.runs.names import claim, safe_path
 from torchrl_video.runs.source import current_source
+from torchrl_video.stores.copies import readable
+from torchrl_video.stores.outbox import is_outbox
+from torchrl_video.stores.uploads import lines_file
 from torchrl_video.video import write_video
 
 _COUNTERS = ("scalars_counter", "videos_counter", "text_counter")
@@ -38,11 +43,11 @@ class CSVExperiment:
         self.text_counter: dict[str, int] = {}
         for kind in ("scalars", "videos", "texts"):
             (self.run / kind).mkdir(exist_ok=True)
-        for clip in list_clips(self.run):
+        for clip in () if is_outbox(self.run) else list_clips(self.run):
             self.videos_counter[clip.tag] = self.videos_counter.get(clip.tag, 0) + 1
 
     def add_scalar(self, name: str, value: float, global_step: int | None = None) -> None:
-        path = self._path("scalars", name, ".csv")
+        path = lines_file(self._path("scalars", name, ".csv"))
         try:
             number = float(value.detach() if isinstance(value, Tensor) else value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -60,8 +65,8 @@ class CSVExperiment:
     ) -> None:
         values = as_tensor(data, f"The histogram {name!r}").cpu().double().numpy()
         counts, edges = np.histogram(values[np.isfinite(values)], 10 if bins is None else bins)
-        path = self._path("histograms", name, ".csv")
-        step = _last_step(path) + 1 if global_step is None else whole_number("step", global_step)
+        path = lines_file(self._path("histograms", name, ".csv"))
+        step = _last_step(path) + 1 if global_step is None else parse_step(global_step)
         rows = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
         append_line(path, "\n".join(f"{step},{low},{high},{count}" for low, high, count in rows))
 
@@ -79,9 +84,8 @@ class CSVExperiment:
             step=_step_or(global_step, self.videos_counter.get(tag, 0)),
             num_frames=video.shape[:-3].numel(),
             fps=parse_fps(self.video_fps if fps is None else fps),
-            caption=None if (caption := kwargs.pop("caption", None)) is None else str(caption),
             source=current_source(),
-        )
+        )._captioned(kwargs.pop("caption", None))
         if format in TENSOR_FORMATS:
             clip = store_tensor(self.run, format, video, clip)
         else:
@@ -91,7 +95,7 @@ class CSVExperiment:
                 clip = publish(self.run, file, clip)
         if global_step is None:
             self.videos_counter[tag] = clip.step + 1
-        return clip
+        return clip._as_given()
 
     def add_text(self, tag: str, text: str, global_step: int | None = None) -> None:
         if global_step is None:
@@ -103,7 +107,7 @@ class CSVExperiment:
         with draft_folder(self.run) as folder:
             file = folder / "text"
             file.write_text(text, encoding="utf-8")
-            claim(file, self._path("texts", tag, f"{whole_number('step', global_step)}.txt"))
+            claim(file, self._path("texts", tag, f"{parse_step(global_step)}.txt"))
 
     def _path(self, kind: str, name: str, ending: str) -> Path:
         path = self.run / kind / safe_path(text("name", name), ending)
@@ -138,6 +142,10 @@ class CSVLogger(TorchRLCSVLogger):
     ) -> None:
         folder = "csv_logs" if log_dir is None else os.path.expanduser(log_dir)
         super().__init__(exp_name, folder, video_format, video_fps)
+
+    def __getattr__(self, name: str) -> Any:
+        reason = lack_of(f"CSVLogger.{name.removeprefix('load_')}")
+        raise AttributeError(reason or f"{type(self).__name__} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "video_format":
@@ -184,7 +192,8 @@ class CSVLogger(TorchRLCSVLogger):
         self.experiment.add_histogram(name, data, step, bins)
 
     def print_log_dir(self) -> None:
-        print_directory_tree(self.log_dir)
+        (folder := readable(self.log_dir, may_be_new=True)).mkdir(parents=True, exist_ok=True)
+        print_directory_tree(folder)
 
     def _checkpoint_state(self) -> dict[str, Any]:
         return {name: dict(getattr(self.experiment, name)) for name in _COUNTERS}
@@ -213,7 +222,7 @@ def _shape_error(name: str, video: Tensor) -> ValueError:
 
 
 def _step_or(step: int | None, default: int) -> int:
-    return default if step is None else whole_number("step", step)
+    return default if step is None else parse_step(step)
 
 
 def _count_rows(path: Path) -> int:

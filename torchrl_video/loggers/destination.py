@@ -25,6 +25,7 @@ class Destination:
         also_takes: Other formats that it takes as they are.
         max_bytes: The size to which its GIFs are thinned.
         identity: The same for every logger that writes to this place, also in a later job.
+        copies: The other loggers of a list, which get the one file, converted if they need that.
     """
 
     format: str
@@ -39,6 +40,7 @@ class Destination:
     also_takes: tuple[str, ...] = ()
     max_bytes: int | None = None
     identity: str = ""
+    copies: tuple["Destination", ...] = ()
 
     @property
     def home(self) -> Path | None:

@@ -1,6 +1,7 @@
 """MLflow, where a video is an artifact with its step in its name."""
 
 import itertools
+import re
 import secrets
 import shutil
 from functools import partial
@@ -8,8 +9,8 @@ from pathlib import PurePosixPath
 from typing import Any
 
 from torchrl_video import compat
+from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
-from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.clip import Clip
@@ -59,7 +60,7 @@ def _upload(tracking_uri: str, run_id: str, clip: Clip) -> None:
     assert clip.path is not None
     client = require("mlflow").MlflowClient(tracking_uri)
     name = safe_path(clip.tag, f"_step_{clip.step:010d}").as_posix()
-    wanted = PurePosixPath("videos", name.replace("%", "_"))  # MLflow would decode our escapes.
+    wanted = PurePosixPath("videos", re.sub("[%#]", "_", name))  # It reads a name as a URL.
     folder = str(wanted.parent)
     taken = {PurePosixPath(info.path).stem for info in client.list_artifacts(run_id, folder)}
     # Processes that share a run could choose a name at the same moment, so each has its own.
@@ -73,6 +74,6 @@ def _upload(tracking_uri: str, run_id: str, clip: Clip) -> None:
     stem = next(stem for stem in stems if stem not in taken)
     with draft_folder(None) as staging:
         shutil.copyfile(clip.path, staging / f"{stem}{clip.path.suffix}")
-        if clip.caption is not None:
-            (staging / f"{stem}.txt").write_text(clip.caption, encoding="utf-8")
+        if (caption := clip._tracker_caption) is not None:
+            (staging / f"{stem}.txt").write_text(caption, encoding="utf-8")
         client.log_artifacts(run_id, str(staging), folder)

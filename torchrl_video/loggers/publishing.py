@@ -16,7 +16,11 @@ from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import check_version
-from torchrl_video.runs.index import append_line, existing_run, list_clips
+from torchrl_video.runs.index import append_line
+from torchrl_video.runs.index_reader import existing_run, read_index
+from torchrl_video.stores import uploads
+from torchrl_video.stores.outbox import writable
+from torchrl_video.stores.urls import OUTBOX, shown, url_of
 
 VERSION = 1
 
@@ -29,14 +33,16 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
     """
     if logger is None:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
-    clips = list_clips(run)
+    clips, problems = read_index(folder := existing_run(run))
+    for problem in problems:
+        warnings.warn(shown(problem), stacklevel=2)
     destination = find_destination(logger, {}, describe=True)
     if destination.flush is not None:
         raise TypeError(
             f"A {type(logger).__name__} cannot confirm that a clip has been stored. "
             "Publish to the tracker itself, such as a SummaryWriter on the same folder."
         )
-    sent, failures = send_new(existing_run(run), clips, destination)
+    sent, failures = send_new(folder, clips, destination)
     if failures:
         warnings.warn(
             f"{len(failures)} clip(s) were not sent, and are left for the next publish_clips. "
@@ -44,20 +50,28 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
             RuntimeWarning,
             stacklevel=2,
         )
-    return sent
+    return [clip._as_given() for clip in sent]
 
 
 def send_new(
     folder: Path, clips: Iterable[Clip], destination: Destination
 ) -> tuple[list[Clip], list[str]]:
     """Return the clips that were sent, and what went wrong with others."""
-    if destination.run is not None and destination.run.samefile(folder):
-        raise ValueError(f"The logger writes into {folder} itself. Publish to another logger.")
+    written = writable(folder)
+    is_same = destination.run is not None and destination.run.samefile(folder)
+    if is_same or destination.identity == url_of(written, OUTBOX):
+        raise ValueError(
+            f"The logger writes into {shown(folder)} itself. Publish to another logger."
+        )
     name = hashlib.sha256(f"{destination.identity}\0{destination.prefix}".encode()).hexdigest()
-    ledger = folder / "published" / f"{name[:16]}.jsonl"
+    ledger, pattern = written / "published" / f"{name[:16]}.jsonl", f"{name[:16]}*.jsonl"
     sent, failures = [], []
     with _locked(ledger):
-        done = _read(ledger)
+        own = uploads.lines_file(ledger)
+        own.touch()
+        # In a store each publisher has a ledger of its own, which may still be on its way.
+        ledgers = {*folder.glob(f"published/{pattern}"), *ledger.parent.glob(f".*/{ledger.name}")}
+        done = set().union(*map(_read, ledgers))
         for clip in clips:
             file = clip._identity(folder)
             if file in done:
@@ -67,17 +81,19 @@ def send_new(
             except Exception as error:
                 failures.append(f"{file}: {type(error).__name__}: {error}")
                 continue
-            append_line(ledger, json.dumps({"version": VERSION, "file": file}))
+            append_line(own, json.dumps({"version": VERSION, "file": file}))
             done.add(file)
             sent.append(clip)
+    uploads.flush(written)
     return sent, failures
 
 
 @contextmanager
 def _locked(ledger: Path) -> Iterator[None]:
     """Let one publisher go at a time. The lock ends with its process."""
-    ledger.parent.mkdir(exist_ok=True)
-    with ledger.open("ab") as file:
+    ledger.parent.mkdir(parents=True, exist_ok=True)
+    hidden = "." * (url_of(ledger, OUTBOX) is not None)
+    with ledger.with_name(f"{hidden}{ledger.stem}.lock").open("ab") as file:
         with suppress(OSError):  # Some network file systems have no locks.
             system.lock_file(file, wait=True)
         yield

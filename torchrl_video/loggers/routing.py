@@ -16,7 +16,8 @@ from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
 from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS, check_argument_names
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.runs.folder import make_run_folder, publish
+from torchrl_video.stores.urls import OUTBOX, url_of
 
 
 def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = False) -> Destination:
@@ -24,17 +25,14 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
 
     Args:
         kwargs: What the user wants passed to ``log_video``. Its ``format`` chooses the file.
-        describe: Also give ``log_video`` each clip's fps and caption, if it takes them.
+        describe: Also give ``log_video`` each clip's fps, if it takes that.
     """
     format = kwargs.get("format")
     if logger is None:
         check_argument_names(kwargs.keys() - {"format", "caption", "fps"})
         return Destination(RAW, send=_drop, any_thread=True)
     if isinstance(logger, str | os.PathLike):
-        if "://" in os.fspath(logger):
-            raise ValueError(f"logger must be a local or mounted folder, not the URL {logger!r}.")
-        run = make_run_folder(logger)
-        return Destination(format or "mp4", run, also_takes=FORMATS, identity=str(run.resolve()))
+        return replace(_to_folder(make_run_folder(logger), format or "mp4"), also_takes=FORMATS)
     inner = unwrap(logger)
     found = (route(inner, format) for route in _ROUTES)
     destination = next(filter(None, found), None) or _to_tensor_logger(inner, kwargs, describe)
@@ -44,7 +42,27 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
         prefix=inner.prefix,
         identity=destination.identity or inner.token(),
         fps=parse_fps(fps, "The logger's video_fps") if hasattr(fps, "__float__") else None,
-        rescue=inner.rescue_folder(),
+        rescue=destination.rescue or inner.rescue_folder(),
+    )
+
+
+def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
+    """Like `find_destination`, and also for a list. Its first run folder gets the original."""
+    if not isinstance(loggers, list | tuple):
+        return find_destination(loggers, kwargs)
+    if not loggers or any(logger is None for logger in loggers):
+        raise ValueError(f"A list of loggers needs at least one, and no None; got {loggers!r}.")
+    if len(loggers) == 1:
+        return find_destination(loggers[0], kwargs)
+    found = [find_destination(logger, {}, describe=True) for logger in loggers]
+    folder = next((each for each in found if each.send is None), None)
+    rescue = next(filter(None, (each.home for each in found)), None)
+    first = folder or Destination("mp4", send=_drop, any_thread=True, rescue=rescue)
+    return replace(
+        first,
+        format=kwargs.get("format") or first.format,
+        step_fn=next(filter(None, (each.step_fn for each in found)), None),
+        copies=tuple(each for each in found if each is not folder),
     )
 
 
@@ -60,11 +78,22 @@ def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
     else:
         experiment = logger.handle.experiment
         run = make_run_folder(experiment.run if ours else experiment.log_dir)
-    format = format or own_format
-    destination = Destination(format, run, identity=str(run.resolve()))
+    destination = _to_folder(run, format := format or own_format)
     if format in TENSOR_FORMATS:
         return replace(destination, format=RAW, send=partial(_store, run, format), any_thread=True)
     return destination
+
+
+def _to_folder(run: Path, format: str) -> Destination:
+    """A store is served as a tracker is, since a clip's step cannot be corrected there."""
+    if (url := url_of(run, OUTBOX)) is None:
+        return Destination(format, run, identity=str(run.resolve()))
+    return Destination(format, send=partial(_post, run), any_thread=True, rescue=run, identity=url)
+
+
+def _post(outbox: Path, clip: Clip) -> Clip:
+    assert clip.path is not None
+    return publish(outbox, clip.path, clip)._as_given()
 
 
 _ROUTES = (_to_run_folder, tensorboard.route, wandb.route, mlflow.route, trackio.route)
@@ -79,9 +108,11 @@ def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any], describe: bo
         )
     place = [getattr(logger.handle, name, None) for name in ("log_dir", "exp_name")]
     has_place = all(isinstance(part, str | os.PathLike) for part in place)
+    # A function has been called by then, and its text is the clip's. An empty one stands for none.
+    given = {k: v for k, v in kwargs.items() if k != "caption" or (v and not callable(v))}
     destination = Destination(
         RAW,
-        send=partial(_log_tensor, logger.handle, dict(kwargs), describe),
+        send=partial(_log_tensor, logger.handle, given, describe),
         identity=os.path.abspath(os.path.join(*map(str, place))) if has_place else "",
     )
     adapt = getattr(logger.kind, "_adapt_destination", None)
@@ -93,13 +124,14 @@ def _drop(clip: Clip) -> None:
 
 
 def _store(run: Path, format: str, clip: Clip) -> Clip:
-    return store_tensor(run, format, clip.read().unsqueeze(0), clip)
+    return store_tensor(run, format, clip.read().unsqueeze(0), clip)._as_given()
 
 
 def _log_tensor(logger: Any, kwargs: dict[str, Any], describe: bool, clip: Clip) -> None:
-    if describe:
-        parameters = inspect.signature(logger.log_video).parameters
-        takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-        known = {"fps": clip.fps, "caption": clip.caption}
-        kwargs = {k: v for k, v in known.items() if v and (takes_any or k in parameters)} | kwargs
+    parameters = inspect.signature(logger.log_video).parameters
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    # Where `**kwargs` go is not known, so they get no caption that the user has not asked for.
+    caption = clip._tracker_caption if "caption" in parameters else clip.caption
+    known = {"fps": describe and clip.fps, "caption": caption}
+    kwargs = {k: v for k, v in known.items() if v and (takes_any or k in parameters)} | kwargs
     logger.log_video(name=clip.tag, video=clip.read().unsqueeze(0), step=clip.step, **kwargs)

@@ -4,21 +4,21 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
-from torchrl_video._checks import optional_whole_number, parse_fps, text
+from torchrl_video._checks import optional_step, parse_fps, text
 from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.draft import encode_all
 from torchrl_video.media.encoding import RAW, TENSOR_SUFFIXES, Encoding, TensorShape
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.reader import iter_frames, probe
-from torchrl_video.runs.clip import Clip
+from torchrl_video.media.playback import played_frames, probe
+from torchrl_video.runs.clip import Caption, Clip
+from torchrl_video.runs.counting import count_clips
 from torchrl_video.runs.folder import draft_folder, publish
-from torchrl_video.runs.index import list_clips
 from torchrl_video.runs.source import current_source
+from torchrl_video.stores.copies import readable
 
 _sent: Counter[tuple[str, str]] = Counter()
 
@@ -30,7 +30,7 @@ def log_video(
     *,
     step: int | None = None,
     fps: float | None = None,
-    caption: str | None = None,
+    caption: Caption = None,
 ) -> None:
     """Log a video to anything that a `VideoRecorder` can record to.
 
@@ -40,13 +40,13 @@ def log_video(
         video: A `Clip`, the path of a video file, or a tensor as for `write_video`.
         step: Defaults to the clip's, else to the number of earlier videos of this name.
         fps: Defaults to the file's, else the logger's ``video_fps``, else 30.
-        caption: Defaults to the clip's.
+        caption: Text, or a function of the `Clip`. Defaults to the clip's.
     """
     given = {k: v for k, v in (("fps", fps), ("caption", caption)) if v is not None}
     is_stored = isinstance(video, Clip | str | os.PathLike)
     destination = find_destination(logger, given, describe=is_stored)
     tag = destination.name(text("name", name))
-    step = optional_whole_number("step", step)
+    step = optional_step(step)
     if isinstance(video, Clip):
         clip = video
     else:
@@ -58,8 +58,7 @@ def log_video(
         tag=tag,
         step=clip.step if step is None else step,
         fps=clip.fps if fps is None else parse_fps(fps),
-        caption=clip.caption if caption is None else str(caption),
-    )
+    )._captioned(caption)
     if is_stored:
         send_clip(destination, sent, retimed=sent.fps != clip.fps)
     else:
@@ -68,7 +67,7 @@ def log_video(
 
 def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> None:
     """Deliver a clip's file under the clip's tag, converted only if it has to be."""
-    clip = replace(clip, _rewards=clip._reward_bytes(), _original=None)
+    clip = replace(clip._fetched()._with_curves_loaded(), _original=None)
     if clip.path is None or clip.path.suffix in TENSOR_SUFFIXES:
         send_frames(destination, clip, rgb_frames(clip.read(), layout="chw"))
         return
@@ -77,7 +76,7 @@ def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> No
     if is_taken and fits and not retimed:
         _deliver(destination, clip)
     else:
-        send_frames(destination, clip, iter_frames(clip.path))
+        send_frames(destination, clip, played_frames(clip.path))
 
 
 def send_frames(destination: Destination, clip: Clip, frames: Iterable[Pixels]) -> None:
@@ -104,8 +103,8 @@ def _describe(video: Any, destination: Destination) -> Clip:
     clip = Clip(tag="", step=0, fps=destination.fps or Encoding.fps, source=current_source())
     if not isinstance(video, str | os.PathLike):
         return clip
-    path = Path(video).expanduser().absolute()
-    fps, num_frames = probe(path)
+    path = readable(video)
+    fps, num_frames, _ = probe(path)
     return replace(clip, path=path, fps=fps or clip.fps, num_frames=num_frames)
 
 
@@ -113,7 +112,7 @@ def _next_step(destination: Destination, tag: str) -> int:
     if destination.step_fn is not None:
         return destination.step_fn()
     if destination.run is not None:
-        return sum(clip.tag == tag for clip in list_clips(destination.run))
+        return count_clips(destination.run, tag)
     key = (destination.identity, tag)
     _sent[key] += 1
     return _sent[key] - 1

@@ -14,8 +14,8 @@ from weakref import WeakKeyDictionary
 from PIL import Image
 
 from torchrl_video import compat
+from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
-from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.runs.clip import Clip
 
@@ -57,8 +57,8 @@ class _Sender:
         if writer is None or not _is_running(writer):
             writer = _own_writer(self._log_dir, os.getpid())
         tag = add_image(writer, clip.tag, clip.path.read_bytes(), clip.step)
-        if clip.caption is not None:
-            writer.add_text(f"{tag}/caption", _as_plain_text(clip.caption), clip.step)
+        if (caption := clip._tracker_caption) is not None:
+            writer.add_text(f"{tag}/caption", _as_plain_text(caption), clip.step)
         writer.flush()
 
 

@@ -4,8 +4,9 @@ from functools import partial
 from typing import Any
 
 from torchrl_video import compat
+from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
-from torchrl_video.loggers.extras import require
+from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.clip import Clip
@@ -14,14 +15,22 @@ from torchrl_video.runs.clip import Clip
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
     if logger.is_bare("trackio.run.Run"):
-        send, place = partial(_log, handle), (handle.project, handle.name)
+        send, place = partial(_log, handle), _place(handle)
     elif logger.logs_like(compat.TRACKIO_LOGGER):
         require("trackio")
-        send = partial(_log_remotely, handle) if logger.remote else partial(_log, handle.experiment)
-        place = (handle.log_dir, handle.exp_name)
+        if logger.remote:  # It cannot tell its run, so it counts as new in each job.
+            send, place = partial(_log_remotely, handle), ""
+        else:
+            send, place = partial(_log, handle.experiment), _place(handle.experiment)
     else:
         return None
-    return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"trackio {place}")
+    send = partial(send_playable, send)
+    return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=place)
+
+
+def _place(run: Any) -> str:
+    """Several runs may have one name. Before they could, they had no id."""
+    return f"trackio {(run.project, getattr(run, 'id', run.name))}"
 
 
 def _log(run: Any, clip: Clip) -> None:
@@ -38,4 +47,4 @@ def _log_remotely(logger: Any, clip: Clip) -> None:
 
 
 def _video(clip: Clip) -> Any:
-    return require("trackio").Video(str(clip.path), caption=clip.caption)
+    return require("trackio").Video(str(clip.path), caption=clip._tracker_caption)

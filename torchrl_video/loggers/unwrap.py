@@ -2,14 +2,14 @@
 
 import os
 import secrets
+import tempfile
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torchrl_video import compat
-
-RESCUE_FOLDER = "undelivered_videos"
+from torchrl_video.runs.folder import RESCUE_FOLDER
 
 _tokens: dict[int, tuple[str, object]] = {}
 
@@ -66,9 +66,9 @@ class Unwrapped:
         return _tokens[key][0]
 
     def rescue_folder(self) -> Path:
-        log_dir = getattr(self.handle, "log_dir", None)
-        is_local = isinstance(log_dir, str | os.PathLike) and os.path.isdir(log_dir)
-        return Path(log_dir if log_dir and is_local else ".", RESCUE_FOLDER).absolute()
+        places = getattr(self.handle, "log_dir", None), ".", tempfile.gettempdir()
+        folders = (p for p in places if isinstance(p, str | os.PathLike) and os.path.isdir(p))
+        return Path(next(f for f in folders if os.access(f, os.W_OK)), RESCUE_FOLDER).absolute()
 
 
 def unwrap(logger: Any) -> Unwrapped:

@@ -1,22 +1,26 @@
 """Weights & Biases, where an extra row can cost the trainer one of its own."""
 
 import io
+import json
+import os
 import secrets
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
+from pathlib import Path
 from typing import Any
-from weakref import WeakKeyDictionary
 
-from torchrl_video import compat
+from torchrl_video import compat, system
+from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
-from torchrl_video.loggers.extras import require
+from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.names import shortened
 
 _JOB = secrets.token_hex(8)
-# For each run: the number of its open row, and how many videos of each name that row holds.
-_open_rows: WeakKeyDictionary[Any, tuple[int, Counter[str]]] = WeakKeyDictionary()
 
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
@@ -32,11 +36,12 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
         run_id = logger.setting("id") or f"{_JOB} {handle!r}"
     else:
         send, run_id = partial(_join_open_row, handle.experiment, handle), handle.experiment.id
+    send = partial(send_playable, send)
     return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"wandb {run_id}")
 
 
 def _log_own_row(logger: Any, clip: Clip) -> None:
-    logger.log_scalar(clip.tag, _video(clip), step=clip.step)
+    logger.log_scalar(_allowed_name(clip.tag), _video(clip), step=clip.step)
 
 
 def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
@@ -45,20 +50,57 @@ def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
     Committing would advance the global step, and W&B would drop the trainer's next log at the
     old one. A row has one value for a key, so a second video goes under ``<name>/2``.
     """
-    # A trainer that logs TorchRL's way has step metrics, and no use for the global step.
-    if _in_open_row(run)[clip.tag] and logger is not None and compat.has_step_metrics(logger):
-        run.log({}, commit=True)
-    counts = _in_open_row(run)
-    key = f"{clip.tag}/{counts[clip.tag] + 1}" if counts[clip.tag] else clip.tag
-    run.define_metric(key, step_metric=f"{key}/video_step")
-    run.log({key: _video(clip), f"{key}/video_step": clip.step}, commit=False)
-    counts[clip.tag] += 1
+    if run._is_finished:  # Asked for its step, it would wait 30 s.
+        raise RuntimeError("The W&B run is finished")
+    name = _allowed_name(clip.tag)
+    if not (is_trainer := run._init_pid == os.getpid()):
+        _find_files(run, logger)
+    with _open_row(run) as counts:
+        # A trainer that logs TorchRL's way has step metrics, and no use for the global step.
+        if counts[name] and is_trainer and logger is not None and compat.has_step_metrics(logger):
+            run.log({}, commit=True)
+            counts.clear()
+        key = f"{name}/{counts[name] + 1}" if counts[name] else name
+        run.define_metric(key, step_metric=f"{key}/video_step")
+        run.log({key: _video(clip), f"{key}/video_step": clip.step}, commit=False)
+        counts[name] += 1
 
 
-def _in_open_row(run: Any) -> Counter[str]:
-    if run not in _open_rows or _open_rows[run][0] != run._local_step:
-        _open_rows[run] = (run._local_step, Counter())
-    return _open_rows[run][1]
+def _allowed_name(tag: str) -> str:
+    """A star makes a pattern, W&B's own keys begin with an underscore, and a key names a file."""
+    name = "/".join(map(shortened, tag.replace("*", "_").split("/")))
+    return f"video{name}" if name.startswith("_") else name
+
+
+def _find_files(run: Any, logger: Any) -> None:
+    """In a worker, W&B forgets the ``dir`` of a run, and puts videos where it will not look."""
+    if not any((believed := Path(run.dir).parent).glob("*.wandb")):
+        folder = Path(getattr(logger, "save_dir", None) or ".", *believed.parts[-2:])
+        if not any(folder.glob("*.wandb")):
+            raise FileNotFoundError(
+                f"This worker does not find the W&B run's folder at {believed}. "
+                "Set WANDB_DIR, in place of passing dir to wandb.init"
+            )
+        run._settings.x_files_dir = str(folder.absolute() / "files")
+
+
+@contextmanager
+def _open_row(run: Any) -> Iterator[Counter[str]]:
+    """How many videos of each name it holds. All processes of a run share it, and so this file."""
+    with Path(run.dir).with_name("open-row-videos.json").open("a+b") as file:
+        with suppress(OSError):  # Some network file systems have no locks.
+            system.lock_file(file, wait=True)
+        file.seek(0)
+        counts = Counter[str](json.loads(file.read() or "{}").get(_row_number(run), {}))
+        yield counts
+        # Asked anew: if the trainer has committed meanwhile, the video may be in the next row.
+        noted = json.dumps({_row_number(run): counts})
+        file.truncate(0)
+        file.write(noted.encode())
+
+
+def _row_number(run: Any) -> str:
+    return str(run._local_step if run.settings.mode == "shared" else run.step)
 
 
 def _video(clip: Clip) -> Any:
@@ -66,5 +108,5 @@ def _video(clip: Clip) -> Any:
     # Given a path, W&B may only link to the file, which is about to be deleted.
     content = io.BytesIO(clip.path.read_bytes())
     return require("wandb").Video(
-        content, caption=clip.caption, format=clip.path.suffix[1:].lower()
+        content, caption=clip._tracker_caption, format=clip.path.suffix[1:].lower()
     )

@@ -10,9 +10,9 @@ import numpy as np
 
 from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.media.gif import write_gif
-from torchrl_video.media.part import PartWriter, join_parts, trim_part
+from torchrl_video.media.part import PartWriter, count_packets, join_parts, trim_part
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.raw import RawWriter, map_raw
+from torchrl_video.media.raw import Appender, map_raw, open_raw
 from torchrl_video.media.reader import iter_frames
 
 
@@ -27,7 +27,7 @@ class Draft:
         self.encoding = encoding
         self.size = size
         self._max_threads = max_threads
-        self._writer: PartWriter | RawWriter | None = None
+        self._writer: PartWriter | Appender | None = None
 
     def add(self, frame: Pixels) -> None:
         """Append one ``(H, W, 3)`` frame."""
@@ -56,15 +56,15 @@ class Draft:
             with suppress(ValueError):
                 yield from iter_frames(part)
 
-    def copy_start(self, count: int, target: Path) -> None:
-        """Write the first ``count`` frames as a file, while more are being added."""
-        if self.encoding.format == RAW:
-            (frames := map_raw(self._raw_file, self.size)[:count]).tofile(target)
-            copied = len(frames)
-        else:
-            copied = join_parts(self._parts(), target, self.encoding, count)
-        if copied != count:
-            raise OSError(f"{self.folder} holds only {copied} of {count} frames")
+    def copy_start(self, count: int, target: Path) -> int:
+        """Write up to ``count`` frames as a file, while more are being added. Return how many."""
+        return join_parts(self._parts(), target, self.encoding, count)
+
+    def count_frames(self) -> int:
+        """Of a draft to which nothing is being added."""
+        for part in self._parts():
+            trim_part(part)
+        return sum(map(count_packets, self._parts()))
 
     def seal(self) -> tuple[Path, int]:
         """Make the finished file, inside the folder; return it and its number of frames."""
@@ -87,9 +87,9 @@ class Draft:
     def _parts(self) -> list[Path]:
         return sorted(self.folder.glob("part-*.mp4"))
 
-    def _open(self, first: Pixels) -> PartWriter | RawWriter:
+    def _open(self, first: Pixels) -> PartWriter | Appender:
         if self.encoding.format == RAW:
-            return RawWriter(self._raw_file, self.size)
+            return open_raw(self._raw_file, self.size)
         path = self.folder / f"part-{len(self._parts()):08d}.mp4"
         return PartWriter(path, self.encoding, first, self._max_threads)
 

@@ -13,10 +13,10 @@ TENSOR_FORMATS = ("pt", "memmap")
 TENSOR_SUFFIXES = tuple(f".{format}" for format in TENSOR_FORMATS)
 RAW = "raw"  # Bare RGB bytes, for loggers that take a tensor.
 MAX_SIDE = 8192
-LOSSLESS_KEYFRAMES = 64  # Frames from one keyframe to the next, at most.
 
 Size = tuple[int, int]  # (height, width)
 
+_LOSSLESS_KEYFRAMES = 64  # Frames from one keyframe to the next, at most.
 _OPTION_NAMES = ("crf", "preset", "video_codec", "options", "lossless")
 _CRF_RANGES = {"libx264": (1, 51), "libvpx-vp9": (0, 63)}
 _X264_PRESETS = (
@@ -32,7 +32,7 @@ _X264_TUNING = (
     # The same stream headers under either preset, so that the parts of a draft can be joined.
     "stitchable=1:cabac=1:8x8dct=1:partitions=i4x4,i8x8:chroma-qp-offset=-3",
 )
-_CODEC_ALIASES = {"h264": "libx264", "vp9": "libvpx-vp9"}
+_CODEC_ALIASES = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
 
 
 class TensorShape(NamedTuple):
@@ -53,6 +53,7 @@ class Encoding:
     pixel_format: str | None = None
     options: dict[str, str] = field(default_factory=dict)
     max_bytes: int | None = None  # A larger GIF is thinned.
+    is_for_sampling: bool = False  # Single frames will be read, so decoding counts beside size.
 
     @property
     def rate(self) -> Fraction:
@@ -86,12 +87,18 @@ class Encoding:
 
         ``flat`` says that the picture is drawn in plain colours, not textured.
         """
-        return self._default_options(flat) | self.options
+        options = self._default_options(flat) | self.options
+        if self.codec == "libx265":  # It prints a banner, unless its own parameters say otherwise.
+            options["x265-params"] = f"log-level=error:{options.get('x265-params', '')}".rstrip(":")
+        return options
 
     def _default_options(self, flat: bool) -> dict[str, str]:
         if self.codec == "libx264rgb":
-            search = {"x264-params": "subme=2:partitions=all"}  # Up to a fifth smaller.
-            return {"preset": "superfast", "qp": "0", "g": str(LOSSLESS_KEYFRAMES), **search}
+            search = "subme=2:partitions=all"  # Up to a fifth smaller.
+            if self.is_for_sampling:  # Without CABAC it decodes in a third of the time.
+                search += ":cabac=0:scenecut=0:sync-lookahead=0"
+            keyframes = {"g": str(_LOSSLESS_KEYFRAMES), "forced-idr": "1"}
+            return {"preset": "superfast", "qp": "0", "x264-params": search, **keyframes}
         if self.codec == "libvpx-vp9":
             quality = {"lossless": "1"} if self.lossless else {"crf": "28", "b": "0"}
             return {"deadline": "realtime", "cpu-used": "7", "lag-in-frames": "0", **quality}

@@ -19,7 +19,6 @@ MAX_THINNED_FRAMES = 1000
 
 _MIN_THINNED_FRAMES = 50
 _COLOURS = 255  # The last entry is transparent: the encoder marks unchanged pixels with it.
-_PLACEHOLDER = np.array([(255, 0, 0, 0)] * _COLOURS + [(0, 0, 0, 0)], np.uint8)  # As ARGB.
 _PALETTE_OFFSET = 13
 _SPARE_COLOURS = 16
 _NEW_COLOUR_DISTANCE = 32
@@ -81,17 +80,19 @@ def _encode(file: IO[bytes], frames: Iterable[Pixels], palette: "_Palette", fps:
     count = 0
     with av.open(file, "w", format="gif") as container:
         stream: Any = container.add_stream("gif")
-        stream.pix_fmt = "pal8"
-        stream.time_base = stream.codec_context.time_base = Fraction(1, 100)
+        context = stream.codec_context
+        context.pix_fmt, context.thread_count = "pal8", 1
+        stream.time_base = context.time_base = Fraction(1, 100)
         for count, rgb in enumerate(frames, start=1):
             height, width, _ = rgb.shape
-            if count == 1:
-                stream.height, stream.width = height, width
-                indices = np.zeros((height, width), np.uint8)
-                blank: Any = (indices, _PLACEHOLDER)
-                canvases = [av.VideoFrame.from_ndarray(blank, format="pal8") for _ in range(2)]
             changed, content = changes.update(np.ascontiguousarray(rgb).reshape(height, -1))
-            if len(changed):
+            if count == 1:
+                context.height, context.width = height, width
+                indices = palette.nearest(content.reshape(-1, width, 3))
+                # The encoder may give the first frame a copy of this palette as its own.
+                first: Any = (indices, palette.argb())
+                canvases = [av.VideoFrame.from_ndarray(first, format="pal8") for _ in range(2)]
+            elif len(changed):
                 indices[changed] = palette.nearest(content.reshape(-1, width, 3))
             # The encoder keeps the frame before, to find what has changed.
             frame = canvases[count % 2]
@@ -102,7 +103,7 @@ def _encode(file: IO[bytes], frames: Iterable[Pixels], palette: "_Palette", fps:
                 packet.duration = round(count * delay) - frame.pts
                 container.mux_one(packet)
         container.mux(stream.encode(None))
-    # The encoder needs only indices, and the palette has grown meanwhile.
+    # The later frames use the file's palette, which has grown meanwhile.
     file.seek(_PALETTE_OFFSET)
     file.write(palette.table())
     file.seek(0, io.SEEK_END)
@@ -133,6 +134,12 @@ class _Palette:
 
     def table(self) -> bytes:
         return self._colours.astype(np.uint8).tobytes()
+
+    def argb(self) -> Pixels:
+        entries = np.zeros((_COLOURS + 1, 4), np.uint8)
+        entries[:_COLOURS, 0] = 255
+        entries[: len(self._colours), 1:] = self._colours
+        return entries
 
     def _learn(self, keys: np.ndarray) -> None:
         for block in np.array_split(keys, 1 + len(keys) // 2048):

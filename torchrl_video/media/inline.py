@@ -11,7 +11,7 @@ import numpy as np
 from torchrl_video.media.draft import encode_all
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.reader import iter_frames, plays_in_browsers, probe
+from torchrl_video.media.playback import played_frames, plays_in_browsers, probe
 
 _MAX_BYTES = 32 << 20
 _SMALLEST, _LARGEST = 192, 480  # The width on the page, in pixels.
@@ -29,13 +29,13 @@ def text_figure(text: str, title: str | None) -> str:
 def file_figure(path: Path, title: str | None, fps: float | None = None) -> str:
     """The file is encoded anew for another ``fps``, or if browsers do not play it."""
     if fps is not None or not plays_in_browsers(path):
-        return frames_figure(iter_frames(path), title, fps or probe(path)[0] or Encoding.fps)
+        return frames_figure(played_frames(path), title, fps or probe(path).fps or Encoding.fps)
     if (size := path.stat().st_size) > _MAX_BYTES:
         raise ValueError(
             f"The video has {size >> 20} MiB, and a notebook gets at most {_MAX_BYTES >> 20}. "
             "Show a part of it, or use torchrl-video gallery."
         )
-    width = np.shape(next(iter_frames(path)))[1]
+    width = np.shape(next(played_frames(path)))[1]
     zoom = -(-_SMALLEST // width)
     style = f"width:{min(width * zoom, _LARGEST)}px;max-width:100%"
     style += ";image-rendering:pixelated" * (zoom > 1)

@@ -1,5 +1,6 @@
 """Encodes frames into a fragmented mp4, which stays readable if the writer is killed."""
 
+import math
 import mmap
 import os
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,11 @@ from typing import IO, Any
 
 import av
 import numpy as np
+from av.video.frame import PictureType
 
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels, make_converter
+from torchrl_video.media.versions import add_stream_like
 
 _FRAGMENTED = {
     "movflags": "+frag_keyframe+empty_moov+default_base_moof+delay_moov",
@@ -20,11 +23,14 @@ _FRAGMENTED = {
     "flush_packets": "1",
 }
 _UNDECODED = {"fflags": "+nofillin", "skip_frame": "all"}  # Opening would decode some frames.
-_MAX_REORDERING = 16
+MAX_REORDERING = 16
 _BT709 = 1
 _LIMITED_RANGE = 1
 # Below this, x264's frame threads cost more in hand-offs than they save.
 _PIXELS_PER_THREAD = 250_000
+# For sampling, a keyframe is due once the frames since the last have this share of its bytes. A
+# flat picture decodes quickly, and its keyframes would be most of its file.
+_TEXTURED_SHARE, _FLAT_SHARE = 0.5, 3.0
 
 
 class PartWriter:
@@ -39,6 +45,10 @@ class PartWriter:
         reuse = encoding.codec in ("libx264", "libvpx-vp9")
         self._convert = make_converter(encoding.pix_fmt, (height, width), reuse)
         self._count = self._muxed = self._delay = 0
+        is_flat = _is_flat(sample)
+        share = _FLAT_SHARE if is_flat else _TEXTURED_SHARE
+        self._share = share if encoding.is_for_sampling else math.inf
+        self._bytes_to_keyframe = math.inf
         self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
         try:
             self._stream: Any = self._container.add_stream(encoding.codec, rate=encoding.rate)
@@ -49,7 +59,7 @@ class PartWriter:
             if not is_rgb:
                 context.colorspace = context.color_primaries = context.color_trc = _BT709
                 context.color_range = _LIMITED_RANGE
-            context.options = encoding.codec_options(_is_flat(sample))
+            context.options = encoding.codec_options(is_flat)
             context.open()
             if unknown := sorted(context.options.keys() & encoding.options.keys()):
                 raise ValueError(f"{encoding.codec} has no option {', '.join(map(repr, unknown))}")
@@ -63,6 +73,8 @@ class PartWriter:
         frame = self._convert(np.ascontiguousarray(rgb))
         frame.pts = self._count
         self._count += 1
+        if self._bytes_to_keyframe <= 0:
+            frame.pict_type, self._bytes_to_keyframe = PictureType.I, math.inf
         self._mux(frame)
 
     def close(self) -> None:
@@ -73,10 +85,13 @@ class PartWriter:
         for packet in self._stream.encode(frame):
             if not self._muxed:
                 # For a video too short to be reordered, x265 makes up the decoding time.
-                self._delay = -packet.dts if -_MAX_REORDERING <= packet.dts <= 0 else 0
+                self._delay = -packet.dts if -MAX_REORDERING <= packet.dts <= 0 else 0
             packet.dts = self._muxed - self._delay
             packet.duration = 1
             self._muxed += 1
+            self._bytes_to_keyframe -= packet.size
+            if packet.is_keyframe:
+                self._bytes_to_keyframe = self._share * packet.size
             self._container.mux_one(packet)
 
 
@@ -111,11 +126,15 @@ def _first_torn_box(file: IO[bytes]) -> tuple[int, bytes]:
     while position < end:
         file.seek(position)
         header = file.read(8)
-        length = int.from_bytes(header[:4])
+        length = int.from_bytes(header[:4], "big")
         if length < 8 or position + length > end:
             return position, header[4:]
         position += length
     return end, b""
+
+
+def count_packets(part: Path) -> int:
+    return sum(1 for _ in _read_packets(part))
 
 
 def _read_packets(part: Path) -> Iterator[Any]:
@@ -132,18 +151,23 @@ def _read_packets(part: Path) -> Iterator[Any]:
 
 
 def join_parts(
-    parts: Sequence[Path], target: Path, encoding: Encoding, most: int | None = None
+    parts: Sequence[Path],
+    target: Path,
+    encoding: Encoding,
+    most: int | None = None,
+    parts_fps: float | None = None,
 ) -> int:
     """Copy the parts' frames, without re-encoding, into one file with its index first.
 
-    Returns the number of frames.
+    Returns the number of frames. ``parts_fps`` is for parts of another rate than the file's.
     """
     rate = encoding.rate
-    tick = 1 / rate
+    tick, parts_rate = 1 / rate, Encoding(fps=parts_fps or encoding.fps).rate
     # A time scale that the rate divides keeps the duration exact.
-    options = {"movflags": "+faststart", "movie_timescale": str(_time_scale(rate))}
+    scales = dict.fromkeys(("movie_timescale", "video_track_timescale"), str(_time_scale(rate)))
+    options = {"movflags": "+faststart", **scales}
     firsts = (packet for part in parts[1:] for packet in islice(_read_packets(part), 1))
-    delay = max((_reorder_delay(packet, rate) for packet in firsts), default=0)
+    delay = max((_reorder_delay(packet, parts_rate) for packet in firsts), default=0)
     count = 0
     stream = None
     with av.open(
@@ -156,11 +180,12 @@ def join_parts(
             shift = None
             for packet in islice(_read_packets(part), most and most - count):
                 if stream is None:
-                    stream = output.add_stream_from_template(packet.stream, opaque=True)
-                    stream.time_base = tick
-                    delay = max(delay, _reorder_delay(packet, rate))
+                    stream = add_stream_like(output, packet.stream)
+                    if packet.stream.codec_context.name == "hevc":
+                        stream.codec_context.codec_tag = "hvc1"  # Apple's players refuse hev1.
+                    delay = max(delay, _reorder_delay(packet, parts_rate))
                 if shift is None:
-                    scale = float(packet.time_base * rate)
+                    scale = float(packet.time_base * parts_rate)
                     shift = count - round(packet.pts * scale)
                 packet.pts = round(packet.pts * scale) + shift
                 packet.dts = count - delay

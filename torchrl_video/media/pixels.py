@@ -7,8 +7,10 @@ from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
+from av.video.reformatter import VideoReformatter
 from numpy.typing import NDArray
+
+from torchrl_video.media.versions import ONE_THREAD, can_wrap_yuv420, to_bt709
 
 Pixels = NDArray[np.uint8]
 
@@ -27,14 +29,10 @@ class Converter:
         # A codec may keep the frame after the caller has reused its memory.
         if self._pix_fmt == "rgb24":
             rgb = rgb.copy()
-        return self._reformatter.reformat(
-            av.VideoFrame.from_numpy_buffer(rgb, format="rgb24"),
-            format=self._pix_fmt,
-            dst_colorspace=None if self._is_rgb else Colorspace.ITU709,
-            dst_color_range=None if self._is_rgb else ColorRange.MPEG,
-            interpolation=Interpolation.AREA,
-            threads=1,
-        )
+        frame = av.VideoFrame.from_numpy_buffer(rgb, format="rgb24")
+        if self._is_rgb:
+            return self._reformatter.reformat(frame, format=self._pix_fmt, **ONE_THREAD)
+        return to_bt709(self._reformatter, frame, self._pix_fmt)
 
 
 def make_converter(
@@ -43,7 +41,7 @@ def make_converter(
     """``reuse`` says that the codec copies a frame at once, so its memory can be used again."""
     if pix_fmt != "yuv420p":
         return Converter(pix_fmt)
-    if reuse and size[0] * size[1] > _FEW_PIXELS:
+    if reuse and size[0] * size[1] > _FEW_PIXELS and can_wrap_yuv420(size[0]):
         return Yuv420Converter(*size)
     return _to_yuv420
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from torchrl_video._checks import whole_number
+from torchrl_video._checks import parse_step, whole_number
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.destination import Destination
@@ -116,7 +116,7 @@ class MetricsLogger:
 
     def log_video(self, name: str, video: Any, step: int | None = None, **kwargs: Any) -> None:
         """Add a video, at ``step`` as it is given or else at the current step."""
-        stamp = self._now() if step is None else whole_number("step", step)
+        stamp = self._now() if step is None else parse_step(step)
         self._videos.append((stamp, name, _to_array(name, video)))
 
     def _now(self) -> int:

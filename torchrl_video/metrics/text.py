@@ -3,10 +3,12 @@
 import json
 import math
 import os
-from pathlib import Path
 
+from torchrl_video._checks import printable
 from torchrl_video.metrics.retrying import Metric
 from torchrl_video.runs.index import append_line
+from torchrl_video.stores.outbox import writable
+from torchrl_video.stores.uploads import lines_file
 
 
 class TerminalOutput:
@@ -15,7 +17,9 @@ class TerminalOutput:
     def __call__(self, metrics: list[Metric]) -> None:
         scalars = {name: float(value) for _, name, value in metrics if value.ndim == 0}
         if scalars:
-            line = " / ".join(f"{name} {_short(value)}" for name, value in scalars.items())
+            line = " / ".join(
+                f"{printable(name)} {_short(value)}" for name, value in scalars.items()
+            )
             print(f"[{max(step for step, _, _ in metrics)}] {line}", flush=True)
 
 
@@ -27,9 +31,7 @@ class JSONLOutput:
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        if "://" in os.fspath(logdir):
-            raise ValueError(f"logdir must be a local or mounted folder, not the URL {logdir!r}.")
-        self._path = Path(logdir).expanduser().absolute() / "metrics.jsonl"
+        self._path = writable(logdir) / "metrics.jsonl"
 
     def __call__(self, metrics: list[Metric]) -> None:
         rows: list[dict[str, float | None]] = []
@@ -42,7 +44,7 @@ class JSONLOutput:
             rows[-1][key] = float(value) if math.isfinite(value) else None
         if rows:
             self._path.parent.mkdir(parents=True, exist_ok=True)
-            append_line(self._path, "\n".join(map(json.dumps, rows)))
+            append_line(lines_file(self._path), "\n".join(map(json.dumps, rows)))
 
 
 def _short(value: float) -> str:

@@ -10,10 +10,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from torchrl_video._checks import parse_fps
+from torchrl_video._extras import require
 from torchrl_video.frames.layout import channels_last
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.loggers import tensorboard
-from torchrl_video.loggers.extras import require
 from torchrl_video.loggers.sending import log_video
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.pixels import Pixels

@@ -8,9 +8,25 @@ import numpy as np
 from torchrl_video.media import lettering
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays import numbers
-from torchrl_video.overlays.layout import MARGIN, TEXT, OverlayField, OverlayLayout
+from torchrl_video.overlays.layout import (
+    BARS,
+    MARGIN,
+    NUMBERED_BAR,
+    TEXT,
+    OverlayField,
+    OverlayLayout,
+)
 from torchrl_video.overlays.numbers import Numbers, Row
-from torchrl_video.overlays.widgets import Bars, Readout, Trace, format_number, lettered, text_size
+from torchrl_video.overlays.widgets import (
+    Bars,
+    NumberedBars,
+    Paragraph,
+    Readout,
+    Trace,
+    face_for,
+    format_number,
+    lettered,
+)
 
 _COLOURS = (lettering.BLUE, lettering.GREEN, lettering.AMBER, lettering.RED)
 _MARKS = {
@@ -61,14 +77,18 @@ class _Panel:
         split = header.shape[1] - lettered(" terminated ", line, lettering.RED).shape[1]
         self._mark_view, self._outcome = header[:, split:], 0.0
         self._step = None
-        fields = [field for field in layout.fields if field.column != numbers.STEP]
-        if len(fields) < len(layout.fields):
+        if len(layout.cells) < len(layout.fields):
             self._step = Readout(_label(header, "step"))
-        keys = itertools.count()
-        self._cells = [
-            _Cell(field, next(keys) if field.column is None else -1, view, line, colour)
-            for field, view, colour in zip(fields, cells, itertools.cycle(_COLOURS))
-        ]
+        keys = [field.name for field in layout.fields if field.column is None]
+        self._cells: list[_TextCell | _Cell] = []
+        colours = itertools.cycle(_COLOURS)
+        for field, view in zip(layout.cells, cells, strict=True):
+            key = keys.index(field.name) if field.column is None else -1
+            self._cells.append(
+                _TextCell(key, Paragraph(view[1:], line, layout.font))
+                if field.letters
+                else _Cell(field, key, view, layout, next(colours))
+            )
 
     def draw(self, row: Row, later: Row | None, is_final: bool) -> None:
         outcome = numbers.outcome_of(row, later, is_final)
@@ -87,22 +107,38 @@ class _Panel:
             cell.draw(row, later)
 
 
+class _TextCell:
+    def __init__(self, key: int, paragraph: Paragraph) -> None:
+        self._key, self._paragraph = key, paragraph
+
+    def draw(self, row: Row, later: Row | None) -> None:
+        values = numbers.values_of(row, self._key, later)
+        self._paragraph.show([] if not values or values[0] == numbers.ABSENT else values)
+
+
 class _Cell:
     """A name and a value, above a trace or bars."""
 
     def __init__(
-        self, field: OverlayField, key: int, view: Pixels, line: int, colour: lettering.Colour
+        self,
+        field: OverlayField,
+        key: int,
+        view: Pixels,
+        layout: OverlayLayout,
+        colour: lettering.Colour,
     ) -> None:
-        self._field, self._key = field, key
+        self._field, self._key, line = field, key, layout.scaled(TEXT)
         room = view.shape[1] - lettered("  -0.000", line, colour).shape[1]
-        face, name = lettering.font(text_size(line)), field.name
-        while "/" in name and face.getlength(name) > room:
-            name = name.partition("/")[2]
-        name = lettering.shorten(name, face, room)
-        self._readout = Readout(_label(view[:line], name))
+        name = lettering.shorten_key(field.name, face_for(line, layout.font), room)
+        self._readout = Readout(_label(view[:line], name, layout.font))
         graph = view[line : len(view) - line // 6]
         self._trace = Trace(graph, colour)
         self._bars = Bars(graph, colour, (0, 1) if field.choices else field.bounds)
+        if field.is_numbered:
+            views = _split(graph, field.values, layout.scaled(BARS), layout.scaled(NUMBERED_BAR))
+            self._bars = NumberedBars(views, line, colour, field.bounds)
+        # For a text that turns up only after the layout is made.
+        self._text = Paragraph(view[:line], line, layout.font)
 
     def draw(self, row: Row, later: Row | None) -> None:
         field = self._field
@@ -110,9 +146,13 @@ class _Cell:
             values = numbers.values_of(row, self._key, later)
         else:
             values = [row[field.column]]
-        has_bars = field.is_action or len(values) > 1
-        count = field.choices or len(values)
-        if not values or values[0] == numbers.ABSENT:
+        is_absent = not values or values[0] == numbers.ABSENT
+        if len(values) == numbers.TEXT_VALUES:
+            self._text.show([] if is_absent else values)
+            return
+        has_bars = field.is_action or field.is_numbered or len(values) > 1
+        count = field.choices or field.values or len(values)
+        if is_absent or (field.is_numbered and len(values) != count):
             self._readout.show("-")
             values = [math.nan] * (count or 1)
         elif len(values) == 1:
@@ -127,8 +167,16 @@ class _Cell:
             self._trace.add(values[0])
 
 
-def _label(view: Pixels, text: str) -> Pixels:
+def _split(view: Pixels, count: int, height: int, least_width: int) -> list[Pixels]:
+    """``count`` views, in lines."""
+    per_line = min(count, max(1, view.shape[1] // least_width))
+    width = min(view.shape[1] // per_line, 3 * least_width // 2)
+    places = (divmod(number, per_line) for number in range(count))
+    return [view[y * height :][: height - 1, x * width : (x + 1) * width] for y, x in places]
+
+
+def _label(view: Pixels, text: str, font: str | None = None) -> Pixels:
     """Write ``text`` at the left of a line, and return the rest of the line."""
-    label = lettered(f"{text}  ", len(view), lettering.MUTED)
+    label = lettered(f"{text}  ", len(view), lettering.MUTED, font=font)
     view[:, : label.shape[1]] = label
     return view[:, label.shape[1] :]

@@ -5,10 +5,11 @@ from collections import deque
 from functools import lru_cache
 
 import numpy as np
-from PIL import Image, ImageDraw
 
-from torchrl_video.media.lettering import BACKGROUND, BRIGHT, FAINT, Colour, font
+from torchrl_video.media import lettering
+from torchrl_video.media.lettering import BACKGROUND, BRIGHT, FAINT, Colour
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.overlays.numbers import unpack_text
 
 
 def format_number(value: float) -> str:
@@ -21,16 +22,44 @@ def format_number(value: float) -> str:
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
 
 
-def text_size(height: int) -> int:
-    return height - 1
+def format_briefly(value: float) -> str:
+    """At most five characters, unless it is huge or tiny."""
+    size = abs(value)
+    if size < 1e4 and (value.is_integer() or size >= 99.95):
+        return f"{value:.0f}"
+    if 0.005 <= size < 100:
+        return f"{value:.{2 if size < 9.995 else 1}f}"
+    return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+
+
+def face_for(height: int, font: str | None = None) -> lettering.Font:
+    return lettering.font(height - 1, font)
 
 
 @lru_cache(maxsize=1024)
-def lettered(text: str, height: int, colour: Colour, ground: Colour = BACKGROUND) -> Pixels:
-    face = font(text_size(height))
-    image = Image.new("RGB", (math.ceil(face.getlength(text)), height), ground)
-    ImageDraw.Draw(image).text((0, round(height * 0.82)), text, colour, face, "ls")
-    return np.asarray(image)
+def lettered(
+    text: str, height: int, colour: Colour, ground: Colour = BACKGROUND, font: str | None = None
+) -> Pixels:
+    return lettering.draw([text], face_for(height, font), height, colour, ground)
+
+
+class Paragraph:
+    """A text over as many lines as its view has."""
+
+    def __init__(self, view: Pixels, line: int, font: str | None) -> None:
+        self._view, self._line, self._face = view, line, face_for(line, font)
+        self._shown: list[float] = []
+
+    def show(self, packed: list[float]) -> None:
+        if packed == self._shown:
+            return
+        self._shown, view = packed, self._view
+        lines = lettering.wrap(
+            unpack_text(packed), self._face, view.shape[1], len(view) // self._line
+        )
+        image = lettering.draw(lines, self._face, self._line, BRIGHT)[:, : view.shape[1]]
+        view[...] = BACKGROUND
+        view[: len(image), : image.shape[1]] = image
 
 
 class Readout:
@@ -125,15 +154,20 @@ class Bars:
         self._shown: list[float] | None = None
 
     def show(self, values: list[float]) -> None:
-        if values == self._shown:
-            return
-        self._shown = values
+        if values != self._shown:
+            self._shown = values
+            finite = [value for value in values if math.isfinite(value)]
+            self._low, self._high = min([self._low, *finite]), max([self._high, *finite])
+            self._draw(values)
+
+    def _draw(self, values: list[float]) -> None:
         height, width, _ = self._view.shape
-        finite = [value for value in values if math.isfinite(value)]
-        self._low, self._high = min([self._low, *finite]), max([self._high, *finite])
+        pitch = min(width // max(1, len(values)), height)
+        self._view[...] = self._image(values, height, width, pitch)
+
+    def _image(self, values: list[float], height: int, width: int, pitch: int) -> Pixels:
         scale = (height - 1) / max(self._high / 2 - self._low / 2, 1e-30) / 2
         zero = height - 1 + round(self._low * scale)
-        pitch = min(width // max(1, len(values)), height)
         ink = np.zeros((height, width), np.uint8)
         ink[zero] = 1
         for number, value in enumerate(values):
@@ -141,4 +175,23 @@ class Bars:
             if math.isfinite(value) and value:
                 tip = min(height - 1, max(0, zero - round(value * scale)))
                 ink[min(zero, tip) : max(zero, tip) + 1, columns] = 2
-        self._view[...] = self._palette[ink]
+        return self._palette[ink]
+
+
+class NumberedBars(Bars):
+    """Each bar has a view of its own, with its number beside it."""
+
+    def __init__(
+        self, views: list[Pixels], line: int, colour: Colour, bounds: tuple[float, float] | None
+    ) -> None:
+        super().__init__(views[0], colour, bounds)
+        self._pitch, top = line // 2 + 2, (len(views[0]) - line) // 2
+        self._bars = [view[:, : self._pitch] for view in views]
+        self._readouts = [Readout(view[top : top + line, self._pitch :]) for view in views]
+
+    def _draw(self, values: list[float]) -> None:
+        pitch = self._pitch
+        image = self._image(values, len(self._view), pitch * len(values), pitch)
+        for number, value in enumerate(values):
+            self._bars[number][...] = image[:, number * pitch : (number + 1) * pitch]
+            self._readouts[number].show("-" if math.isnan(value) else format_briefly(value))

@@ -19,16 +19,35 @@ _SEARCH_WIDTH = 256
 @contextmanager
 def eval_mode(*owners: Any) -> Iterator[None]:
     """No grad, the owners' modules in eval mode, and every global RNG put back afterwards."""
-    roots = set(_modules_in(owners, _SEARCH_DEPTH))
     with ExitStack() as stack:
-        modes = [(module, module.training) for root in roots for module in root.modules()]
-        stack.callback(_restore_modes, modes)
+        stack.enter_context(not_training(*set(_modules_in(owners, _SEARCH_DEPTH))))
         stack.callback(random.setstate, random.getstate())
         stack.callback(np.random.set_state, np.random.get_state())
         stack.enter_context(_forked_rng())
-        stack.enter_context(torch.no_grad())
+        yield
+
+
+@contextmanager
+def not_training(*roots: nn.Module) -> Iterator[None]:
+    """No grad, and these modules in eval mode."""
+    modes = [(module, module.training) for root in roots for module in root.modules()]
+    try:
         for root in roots:
             root.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        _restore_modes(modes)
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Random numbers from a seed, on the CPU and this device. Their RNGs are then put back."""
+    with _forked_rng():
+        torch.default_generator.manual_seed(seed)
+        if device.type != "cpu":
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
         yield
 
 

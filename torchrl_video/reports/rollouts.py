@@ -68,26 +68,33 @@ def video_conditioned_report(
         The video under ``video_clip_pred``, and floats named as in `open_loop_report`.
     """
     sequences = Sequences(data, key).head(whole_number("nvid", nvid, 1))
-    length = sequences.shape[1]
-    n_frames = check_context(n_frames, length, "n_frames")
-    if length % n_frames:
+    n_frames = check_context(n_frames, sequences.shape[1], "n_frames")
+    with eval_mode(model, connector, encoder):
+        future = embeddings_of(sequences, n_frames, encoder, skipped=1)
+        drive = future.repeat_interleave(n_frames, dim=1)
+        return _report("video_clip_pred", model, connector, sequences, drive)
+
+
+def embeddings_of(
+    sequences: Sequences,
+    n_frames: int,
+    encoder: Callable[[Tensor], Tensor] | None,
+    skipped: int = 0,
+) -> Tensor:
+    """``(B, chunks, D)``, less the first ``skipped`` chunks."""
+    if (length := sequences.shape[1]) % n_frames:
         raise ValueError(
             f"Sequences of {length} frames do not divide into chunks of n_frames={n_frames}. "
             f"Use a length of {max(2, length // n_frames) * n_frames}, or another n_frames."
         )
-    with eval_mode(model, connector, encoder):
-        drive = _embeddings(sequences, n_frames, encoder).repeat_interleave(n_frames, dim=1)
-        return _report("video_clip_pred", model, connector, sequences, drive)
-
-
-def _embeddings(
-    sequences: Sequences, n_frames: int, encoder: Callable[[Tensor], Tensor] | None
-) -> Tensor:
-    """``(B, chunks, D)``, for the chunks after the first."""
     if encoder is None:
         stored = sequences.steps("clip_video", "Store the embeddings there, or pass encoder.")
-        return stored[:, 2 * n_frames - 1 :: n_frames]
-    chunks = sequences.frames().split(n_frames, dim=1)[1:]
+        return stored[:, (skipped + 1) * n_frames - 1 :: n_frames]
+    return embed_chunks(sequences.frames()[:, skipped * n_frames :], n_frames, encoder)
+
+
+def embed_chunks(frames: Tensor, n_frames: int, encoder: Callable[[Tensor], Tensor]) -> Tensor:
+    chunks = frames.split(n_frames, dim=1)
     embeddings = [as_tensor(encoder(chunk), "What encoder returns") for chunk in chunks]
     if embeddings[0].ndim != 2 or len(embeddings[0]) != len(chunks[0]):
         raise ValueError(

@@ -77,14 +77,20 @@ class Sequences:
         self.data = data
         self.key = (key,) if isinstance(key, str) else tuple(key)
         self._images = channels_first(self.entry(key, "Name the images in key."), f"data[{key!r}]")
-        self.shape = tuple(self._images.shape[:2])
+        self.shape, self.frame_shape = tuple(self._images.shape[:2]), self._images.shape[2:]
+        self._frames: Tensor | None = None
 
     def head(self, count: int | None = None, length: int | None = None) -> "Sequences":
         index = (slice(count), slice(length))
         return Sequences(select(self.data, index, self.shape), self.key)
 
     def frames(self) -> Tensor:
-        return unit_frames(self._images, f"The data under {'/'.join(self.key)!r}")
+        if self._frames is None:
+            self._frames = unit_frames(self._images, f"The data under {'/'.join(self.key)!r}")
+        return self._frames
+
+    def has(self, key: NestedKey) -> bool:
+        return self._find(key) is not None
 
     def entry(self, key: NestedKey, remedy: str) -> Any:
         value = self._find(key)
@@ -114,7 +120,7 @@ class Sequences:
         """``(B, T)`` flags of the frames that do not follow from the one before."""
         starts = torch.zeros(self.shape, dtype=torch.bool, device=self._images.device)
         for key in ("is_first", "is_init", ("next", "done"), ("collector", "traj_ids")):
-            if self._find(key) is None:
+            if not self.has(key):
                 continue
             values = self.steps(key, "").reshape(*self.shape, -1).to(starts.device)
             if isinstance(key, str):
@@ -125,17 +131,39 @@ class Sequences:
                 starts[:, 1:] |= (values[:, 1:] != values[:, :-1]).any(-1)
         return starts
 
+    def with_rewards(self) -> "Sequences":
+        """In TorchRL's data, only the frames under ``"next"`` have an episode's last reward."""
+        if self.key[0] == "next" or not self.has(("next", "reward")):
+            return self
+        return Sequences(self.data, ("next", *self.key))
+
+    def rewards(self) -> Tensor:
+        """``(B, T)``: those that came with the frames of `with_rewards`."""
+        key = ("next", "reward") if self.key[0] == "next" else "reward"
+        return self.steps(key, "Put the rewards there.").reshape(*self.shape, -1).sum(-1)
+
+    def terminals(self) -> Tensor:
+        """``(B, T)`` flags of the frames at which an episode has terminated."""
+        for key in (
+            "is_terminal",
+            ("next", "terminated") if self.key[0] == "next" else "terminated",
+        ):
+            if self.has(key):
+                return self.steps(key, "").reshape(*self.shape, -1).bool().all(-1)
+        return torch.zeros(self.shape, dtype=torch.bool, device=self._images.device)
+
     def padding(self) -> Tensor:
         """``(B, T)`` flags of the frames that only fill a sequence up."""
-        if self._find(("collector", "mask")) is None:
-            return torch.zeros(self.shape, dtype=torch.bool, device=self._images.device)
-        return ~self.steps(("collector", "mask"), "").reshape(self.shape).bool()
+        for key in (("collector", "mask"), "mask"):
+            if getattr(self._find(key), "shape", ())[:] in (self.shape, (*self.shape, 1)):
+                return ~self.steps(key, "").reshape(self.shape).bool()
+        return torch.zeros(self.shape, dtype=torch.bool, device=self._images.device)
 
     @property
     def _acts_on_frame(self) -> bool:
-        if self.key[0] == "next" or self._find("is_first") is not None:
+        if self.key[0] == "next" or self.has("is_first"):
             return False
-        is_torchrls = self._find("next") is not None or self._find("is_init") is not None
+        is_torchrls = self.has("next") or self.has("is_init")
         return is_torchrls or is_tensor_collection(self.data)
 
     def _find(self, key: NestedKey) -> Any:

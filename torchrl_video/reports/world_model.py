@@ -1,6 +1,6 @@
 """What the reports need of a world model, and an adapter for TorchRL's."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Protocol, runtime_checkable
 
@@ -9,8 +9,11 @@ from tensordict import TensorDict
 from tensordict.nn import TensorDictModule, TensorDictSequential
 from tensordict.utils import NestedKey
 from torch import Tensor
+from torch.nn.parameter import is_lazy
 
 from torchrl_video.reports.sequences import Sequences
+
+Outputs = tuple[Tensor, ...]
 
 
 @runtime_checkable
@@ -65,21 +68,8 @@ class RSSMWorldModel:
             )
 
     def observe(self, data: Any) -> TensorDict:
-        sequences, prior = Sequences(data, self.key), self.prior
-        like = next(prior.parameters())
-        embeddings = self.encoder(sequences.frames().to(like))
-        actions = sequences.leading_to_frames(self._vectors(sequences.actions()))
-        goes_on = ~sequences.starts().to(like.device).unsqueeze(-1)
-        sizes = (self._state_size, prior.rnn_hidden_dim)
-        state, belief = (like.new_zeros(len(actions), size) for size in sizes)
-        steps = []
-        for action, embedding, keep in zip(
-            actions.unbind(1), embeddings.unbind(1), goes_on.unbind(1), strict=True
-        ):
-            *_, belief = prior(state * keep, belief * keep, action * keep)
-            *_, state = self.posterior(belief, embedding)
-            steps.append((state, belief))
-        return _stack(steps)
+        steps = self._filter(Sequences(data, self.key))
+        return _stack([(posterior[-1], prior[-1]) for prior, posterior in steps])
 
     def imagine(self, state: Any, actions: Tensor) -> TensorDict:
         steps = [(state["state"], state["belief"])]
@@ -90,6 +80,22 @@ class RSSMWorldModel:
     def decode(self, states: Any) -> Tensor:
         return self.decoder(states["state"], states["belief"])
 
+    def _filter(self, sequences: Sequences) -> Iterator[tuple[Outputs, Outputs]]:
+        """All that the prior and the posterior give at each frame."""
+        like = next(self.prior.parameters())
+        embeddings = self.encoder(sequences.frames().to(like))
+        actions = sequences.leading_to_frames(self._vectors(sequences.actions()))
+        goes_on = ~sequences.starts().to(like.device).unsqueeze(-1)
+        sizes = (self._state_size, self.prior.rnn_hidden_dim)
+        state, belief = (like.new_zeros(len(actions), size) for size in sizes)
+        for action, embedding, keep in zip(
+            actions.unbind(1), embeddings.unbind(1), goes_on.unbind(1), strict=True
+        ):
+            prior = self.prior(state * keep, belief * keep, action * keep)
+            posterior = self.posterior(belief := prior[-1], embedding)
+            state = posterior[-1]
+            yield prior, posterior
+
     @property
     def _state_size(self) -> int:
         prior = self.prior
@@ -98,8 +104,8 @@ class RSSMWorldModel:
     @property
     def _action_size(self) -> int | None:
         projector, shape = self.prior.action_state_projector, self.prior.action_shape
-        if projector is not None and projector[0].in_features:
-            return int(projector[0].in_features) - self._state_size
+        if projector is not None and not is_lazy(weight := projector[0].weight):
+            return int(weight.shape[1]) - self._state_size
         return shape[-1] if shape else None
 
     def _vectors(self, actions: Tensor) -> Tensor:

@@ -1,11 +1,15 @@
 """A recorded video and what is known about it."""
 
-import os
-from dataclasses import dataclass, field
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
+from torchrl_video.runs.curves import Curve
+from torchrl_video.stores.copies import fetched, readable_file
+from torchrl_video.stores.urls import COPIES, OUTBOX, url_of
 
 if TYPE_CHECKING:
     import torch
@@ -19,20 +23,12 @@ class Source(NamedTuple):
     worker: int | None = None
 
 
-class StoredRewards(NamedTuple):
-    """Where in a run's index the per-frame rewards of a clip lie."""
-
-    path: Path
-    offset: int
-    length: int
-
-
 @dataclass(frozen=True, kw_only=True)
 class Clip:
     """One video. The episode fields are ``None`` unless the clip follows an episode.
 
     Attributes:
-        path: The file, or ``None`` when no file outlives delivery to the logger.
+        path: The file, or ``None`` when it is in an object store or went to a tracker.
         tag: The name under which it was logged.
         step: The step at which it was logged.
         env_index: The flat index of the env in its batch.
@@ -40,6 +36,8 @@ class Clip:
         episode_return: The sum of the episode's rewards, over every step.
         episode_length: The number of the episode's steps.
         terminated: Whether the episode reached a terminal state.
+        success: Whether its ``success_key`` was true at any step, or ``None`` if there is none.
+        info: What ``info_keys`` has gathered of the episode.
         complete: False if the clip shows only a part of its episode or window, or if its
             process was killed while it was open.
         source: The host, distributed rank and worker that recorded it.
@@ -58,9 +56,29 @@ class Clip:
     terminated: bool | None = None
     complete: bool = True
     source: Source
-    _rewards: bytes | StoredRewards | None = field(default=None, repr=False, compare=False)
+    success: bool | None = None
+    info: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    _has_ended: bool = field(default=False, repr=False, compare=False)
+    _rewards: Curve | None = field(default=None, repr=False, compare=False)
+    _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
     _original: str | None = field(default=None, repr=False, compare=False)
+    _url: str | None = field(default=None, repr=False)
+
+    @property
+    def url(self) -> str | None:
+        """Where its file is, if that is in an object store."""
+        return self._url
+
+    def _as_given(self) -> "Clip":
+        """Users get a URL in place of the local path that stands for it."""
+        url = self.path and (url_of(self.path, COPIES) or url_of(self.path, OUTBOX))
+        return replace(self, path=None, _url=url) if url else self
+
+    def _fetched(self) -> "Clip":
+        """With its file on this machine, if it has one."""
+        path = self.path if self._url is None else readable_file(self._url)
+        return replace(self, path=path and fetched(path), _url=None)
 
     def _identity(self, run: Path) -> str:
         """The same for a clip and its converted copies, also once its step is corrected."""
@@ -74,38 +92,74 @@ class Clip:
         """
         from torchrl_video.runs.tensors import read_tensor
 
-        if self.path is None:
+        if (path := self._fetched().path) is None:
             raise ValueError(
                 f"The clip {self.tag!r} went to a logger and left no file. "
                 "To keep files, record into a folder or a CSVLogger."
             )
-        return read_tensor(self.path, self._bare)
+        return read_tensor(path, self._bare)
 
     def rewards(self) -> "torch.Tensor | None":
         """Return, for each frame, the reward earned since the frame before, as float32 ``(T,)``.
 
         Only a clip of one env's episode has rewards; for others this is ``None``.
         """
-        import numpy as np
-        import torch
+        return None if self._rewards is None else self._rewards.tensor()
 
-        content = self._reward_bytes()
-        if content is None:
+    def curve(self, name: str | tuple[str, ...]) -> "torch.Tensor":
+        """Return the values of one of ``curves`` at each frame, as float32 ``(T,)`` or ``(T, N)``.
+
+        A frame without a value, as the last has no action, has NaN.
+        """
+        name = name if isinstance(name, str) else "/".join(name)
+        if name not in self._curves:
+            raise KeyError(
+                f"This clip has the curves {list(self._curves)}, and no {name!r}. "
+                "A recorder keeps those that its argument curves names."
+            )
+        return self._curves[name].tensor()
+
+    def _with_curves_loaded(self) -> "Clip":
+        """So that it can be entered in another run's index."""
+        try:
+            curves = {name: curve.loaded() for name, curve in self._curves.items()}
+            return replace(self, _rewards=self._rewards and self._rewards.loaded(), _curves=curves)
+        except (FileNotFoundError, ValueError) as error:
+            warnings.warn(f"A video goes on without its curves: {error}", RuntimeWarning, 2)
+            return self._without_curves()
+
+    def _without_curves(self) -> "Clip":
+        """For frames with which they no longer line up."""
+        return replace(self, _rewards=None, _curves={})
+
+    def _captioned(self, caption: "Caption") -> "Clip":
+        """``None`` leaves the caption as it is."""
+        given = caption(self) if callable(caption) else caption
+        return self if given is None else replace(self, caption=str(given))
+
+    @property
+    def _tracker_caption(self) -> str | None:
+        """The user's, or else what the episode came to. An empty one stands for none."""
+        if self.caption is not None or self.episode_return is None:
+            return self.caption or None
+        parts = [f"return {self.episode_return:.6g}", f"length {self.episode_length}"]
+        parts += filter(None, [self._verdict])
+        return ", ".join(parts + ["unfinished"] * (not self._is_finished))
+
+    @property
+    def _verdict(self) -> str | None:
+        if self.success is None or not (self.success or self._is_finished):
             return None
-        return torch.from_numpy(np.frombuffer(content, "<f4").astype(np.float32))
+        return "success" if self.success else "failure"
 
-    def _reward_bytes(self) -> bytes | None:
-        if not isinstance(stored := self._rewards, StoredRewards):
-            return stored
-        with stored.path.open("rb") as file:
-            if stored.offset + 4 * stored.length > file.seek(0, os.SEEK_END):
-                raise ValueError(f"{stored.path} is cut short, and lacks this clip's rewards.")
-            file.seek(stored.offset)
-            return file.read(4 * stored.length)
+    @property
+    def _is_finished(self) -> bool:
+        """Also the last part of an episode that a dump has split knows how that came out."""
+        return self.complete or self._has_ended or bool(self.terminated)
 
     @property
     def _outcome(self) -> str | None:
-        if not self.complete:
+        if not self._is_finished:
             return "unfinished"
         return None if self.terminated is None else "terminated" if self.terminated else "truncated"
 
@@ -118,8 +172,8 @@ class Clip:
         """The clip as HTML, at its own frame rate or at ``fps``."""
         from torchrl_video.media.inline import file_figure, frames_figure
 
-        if self.path is not None and self.path.suffix not in TENSOR_SUFFIXES:
-            return file_figure(self.path, title, fps)
+        if (path := self._fetched().path) is not None and path.suffix not in TENSOR_SUFFIXES:
+            return file_figure(path, title, fps)
         from torchrl_video.frames.sequence import rgb_frames
 
         return frames_figure(rgb_frames(self.read(), "chw"), title, fps or self.fps)
@@ -127,9 +181,12 @@ class Clip:
     def _repr_html_(self) -> str | None:
         from torchrl_video.media.inline import row_of, text_figure
 
-        if self.path is None:
+        if self.path is None and self._url is None:
             return None
         try:
             return row_of([self._figure(self._title)])
         except (OSError, ValueError) as error:  # A repr must not raise.
             return row_of([text_figure(str(error), self._title)])
+
+
+Caption = str | Callable[[Clip], str | None] | None

@@ -1,85 +1,131 @@
 """All that a run folder holds, for those who look at it: indexed or not, whole or not."""
 
-import os
 import re
-from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
-from functools import lru_cache
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
 
 from torchrl_video import system
-from torchrl_video.media.encoding import FORMATS, TENSOR_SUFFIXES, Encoding
+from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.folder import DRAFT, JOB_FILE
-from torchrl_video.runs.index import read_index
+from torchrl_video.runs.index import Timed
+from torchrl_video.runs.index_reader import Index
+from torchrl_video.runs.listing import VIDEO_SUFFIXES, Listing
+from torchrl_video.runs.owner import check_is_gone, owner_of
 
-_VIDEO_SUFFIXES = tuple(f".{format}" for format in FORMATS)
 _NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
 
 
-@dataclass
 class Contents:
     """A folder that TorchRL's own logger wrote has no index, so its files' names must do.
 
     Attributes:
-        timed: Each clip with its time in microseconds, oldest first.
         missing: The files that the index lists, and that are gone.
     """
 
-    run: Path
-    timed: list[tuple[int, Clip]] = field(default_factory=list)
-    missing: set[Path] = field(default_factory=set)
-    problems: list[str] = field(default_factory=list)
+    def __init__(self, run: Path) -> None:
+        self.run = run
+        self._start_over()
+        self.refresh()
 
-    @classmethod
-    def of(cls, run: Path) -> "Contents":
-        contents = cls(run)
+    def _start_over(self) -> None:
+        self.missing: set[Path] = set()
+        self._index, self._listing = Index(self.run), Listing(self.run / "videos")
+        self._found: dict[Path, Timed] = {}
+        self._copies: defaultdict[str, list[Timed]] = defaultdict(list)  # By their identity.
+        self._unindexed: dict[Path, tuple[int, int] | None] = {}  # With their time and size.
+        self._unreadable: dict[Path, str] = {}
+
+    def refresh(self) -> set[str]:
+        """Read what was added, and return the identities of the clips that have changed."""
+        changed: set[str] = set()
+        if not self._index.lines.is_continued():
+            changed = self.identities
+            self._start_over()
         # The files are listed first, since a new clip gets its file before its entry.
-        files = set(_files_in(run / "videos"))
-        contents.timed = read_index(run, contents.problems)
-        indexed = {file_of(clip) for clip in contents.clips}
-        contents.missing = {path for path in indexed - files if not os.path.isfile(path)}
-        contents.problems += [
-            f"{path} is in the index, but is missing." for path in sorted(contents.missing)
-        ]
-        for path in sorted(files - indexed):
-            with suppress(FileNotFoundError):
-                contents.timed.append((path.stat().st_mtime_ns // 1000, contents._guess(path)))
-        contents.timed.sort(key=lambda pair: pair[0])
-        if orphans := sum(map(_is_orphaned, run.glob(f"{DRAFT}*/{JOB_FILE}"))):
-            contents.problems.append(
-                f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
-            )
-        return contents
+        paths = self._listing.refresh() + self._index.refresh()
+        paths += [path for path, stamp in self._unindexed.items() if _stamp(path) != stamp]
+        for path in dict.fromkeys(paths):
+            if (old := self._found.pop(path, None)) is not None:
+                changed.add(identity := old.clip._identity(self.run))
+                self._copies[identity].remove(old)
+            if (new := self._look_at(path)) is not None:
+                changed.add(identity := new.clip._identity(self.run))
+                self._copies[identity].append(new)
+                self._found[path] = new
+        return changed
+
+    @property
+    def identities(self) -> set[str]:
+        return set(self._copies)
 
     @property
     def clips(self) -> list[Clip]:
-        return [clip for _, clip in self.timed]
+        """Oldest first."""
+        return _in_order(self._found.values())
 
-    def viewable(self) -> list[tuple[int, Clip]]:
-        """Of a clip and its converted copies, only the newest of those that play best."""
+    @property
+    def problems(self) -> list[str]:
+        lines = self._index.lines
+        problems = [*map(str, lines.too_new), *lines.problems, *self._unreadable.values()]
+        problems += [f"{path} is in the index, but is missing." for path in sorted(self.missing)]
+        if orphans := sum(map(_is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
+            problems.append(
+                f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
+            )
+        return problems
 
-        def merit(pair: tuple[int, Clip]) -> tuple[bool, ...]:
-            path = file_of(pair[1])
-            return path not in self.missing, path.suffix in _VIDEO_SUFFIXES, path.suffix != ".gif"
+    def check_is_known(self) -> None:
+        """Raise if a newer release has written here. Its clips would be guessed from names."""
+        for error in self._index.lines.too_new:
+            raise error
 
-        best = {pair[1]._identity(self.run): pair for pair in sorted(self.timed, key=merit)}
-        return sorted(best.values(), key=lambda pair: pair[0])
+    def best_copy(self, identity: str) -> Timed | None:
+        """Of a clip and its converted copies, the newest of those that play best."""
+
+        def merit(copy: Timed) -> tuple[bool, bool, bool, int]:
+            suffix = copy.path.suffix
+            return (
+                copy.path not in self.missing,
+                suffix in VIDEO_SUFFIXES,
+                suffix != ".gif",
+                copy.time,
+            )
+
+        copies = self._copies[identity]
+        return copies[0] if len(copies) == 1 else max(copies, key=merit, default=None)
 
     def present(self) -> list[Clip]:
-        return [clip for _, clip in self.viewable() if clip.path not in self.missing]
+        """The best copy of each clip that has a file."""
+        best = filter(None, map(self.best_copy, self._copies))
+        return _in_order(copy for copy in best if copy.path not in self.missing)
+
+    def _look_at(self, path: Path) -> Timed | None:
+        self.missing.discard(path)
+        self._unindexed.pop(path, None)
+        self._unreadable.pop(path, None)
+        if (timed := self._index.get(path)) is not None:
+            if not self._listing.has(path):
+                self.missing.add(path)
+            return timed
+        if not path.is_relative_to(self.run / "videos") or (stamp := _stamp(path)) is None:
+            return None
+        self._unindexed[path] = stamp
+        return Timed(stamp[0], self._guess(path))
 
     def _guess(self, path: Path) -> Clip:
         name = path.relative_to(self.run / "videos").with_suffix("").as_posix()
         match = _NAME.fullmatch(name)
         tag, step = (match[1], int(match[2])) if match else (name, 0)
         fps, count = None, 0
-        if path.suffix in _VIDEO_SUFFIXES:
+        if path.suffix in VIDEO_SUFFIXES:
+            from torchrl_video.media.playback import probe  # FFmpeg is slow to load.
+
             try:
-                fps, count = _probe(path, path.stat().st_size)
-            except (ValueError, PermissionError) as error:
-                self.problems.append(str(error))
+                fps, count, _ = probe(path)
+            except (ValueError, OSError) as error:
+                self._unreadable[path] = str(error)
         rate = fps or Encoding.fps
         return Clip(path=path, tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))
 
@@ -89,28 +135,26 @@ def file_of(clip: Clip) -> Path:
     return clip.path
 
 
-@lru_cache(maxsize=1 << 16)
-def _probe(path: Path, size: int) -> tuple[float | None, int]:
-    from torchrl_video.media.reader import probe  # FFmpeg is slow to load, and seldom needed.
+def _in_order(found: Iterable[Timed]) -> list[Clip]:
+    return [timed.clip for timed in sorted(found, key=lambda timed: timed.time)]
 
-    return probe(path)
+
+def _stamp(path: Path) -> tuple[int, int] | None:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns // 1000, status.st_size
 
 
 def _is_orphaned(job_file: Path) -> bool:
-    """An encoder locks the description of a draft before it writes it, and until it is done."""
+    """The first release locked the description itself, as `recover` still does."""
     try:
         with job_file.open("rb") as file:
-            if not file.read(1):
+            if not (description := file.read()).endswith(b"}"):  # It is being written.
                 return False
             system.lock_file(file, shared=True)
+            check_is_gone(owner_of(job_file.parent, description))
             return job_file.exists()
     except OSError:
         return False
-
-
-def _files_in(folder: Path) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder):
-        base = Path(parent)
-        yield from (
-            base / name for name in names if name.endswith(_VIDEO_SUFFIXES + TENSOR_SUFFIXES)
-        )

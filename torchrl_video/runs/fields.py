@@ -26,11 +26,21 @@ _FIELD_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 
+class NewerFormat(RuntimeError):
+    """A later release wrote it."""
+
+
 def describe(clip: Clip) -> dict[str, Any]:
     entry = {name: getattr(clip, name) for name in _FIELD_TYPES}
     if clip.episode_return is not None and not math.isfinite(clip.episode_return):
         entry["episode_return"] = str(clip.episode_return)  # JSON has no NaN or infinity.
-    return entry | {"source": clip.source._asdict()}
+    info = {
+        name: {"float": str(value)} if type(value) is float and not math.isfinite(value) else value
+        for name, value in clip.info.items()
+    }
+    if clip._has_ended and not clip.complete:
+        entry["ended"] = True
+    return entry | {"source": clip.source._asdict(), "success": clip.success, "info": info}
 
 
 def clip_from(entry: dict[str, Any]) -> Clip:
@@ -44,7 +54,15 @@ def clip_from(entry: dict[str, Any]) -> Clip:
     for value, types in zip(source, ((str,), (int, _NONE), (int, _NONE)), strict=True):
         _check_type("source", value, types)
     parse_fps(fields["fps"])
-    return Clip(source=source, **fields)
+    _check_type("success", success := entry.get("success"), (bool, _NONE))
+    info = {name: _info_value(value) for name, value in entry.get("info", {}).items()}
+    return Clip(source=source, success=success, info=info, _has_ended="ended" in entry, **fields)
+
+
+def _info_value(value: Any) -> Any:
+    if not isinstance(value, dict | int | float | str):
+        raise TypeError(f"info has {value!r}")
+    return float(value["float"]) if isinstance(value, dict) else value
 
 
 def check_field(name: str, value: Any) -> None:
@@ -66,7 +84,7 @@ def check_version(what: object, found: int, known: int) -> None:
     if not isinstance(found, int):
         raise TypeError(f"version is {found!r}")
     if found > known:
-        raise RuntimeError(
+        raise NewerFormat(
             f"{what} has format version {found}, and this release reads up to {known}. "
             "Upgrade torchrl_video."
         )

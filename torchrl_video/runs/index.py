@@ -7,29 +7,42 @@ import json
 import os
 import secrets
 import threading
-import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any, NamedTuple
 
 from torchrl_video import system
 from torchrl_video.media.encoding import TensorShape
-from torchrl_video.runs.clip import Clip, StoredRewards
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.clock import RisingClock
-from torchrl_video.runs.fields import DAMAGE, check_field, check_version, clip_from, describe, sizes
+from torchrl_video.runs.curves import SUFFIX, Curve, Place
+from torchrl_video.runs.fields import check_field, check_version, clip_from, describe, sizes
+from torchrl_video.runs.names import digest
+from torchrl_video.stores.outbox import is_outbox
 
 VERSION = 2
 _CLIP_VERSION = 1  # Version 2 has only added corrections.
 
 
-class _Correction(NamedTuple):
-    """The clip with this identity has another step, and its file another name."""
+class Timed(NamedTuple):
+    """A clip, and when it was finished, in microseconds."""
+
+    time: int
+    clip: Clip
+
+    @property
+    def path(self) -> Path:
+        assert self.clip.path is not None
+        return self.clip.path
+
+
+class Correction(NamedTuple):
+    """The clip with this identity has another step or caption, and its file another name."""
 
     identity: str
-    step: int
     old: Path
     new: Path
+    changes: dict[str, Any]
 
 
 class _Writer:
@@ -51,29 +64,42 @@ system.after_fork(_writer.start_over)
 def add_to_index(run: Path, clip: Clip) -> Clip:
     """Record a clip whose file is in ``run``; return it as `list_clips` will."""
     assert clip.path is not None
-    entry = {"version": _CLIP_VERSION, "file": clip.path.relative_to(run).as_posix()}
+    entry: dict[str, Any] = {
+        "version": _CLIP_VERSION,
+        "file": clip.path.relative_to(run).as_posix(),
+    }
     entry |= describe(clip)
     if clip._original is not None:
         entry["original"] = clip._original
     if clip._bare is not None:
         entry["tensor"] = clip._bare._asdict()
-    index_file = _own_file(run)
+    if is_outbox(run):  # A store has a file for each entry, which must be whole when it is seen.
+        clip, name = clip._with_curves_loaded(), digest(entry["file"])[:24]
+        hidden = _own_file(run).with_name(f".{secrets.token_hex(8)}.jsonl")
+        _append(hidden, entry, clip)
+        for file in filter(Path.exists, (hidden.with_suffix(SUFFIX), hidden)):
+            file.replace(file.with_stem(name))
+        return clip
+    return _append(_own_file(run), entry, clip)
+
+
+def _append(index_file: Path, entry: dict[str, Any], clip: Clip) -> Clip:
     with _writer.lock:
-        if isinstance(clip._rewards, bytes):
-            rewards_file = index_file.with_suffix(".rewards")
-            with rewards_file.open("ab") as file:
-                stored = StoredRewards(rewards_file, file.tell(), len(clip._rewards) // 4)
-                file.write(clip._rewards)
-            entry["rewards"] = [stored.offset, stored.length]
-            clip = replace(clip, _rewards=stored)
+        rewards, curves, values_file = None, {}, index_file.with_suffix(SUFFIX)
+        if clip._rewards is not None:
+            rewards = Curve(place := clip._rewards.append_to(values_file))
+            entry["rewards"] = [place.offset, place.length]
+        for name, curve in clip._curves.items():
+            curves[name] = Curve(place := curve.append_to(values_file), curve.width)
+            entry.setdefault("curves", {})[name] = [place.offset, place.length, curve.width]
         entry["time_us"] = _writer.clock.microseconds()
         append_line(index_file, json.dumps(entry))
-    return clip
+    return replace(clip, _rewards=rewards, _curves=curves)
 
 
-def add_correction(run: Path, identity: str, step: int, old: Path, new: Path) -> None:
+def add_correction(run: Path, identity: str, old: Path, new: Path, changes: dict[str, Any]) -> None:
     file, replaces = (path.relative_to(run).as_posix() for path in (new, old))
-    entry = {"file": file, "replaces": replaces, "original": identity, "step": step}
+    entry = {"file": file, "replaces": replaces, "original": identity, **changes}
     with _writer.lock:
         append_line(_own_file(run), json.dumps({"version": VERSION, **entry}))
 
@@ -84,85 +110,49 @@ def _own_file(run: Path) -> Path:
 
 
 def append_line(path: Path, line: str) -> None:
-    """Append a line, on a line of its own even if the last write was cut short."""
-    with path.open("a+b") as file:
+    """Append a line, whole or not at all, and on a line of its own even after a torn one."""
+    with path.open("a+b", buffering=0) as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 line = "\n" + line
-        file.write(f"{line}\n".encode())
+        content, written = f"{line}\n".encode(), 0
+        try:
+            while written < len(content):
+                written += file.write(content[written:])
+        except OSError:
+            if written:  # A number that is cut short would still be a number.
+                file.truncate(file.tell() - written)
+            raise
 
 
-def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
-    """Return the clips of a run folder, in the order in which they were finished.
-
-    A damaged entry is left out with a warning.
-    """
-    problems: list[str] = []
-    timed = read_index(existing_run(run), problems)
-    for problem in problems:
-        warnings.warn(problem, stacklevel=2)
-    return [clip for _, clip in timed]
-
-
-def existing_run(run: str | os.PathLike[str]) -> Path:
-    folder = Path(run).expanduser().absolute()
-    if not folder.is_dir():
-        raise FileNotFoundError(
-            f"{folder} is not a folder. Pass the path that the recorder was given, "
-            "or <log_dir>/<exp_name> of a CSVLogger."
-        )
-    return folder
-
-
-def read_index(run: Path, problems: list[str]) -> list[tuple[int, Clip]]:
-    """Each clip with its time in microseconds, in order. Damage is added to ``problems``."""
-    lines = [line for file in sorted(run.glob("index/*.jsonl")) for line in _read(file, problems)]
-    corrections = {line.identity: line for line in lines if isinstance(line, _Correction)}
-    listed = (line for line in lines if not isinstance(line, _Correction))
-    timed = [(time, _corrected(clip, corrections)) for time, clip in listed]
-    # A name comes twice if its file was deleted and another took its place.
-    latest = {clip.path: (time, clip) for time, clip in sorted(timed, key=lambda pair: pair[0])}
-    return sorted(latest.values(), key=lambda pair: pair[0])
-
-
-def _corrected(clip: Clip, corrections: dict[str, _Correction]) -> Clip:
-    if (found := corrections.get(clip._original or "")) is None:
-        return clip
-    return replace(clip, step=found.step, path=found.new if clip.path == found.old else clip.path)
-
-
-def _read(index_file: Path, problems: list[str]) -> Iterator[tuple[int, Clip] | _Correction]:
-    with index_file.open("rb") as lines:
-        for number, line in enumerate(lines, start=1):
-            try:
-                if line.strip():
-                    yield _parse(json.loads(line), index_file)
-            except DAMAGE as error:
-                problems.append(
-                    f"Line {number} of {index_file} is damaged and was left out ({error!r:.120})."
-                )
-
-
-def _parse(entry: dict[str, Any], index_file: Path) -> tuple[int, Clip] | _Correction:
+def parse_line(entry: dict[str, Any], index_file: Path) -> Timed | Correction:
     is_correction = "replaces" in entry
     check_version(index_file, entry["version"], VERSION if is_correction else _CLIP_VERSION)
     run = index_file.parent.parent
     path = _inside(run, entry["file"])
     if is_correction:
-        check_field("step", entry["step"])
-        old = _inside(run, entry["replaces"])
-        return _Correction(str(entry["original"]), entry["step"], old, path)
-    clip = clip_from(entry)
-    rewards = bare = None
-    if "rewards" in entry:
-        offset, length = sizes(entry["rewards"])
-        rewards = StoredRewards(index_file.with_suffix(".rewards"), offset, length)
+        changes = {name: entry[name] for name in {"step"} | ({"caption"} & entry.keys())}
+        for name, value in changes.items():
+            check_field(name, value)
+        return Correction(str(entry["original"]), _inside(run, entry["replaces"]), path, changes)
+    clip, bare = clip_from(entry), None
+    rewards = _curve(index_file, *entry["rewards"]) if "rewards" in entry else None
+    curves = {name: _curve(index_file, *place) for name, place in entry.get("curves", {}).items()}
     if "tensor" in entry:
         bare = TensorShape(str(entry["tensor"]["dtype"]), sizes(entry["tensor"]["shape"]))
     (time_us,) = sizes([entry["time_us"]])
     original = None if entry.get("original") is None else str(entry["original"])
-    return time_us, replace(clip, path=path, _rewards=rewards, _bare=bare, _original=original)
+    clip = replace(
+        clip, path=path, _rewards=rewards, _curves=curves, _bare=bare, _original=original
+    )
+    return Timed(time_us, clip)
+
+
+def _curve(index_file: Path, offset: int, length: int, width: int = 1) -> Curve:
+    if not sizes([offset, length, width])[2] or length % width:
+        raise ValueError(f"{length} values are no rows of {width}")
+    return Curve(Place(index_file.with_suffix(SUFFIX), offset, length), width)
 
 
 def _inside(run: Path, name: str) -> Path:

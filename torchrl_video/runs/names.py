@@ -6,8 +6,12 @@ import itertools
 import os
 import re
 import secrets
+import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
+
+from torchrl_video.stores import uploads
 
 # What some file system refuses, and a percent sign that would read as one of our escapes.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|\ud800-\udfff]|%(?=[0-9A-F]{2})|[. ]$')
@@ -29,15 +33,28 @@ def _safe_piece(piece: str) -> str:
     safe = _UNSAFE.sub(lambda match: _escape(match[0]), piece)
     if _DEVICE.match(safe):
         safe = _escape(safe[0]) + safe[1:]
-    encoded = safe.encode()
-    if len(encoded) <= _MAX_BYTES:
-        return safe
-    digest = hashlib.sha256(encoded).hexdigest()[:12]
-    return f"{encoded[: _MAX_BYTES - 13].decode(errors='ignore')}~{digest}"
+    return shortened(safe)
+
+
+def shortened(name: str) -> str:
+    """Short enough for a file's name, and still unlike any other."""
+    if len(encoded := name.encode(errors="surrogatepass")) <= _MAX_BYTES:
+        return name
+    return f"{encoded[: _MAX_BYTES - 13].decode(errors='ignore')}~{digest(name)[:12]}"
 
 
 def _escape(character: str) -> str:
     return "".join(f"%{byte:02X}" for byte in character.encode(errors="surrogatepass"))
+
+
+def digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
+def sync(file: Path) -> None:
+    """Have a file reach its disk. Some file systems cannot tell."""
+    with suppress(OSError), file.open("r+b") as opened:
+        os.fsync(opened.fileno())
 
 
 def claim(source: Path, wanted: Path) -> Path:
@@ -46,7 +63,22 @@ def claim(source: Path, wanted: Path) -> Path:
     The file appears whole or not at all. ``source`` may remain, for the caller to delete.
     """
     wanted.parent.mkdir(parents=True, exist_ok=True)
-    return next(path for path in _candidates(wanted) if _take(source, path))
+    if uploads.watch(wanted.parent) is not None:
+        # Nobody can tell what a store will have, so the name goes by the file's draft. If a kill
+        # makes two processes deliver the same draft, the store still gets one file.
+        wanted = wanted.with_stem(f"{wanted.stem}-{digest(str(source))[:12]}")
+        _take(source, wanted)
+        return wanted
+    try:
+        return next(path for path in _candidates(wanted) if _take(source, path))
+    except OSError as error:
+        if error.errno != errno.EXDEV or source.parent == wanted.parent:
+            raise
+    copy = wanted.with_name(f".{secrets.token_hex(8)}")  # A link leads to another disk.
+    try:
+        return claim(Path(shutil.copyfile(source, copy)), wanted)
+    finally:
+        copy.unlink(missing_ok=True)
 
 
 def _candidates(wanted: Path) -> Iterator[Path]:

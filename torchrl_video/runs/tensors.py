@@ -6,15 +6,16 @@ from pathlib import Path
 import torch
 
 from torchrl_video.media.encoding import TensorShape
+from torchrl_video.media.playback import read_frames
 from torchrl_video.media.raw import map_raw
-from torchrl_video.media.reader import read_frames
+from torchrl_video.stores.copies import fetched
 
 _MAX_DIMS = 16
 
 
 def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
     """Return a video, ``.pt``, ``.memmap`` or spool file as ``(T, C, H, W)``."""
-    if path.suffix == ".pt":
+    if fetched(path).suffix == ".pt":
         return _load(path)
     if bare is None and path.suffix == ".memmap":
         raise ValueError(

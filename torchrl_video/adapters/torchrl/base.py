@@ -4,20 +4,22 @@ import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self, cast
+from typing import Any, cast
 
 from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 from torch.compiler import disable, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
+from typing_extensions import Self
 
 from torchrl_video import compat
 from torchrl_video.adapters.torchrl import checkpoint
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
+from torchrl_video.adapters.torchrl.compiled import Operator
 from torchrl_video.adapters.torchrl.data_stream import DataStream
 from torchrl_video.adapters.torchrl.env_stream import EnvStream
 from torchrl_video.adapters.torchrl.inspect_env import Specs, env_of
-from torchrl_video.core.keep import ByReturn
+from torchrl_video.core.keep import Ranking
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Progress
 from torchrl_video.core.stream import Stream
@@ -58,6 +60,7 @@ def _env_reference(transform: Transform) -> EnvReference | None:
 class Recorder(StrictTransform):
     _FIXED = frozenset({"in_keys", "out_keys"})
     _handle: Handle
+    _operator: Operator | None = None
     _copies: Sequence[tuple[NestedKey, NestedKey]] = ()  # Each in_key that has another out_key.
 
     def close(self) -> None:
@@ -88,6 +91,7 @@ class Recorder(StrictTransform):
     def set_container(self, container: Transform | EnvBase) -> None:
         Transform.set_container(self, container)
         self._handle.core.known.clear()
+        self._operator = None
 
     def _check_batched_worker_compat(self) -> None:
         """A recorder in a worker cannot know of a dump that misses it, so it must say so now."""
@@ -125,6 +129,7 @@ class Recorder(StrictTransform):
             return
         self._handle.resumed = counters.progress
         if (stream := self._handle.find(self)) is not None:
+            stream.settle()
             stream.locked(stream.sink.resume, counters.progress)
         numbering = core.delivery.numbering
         numbering.count = max(numbering.count, counters.clips)
@@ -133,6 +138,8 @@ class Recorder(StrictTransform):
 
     def _start(self, core: RecorderCore[Any]) -> None:
         """The last thing that a constructor does."""
+        for hook in compat.HOOKS:
+            hook.require()
         self._handle = Handle(core)
         self._is_built = True
 
@@ -144,12 +151,14 @@ class Recorder(StrictTransform):
         return self._handle.core.sink_type.follows_episodes
 
     def _waits_for_dumps(self) -> bool:
-        return isinstance(getattr(self._handle.core.options, "keep", None), ByReturn)
+        return isinstance(getattr(self._handle.core.options, "keep", None), Ranking)
 
     def _shown(self) -> Stream | None:
-        """The stream that a user means when reading this recorder's attributes."""
+        """The stream that a user means when reading this recorder's attributes, up to date."""
         streams = list(self._handle.core.streams.values())
-        return self._handle.find(self) or (streams[-1] if streams else None)
+        if stream := self._handle.find(self) or (streams[-1] if streams else None):
+            stream.settle()
+        return stream
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
@@ -158,13 +167,19 @@ class Recorder(StrictTransform):
         return self.forward(next_tensordict)
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
-        self._before_reset(tensordict)
+        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+            self._before_reset(tensordict)
+        else:
+            stream.before_reset(tensordict)
         return tensordict
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        self._after_reset(tensordict, tensordict_reset)
+        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+            self._after_reset(tensordict, tensordict_reset)
+        else:
+            stream.after_reset(tensordict, tensordict_reset)
         return self._pass_on(tensordict_reset)
 
     def _reset_on_native_autoreset(
@@ -175,14 +190,14 @@ class Recorder(StrictTransform):
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         # `disable` costs microseconds, so steps go past it unless they are being compiled.
         if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
-            self._before_step(tensordict)
+            self._call_outside_graph("_before_step", tensordict)
         elif stream.previews:
             stream.before_step(tensordict)
         return tensordict
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
         if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
-            self._take_step(tensordict, next_tensordict)
+            self._call_outside_graph("_take_step", tensordict, next_tensordict)
         else:
             stream.take_step(tensordict, next_tensordict)
         return self._pass_on(next_tensordict) if self._copies else next_tensordict
@@ -191,7 +206,7 @@ class Recorder(StrictTransform):
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
         if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
-            self._after_step(tensordict)
+            self._call_outside_graph("_after_step", tensordict)
         elif stream.reviews:
             stream.after_step(tensordict)
         return tensordict, tensordict_
@@ -201,6 +216,12 @@ class Recorder(StrictTransform):
             if (value := td.get(in_key, None)) is not None:
                 td.set(out_key, value)
         return td
+
+    def _call_outside_graph(self, method: str, *tds: TensorDictBase) -> None:
+        """Through the operator if that can be done, and else by breaking the graph."""
+        operator = self._operator if is_dynamo_compiling() else None
+        if operator is None or not operator.call(method, *tds):
+            getattr(self, method)(*tds)
 
     @disable
     def _before_reset(self, td: TensorDictBase | None) -> None:
@@ -234,6 +255,9 @@ class Recorder(StrictTransform):
         if (env := _env_reference(self)) is None:
             raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
         stream = self._handle.core.known[id(self)] = cast(EnvStream, self._stream(env))
+        # To render on demand, the env must be in the state of that very step.
+        if self._operator is None and not stream.sink.info.on_demand_keys:
+            self._operator = Operator(self)
         return stream
 
     def _stream(self, env: EnvReference | None) -> Stream:

@@ -5,9 +5,9 @@ from typing import Any
 
 from tensordict import TensorDictBase
 
-from torchrl_video.adapters.torchrl.steps import StepReader, may_be_set
+from torchrl_video.adapters.torchrl.steps import StepReader
 from torchrl_video.adapters.torchrl.values import TensorDictValues
-from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.envs import EnvInfo, EnvSelection, may_be_set
 from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Cut

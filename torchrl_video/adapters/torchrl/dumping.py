@@ -5,14 +5,21 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
-from torchrl.collectors import BaseCollector, Collector, Evaluator, MultiCollector
+from torchrl.collectors import BaseCollector, Collector, MultiCollector
 from torchrl.envs import AsyncEnvPool, EnvBase, SerialEnv, ThreadingAsyncEnvPool, Transform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
-from torchrl_video._checks import optional_whole_number
+from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import all_transforms, innermost
-from torchrl_video.compat import evaluated_by, has_workers, in_workers
+from torchrl_video.compat import (
+    COLLECTOR_WORKERS,
+    EVALUATOR,
+    evaluated_by,
+    has_workers,
+    in_workers,
+    is_a,
+)
 from torchrl_video.runs.clip import Clip
 
 
@@ -24,7 +31,7 @@ def dump_recorders(
     Returns the clips that this ended, once they are delivered. With ``split=False``, running
     episodes stay open. If one recorder fails, the others are dumped before the error is raised.
     """
-    return _dump(target, _Arguments(suffix, optional_whole_number("step", step), split), set())
+    return _dump(target, _Arguments(suffix, optional_step(step), split), set())
 
 
 class _Arguments(NamedTuple):
@@ -71,6 +78,11 @@ def _dump_workers(pool: Any, arguments: _Arguments, seen: set[int]) -> list[Clip
             stacklevel=4,
         )
         return []
+    if isinstance(pool, MultiCollector) and not COLLECTOR_WORKERS.is_present:
+        raise RuntimeError(
+            f"{COLLECTOR_WORKERS.reason} Without it, let the recorders there end their own clips, "
+            "with per_env=True and step_fn."
+        )
     # Ids mean nothing in another process.
     shared = seen if isinstance(pool, SerialEnv) else set()
     results = in_workers(pool, partial(_dump, arguments=arguments, seen=shared))
@@ -86,7 +98,7 @@ def _contents(target: Any) -> tuple[Iterable[Any], Any]:
         if isinstance(base, AsyncEnvPool):
             return transforms, list(base.envs) if isinstance(base, ThreadingAsyncEnvPool) else base
         return transforms, base if has_workers(base) and not base.is_closed else None
-    if isinstance(target, Evaluator):
+    if is_a(target, EVALUATOR):
         inner = evaluated_by(target)
         return ([], None) if inner is None else _contents(inner)
     if isinstance(target, BaseCollector):

@@ -20,9 +20,7 @@ from torchrl_video.adapters.torchrl.render import PixelRenderTransform
 from torchrl_video.adapters.torchrl.steps import (
     RunningRows,
     StepReader,
-    may_be_set,
     spread,
-    without,
 )
 from torchrl_video.adapters.torchrl.values import (
     BlankedValues,
@@ -31,7 +29,7 @@ from torchrl_video.adapters.torchrl.values import (
     TensorDictValues,
 )
 from torchrl_video.compat import get_entry, is_inverse_of_step
-from torchrl_video.core.envs import EnvSelection, any_of
+from torchrl_video.core.envs import EnvSelection, may_be_set, on_host, without
 from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Tracking
@@ -75,7 +73,7 @@ class EnvStream(Stream):
         super().__init__(core.new_sink(info), core.lock)
         self._env, self._pauses, self._auto_reset = env, core.pauses, self._habits.auto_reset
         if self._auto_reset is AutoReset.LATE:
-            if video is None or self.sink.tracking is not Tracking.NONE:
+            if video is None or self.sink.tracking is not Tracking.NONE or video.summary.is_asked:
                 raise ValueError(_NEXT_STEP)
             self._auto_reset = AutoReset.BLANK
         self._unchecked = [renderers[key] for key in self._renderers]
@@ -85,12 +83,15 @@ class EnvStream(Stream):
             if self._renderers
             else TensorDictValues
         )
-        self._shows_actions = video is not None and bool({*video.overlay} & {*info.action_keys})
+        self._shows_actions = video is not None and any(
+            key in info.action_keys for key in (*video.overlay, *video.curves)
+        )
         # Images that may be fillers are looked at when an env is done, so that must be known.
         self._fillers = video if self._auto_reset is AutoReset.BLANK else None
-        tracking = Tracking.ON_HOST if self._fillers else self.sink.tracking
-        self._reads_signals = tracking is not Tracking.NONE
-        self._reads_on_host = tracking is Tracking.ON_HOST
+        self._reads_signals = self._fillers is not None or self.sink.tracking is not Tracking.NONE
+        self._checks_for_fillers = (
+            video is not None and self.sink.follows_episodes and not self._renderers
+        )
         self._follows = self.sink.tracking is not Tracking.NONE
         self.previews = self._follows or self.sink.keeps_inputs
         self.reviews = self._follows or self.sink.keeps_flags or not self._habits.is_batch_locked
@@ -112,9 +113,12 @@ class EnvStream(Stream):
         """The last moment at which the old episode can be rendered."""
         self.truncate()
         reader = self._reader
-        if self._renderers and reader and (td is None or td.batch_size == reader.envs.shape):
+        if not (self._renderers and reader and self.sink.lacks_last_frames):
+            return
+        if td is None or td.batch_size == reader.envs.shape:
+            self.settle()
             rows = reader.reset_rows(td)
-            self.sink.prepare_end(reader.envs.everyone if rows is None else rows, True)
+            self.sink.prepare_end(reader.envs.everyone if rows is None else on_host(rows), True)
 
     def after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
         self.begin()
@@ -131,7 +135,8 @@ class EnvStream(Stream):
             first = self._values(reset_td, reader.envs)
             # An env that resets itself goes on after a truncation, and gives no observation.
             is_empty = self._auto_reset is not None and not self._first_keys <= {*first.all_keys()}
-            self.reset(Reset(reader.envs, rows, None if is_empty else first, is_paused))
+            known = None if is_empty else first
+            self.reset(Reset(reader.envs, rows, known, is_paused, info=known))
         self.end()
 
     def before_step(self, td: TensorDictBase) -> None:
@@ -191,12 +196,12 @@ class EnvStream(Stream):
         ):
             return None
         self._is_reviewed = True
+        if not keeps_flags and self._auto_reset is None and reader.has_read(last):
+            return None
         done, terminated = reader.ends(last)
         if not keeps_flags and (done is reader.envs.nobody or not may_be_set(done)):
             return None
         signals = Signals(reader.envs.everyone, done, terminated)
-        if self._reads_on_host:
-            signals = signals.on_host()
         if self._restarted is not None:
             signals = signals._replace(done=without(signals.done, self._restarted))
         if self._auto_reset is not None and self._follows:
@@ -225,8 +230,6 @@ class EnvStream(Stream):
         envs, signals = reader.envs, reader.nothing
         if self._reads_signals:
             signals = reader.signals(next_td, reader.moved(td) if present is None else present)
-            if self._reads_on_host:
-                signals = signals.on_host()
         outputs = self._values(next_td, envs)
         inputs = InputValues(td, envs, self._hidden) if self.sink.reads_inputs else outputs
         has_frame = envs.everyone if present is None else present
@@ -234,16 +237,19 @@ class EnvStream(Stream):
         if self._auto_reset is not None:
             self._take_with_auto_reset(step, next_td)
         else:
-            if signals.done is not envs.nobody and self._reads_on_host:
+            if signals.done is not envs.nobody and self._checks_for_fillers:
                 self._leave_out_unmarked_fillers(step)
             self.step(step)
         self._last, self._is_reviewed = next_td, False
 
     def _leave_out_unmarked_fillers(self, step: Step) -> None:
-        video, ended = self._video, step.signals.done & step.signals.moved
-        if video is not None and any_of(ended) and not (step.is_paused or self._renderers):
-            fillers = unmarked_filler_rows(step.outputs, ended, video, self._habits.untouched_keys)
-            step.has_frame = step.has_frame & ~fillers
+        moved, ended, *_ = step.signals
+        ended = ended if moved is step.envs.everyone else without(ended, ~moved)
+        if self._video is not None and may_be_set(ended) and not step.is_paused:
+            untouched = self._habits.untouched_keys
+            step.has_frame = without(
+                step.has_frame, unmarked_filler_rows(step.outputs, ended, self._video, untouched)
+            )
 
     def _take_with_auto_reset(self, step: Step, next_td: TensorDictBase) -> None:
         envs, first, (moved, done, *_) = step.envs, step.outputs, step.signals
@@ -252,16 +258,18 @@ class EnvStream(Stream):
         is_native, has_ends = self._auto_reset is AutoReset.NATIVE, may_be_set(ended)
         step.shows_next = self._auto_reset is not AutoReset.BLANK
         if has_ends and self._fillers is not None and not step.is_paused:
-            step.has_frame = step.has_frame & ~filler_rows(first, ended, self._fillers)
+            step.has_frame = without(step.has_frame, filler_rows(first, ended, self._fillers))
         if has_ends and is_native and isinstance(self.sink, EpisodeSink):
             step.outputs = BlankedValues(next_td, envs, self.sink.info.observation_keys, ended)
+        if has_ends and self._habits.loses_last:
+            step.lost = ended
         self._restarted = None
         if has_ends and self._follows:
             self._unreset = ended
         self.step(step)
         if has_ends and self._follows and is_native:
             self._restarted, self._unreset = ended, None
-            self.reset(Reset(envs, ended, first, step.is_paused, is_automatic=True))
+            self.reset(Reset(envs, ended, first, step.is_paused, is_automatic=True, info=first))
 
     def _make_up_reset(self, envs: EnvSelection, is_paused: bool) -> None:
         rows, self._unreset = self._unreset, None

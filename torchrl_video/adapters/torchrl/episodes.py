@@ -1,24 +1,23 @@
 """The EpisodeRecorder transform."""
 
 import os
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from tensordict.utils import NestedKey
 
 from torchrl_video.adapters.torchrl.base import Recorder
-from torchrl_video.core.keep import Keep, parse_keep
-from torchrl_video.core.options import Trigger, parse_env_indices, parse_keys, parse_trigger
+from torchrl_video.adapters.torchrl.spaces import describe_specs
+from torchrl_video.core.keep import Keep
+from torchrl_video.core.options import Trigger
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.data.episodes import EpisodeOptions, EpisodeSink
-from torchrl_video.episodes.dataset import FOLDER
-from torchrl_video.runs.folder import make_run_folder
 
 
 class EpisodeRecorder(Recorder):
     """Stores each episode of each env as whole transitions, for an `EpisodeDataset`.
 
-    uint8 images are stored once, as lossless video. Other tensors keep their dtype and bits.
+    uint8 images become lossless video, and other large arrays are compressed. All keep their bits.
     Put it after the transforms whose results should be stored.
 
     Args:
@@ -27,6 +26,7 @@ class EpisodeRecorder(Recorder):
         env_indices: Store only these envs, by their flat index in the batch.
         episode_trigger: Says from its number whether to store an episode; an int is every n-th.
         keep: `Best` or `Worst` between two dumps, or a function of the episode's `Clip`.
+        success_key, info_keys, reward_key: What that `Clip` says, as for `VideoRecorder`.
     """
 
     def __init__(
@@ -37,14 +37,20 @@ class EpisodeRecorder(Recorder):
         env_indices: Sequence[int] | None = None,
         episode_trigger: Trigger | int | None = None,
         keep: Keep = None,
+        success_key: NestedKey | None = None,
+        info_keys: Sequence[NestedKey] | Mapping[str, Any] | None = None,
+        reward_key: NestedKey | None = None,
     ) -> None:
         super().__init__()
-        options = EpisodeOptions(
-            in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
-            env_indices=parse_env_indices(env_indices),
-            trigger=parse_trigger("episode_trigger", episode_trigger),
-            keep=parse_keep(keep),
-            folder=make_run_folder(Path(directory, FOLDER)),
+        options = EpisodeOptions.parse(
+            directory,
+            in_keys,
+            env_indices,
+            episode_trigger,
+            keep,
+            success_key,
+            info_keys,
+            reward_key,
         )
         self._start(RecorderCore(EpisodeSink, options))
 
@@ -66,3 +72,11 @@ class EpisodeRecorder(Recorder):
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""
         self._handle.core.flush()
+
+    def transform_observation_spec(self, observation_spec: Any) -> Any:
+        self._handle.specs.spaces["observations"] = list(describe_specs(observation_spec))
+        return observation_spec
+
+    def transform_input_spec(self, input_spec: Any) -> Any:
+        self._handle.specs.spaces["actions"] = list(describe_specs(input_spec["full_action_spec"]))
+        return input_spec

@@ -10,15 +10,15 @@ from typing import Any, cast
 from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 
-from torchrl_video._checks import whole_number
+from torchrl_video._checks import optional_whole_number, whole_number
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.adapters.torchrl.values import TensorDictValues
-from torchrl_video.core.options import parse_keys
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.data.flight import FlightOptions, FlightSink, SaveRequest
 from torchrl_video.data.incidents import MAX_AT_ONCE
+from torchrl_video.episodes.keys import parse_keys
 from torchrl_video.runs.folder import make_run_folder
 
 
@@ -34,6 +34,7 @@ class FlightRecorder(Recorder):
         last: How many steps to keep.
         when: Takes a transition, and returns a bool or one for each env.
         in_keys: Keep only these entries, with the actions, rewards and done flags.
+        max_saves: After so many faults it warns, and saves no more by itself. ``None`` is no limit.
     """
 
     def __init__(
@@ -43,12 +44,14 @@ class FlightRecorder(Recorder):
         last: int = 200,
         when: Callable[[TensorDictBase], Any] | None = None,
         in_keys: Sequence[NestedKey] | None = None,
+        max_saves: int | None = 64,
     ) -> None:
         super().__init__()
         if when is not None and not callable(when):
             raise TypeError(f"when must be a function of a tensordict, got {when!r}.")
         options = FlightOptions(
             last=whole_number("last", last, 1),
+            max_saves=optional_whole_number("max_saves", max_saves, 0),
             when=None if when is None else partial(_ask, when),
             save=partial(save_entries, dim_name="time"),
             in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),

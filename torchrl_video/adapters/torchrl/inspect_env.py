@@ -27,6 +27,7 @@ from torchrl_video import compat
 from torchrl_video.adapters.torchrl import simulators
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.core.envs import EnvInfo
+from torchrl_video.episode_files.spaces import Space, describe_env
 from torchrl_video.episodes.entries import Key, as_key
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
@@ -51,6 +52,7 @@ class Habits(NamedTuple):
         may_skip: A step that has passed the recorder on its way in may never be taken.
         untouched_keys: The observations that reach the recorder as the env gave them.
         rewritten_keys: What the transforms after the recorder write.
+        loses_last: The env itself, and not only its renderer, shows nothing of a last step.
     """
 
     auto_reset: AutoReset | None = None
@@ -60,6 +62,7 @@ class Habits(NamedTuple):
     rewritten_keys: frozenset[Key] = frozenset()
     untouched_keys: frozenset[Key] = frozenset()
     may_skip: bool = False
+    loses_last: bool = False
 
 
 @dataclass
@@ -68,6 +71,7 @@ class Specs:
 
     bounds: dict[Key, Bounds] = field(default_factory=dict)
     action_fields: dict[Key, OverlayField] = field(default_factory=dict)
+    spaces: dict[str, list[Space]] = field(default_factory=dict)  # Observations and actions.
 
 
 def inspect_env(
@@ -86,7 +90,9 @@ def inspect_env(
     info = EnvInfo(
         in_env=True,
         is_batched=bool(env.batch_size),
+        count=env.batch_size.numel(),
         resets_itself=auto_reset is not None,
+        hides_episodes=auto_reset is AutoReset.LATE,
         omits_frames=auto_reset in (AutoReset.BLANK, AutoReset.LATE) or not env.batch_locked,
         on_demand_keys=tuple(on_demand_keys),
         action_keys=_keys(env.base_env.action_keys, env.action_keys, list(specs.action_fields)),
@@ -96,6 +102,7 @@ def inspect_env(
         bounds=specs.bounds,
         action_fields=specs.action_fields,
         stacked_keys=_keys(*(t.out_keys for t in earlier if isinstance(t, CatFrames))),
+        description=_description(base, specs),
         frame_rate=frame_rate,
         worker=compat.calling_worker(lambda member: innermost(member) is base),
     )
@@ -110,7 +117,16 @@ def inspect_env(
         frozenset(rewritten.difference(info.action_keys)),
         frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
         any(compat.may_cancel_steps(t) and not isinstance(t, StrictTransform) for t in earlier),
+        auto_reset is not None and not any(isinstance(t, VecGymEnvTransform) for t in earlier),
     )
+
+
+def _description(base: EnvBase, specs: Specs) -> dict[str, Any]:
+    """TorchRL changes what a Gymnasium env gives, so its name is kept without its recipe."""
+    if not specs.spaces:
+        return {}
+    spaces = (specs.spaces.get(role, ()) for role in ("observations", "actions"))
+    return describe_env(simulators.gymnasium_spec(base), *spaces) | {"spec": None}
 
 
 def declared_bounds(spec: Any) -> Bounds | None:
@@ -170,7 +186,8 @@ def _keys(*lists: Sequence[Any]) -> tuple[Key, ...]:
 
 
 def action_field(key: Key, spec: Any, batch_dims: int) -> OverlayField:
-    plain, count = OverlayField("/".join(key), is_action=True), spec.shape[batch_dims:].numel()
+    count = spec.shape[batch_dims:].numel()
+    plain = OverlayField("/".join(key), is_action=True, values=count)
     if type(spec) is OneHot:
         return plain._replace(is_one_hot=count == spec.space.n, bounds=(0, 1))
     if type(spec) is MultiCategorical:

@@ -12,11 +12,11 @@ from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from torchrl_video._checks import whole_number
 from torchrl_video.adapters.torchrl.base import Recorder
-from torchrl_video.adapters.torchrl.saving import save_entries
-from torchrl_video.core.options import parse_keys
+from torchrl_video.adapters.torchrl.saving import save_rows
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.data.rows import RowOptions, RowSink
-from torchrl_video.episodes.entries import Entries, outside_next
+from torchrl_video.episodes.entries import outside_next
+from torchrl_video.episodes.keys import parse_keys
 from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.runs.folder import make_run_folder
 
@@ -24,8 +24,8 @@ from torchrl_video.runs.folder import make_run_folder
 class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
     """Keeps each step's ``next`` entries and action as a row, and saves the rows stacked.
 
-    It subclasses TorchRL's recorder only so that ``isinstance`` finds it. The rows stay in memory
-    until they are dumped; for long runs and for images, use an `EpisodeRecorder`.
+    It subclasses TorchRL's recorder only so that ``isinstance`` finds it. The rows wait in a hidden
+    file until they are dumped, uncompressed; for images, an `EpisodeRecorder` is far smaller.
 
     Args:
         out_file_base: The file is ``<out_file_base>[_<suffix>]_tensordict.t``.
@@ -52,7 +52,7 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
             skip_reset=bool(skip_reset),
             skip=whole_number("skip", skip, 1),
             in_keys=keys and tuple(map(outside_next, keys)),
-            save=save_entries,
+            save=save_rows,
             base=make_run_folder(base.parent) / base.name,
         )
         self.out_file_base, self.skip_reset, self.skip = out_file_base, skip_reset, options.skip
@@ -67,12 +67,14 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
     @property
     def count(self) -> int:
         """The resets and steps since the last dump."""
-        return self._peek()[0]
+        return 0 if (stream := self._shown()) is None else cast(RowSink, stream.sink).count
 
     @property
     def td(self) -> tuple[TensorDictBase, ...]:
         """The rows that wait for a dump."""
-        _, rows, batch = self._peek()
+        if (stream := self._shown()) is None:
+            return ()
+        rows, batch = stream.locked(cast(RowSink, stream.sink).peek)
         return tuple(to_tensordict(row, 1, batch)[0].clone() for row in rows)
 
     def dump(
@@ -97,7 +99,3 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
 
     def _waits_for_dumps(self) -> bool:
         return True
-
-    def _peek(self) -> tuple[int, list[Entries], tuple[int, ...]]:
-        stream = self._shown()
-        return (0, [], ()) if stream is None else stream.locked(cast(RowSink, stream.sink).peek)

@@ -1,15 +1,25 @@
 """Saves entries as a tensordict, under a name that is not taken."""
 
+import math
+import pickle
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchrl_video.data.rows import rows_path
+from torchrl_video.data.spool import ROWS, load_plain, read_rows, stack_rows
+from torchrl_video.encoder.recovery import Recovered
 from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.tensordicts import to_tensordict
+from torchrl_video.runs.fields import sizes
 from torchrl_video.runs.folder import draft_folder
 from torchrl_video.runs.names import claim
+from torchrl_video.stores.urls import OUTBOX, url_of
 
 
 def save_entries(
@@ -18,13 +28,38 @@ def save_entries(
     wanted: Path,
     batch: tuple[int, ...] = (),
     dim_name: str | None = None,
-) -> Path:
+) -> Path | str:
     objects = {key: _loadable(items) for key, items in entries.objects.items()}
     td = to_tensordict(Entries(entries.tensors, objects, entries.groups), length, batch)
     with draft_folder(wanted.parent) as folder:
         with (folder / "data").open("wb") as file:
             torch.save(td if dim_name is None else td.refine_names(dim_name), file)
-        return claim(folder / "data", wanted)
+        return url_of(path := claim(folder / "data", wanted), OUTBOX) or path
+
+
+def save_rows(
+    rows: Callable[[], Iterator[Entries]], batch: tuple[int, ...], wanted: Path
+) -> Path | str:
+    with draft_folder(wanted.parent) as folder:
+        return save_entries(*stack_rows(rows, math.prod(batch), folder), wanted, batch)
+
+
+def finish_rows(folder: Path, fields: dict[str, Any]) -> Recovered | None:
+    """Save the rows of a recorder that was killed."""
+    batch, base = sizes(fields["rows"]["batch"]), folder.with_name(fields["rows"]["name"])
+    with (folder / ROWS).open("a+b") as file:
+        rows = partial(read_rows, file, _plain_or_none)
+        if not (count := sum(1 for _ in rows())):
+            return None
+        return Recovered(save_rows(rows, batch, rows_path(base, None)), count, "row")
+
+
+def _plain_or_none(content: bytes) -> Any:
+    try:
+        return load_plain(content)
+    except pickle.UnpicklingError as error:
+        warnings.warn(f"An entry is left out, since {error}, and no code is loaded.", stacklevel=1)
+        return None
 
 
 def _loadable(items: list[Any]) -> list[Any]:

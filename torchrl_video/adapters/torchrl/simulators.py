@@ -30,6 +30,10 @@ def steps_per_second(env: Any) -> float | None:
     return None
 
 
+def gymnasium_spec(env: Any) -> Any:
+    return getattr(getattr(compat.simulator_of(env), "unwrapped", None), "spec", None)
+
+
 def resets_in_next_step(env: Any) -> bool:
     """Whether a Gymnasium vector env spends the step after an episode's end on its reset."""
     simulator = compat.simulator_of(env)

@@ -1,12 +1,11 @@
 """Reads masks, done flags and rewards for the watched envs out of tensordicts."""
 
-import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrl_video.compat import get_entry
-from torchrl_video.core.envs import EnvSelection, Mask, any_of
+from torchrl_video.compat import get_entry, write_count
+from torchrl_video.core.envs import EnvSelection, Mask, may_be_set, on_host
 from torchrl_video.core.step import Signals
 from torchrl_video.episodes.entries import Key
 from torchrl_video.frames import host
@@ -27,10 +26,22 @@ class StepReader:
         self.nothing = Signals(envs.everyone, envs.nobody, envs.nobody)
         self._groups = [key[:-1] for key in done_keys if len(key) > 1]
         self._reward_keys = reward_keys
+        self._read: tuple[Tensor | None, int | None] = (None, None)
 
     def signals(self, next_td: TensorDictBase, moved: Array) -> Signals:
+        if self.envs.total > 1 and (flag := get_entry(next_td, ("done",))) is not None:
+            self._read = (flag, write_count(flag))
         done, terminated = self.ends(next_td)
         return Signals(moved, done, terminated, self._reward(next_td))
+
+    def has_read(self, next_td: TensorDictBase) -> bool:
+        """Whether its flag at the root is known to be the one that `signals` last saw."""
+        flag, count = self._read
+        return (
+            count is not None
+            and flag is get_entry(next_td, ("done",))
+            and count == write_count(flag)
+        )
 
     def ends(self, next_td: TensorDictBase) -> tuple[Array, Array]:
         """The envs in which every agent is done, and in which every agent has terminated."""
@@ -44,10 +55,10 @@ class StepReader:
         mask = get_entry(td, ("_step",))
         return self.envs.everyone if mask is None else self.envs.table(mask).any(1)
 
-    def reset_rows(self, td: TensorDictBase | None) -> Mask | None:
+    def reset_rows(self, td: TensorDictBase | None) -> Array:
         """The envs in a reset's mask, or ``None`` for a reset without a mask."""
         rows = None if td is None else self._flag(td, "_reset", every=False)
-        return None if rows is None else on_host(rows)
+        return host.copy(rows)
 
     def stopped(self, next_td: TensorDictBase) -> Mask:
         """The envs in which any agent is done."""
@@ -59,10 +70,10 @@ class StepReader:
         if (root := get_entry(td, (name,))) is not None:
             if self.envs.total == 1 == root.numel() and host.is_on_host(root):  # Spares NumPy.
                 return self.envs.everyone if root.item() else self.envs.nobody
-            return _reduce(self.envs.table(root), every)
+            return self.envs.flags(root, every)
         found = (td.get((*group, name), None) for group in self._groups)
         rows = None
-        for group in (_reduce(self.envs.table(f), every) for f in found if f is not None):
+        for group in (self.envs.flags(f, every) for f in found if f is not None):
             rows = group if rows is None else rows & group if every else rows | group
         return rows
 
@@ -113,25 +124,3 @@ def spread(td: TensorDictBase, rows: Tensor) -> TensorDictBase:
     full = td.new_zeros(rows.shape)
     full[rows.to(td.device)] = td
     return full
-
-
-def may_be_set(rows: Array) -> bool:
-    """False only if that is known without reading from an accelerator."""
-    return type(rows) is not np.ndarray or any_of(rows)
-
-
-def on_host(rows: Array) -> Mask:
-    return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows)
-
-
-def without(rows: Array, others: Array) -> Array:
-    """A new mask, wherever ``rows`` is."""
-    if isinstance(rows, Tensor):
-        return rows & ~torch.as_tensor(others, device=rows.device)
-    return rows & ~on_host(others)
-
-
-def _reduce(table: Array, every: bool) -> Array:
-    if table.shape[1] == 1 and (table.dtype is torch.bool or table.dtype == bool):
-        return table[:, 0]
-    return table.all(1) if every else table.any(1)

@@ -2,19 +2,34 @@
 
 import math
 import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 import torch
-from tensordict import NonTensorData, NonTensorStack, TensorDictBase, is_leaf_nontensor
+from tensordict import (
+    LazyStackedTensorDict,
+    NonTensorData,
+    NonTensorStack,
+    TensorDictBase,
+    is_leaf_nontensor,
+)
 from torch import Tensor
 
 from torchrl_video.adapters.torchrl.render import is_scene
 from torchrl_video.compat import get_entry
 from torchrl_video.core.envs import EnvSelection, Mask
+from torchrl_video.core.readings import Reading
 from torchrl_video.core.step import Images, Values
-from torchrl_video.episodes.entries import Entries, Key, PerMember, as_key, quoted
-from torchrl_video.frames.host import as_array, as_numbers
+from torchrl_video.episodes.entries import (
+    Entries,
+    Key,
+    PerMember,
+    as_key,
+    member_key,
+    quoted,
+    without_member,
+)
+from torchrl_video.frames.host import as_numbers, copy, upload
 from torchrl_video.frames.rgb import as_tensor
 
 Render = Callable[[TensorDictBase], Tensor | None]
@@ -30,8 +45,21 @@ class TensorDictValues(Values):
         self._envs = envs
 
     def get(self, key: Key) -> Any:
-        value = get_entry(self.td, key)
+        try:
+            value = get_entry(self.td, key)
+        except RuntimeError:  # Its agents differ in shape.
+            parts = self.entries(lambda other: without_member(other) == key).tensors.values()
+            return torch.cat([part.reshape(len(part), -1) for part in parts], 1)
         return self._envs.pick(value.detach()) if isinstance(value, Tensor) else value
+
+    def reading(self, key: Key) -> Reading | None:
+        if (value := get_entry(self.td, key)) is None:
+            return None
+        if isinstance(value, Tensor):
+            return Reading(self._envs.rows(value))
+        if isinstance(value, NonTensorData | NonTensorStack):
+            return Reading.of_items(list(map(_same_for_all, _objects(value, self._envs))))
+        return Reading.of_items([value] * self._envs.size)
 
     def all_keys(self) -> list[Key]:
         keys = map(as_key, self.td.keys(True, True, is_leaf=is_leaf_nontensor))
@@ -39,14 +67,13 @@ class TensorDictValues(Values):
 
     def entries(self, wanted: Callable[[Key], bool]) -> Entries:
         entries, envs = Entries(), self._envs
-        for name, value in self.td.items(True, is_leaf=is_leaf_nontensor):
-            key = as_key(name)
+        for key, value in _items(self.td, (), len(envs.shape)):
             if not is_leaf_nontensor(type(value)):
                 if value.ndim > len(envs.shape):
                     entries.groups[key] = tuple(value.batch_size[len(envs.shape) :])
             elif self._shows(key) and wanted(key):
                 if isinstance(value, Tensor):
-                    entries.tensors[key] = _copy(envs.pick(value.detach()))
+                    entries.tensors[key] = envs.copy_rows(value)
                 else:
                     entries.objects[key] = _objects(value, envs)
         return entries.select(entries.__contains__) if entries.groups else entries
@@ -103,13 +130,13 @@ class RenderedValues(TensorDictValues):
     def images(self, key: Key) -> Images | None:
         return self._rendered.get(key) if key in self._renderers else super().images(key)
 
-    def render(self) -> None:
+    def render(self, rows: Mask) -> None:
         # A graphics context belongs to the thread that steps the env.
         for key, render in self._renderers.items() if self._thread == threading.get_ident() else ():
             if key not in self._rendered and (images := render(self.td)) is not None:
                 # Two cameras may draw into the same memory.
                 is_shared = len(self._renderers) > 1
-                self._rendered[key] = self._scene_or_rows(_copy(images) if is_shared else images)
+                self._rendered[key] = self._scene_or_rows(copy(images) if is_shared else images)
 
 
 class BlankedValues(TensorDictValues):
@@ -127,13 +154,28 @@ class BlankedValues(TensorDictValues):
         entries = super().entries(wanted)
         for key, value in entries.tensors.items():
             if key in self._keys:
-                value[torch.tensor(self._rows)] = math.nan if value.is_floating_point() else 0
+                rows = upload(self._rows, value.device).view(-1, *[1] * (value.ndim - 1))
+                entries.tensors[key] = value.where(
+                    ~rows, math.nan if value.is_floating_point() else False
+                )
         return entries
 
 
-def _copy(values: Tensor) -> Tensor:
-    array = as_array(values)
-    return values.clone() if array is values else torch.from_numpy(array.copy())
+def _items(td: TensorDictBase, prefix: Key, env_dims: int) -> Iterator[tuple[Key, Any]]:
+    """The nested tensordicts and the leaves. What differs in shape between agents comes apart."""
+    if not (isinstance(td, LazyStackedTensorDict) and td.ndim > env_dims):
+        for name, value in td.items():
+            yield (key := (*prefix, name)), value
+            if not is_leaf_nontensor(type(value)):
+                yield from _items(value, key, env_dims)
+        return
+    members = [dict(m.items(True, True, is_leaf=is_leaf_nontensor)) for m in td.unbind(env_dims)]
+    for name in dict.fromkeys(name for member in members for name in member):
+        key = (*prefix, *as_key(name))
+        if len({member[name].shape if name in member else None for member in members}) == 1:
+            yield key, td.get(name)
+        else:
+            yield from ((member_key(key, n), m[name]) for n, m in enumerate(members) if name in m)
 
 
 def _objects(value: Any, envs: EnvSelection) -> list[Any]:
@@ -144,6 +186,11 @@ def _objects(value: Any, envs: EnvSelection) -> list[Any]:
         items = [member for item in items for member in item.unbind(0)]
     each = envs.total // len(items)
     return [_object(items[index // each]) for index in envs.indices]
+
+
+def _same_for_all(item: Any) -> Any:
+    """A text that all agents of an env share."""
+    return item[0] if isinstance(item, PerMember) and item.count(item[0]) == len(item) else item
 
 
 def _object(value: Any) -> Any:

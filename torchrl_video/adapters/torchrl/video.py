@@ -1,8 +1,9 @@
 """The VideoRecorder transform: a thin handle that passes TorchRL's calls to its core."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, cast
 
@@ -13,46 +14,25 @@ from torchrl.data import TensorSpec
 from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
-from torchrl_video._checks import optional_whole_number, parse_fps, text
+from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl import preview
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
 from torchrl_video.compat import container_of
-from torchrl_video.core.keep import ByReturn, Keep
+from torchrl_video.core.keep import Keep, Ranking
 from torchrl_video.core.options import (
-    Grid,
-    Timing,
     Trigger,
     VideoOptions,
-    choose_encoding,
-    parse_env_indices,
-    parse_keys,
-    parse_overlay,
+    route_to,
 )
-from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.stream import Stream
+from torchrl_video.core.summary import SummaryOptions
 from torchrl_video.core.video import VideoSink
 from torchrl_video.episodes.entries import as_key
-from torchrl_video.frames.rgb import Style, as_tensor
-from torchrl_video.loggers.routing import find_destination
+from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.runs.clip import Clip
-
-
-@dataclass(frozen=True)
-class Stats:
-    """What a recorder has done so far.
-
-    Attributes:
-        frames: Frames sent to the encoder, over all cameras.
-        clips: Clips delivered.
-        bytes: Their size as files, or as tensors for a logger that takes those.
-        seconds: Time that the caller spent in the recorder: in steps, resets and dumps.
-    """
-
-    frames: int
-    clips: int
-    bytes: int
-    seconds: float
 
 
 class VideoRecorder(Recorder, TorchRLVideoRecorder):
@@ -73,7 +53,8 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         fps: Defaults to the logger's ``video_fps``, else the env's real time, else 30.
         max_frames: The most frames in a clip.
         dump_on_done: End a clip with its episode. A grid ends once every env has finished one.
-        layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape.
+        layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape. This and
+            the next two may be dicts, with a value for some of ``in_keys``.
         value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is; other
             dtypes go by the spec's bounds, else as 0..1 or 0..255 by the first frame.
         colormap: For one-channel images: ``"viridis"``, ``"magma"``, ``"inferno"``, ``"plasma"``,
@@ -91,8 +72,16 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         video_length: The steps in a triggered clip. By default it lasts until its episode ends.
         keep: `Best` or `Worst`, or a function that says whether to deliver a `Clip`.
         step_fn: Returns the training step, which is read when a clip ends.
-        **kwargs: ``format``, ``caption`` and the options of `write_video`. A logger that takes
-            tensors gets them all, untouched.
+        success_key: An episode has succeeded if this was true at any step. Defaults to
+            ``"success"`` or ``"is_success"``, if the env has one.
+        info_keys: For `Clip.info`: a list of keys, for their last values, or ``{name: (key, how)}``
+            with ``"first"``, ``"last"``, ``"any"``, ``"sum"``, ``"mean"``, ``"min"`` or ``"max"``.
+        reward_key: The reward that counts, such as one team's.
+        curves: Keys whose values are kept for each frame, for `Clip.curve`.
+        mosaic: Put all ``in_keys`` into one picture, each under its name.
+        font: A TrueType or OpenType file, for text that is not Latin, Greek or Cyrillic.
+        **kwargs: ``format``; ``caption``, as text or as a function of the `Clip`; and the options
+            of `write_video`. A logger that takes tensors gets them all.
 
     Example:
         >>> env = env.append_transform(VideoRecorder("runs/demo", "eval", per_env=True))
@@ -118,9 +107,9 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         max_frames: int | None = None,
         dump_on_done: bool = False,
         *,
-        layout: str | None = None,
-        value_range: tuple[float, float] | str | None = None,
-        colormap: str | None = None,
+        layout: str | Mapping[NestedKey, str] | None = None,
+        value_range: tuple[float, float] | str | Mapping[NestedKey, Any] | None = None,
+        colormap: str | Mapping[NestedKey, str] | None = None,
         resize: tuple[int, int] | float | None = None,
         grid_cols: int | None = None,
         grid_padding: int = 0,
@@ -133,43 +122,60 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         video_length: int | None = None,
         keep: Keep = None,
         step_fn: Callable[[], int] | None = None,
+        success_key: NestedKey | None = None,
+        info_keys: Sequence[NestedKey] | Mapping[str, Any] | None = None,
+        reward_key: NestedKey | None = None,
+        curves: Sequence[NestedKey] | None = None,
+        mosaic: bool = False,
+        font: str | os.PathLike[str] | None = None,
         **kwargs: Any,
     ) -> None:
         keys = parse_keys("in_keys", "pixels" if in_keys is None else in_keys)
         copies = keys if out_keys is None else parse_keys("out_keys", out_keys)
         if len(copies) != len(keys):
             raise ValueError(f"out_keys needs one key for each of in_keys {keys}, got {copies}.")
-        if step_fn is not None and not callable(step_fn):
-            raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
         ObservationTransform.__init__(
             self, in_keys=list(map(unravel_key, keys)), out_keys=list(map(unravel_key, copies))
         )
         self._copies = [pair for pair in zip(keys, copies, strict=True) if pair[0] != pair[1]]
-        timing = Timing(
+        self._kwargs = kwargs if fps is None else kwargs | {"fps": fps}
+        options = VideoOptions.parse(
+            logger,
+            tag,
+            keys,
             skip=skip,
+            center_crop=center_crop,
+            make_grid=make_grid,
             max_frames=max_frames,
             dump_on_done=dump_on_done,
+            layout=layout,
+            value_range=value_range,
+            colormap=colormap,
+            resize=resize,
+            grid_cols=grid_cols,
+            grid_padding=grid_padding,
+            overlay=overlay,
             dump_on_reset=dump_on_reset,
             per_env=per_env,
+            env_indices=env_indices,
             episode_trigger=episode_trigger,
             step_trigger=step_trigger,
             video_length=video_length,
             keep=keep,
-        )
-        self._kwargs = kwargs if fps is None else kwargs | {"fps": fps}
-        options = VideoOptions(
-            **self._route_to(logger),
-            tag="video" if tag is None and logger is None else text("tag", tag),
-            keys=keys,
-            env_indices=parse_env_indices(env_indices),
-            style=Style.parse(layout, value_range, colormap, center_crop, resize),
-            grid=Grid.parse(make_grid, grid_cols, grid_padding, timing.per_env),
-            overlay=parse_overlay(overlay),
-            timing=timing,
             step_fn=step_fn,
-            caption=None if kwargs.get("caption") is None else str(kwargs["caption"]),
+            success_key=success_key,
+            info_keys=info_keys,
+            reward_key=reward_key,
+            curves=curves,
+            mosaic=mosaic,
+            font=font,
+            **self._kwargs,
         )
-        self.center_crop, self.max_frames = options.style.center_crop, timing.max_frames
+        options.styles.check(keys)
+        self.center_crop, self.max_frames = (
+            options.styles.common.center_crop,
+            options.timing.max_frames,
+        )
         self.dump_on_done = dump_on_done
         self._start(RecorderCore(VideoSink, options))
         self._handle.logger = logger
@@ -197,9 +203,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
                 is kept, and a later call delivers it.
         """
         label = None if suffix is None else str(suffix)
-        return self._handle.core.dump(
-            label, optional_whole_number("step", step), wait, splits=split
-        )
+        return self._handle.core.dump(label, optional_step(step), wait, splits=split)
 
     def flush(self) -> None:
         """Deliver the clips that have ended, and end none."""
@@ -227,7 +231,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
 
     @property
     def stats(self) -> Stats:
-        return Stats(**vars(self._handle.core.delivery.totals))
+        return self._handle.core.stats
 
     @property
     def logger(self) -> Any:
@@ -245,7 +249,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
                 "The open clip is being encoded for the present logger. Call dump() before setting "
                 "recorder.logger, or set it before the rollout."
             )
-        core = RecorderCore(VideoSink, replace(self._options, **self._route_to(logger)))
+        core = RecorderCore(VideoSink, replace(self._options, **route_to(logger, self._kwargs)))
         core.delivery.totals, core.pauses = handle.core.delivery.totals, handle.core.pauses
         core.delivery.numbering.count = self.iter
         if (stream := self._shown()) is not None:
@@ -290,17 +294,6 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     def _options(self) -> VideoOptions:
         return cast(VideoOptions, self._handle.core.options)
 
-    def _route_to(self, logger: Any) -> dict[str, Any]:
-        """The options that depend on the logger."""
-        kwargs = dict(self._kwargs)
-        destination = find_destination(logger, kwargs)
-        fps = kwargs.pop("fps", None)
-        return {
-            "destination": destination,
-            "encoding": choose_encoding(destination, kwargs),
-            "fps": destination.fps if fps is None else parse_fps(fps),
-        }
-
     def _kind(self) -> str:
         return f"{super()._kind()} {self.tag}"
 
@@ -309,7 +302,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
 
     def _waits_for_dumps(self) -> bool:
         timing = self._options.timing
-        return not timing.is_episodic or isinstance(timing.keep, ByReturn)
+        return not timing.is_episodic or isinstance(timing.keep, Ranking)
 
     def _warn_of_overrides(self) -> None:
         unused = {
@@ -327,11 +320,13 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in a tensordict, as a replay buffer's transform or by hand."""
-        if self._options.timing.is_episodic:
+        options = self._options
+        if options.timing.is_episodic or options.curves or options.summary != SummaryOptions():
             raise ValueError(
                 "This recorder follows episodes, which needs an env: use env.append_transform. "
                 "To record plain tensordicts, leave out dump_on_done, dump_on_reset, per_env, "
-                "keep and the triggers, and call dump() yourself."
+                "keep, the triggers, success_key, info_keys, reward_key and curves, and call "
+                "dump() yourself."
             )
         self._take_data(tensordict)
         return self._pass_on(tensordict)

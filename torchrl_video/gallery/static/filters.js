@@ -1,67 +1,92 @@
-const CHOICES = ["run", "tag", "env", "outcome"];
-const RANGES = ["step", "return", "length"];
-const COLLATOR = new Intl.Collator(undefined, { numeric: true });
+import { navigate, view } from "#address.js";
+import { isKnown, titleOf, verdict } from "#clips.js";
+import { byId, make, setChildren, setOptions, setText } from "#dom.js";
+import { library } from "#library.js";
+import { counted, formatWhole, parseNumber } from "#numbers.js";
+import { CHOICES, compareValues, isFilter } from "#query.js";
 
-const isKnown = (value) => value != null && !Number.isNaN(value);
-const compareValues = (a, b) => (typeof a === "string" ? COLLATOR.compare(a, b) : a < b ? -1 : +(a > b));
+/** What takes every filter out of the view. */
+export const noFilters = () =>
+  Object.fromEntries([...view.keys()].filter(isFilter).map((name) => [name, null]));
 
-class Filters {
+/** The boxes that show and change the view's filters and sort. */
+export class Filters {
   #form = byId("filters");
-  #fields = this.#form.elements;
+  #ranges = new Map();
 
   constructor(onChange) {
-    for (const box of this.#form.querySelectorAll(".range")) {
-      for (const end of ["min", "max"]) {
-        const name = `${end}-${box.dataset.field}`;
-        box.append(make("input", { name, ariaLabel: name, type: "number", step: "any", placeholder: end }));
-      }
-    }
-    this.#form.addEventListener("input", onChange);
-    this.#form.addEventListener("reset", () => setTimeout(onChange));
+    this.#form.addEventListener("input", ({ target }) => {
+      navigate({ [target.name]: target.value }, target.matches("select") ? null : target.name);
+      onChange();
+    });
     this.#form.addEventListener("submit", (event) => event.preventDefault());
+    byId("clear").onclick = () => {
+      navigate(noFilters());
+      onChange();
+    };
   }
 
-  /** Offers the values that these clips have, and keeps what is chosen. */
-  offer(clips) {
-    for (const field of CHOICES) {
-      const select = this.#fields[field];
-      const values = [...new Set(clips.map((clip) => clip[field]))].filter(isKnown).sort(compareValues);
-      if (select.length !== values.length + 1) {
-        const chosen = select.value;
-        select.replaceChildren(new Option("all", ""), ...values.map((value) => new Option(value, value)));
-        select.value = chosen;
-      }
-      select.parentElement.hidden = values.length < (field === "run" ? 2 : 1);
+  show(passed) {
+    for (const field of Object.keys(CHOICES)) this.#showChoice(field);
+    const used = [...view.keys()]
+      .filter((name) => /^(min|max)-./.test(name))
+      .map((name) => name.slice(4));
+    const fields = new Set([
+      "step",
+      ...library.measures.filter((field) => field !== "success"),
+      ...used,
+    ]);
+    setChildren(
+      byId("ranges"),
+      [...fields].map((field) => this.#range(field)),
+    );
+    const sorts = ["step", ...library.measures, "tag", "env", "episode", "outcome"];
+    if (library.hasRuns) sorts.push("run");
+    const options = sorts.map((field) => [field, `Sort by ${titleOf(field)}`]);
+    const { sort, order } = this.#form.elements;
+    setOptions(sort, [["", "Sort by time"], ...options], view.get("sort") ?? "");
+    order.value = view.get("order") === "ascending" ? "ascending" : "";
+    for (const input of this.#form.querySelectorAll("input")) {
+      const text = view.get(input.name) ?? "";
+      if (input.value !== text) input.value = text;
+      input.ariaInvalid =
+        input.name !== "search" && text.trim() !== "" && Number.isNaN(parseNumber(text));
     }
+    byId("not-a-number").hidden = !this.#form.querySelector("[aria-invalid=true]");
+    this.#showCount(passed);
   }
 
-  apply(clips) {
-    const tests = this.#tests();
-    const passed = clips.filter((clip) => tests.every((test) => test(clip)));
-    const [field, direction] = [this.#fields.sort.value, Number(this.#fields.direction.value)];
-    const ofAll = passed.length < clips.length ? `${WHOLE.format(passed.length)} of ` : "";
-    byId("count").textContent = ofAll + counted(clips.length, "clip");
-    // The sort is stable, so equals stay in the order of time. Clips without the field come last.
-    if (direction < 0) passed.reverse();
-    const known = passed.filter((clip) => isKnown(clip[field]));
-    known.sort((a, b) => direction * compareValues(a[field], b[field]));
-    return known.concat(passed.filter((clip) => !isKnown(clip[field])));
+  #showChoice(field) {
+    const values = [...new Set(library.clips.map(CHOICES[field]))].filter(isKnown);
+    const options =
+      field === "run"
+        ? library.runs.map((run) => [run.key, run.name])
+        : values.sort(compareValues).map((value) => [String(value), String(value)]);
+    const select = this.#form.elements[field];
+    setOptions(select, [["", "all"], ...options], view.get(field) ?? "");
+    select.parentElement.hidden = !view.has(field) && options.length < (field === "run" ? 2 : 1);
   }
 
-  #tests() {
-    const tests = [];
-    for (const field of CHOICES) {
-      const chosen = this.#fields[field].value;
-      if (chosen !== "") tests.push((clip) => isKnown(clip[field]) && String(clip[field]) === chosen);
+  #range(field) {
+    if (!this.#ranges.has(field)) {
+      const ends = ["min", "max"].map((end) =>
+        make("input", {
+          name: `${end}-${field}`,
+          ariaLabel: `${end} ${titleOf(field)}`,
+          placeholder: end,
+        }),
+      );
+      const title = make("span", { className: "line" }, titleOf(field));
+      this.#ranges.set(field, make("div", { className: "range" }, title, ...ends));
     }
-    for (const field of RANGES) {
-      const [low, high] = ["min", "max"].map((end) => this.#fields[`${end}-${field}`].valueAsNumber);
-      if (isKnown(low) || isKnown(high)) {
-        tests.push((clip) => isKnown(clip[field]) && !(clip[field] < low) && !(clip[field] > high));
-      }
-    }
-    const words = this.#fields.search.value.trim().toLowerCase();
-    if (words) tests.push((clip) => `${clip.tag}\n${clip.caption ?? ""}`.toLowerCase().includes(words));
-    return tests;
+    return this.#ranges.get(field);
+  }
+
+  #showCount(passed) {
+    const total = library.clips.length;
+    const ofAll = passed.length < total ? `${formatWhole(passed.length)} of ` : "";
+    const failures = passed.filter((clip) => verdict(clip) === "failure").length;
+    const failed = failures ? `, ${counted(failures, "failure")}` : "";
+    setText(byId("count"), ofAll + counted(total, "clip") + failed);
   }
 }

@@ -1,97 +1,132 @@
+import { dress, makeCard } from "#card.js";
+import { byId, setChildren, setText } from "#dom.js";
+import { library } from "#library.js";
+import { clamp, counted } from "#numbers.js";
+import { Thumbnails } from "#thumbnails.js";
+
+const MIN_WIDTH = 164;
+const HEIGHT = 170;
+const RUN_LINE = 17;
+const GAP = 10;
+const SETTLE_MS = 120;
+
 /** A grid of cards, of which only the rows in view exist. */
-class ClipList {
-  static #MIN_WIDTH = 150;
-  static #HEIGHT = 170;
-  static #GAP = 10;
-  static #SETTLE_MS = 120;
+export class ClipList {
   #element = byId("list");
+  #news = byId("news");
   #thumbnails = new Thumbnails((clip) => this.#showStill(clip));
   #cards = new Map();
   #clips = [];
+  #waiting = null; // The list as it will be once the reader is done with this one.
   #chosen = [];
   #timer;
   #onPick;
 
   constructor(onPick) {
     this.#onPick = onPick;
-    addEventListener("scroll", () => this.#render(), { passive: true });
+    const catchUp = () =>
+      this.#waiting && !this.#isInUse ? this.show(this.#waiting) : this.#render();
+    addEventListener("scroll", catchUp, { passive: true });
     addEventListener("resize", () => this.#render());
+    this.#element.onpointerleave = ({ relatedTarget }) => relatedTarget !== this.#news && catchUp();
     new ResizeObserver(() => this.#render()).observe(byId("filters"));
+    this.#news.onclick = () => {
+      this.show(this.#waiting);
+      byId("filters").scrollIntoView({ block: "nearest" });
+    };
   }
 
-  show(clips, chosen) {
-    [this.#clips, this.#chosen] = [clips, chosen];
+  get clips() {
+    return this.#clips;
+  }
+
+  show(clips) {
+    [this.#clips, this.#waiting] = [clips, null];
+    this.#news.hidden = true;
+    this.#render();
+  }
+
+  /** Like show, but no card moves while the list is scrolled or under the pointer. */
+  update(clips) {
+    const kept = this.#clips.map((clip) => library.current(clip));
+    if (!this.#isInUse || !kept.length || !kept.every(Boolean)) return this.show(clips);
+    [this.#clips, this.#waiting] = [kept, clips];
+    this.#news.hidden = clips.length <= kept.length;
+    setText(this.#news, `Show ${counted(clips.length - kept.length, "new clip")}`);
+    this.#render();
+  }
+
+  mark(chosen) {
+    this.#chosen = chosen;
     this.#render();
   }
 
   reveal(clip) {
     const { pitch, columns } = this.#layout();
-    const top = this.#element.getBoundingClientRect().top + Math.floor(this.#clips.indexOf(clip) / columns) * pitch;
-    scrollBy(0, top - clamp(top, ClipList.#GAP, innerHeight - pitch));
+    const top = this.#top + Math.floor(this.#clips.indexOf(clip) / columns) * pitch;
+    scrollBy(0, top - clamp(top, GAP, innerHeight - pitch));
+  }
+
+  /** Makes a change above the list, and keeps the list where it is if it is being read. */
+  steady(change) {
+    const before = this.#isInUse ? this.#top : null;
+    change();
+    if (before !== null) scrollBy(0, this.#top - before);
+  }
+
+  get #top() {
+    return this.#element.getBoundingClientRect().top;
+  }
+
+  get #isInUse() {
+    return this.#top < 0 || this.#element.matches(":hover");
   }
 
   #layout() {
-    const gap = ClipList.#GAP;
-    const room = this.#element.clientWidth + gap;
-    const columns = Math.max(1, Math.floor(room / (ClipList.#MIN_WIDTH + gap)));
-    return { gap, room, columns, pitch: ClipList.#HEIGHT + gap };
+    const room = this.#element.clientWidth + GAP;
+    const columns = Math.max(1, Math.floor(room / (MIN_WIDTH + GAP)));
+    return {
+      width: room / columns,
+      columns,
+      pitch: HEIGHT + GAP + (library.hasRuns ? RUN_LINE : 0),
+    };
   }
 
   #render() {
-    const { gap, room, columns, pitch } = this.#layout();
+    const { width, columns, pitch } = this.#layout();
     this.#element.style.height = `${Math.ceil(this.#clips.length / columns) * pitch}px`;
-    const { top } = this.#element.getBoundingClientRect();
-    const first = Math.max(0, Math.floor(-top / pitch) - 1) * columns;
-    const last = Math.max(1, Math.ceil((innerHeight - top) / pitch) + 1) * columns;
+    const first = Math.max(0, Math.floor(-this.#top / pitch) - 1) * columns;
+    const last = Math.max(1, Math.ceil((innerHeight - this.#top) / pitch) + 1) * columns;
     const inView = this.#clips.slice(first, last);
-    for (const [clip, card] of this.#cards) {
-      if (!inView.includes(clip)) {
-        card.remove();
-        this.#cards.delete(clip);
-      }
-    }
-    inView.forEach((clip, offset) => {
-      const card = this.#cards.get(clip) ?? this.#makeCard(clip);
-      const [row, column] = [Math.floor((first + offset) / columns), offset % columns];
-      card.style.cssText = `width:${room / columns - gap}px;height:${ClipList.#HEIGHT}px;
-        translate:${(column * room) / columns}px ${row * pitch}px`;
+    const places = inView.map((_, offset) => first + offset);
+    // The card with the focus stays, so that the tab key goes on from there.
+    const [focused] =
+      [...this.#cards].find(([, card]) => card.contains(document.activeElement)) ?? [];
+    if (focused && !inView.includes(focused)) places.push(this.#clips.indexOf(focused));
+    const before = this.#cards;
+    this.#cards = new Map();
+    for (const place of places.filter((n) => n >= 0).sort((a, b) => a - b)) {
+      const clip = this.#clips[place];
+      const card = before.get(clip) ?? makeCard(clip, this.#onPick);
+      this.#cards.set(clip, card);
+      if (!before.has(clip)) this.#showStill(clip);
+      Object.assign(card.style, {
+        width: `${width - GAP}px`,
+        height: `${pitch - GAP}px`,
+        translate: `${(place % columns) * width}px ${Math.floor(place / columns) * pitch}px`,
+      });
       card.classList.toggle("chosen", this.#chosen.includes(clip));
-      // The order in the document is the order of the tab key.
-      const occupant = this.#element.children[offset] ?? null;
-      if (occupant !== card) this.#element.insertBefore(card, occupant);
-    });
+      dress(card, clip);
+    }
+    setChildren(this.#element, [...this.#cards.values()]);
     // Nothing is loaded for rows that only fly past.
     this.#thumbnails.want([]);
     clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.#thumbnails.want(inView), ClipList.#SETTLE_MS);
-  }
-
-  #makeCard(clip) {
-    const line = (className, ...children) => make("span", { className: `line ${className}` }, ...children);
-    const earned = clip.return == null ? null : make("b", { title: "return" }, formatNumber(clip.return));
-    const outcome = clip.outcome && make("span", { className: clip.outcome }, clip.outcome);
-    const about = clip.caption ?? (clip.length == null ? counted(clip.num_frames, "frame") : counted(clip.length, "step"));
-    const open = make(
-      "button",
-      { className: "open", title: clip.caption ?? clip.tag, onclick: (event) => this.#onPick(clip, event.shiftKey) },
-      make("span", { className: "thumbnail" }, { missing: "file is missing", tensor: "not a video yet" }[clip.kind]),
-      make("span", { className: "name" }, make("bdi", { className: "line" }, clip.name), earned),
-      line("", describe(clip, ["step", "env"])),
-      line("muted", outcome, outcome && about ? " · " : null, make("bdi", {}, about)),
-    );
-    const label = "Play side by side";
-    const add = make("button", { className: "corner", title: label, ariaLabel: label }, "+");
-    add.onclick = () => this.#onPick(clip, true);
-    const card = make("div", { className: "card", role: "listitem" }, open, add);
-    card.dataset.file = clip.file;
-    this.#cards.set(clip, card);
-    this.#showStill(clip);
-    return card;
+    this.#timer = setTimeout(() => this.#thumbnails.want(inView), SETTLE_MS);
   }
 
   #showStill(clip) {
     const still = this.#thumbnails.get(clip);
-    if (still === undefined) return;
-    this.#cards.get(clip)?.querySelector(".thumbnail").replaceChildren(still ?? "cannot be played");
+    if (still) this.#cards.get(clip)?.querySelector(".thumbnail").replaceChildren(still);
   }
 }

@@ -1,29 +1,59 @@
+import { dress, runName } from "#card.js";
+import { badge, describe, infoFields, verdict } from "#clips.js";
+import { Curves } from "#curves.js";
+import { make } from "#dom.js";
+import { keepPictureCurrent, naturalSize, timeOfFrame } from "#frames.js";
+import { findTrouble, missingRun, release } from "#media.js";
+import { clamp } from "#numbers.js";
+
 const TROUBLES = {
   missing: (clip) => `The file ${clip.file} is missing.`,
-  tensor: () => "This clip is stored as a tensor. Run torchrl-video convert on its run folder to play it here.",
+  runMissing: (clip) => missingRun(clip.run),
+  offline: () => "The server cannot be reached. This plays as soon as it can.",
+  tensor: () =>
+    "This clip is stored as a tensor. Run torchrl-video convert on its run folder to play it here.",
   unplayable: (clip) =>
     `This browser cannot play ${clip.file}. The file may be gone, damaged or lossless; ` +
     "torchrl-video convert on its run folder adds a plain copy.",
 };
 
-/** One clip in the player: its picture, what is known about it, and its reward curve. */
-class Pane {
-  video = null; // Only while there is one that can play.
+/** One clip in the player: its picture, what is known about it, and its curves. */
+export class Pane {
+  media = null; // Only while there is one that can be shown.
   #stage = make("div", { className: "stage" });
-  #observer = null;
+  #observer = new ResizeObserver(() => this.#sharpen());
+  #failures = 0;
+  #isClosed = false;
+  #onChange;
 
   constructor(clip, { onChange, onSeek, onClose }) {
-    this.clip = clip;
-    this.curve = clip.rewards && clip.kind === "video" ? new Curve(clip, (frame) => onSeek(this.timeOf(frame))) : null;
-    this.closeButton = make("button", { className: "corner", ariaLabel: "Close", onclick: onClose }, "×");
-    this.element = make("figure", { className: "pane" }, this.#stage, this.#caption(), this.curve?.element);
+    [this.clip, this.#onChange] = [clip, onChange];
+    const hasCurves = clip.curves && clip.kind === "video";
+    this.curves = hasCurves ? new Curves(clip, (frame) => onSeek(this.timeOf(frame))) : null;
+    this.closeButton = make(
+      "button",
+      { className: "corner", ariaLabel: "Close", onclick: onClose },
+      "×",
+    );
+    this.element = make(
+      "figure",
+      { className: "pane" },
+      this.#stage,
+      this.#caption(),
+      this.curves?.element,
+    );
+    this.#observer.observe(this.#stage);
     if (clip.kind in TROUBLES) this.#explain(clip.kind);
-    else this.#load(onChange);
+    else this.#load();
+  }
+
+  get video() {
+    return this.clip.kind === "video" ? this.media : null;
   }
 
   /** The index knows these before the browser does. */
   get frames() {
-    return this.clip.num_frames || Math.round(this.video.duration * this.clip.fps) || 1;
+    return this.clip.num_frames || Math.round(this.video?.duration * this.clip.fps) || 1;
   }
 
   get duration() {
@@ -34,52 +64,90 @@ class Pane {
     return clamp(Math.floor(time * this.clip.fps + 1e-3), 0, this.frames - 1);
   }
 
-  /** The middle of a frame, where no rounding can show its neighbour. */
   timeOf(frame) {
-    return (frame + 0.5) / this.clip.fps;
+    return timeOfFrame(frame, this.clip.fps);
+  }
+
+  seek(time) {
+    if (this.video) this.video.currentTime = this.timeOf(this.frameAt(time));
+  }
+
+  dress() {
+    dress(this.element, this.clip);
   }
 
   close() {
-    this.element.remove();
-    this.curve?.close();
-    this.#observer?.disconnect();
-    if (this.video) release(this.video);
+    this.#isClosed = true;
+    this.curves?.close();
+    this.#observer.disconnect();
+    if (this.media) release(this.media);
   }
 
-  #load(onChange) {
-    const isVideo = this.clip.kind === "video";
-    const media = isVideo ? make("video", { muted: true, playsInline: true, preload: "auto" }) : make("img", { alt: "" });
-    this.video = isVideo ? media : null;
-    const sharpen = () => {
-      const [width, height] = naturalSize(media);
-      const zoom = Math.min(media.clientWidth / width, media.clientHeight / height) * devicePixelRatio;
-      media.classList.toggle("sharp", zoom >= 1.5);
-    };
-    this.#observer = new ResizeObserver(sharpen);
-    this.#observer.observe(media);
-    media.onload = media.onloadeddata = () => (sharpen(), onChange());
-    media.onerror = () => (this.#explain("unplayable"), onChange());
+  #load() {
+    const media = (this.media =
+      this.clip.kind === "video"
+        ? make("video", { muted: true, playsInline: true, preload: "auto" })
+        : make("img", { alt: "" }));
+    media.onload = media.onloadeddata = () => this.#sharpen();
+    media.onerror = () => this.#recover();
+    if (this.video) keepPictureCurrent(media);
     media.src = this.clip.url;
-    this.#stage.append(media, this.closeButton);
+    this.#stage.replaceChildren(media, this.closeButton);
+  }
+
+  async #recover() {
+    this.media = null;
+    this.#onChange(this);
+    const trouble = await findTrouble(this.clip, ++this.#failures, () => this.#explain("offline"));
+    if (this.#isClosed) return;
+    if (trouble) this.#explain(trouble);
+    else this.#load();
+    this.#onChange(this);
+  }
+
+  #sharpen() {
+    const { media } = this;
+    if (!media) return;
+    const [width, height] = naturalSize(media);
+    const zoom =
+      Math.min(media.clientWidth / width, media.clientHeight / height) * devicePixelRatio;
+    media.classList.toggle("sharp", zoom >= 1.5);
   }
 
   #explain(trouble) {
-    this.video = null;
-    this.#stage.replaceChildren(make("p", { className: "message" }, TROUBLES[trouble](this.clip)), this.closeButton);
+    if (trouble === "offline") this.#failures = 0;
+    const message = make("p", { className: "message" }, TROUBLES[trouble](this.clip));
+    this.#stage.replaceChildren(message, this.closeButton);
   }
 
   #caption() {
     const { clip } = this;
-    const link = make("a", { className: "line", href: clip.url, target: "_blank", title: clip.file, dir: "auto" }, clip.name);
-    const outcome = clip.outcome && make("span", { className: `badge ${clip.outcome}` }, clip.outcome);
-    const facts = describe(clip, ["step", "return", "length", "env", "worker", "episode"]);
+    const link = make(
+      "a",
+      { className: "line", href: clip.url, target: "_blank", title: clip.file, dir: "auto" },
+      clip.tag,
+    );
+    const remarks = [
+      clip.isFinished && !clip.complete && "The clip shows only a part of this episode.",
+      clip.kind === "gif" && "A browser cannot pause or step a GIF.",
+    ];
+    const fields = ["step", "return", "length", "env", "rank", "worker", "episode"];
     return make(
       "figcaption",
       {},
-      make("div", { className: "heading" }, link, outcome),
-      make("p", { className: "facts line muted", title: facts }, facts),
-      clip.caption == null ? null : make("p", { className: "caption", dir: "auto" }, clip.caption),
-      clip.kind === "gif" ? make("p", { className: "muted" }, "A browser cannot pause or step a GIF.") : null,
+      make(
+        "div",
+        { className: "heading" },
+        runName(),
+        link,
+        badge(verdict(clip)),
+        badge(clip.outcome),
+      ),
+      make("p", { className: "brief muted" }, describe(clip, ["step", "return", "env"])),
+      make("p", { className: "facts muted" }, describe(clip, fields)),
+      clip.info && make("p", { className: "info muted" }, describe(clip, infoFields(clip))),
+      clip.caption && make("p", { className: "caption", dir: "auto" }, clip.caption),
+      ...remarks.map((remark) => remark && make("p", { className: "remark muted" }, remark)),
     );
   }
 }

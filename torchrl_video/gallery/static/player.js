@@ -1,7 +1,15 @@
+import { amend, view } from "#address.js";
+import { byId, setChildren, setText } from "#dom.js";
+import { timeOfFrame } from "#frames.js";
+import { clamp } from "#numbers.js";
+import { Pane } from "#pane.js";
+
+export const MAX_PANES = 24;
+const WITH_DETAILS = 4; // More panes than this are small, and have no curves.
+const DRIFT = 0.25; // Seconds. Below this a follower changes its pace, which unlike a seek is smooth.
+
 /** Plays clips side by side. The longest one leads, and the others keep to its time. */
-class Player {
-  static MAX_PANES = 6;
-  static #DRIFT = 0.25; // Seconds. Below this a follower changes its pace, which unlike a seek is smooth.
+export class Player {
   #panes = [];
   #isPlaying = false;
   #isTicking = false;
@@ -9,30 +17,63 @@ class Player {
   #speed = byId("speed");
   #scrubber = byId("scrubber");
   #onClose;
+  #onPlace;
 
-  constructor(onClose) {
-    this.#onClose = onClose;
+  constructor({ onClose, onPlace }) {
+    [this.#onClose, this.#onPlace] = [onClose, onPlace];
     byId("play").onclick = () => this.toggle();
     byId("back").onclick = () => this.step(-1);
     byId("forward").onclick = () => this.step(1);
     byId("panes").onclick = ({ target }) => target instanceof HTMLVideoElement && this.toggle();
     this.#scrubber.oninput = () => this.goTo(this.#scrubber.valueAsNumber);
+    this.#speed.oninput = () => this.changeSpeed(0);
   }
 
+  /** For each pane, its clip, its picture, and the frame at which it is paused, or null. */
+  get onScreen() {
+    return this.#panes.map((pane) => ({
+      clip: pane.clip,
+      media: pane.media,
+      frame: this.#isPlaying || !pane.video ? null : pane.frameAt(this.#pausedAt),
+    }));
+  }
+
+  /** Playback goes on where it is, or stays paused. */
   show(clips) {
+    const { time } = this.#place();
     const kept = new Map(this.#panes.map((pane) => [pane.clip, pane]));
-    this.#panes.filter((pane) => !clips.includes(pane.clip)).forEach((pane) => pane.close());
+    for (const pane of this.#panes) if (!clips.includes(pane.clip)) pane.close();
     this.#panes = clips.map((clip) => kept.get(clip) ?? this.#makePane(clip));
-    const columns = clips.length === 4 ? 2 : Math.min(3, clips.length);
-    byId("panes").style.cssText = `--columns:${columns};--rows:${Math.ceil(clips.length / columns)}`;
-    byId("panes").append(...this.#panes.map((pane) => pane.element));
-    for (const pane of this.#panes) pane.closeButton.hidden = clips.length === 1;
-    this.#seek(0);
+    const columns = clips.length === 3 ? 3 : Math.ceil(Math.sqrt(clips.length));
+    const charts = Math.max(0, ...clips.map((clip) => clip.curves?.layout.length ?? 0));
+    const element = byId("panes");
+    element.style.cssText = `--columns:${columns};--rows:${Math.ceil(clips.length / columns)};--charts:${charts}`;
+    element.classList.toggle("small", clips.length > WITH_DETAILS);
+    setChildren(
+      element,
+      this.#panes.map((pane) => pane.element),
+    );
+    for (const pane of this.#panes) {
+      pane.closeButton.hidden = clips.length === 1;
+      pane.dress();
+      if (!kept.has(pane.clip)) pane.seek(time);
+    }
+    this.#update();
+    this.#onPlace();
+  }
+
+  /** Takes the speed from the view, and pauses at its frame, or else plays from the start. */
+  followView() {
+    const frame = view.get("frame");
+    this.#speed.value = view.get("speed");
+    this.#speed.value ||= "1";
+    if (frame !== null && this.#lead) return this.goTo(Number.parseInt(frame) || 0);
+    this.#seek((this.#pausedAt = 0));
     this.#setPlaying(true);
   }
 
   redraw() {
-    for (const pane of this.#panes) pane.curve?.draw();
+    for (const pane of this.#panes) pane.curves?.draw();
   }
 
   toggle() {
@@ -46,11 +87,22 @@ class Player {
 
   goTo(frame) {
     const { fps, last } = this.#place();
-    if (this.#lead) this.#pauseAt((clamp(frame, 0, last) + 0.5) / fps);
+    if (this.#lead) this.#pauseAt(timeOfFrame(clamp(frame, 0, last), fps));
+  }
+
+  /** Puts the frame at which it is paused into the view. */
+  tellPlace() {
+    if (this.#lead) amend({ frame: this.#isPlaying ? null : this.#place().frame });
+    this.#onPlace();
   }
 
   changeSpeed(notches) {
-    this.#speed.selectedIndex = clamp(this.#speed.selectedIndex + notches, 0, this.#speed.length - 1);
+    this.#speed.selectedIndex = clamp(
+      this.#speed.selectedIndex + notches,
+      0,
+      this.#speed.length - 1,
+    );
+    amend({ speed: this.#speed.value === "1" ? null : this.#speed.value });
   }
 
   get #playable() {
@@ -58,13 +110,16 @@ class Player {
   }
 
   get #lead() {
-    return this.#playable.reduce((lead, pane) => (lead?.duration >= pane.duration ? lead : pane), null);
+    return this.#playable.reduce(
+      (lead, pane) => (lead?.duration >= pane.duration ? lead : pane),
+      null,
+    );
   }
 
   /** Where playback is, in frames of the fastest clip. */
   #place() {
     const lead = this.#lead;
-    if (!lead) return { time: 0, fps: 1, frame: 0, last: 0 };
+    if (!lead) return { time: this.#pausedAt, fps: 1, frame: 0, last: 0 };
     const time = this.#isPlaying ? lead.video.currentTime : this.#pausedAt;
     const fps = Math.max(...this.#playable.map((pane) => pane.clip.fps));
     const last = Math.ceil(lead.duration * fps - 1e-3) - 1;
@@ -73,7 +128,15 @@ class Player {
 
   #makePane(clip) {
     return new Pane(clip, {
-      onChange: () => this.#update(),
+      onChange: (pane) => {
+        const others = this.#playable.filter((other) => other !== pane);
+        pane.seek(
+          this.#isPlaying
+            ? Math.max(0, ...others.map(({ video }) => video.currentTime))
+            : this.#pausedAt,
+        );
+        this.#update();
+      },
       onSeek: (time) => this.#pauseAt(time),
       onClose: () => this.#onClose(clip),
     });
@@ -87,7 +150,7 @@ class Player {
   }
 
   #seek(time) {
-    for (const pane of this.#playable) pane.video.currentTime = pane.timeOf(pane.frameAt(time));
+    for (const pane of this.#panes) pane.seek(time);
   }
 
   #setPlaying(isPlaying) {
@@ -95,6 +158,7 @@ class Player {
     byId("play").ariaLabel = isPlaying ? "Pause" : "Play";
     if (!isPlaying) this.#playable.forEach((pane) => pane.video.pause());
     else if (!this.#isTicking) this.#tick();
+    this.tellPlace();
   }
 
   #tick() {
@@ -112,11 +176,13 @@ class Player {
     if (lead.video.ended) this.#seek(0);
     const [time, speed] = [lead.video.currentTime, Number(this.#speed.value)];
     // All wait for one that is loading or seeking.
-    const isReady = panes.every(({ video }) => video.ended || (!video.seeking && video.readyState >= 2));
+    const isReady = panes.every(
+      ({ video }) => video.ended || (!video.seeking && video.readyState >= 2),
+    );
     for (const pane of panes) {
       const { video } = pane;
       const lag = video.ended ? 0 : Math.min(time, pane.duration) - video.currentTime;
-      if (isReady && Math.abs(lag) > Player.#DRIFT * speed + 1 / pane.clip.fps) video.currentTime += lag;
+      if (isReady && Math.abs(lag) > DRIFT * speed + 1 / pane.clip.fps) video.currentTime += lag;
       const pace = speed * (1 + (Math.abs(lag) > 0.02 * speed ? 0.2 * Math.sign(lag) : 0));
       if (video.playbackRate !== pace) video.playbackRate = pace;
       // A pause can overtake a play, which is then rejected.
@@ -131,7 +197,7 @@ class Player {
     const { time, frame, last } = this.#place();
     Object.assign(this.#scrubber, { max: last, value: frame });
     const text = `${String(frame).padStart(String(last).length, "\u2007")} / ${last}`;
-    if (byId("position").textContent !== text) byId("position").textContent = text;
-    for (const pane of this.#playable) pane.curve?.follow(pane.frameAt(time));
+    setText(byId("position"), text);
+    for (const pane of this.#playable) pane.curves?.follow(pane.frameAt(time));
   }
 }

@@ -1,118 +1,179 @@
-/** Return against training step: a point for each clip, and a line through each series' means. */
-class Plot {
-  static #REACH = 14; // How near to a point a click must be, in pixels.
-  static #LEGEND = 8;
-  #section = byId("plot");
-  #canvas = this.#section.querySelector("canvas");
+import { navigate, view } from "#address.js";
+import { circle, fillArea, freshPen, strokeLine, themed } from "#canvas.js";
+import { describe, titleOf } from "#clips.js";
+import { byId, make, setOptions } from "#dom.js";
+import { library } from "#library.js";
+import {
+  clamp,
+  counted,
+  extent,
+  formatCompact,
+  formatNumber,
+  formatShare,
+  formatWhole,
+  scale,
+  ticks,
+} from "#numbers.js";
+import { linesOf, valueOf } from "#series.js";
+
+const REACH = 14; // How near to a point a click must be, in pixels.
+const PIXELS_PER_MEAN = 12;
+const CROWD = 400;
+const DASHES = [[], [7, 6], [1, 5], [10, 5, 1, 5]]; // By tag, where the colour is the run's.
+
+/** A measure of episodes against the training step: a point for each clip, and lines of means. */
+export class Plot {
+  #canvas = byId("plot").querySelector("canvas");
   #tooltip = byId("tooltip");
-  #series = []; // In the order first seen, so that a filter changes no colour.
   #clips = [];
   #chosen = [];
-  #points = [];
+  #targets = []; // Of the pointer: {x, y}, with a clip or with the point of a line.
 
-  constructor(onPick) {
+  constructor({ onPick, onEvaluation, onChange }) {
     new ResizeObserver(() => this.draw()).observe(this.#canvas);
     this.#canvas.onpointermove = (event) => this.#hover(this.#nearest(event));
     this.#canvas.onpointerleave = () => this.#hover(null);
     this.#canvas.onclick = (event) => {
-      const point = this.#nearest(event);
-      if (point) onPick(point.clip, event.shiftKey);
+      const { clip, point } = this.#nearest(event) ?? {};
+      if (clip) onPick(clip, event.shiftKey);
+      else if (point?.clips) onEvaluation(point.clips);
     };
-  }
-
-  offer(clips) {
-    this.#series = [...new Set(clips.filter(Plot.#hasPoint).map((clip) => clip.name))];
-    this.#section.hidden = !this.#series.length;
+    const change = (values) => {
+      navigate(values);
+      onChange();
+    };
+    byId("measure").oninput = ({ target }) => change({ plot: target.value });
+    byId("group").oninput = ({ target }) => change({ group: target.checked ? "seeds" : null });
   }
 
   show(clips, chosen) {
-    [this.#clips, this.#chosen] = [clips.filter(Plot.#hasPoint), chosen];
+    [this.#clips, this.#chosen] = [clips, chosen];
+    const titles = library.measures.map((field) => [
+      field,
+      field === "success" ? "success rate" : titleOf(field),
+    ]);
+    byId("plot").hidden = !titles.length;
+    setOptions(byId("measure"), titles, this.#field ?? "");
+    byId("group").checked = library.isGrouped;
+    byId("group").parentElement.hidden = !library.hasSeeds;
     this.draw();
   }
 
   draw() {
     const { pen, width, height } = freshPen(this.#canvas);
-    const [steps, returns] = ["step", "return"].map((field) => extent(this.#clips.map((clip) => clip[field])));
-    const levels = this.#clips.length ? ticks(returns, 4, 0) : [];
-    const left = 4 + Math.max(20, ...levels.map((tick) => pen.measureText(COMPACT.format(tick)).width));
-    const x = scale(steps, left + 16, width - 20);
-    const y = scale(returns, height - 28, 12);
-    this.#points = this.#clips.map((clip) => ({ clip, x: x(clip.step), y: y(clip.return) }));
-    Object.assign(pen, { fillStyle: themed("muted"), textAlign: "right", textBaseline: "middle" });
-    for (const tick of levels) {
-      strokeLine(pen, [[left + 6, y(tick)], [width, y(tick)]], themed("line"), 1);
-      pen.fillText(COMPACT.format(tick), left, y(tick));
+    if (!width) return;
+    const [field, isRate] = [this.#field, this.#field === "success"];
+    const clips = this.#clips.filter((clip) => Number.isFinite(valueOf(clip, field)));
+    const lines = linesOf(clips, field, Math.floor(width / PIXELS_PER_MEAN / (isRate ? 1.5 : 1)));
+    const dots = isRate || library.isGrouped ? [] : clips;
+    const edges = lines.flatMap(({ points }) =>
+      points.flatMap(({ value, spread = 0 }) => [value - spread, value + spread]),
+    );
+    const values = isRate ? [0, 1] : extent(edges.concat(dots.map((clip) => valueOf(clip, field))));
+    const steps = extent(clips.map((clip) => clip.step));
+    const { x, y } = this.#drawAxes({ pen, width, height }, steps, values, clips.length > 0);
+    this.#targets = dots.map((clip) => ({ clip, x: x(clip.step), y: y(valueOf(clip, field)) }));
+    this.#drawDots(pen);
+    const tags = library.tags.filter((tag) => lines.some(({ clip }) => clip.tag === tag));
+    for (const line of lines) {
+      const dashes = library.hasRuns ? DASHES[tags.indexOf(line.clip.tag) % DASHES.length] : [];
+      this.#drawLine(pen, line, x, (value) => y(clamp(value, ...values)), dashes, !dots.length);
     }
-    pen.textAlign = "center";
-    for (const tick of this.#clips.length ? ticks(steps, width / 110, 1) : []) {
-      const half = pen.measureText(COMPACT.format(tick)).width / 2;
-      pen.fillText(COMPACT.format(tick), clamp(x(tick), half, width - half), height - 8);
-    }
-    this.#drawSeries(pen);
-    for (const point of this.#points.filter(({ clip }) => this.#chosen.includes(clip))) {
-      pen.beginPath();
-      pen.arc(point.x, point.y, 7, 0, 2 * Math.PI);
-      Object.assign(pen, { strokeStyle: themed("text"), lineWidth: 2 }).stroke();
-    }
+    const entries = lines.map(({ clip, name }) => {
+      const swatch = make("i", { style: `--colour:${library.colourOf(clip)}` });
+      return make("span", { className: "run" }, swatch, make("bdi", {}, name));
+    });
+    byId("legend").replaceChildren(...entries);
+    byId("basis").textContent = `Of ${counted(clips.length, "listed clip")}, not of all episodes.`;
   }
 
-  #drawSeries(pen) {
-    const palette = themed("series").split(/\s+/);
-    const isCrowded = this.#points.length > 400;
-    const legend = [];
-    for (const [name, points] of Map.groupBy(this.#points, ({ clip }) => clip.name)) {
-      const colour = palette[this.#series.indexOf(name) % palette.length];
-      Object.assign(pen, { fillStyle: colour, globalAlpha: isCrowded ? 0.3 : 0.6 });
-      for (const { x, y } of points) {
-        pen.beginPath();
-        pen.arc(x, y, isCrowded ? 2 : 3.5, 0, 2 * Math.PI);
-        pen.fill();
-      }
-      pen.globalAlpha = 1;
-      strokeLine(pen, meanLine(points), colour, 2);
-      legend.push(make("span", { className: "line" }, make("i", { style: `background:${colour}` }), name));
+  get #field() {
+    return view.get("plot") ?? library.measures[0];
+  }
+
+  #drawAxes({ pen, width, height }, steps, values, hasData) {
+    const format = this.#field === "success" ? formatShare : formatCompact;
+    const levels = hasData ? ticks(values, 4, 0) : [];
+    const left = 4 + Math.max(20, ...levels.map((tick) => pen.measureText(format(tick)).width));
+    const [x, y] = [scale(steps, left + 16, width - 20), scale(values, height - 28, 12)];
+    Object.assign(pen, { fillStyle: themed("muted"), textAlign: "right", textBaseline: "middle" });
+    for (const tick of levels) {
+      strokeLine(
+        pen,
+        [left + 6, width].map((end) => [end, y(tick)]),
+        themed("line"),
+        1,
+      );
+      pen.fillText(format(tick), left, y(tick));
     }
-    byId("legend").replaceChildren(...legend.slice(0, Plot.#LEGEND));
+    pen.textAlign = "center";
+    for (const tick of hasData ? ticks(steps, width / 110, 1) : []) {
+      const half = pen.measureText(formatCompact(tick)).width / 2;
+      pen.fillText(formatCompact(tick), clamp(x(tick), half, width - half), height - 8);
+    }
+    return { x, y };
+  }
+
+  /** A stub is hollow. */
+  #drawDots(pen) {
+    const isCrowded = this.#targets.length > CROWD;
+    Object.assign(pen, { globalAlpha: isCrowded ? 0.3 : 0.6, lineWidth: 1 });
+    let colour;
+    for (const { clip, x, y } of this.#targets) {
+      if (colour !== library.colourOf(clip))
+        pen.fillStyle = pen.strokeStyle = colour = library.colourOf(clip);
+      if (clip.isStub) circle(pen, x, y, isCrowded ? 2 : 3).stroke();
+      else if (isCrowded) pen.fillRect(x - 1.5, y - 1.5, 3, 3);
+      else circle(pen, x, y, 3.5).fill();
+    }
+    Object.assign(pen, { globalAlpha: 1, strokeStyle: themed("text"), lineWidth: 2 });
+    for (const { clip, x, y } of this.#targets)
+      if (this.#chosen.includes(clip)) circle(pen, x, y, 7).stroke();
+  }
+
+  #drawLine(pen, { clip, name, points }, x, y, dashes, hasTargets) {
+    const colour = library.colourOf(clip);
+    const edge = (sign) =>
+      points.map(({ step, value, spread = 0 }) => [x(step), y(value + sign * spread)]);
+    fillArea(pen, [...edge(1), ...edge(-1).reverse()], colour);
+    pen.setLineDash(dashes);
+    strokeLine(pen, edge(0), colour, 2);
+    pen.setLineDash([]);
+    for (const point of hasTargets ? points : []) {
+      const target = { point, name, x: x(point.step), y: y(point.value) };
+      circle(pen, target.x, target.y, 3).fill();
+      this.#targets.push(target);
+    }
   }
 
   #nearest({ offsetX, offsetY }) {
-    let [best, least] = [null, Plot.#REACH];
-    for (const point of this.#points) {
-      const distance = Math.hypot(point.x - offsetX, point.y - offsetY);
-      if (distance < least) [best, least] = [point, distance];
+    let [best, least] = [null, REACH];
+    for (const target of this.#targets) {
+      const distance = Math.hypot(target.x - offsetX, target.y - offsetY);
+      if (distance < least) [best, least] = [target, distance];
     }
     return best;
   }
 
-  #hover(point) {
-    this.#canvas.style.cursor = point ? "pointer" : "";
-    this.#tooltip.hidden = !point;
-    if (!point) return;
-    this.#tooltip.textContent = describe(point.clip, ["step", "return", "length"]);
+  #hover(target) {
+    this.#canvas.style.cursor = target?.clip || target?.point.clips ? "pointer" : "";
+    this.#tooltip.hidden = !target;
+    if (!target) return;
+    this.#tooltip.textContent = this.#describe(target);
     const room = this.#canvas.clientWidth - this.#tooltip.offsetWidth;
-    this.#tooltip.style.left = `${clamp(point.x - this.#tooltip.offsetWidth / 2, 0, room)}px`;
-    this.#tooltip.style.top = `${point.y - 34}px`;
+    this.#tooltip.style.left = `${clamp(target.x - this.#tooltip.offsetWidth / 2, 0, room)}px`;
+    this.#tooltip.style.top = `${target.y - 34}px`;
   }
 
-  static #hasPoint = (clip) => Number.isFinite(clip.return);
-}
-
-/** About `count` round numbers within a range, at least `finest` apart. */
-function ticks([low, high], count, finest) {
-  const rough = Math.max(finest, (high - low) / count);
-  const unit = 10 ** Math.floor(Math.log10(rough));
-  const step = unit * [1, 2, 5, 10].find((factor) => factor * unit >= 0.8 * rough);
-  const first = Math.ceil(low / step);
-  const length = Math.floor(high / step) - first + 1;
-  return length > 0 && length < 99 ? Array.from({ length }, (_, i) => (first + i) * step + 0) : [low];
-}
-
-/** The mean of the points in each strip of a few pixels, from left to right. */
-function meanLine(points) {
-  const strips = [...Map.groupBy(points, ({ x }) => Math.round(x / 12)).values()].map((strip) => {
-    const fair = new Set(fairSample(strip.map(({ clip }) => clip)));
-    return strip.filter(({ clip }) => fair.has(clip));
-  });
-  const mean = (strip, axis) => strip.reduce((sum, point) => sum + point[axis], 0) / strip.length;
-  return strips.map((strip) => [mean(strip, "x"), mean(strip, "y")]).sort((a, b) => a[0] - b[0]);
+  #describe({ clip, point, name }) {
+    if (clip) {
+      const facts = describe(clip, [...new Set(["step", this.#field, "return", "length"])]);
+      return library.hasRuns ? `${clip.run.name} · ${facts}` : facts;
+    }
+    const format = this.#field === "success" ? formatShare : formatNumber;
+    const among = point.clips
+      ? `of ${counted(point.clips.length, "episode")}`
+      : `± ${format(point.spread)} over ${counted(point.seeds, "seed")}`;
+    return `${name} · step ${formatWhole(point.step)} · ${format(point.value)} ${among}`;
+  }
 }

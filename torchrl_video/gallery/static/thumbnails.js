@@ -1,9 +1,21 @@
+import { isViewable } from "#clips.js";
+import { make } from "#dom.js";
+import { loadStill, naturalSize } from "#frames.js";
+import { findTrouble, release } from "#media.js";
+
+const AT_ONCE = 3;
+const KEPT = 400;
+const HEIGHT = 216;
+const TROUBLES = {
+  missing: "file is missing",
+  runMissing: "run is missing",
+  tensor: "not a video yet",
+  unplayable: "cannot be played",
+};
+
 /** Makes a still of each clip in view. Stills scroll smoothly where video elements do not. */
-class Thumbnails {
-  static #AT_ONCE = 3;
-  static #KEPT = 400;
-  static #HEIGHT = 216;
-  #stills = new Map(); // The oldest first. A clip that does not decode has null.
+export class Thumbnails {
+  #stills = new Map(); // The oldest first.
   #loading = new Set();
   #wanted = [];
   #onReady;
@@ -12,8 +24,9 @@ class Thumbnails {
     this.#onReady = onReady;
   }
 
+  /** A canvas, or some words in its place, or undefined for now. */
   get(clip) {
-    return this.#stills.get(clip);
+    return TROUBLES[clip.kind] ?? this.#stills.get(clip);
   }
 
   /** Replaces all earlier wishes. */
@@ -23,7 +36,7 @@ class Thumbnails {
   }
 
   #work() {
-    while (this.#loading.size < Thumbnails.#AT_ONCE && this.#wanted.length) {
+    while (this.#loading.size < AT_ONCE && this.#wanted.length) {
       const clip = this.#wanted.shift();
       if (!this.#stills.has(clip) && !this.#loading.has(clip)) this.#load(clip);
     }
@@ -31,38 +44,29 @@ class Thumbnails {
 
   async #load(clip) {
     this.#loading.add(clip);
-    const media = clip.kind === "gif" ? new Image() : make("video", { muted: true, preload: "metadata" });
-    const loaded = await new Promise((resolve) => {
-      media.onerror = () => resolve(false);
-      media.onload = media.onseeked = () => resolve(true);
-      media.onloadedmetadata = () => (media.currentTime = Math.min(media.duration / 2, 2));
-      media.src = clip.url;
-    });
-    this.#stills.set(clip, loaded ? this.#still(media) : null);
-    if (this.#stills.size > Thumbnails.#KEPT) this.#stills.delete(this.#stills.keys().next().value);
-    release(media);
+    let still;
+    for (let attempt = 1; !still; attempt++) {
+      const media = await loadStill(clip.url, clip.kind === "gif");
+      still = media ? drawStill(media) : TROUBLES[await findTrouble(clip, attempt)];
+    }
+    this.#stills.set(clip, still);
+    if (this.#stills.size > KEPT) this.#stills.delete(this.#stills.keys().next().value);
     this.#loading.delete(clip);
     this.#onReady(clip);
     this.#work();
   }
-
-  #still(media) {
-    const [width, height] = naturalSize(media);
-    if (!width) return null;
-    const zoom = Math.min(1, Thumbnails.#HEIGHT / height, (2 * Thumbnails.#HEIGHT) / width);
-    const canvas = make("canvas", { width: Math.ceil(width * zoom), height: Math.ceil(height * zoom) });
-    const pen = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "medium" });
-    pen.drawImage(media, 0, 0, canvas.width, canvas.height);
-    canvas.classList.toggle("sharp", height <= 96);
-    return canvas;
-  }
 }
 
-const naturalSize = (media) => [media.videoWidth ?? media.naturalWidth, media.videoHeight ?? media.naturalHeight];
-
-/** Frees a decoder now, since a browser allows only so many. */
-function release(media) {
-  media.onerror = null;
-  media.removeAttribute("src");
-  media.load?.();
+function drawStill(media) {
+  const [width, height] = naturalSize(media);
+  const zoom = Math.min(1, HEIGHT / height, (2 * HEIGHT) / width);
+  const canvas = make("canvas", {
+    width: Math.ceil(width * zoom),
+    height: Math.ceil(height * zoom),
+  });
+  const pen = Object.assign(canvas.getContext("2d"), { imageSmoothingQuality: "medium" });
+  pen.drawImage(media, 0, 0, canvas.width, canvas.height);
+  canvas.classList.toggle("sharp", height <= 96);
+  release(media);
+  return width ? canvas : TROUBLES.unplayable;
 }

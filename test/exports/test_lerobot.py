@@ -1,0 +1,253 @@
+"""Exports for LeRobot, read by its own loader. `make test-lerobot` installs that."""
+
+import json
+import os
+from importlib.util import find_spec
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+
+from test.envs import PaintedEnv
+from test.episodes.test_episodes import Extras
+from test.exports.demonstrations import LENGTHS, TASKS, observe, record
+from test.helpers import ROOT, leftovers, mean_error, needs, run_script
+from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, RecordEpisodes, read_video
+
+parquet = pytest.importorskip("pyarrow.parquet")
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return record(tmp_path_factory.mktemp("stored"))
+
+
+@pytest.fixture(params=["pyav", "torchcodec"])
+def load(request):
+    if not find_spec("lerobot"):
+        pytest.skip("needs lerobot")
+    from lerobot.datasets.lerobot_dataset import LeRobotDataset
+
+    return lambda root, **options: LeRobotDataset(
+        "any/name", root, video_backend=request.param, return_uint8=True, **options
+    )
+
+
+def features(root):
+    return json.loads(Path(root, "meta/info.json").read_text())["features"]
+
+
+def test_every_value_and_frame(dataset, load):
+    loaded = load(dataset.to_lerobot("out"))
+    steps = [(episode, step) for episode, length in enumerate(LENGTHS) for step in range(length)]
+    assert (len(loaded), loaded.num_episodes, loaded.fps) == (len(steps), 3, 30)
+    for index, (episode, step) in enumerate(steps):
+        sample, seen = loaded[index], observe(episode, step)
+        is_last = step == LENGTHS[episode] - 1
+        assert sample["observation.state"].tolist() == [seen["gripper"], *seen["joints"]]
+        assert sample["action"].tolist() == [step + 1, -episode]
+        assert np.array_equal(sample["observation.images.front"].movedim(0, -1), seen["front"])
+        assert np.array_equal(sample["observation.images.wrist"], seen["wrist"])
+        assert np.array_equal(sample["observation.labels"], seen["labels"])
+        assert (
+            np.abs(sample["observation.images.depth"][0].numpy() - 1000 * seen["depth"]).max() < 2
+        )
+        assert (sample["task"], sample["next.reward"]) == (TASKS[episode], (step + 1) / 4)
+        assert [sample[f"next.{name}"] for name in ("done", "truncated", "success")] == [
+            is_last,
+            is_last and episode > 0,
+            is_last and episode == 0,
+        ]
+        assert (sample["episode_index"], sample["frame_index"]) == (episode, step)
+    assert list(loaded.meta.episodes["success"]) == [True, False, False]
+
+
+def test_delta_timestamps_at_another_rate_stop_at_an_episodes_ends(dataset, load):
+    deltas = {"observation.images.front": [-0.1, 0, 0.1], "action": [0, 0.1]}
+    loaded = load(dataset.to_lerobot("out", fps=10), delta_timestamps=deltas)
+    for index, (episode, steps) in {
+        4: (0, [3, 4, 4]),
+        5: (1, [0, 0, 1]),
+        70: (1, [64, 65, 66]),
+    }.items():
+        frames = [observe(episode, step)["front"] for step in steps]
+        assert np.array_equal(loaded[index]["observation.images.front"].movedim(1, -1), frames)
+        assert loaded[index]["action_is_pad"].tolist() == [False, index == 4]
+
+
+def test_lossy_videos_keep_their_colours(dataset, load):
+    loaded = load(dataset.to_lerobot("out", lossless=False, keys=["wrist", "front"]))
+    wanted = torch.tensor(observe(2, 1)["wrist"])
+    assert mean_error(loaded[76]["observation.images.wrist"], wanted) < 4
+    assert loaded[76]["observation.images.front"].shape == (3, 33, 40)
+
+
+def test_both_versions_of_the_stored_format_in_one_export(load):
+    stored = EpisodeDataset([ROOT / f"test/fixtures/v{n}/dataset" for n in (1, 2)])
+    loaded = load(stored.to_lerobot("out", keys=["pixels"], fps=30))
+    wanted = torch.cat([episode["pixels"] for episode in stored])
+    found = torch.stack([loaded[n]["observation.images.pixels"] for n in range(len(loaded))])
+    assert torch.equal(found.movedim(1, -1), wanted)
+
+
+def test_lerobots_own_tool_deletes_an_episode(dataset, load):
+    from lerobot.datasets.dataset_tools import delete_episodes
+
+    delete_episodes(load(dataset.to_lerobot("out", keys=["wrist"])), [1], Path("fewer"))
+    wanted = torch.tensor(observe(2, 1)["wrist"])
+    assert mean_error(load("fewer")[6]["observation.images.wrist"], wanted) < 6
+
+
+def test_only_the_action_and_the_success_of_the_episode_are_taken_for_them(run):
+    seen = {"previous": {"action": 5.0}, "is_success": False}
+    with EpisodeWriter(run, success_key="solved", in_keys=[("info", "action")]) as writer:
+        writer.reset(seen)
+        writer.step(1.0, seen, 0, True, info={"solved": True, "action": 7.0})
+    (row,) = parquet.read_table(EpisodeDataset(run).to_lerobot("out") / "data").to_pylist()
+    assert (row["action"], row["observation.state"], row["next.success"]) == (1, 5, True)
+
+
+def test_a_running_episode_that_has_grown_since_it_was_opened(run):
+    with EpisodeWriter(run) as writer:
+        writer.reset(observe(0, 0))
+        writer.step(0, observe(0, 1), 0, False)
+        writer.dump()
+        early = EpisodeDataset([run, run])
+        writer.step(0, observe(0, 2), 0, True)
+    root = early.to_lerobot("out", keys=["front"])
+    starts = parquet.read_table(root / "meta/episodes")[
+        "videos/observation.images.front/from_timestamp"
+    ]
+    (video,) = root.rglob("*.mp4")
+    first = read_video(video)[round(30 * starts[1].as_py())]
+    assert np.array_equal(first.movedim(0, -1), observe(0, 0)["front"])
+
+
+@needs("minigrid")
+def test_minigrids_mission_is_the_task(run):
+    with RecordEpisodes(gymnasium.make("minigrid:MiniGrid-Empty-5x5-v0"), run) as env:
+        seen, _ = env.reset()
+        env.step(0)
+    root = EpisodeDataset(run).to_lerobot("out")
+    assert parquet.read_table(root / "meta/tasks.parquet")["task"].to_pylist() == [seen["mission"]]
+    assert (
+        parquet.read_table(root / "data")["observation.image"][0].as_py() == seen["image"].tolist()
+    )
+
+
+def test_videos_are_copied_and_joined(dataset):
+    (video,) = dataset.to_lerobot("out").glob("videos/*.front/*/*.mp4")
+    frames = [observe(e, step)["front"] for e, n in enumerate(LENGTHS) for step in range(n + 1)]
+    assert np.array_equal(read_video(video).movedim(1, -1), frames)
+    stored = sum(clip.path.stat().st_size for clip in dataset.episodes)
+    assert video.stat().st_size == pytest.approx(stored, rel=0.02)
+
+
+def test_statistics(dataset):
+    found = json.loads((dataset.to_lerobot("out") / "meta/stats.json").read_text())
+    seen = [observe(e, step) for e, length in enumerate(LENGTHS) for step in range(length)]
+    for name, values in {
+        "observation.state": np.array([[s["gripper"], *s["joints"]] for s in seen], float),
+        "observation.images.wrist": np.hstack([s["wrist"].reshape(3, -1) for s in seen]).T / 255,
+        "observation.images.depth": np.array([s["depth"] for s in seen], float).reshape(-1, 1),
+    }.items():
+        wanted = {n: getattr(values, n)(0) for n in ("min", "max", "mean", "std")}
+        for statistic, value in (wanted | {"q90": np.quantile(values, 0.9, axis=0)}).items():
+            assert np.ravel(found[name][statistic]) == pytest.approx(value), (name, statistic)
+    assert np.shape(found["observation.images.wrist"]["mean"]) == (3, 1, 1)
+
+
+def test_keys_choose_name_and_join_entries(dataset):
+    keys = {
+        "joints": "observation.state",
+        ("next", "info", "distance"): None,
+        "gripper": "observation.state",
+        "depth": "observation.depth",
+    }
+    root = dataset[:1].to_lerobot("out", keys=keys, task=lambda clip: f"try {clip.episode}")
+    table = parquet.read_table(root / "data/chunk-000/file-000.parquet").to_pydict()
+    assert features(root)["observation.state"]["names"][2:] == ["joints.2", "gripper"]
+    assert table["observation.state"][3] == [0, 3, 9, 1]
+    assert table["next.info.distance"][1] == 0.5
+    assert np.array_equal(table["observation.depth"][2], observe(0, 2)["depth"])
+    assert parquet.read_table(root / "meta/tasks.parquet")["task"].to_pylist() == ["try 0"]
+    assert not (root / "videos").exists()
+
+
+def test_what_tells_the_outcome_stays_out_of_the_state(run):
+    from torchrl.envs import Compose, RewardSum, StepCounter
+
+    extras = Extras(
+        dict.fromkeys(["recurrent_state_h", ("agents", "info", "gain")], ((2,), torch.float))
+    )
+    transforms = Compose(StepCounter(), RewardSum(), extras, EpisodeRecorder(run))
+    env = PaintedEnv([3]).append_transform(transforms)
+    env.rollout(3)
+    env.close()
+    names = features(EpisodeDataset(run).to_lerobot("out"))["observation.state"]["names"]
+    assert names == ["who.0", "who.1", "who.2"]
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda seen, n: seen | {"joints": np.zeros(3 + n)}, "Episodes 0 and 1 have 'joints'"),
+        (lambda seen, n: seen | {"force": 1.0} if n else seen, "Episode 0 lacks 'force'"),
+        (lambda seen, n: seen | {"stack": np.zeros((4, 16, 16), "u1")}, "no feature for 'stack'"),
+        (lambda seen, n: seen | {"front": seen["front"] / 255}, "no feature for 'front'"),
+        (lambda seen, n: seen | {"clock": 2**40 + 1}, "'clock' has whole numbers"),
+        (lambda seen, n: seen | {"depth": seen["depth"] - 1}, "'depth' runs from -1"),
+    ],
+)
+def test_what_cannot_be_mapped_is_named_and_leaves_nothing(run, change, message):
+    with pytest.raises(ValueError, match=message):
+        record(run, change).to_lerobot("out")
+    assert not os.listdir()
+
+
+def test_wrong_arguments(dataset):
+    with pytest.raises(KeyError, match=r"no 'jionts'.*'joints'"):
+        dataset.to_lerobot("out", keys=["jionts"])
+    with pytest.raises(ValueError, match="'joints' cannot be called 'index'"):
+        dataset.to_lerobot("out", keys={"joints": "index"})
+    with pytest.raises(TypeError, match="fps must be a whole number"):
+        dataset.to_lerobot("out", fps=12.5)
+    with pytest.raises(ValueError, match="empty"):
+        dataset[:0].to_lerobot("out")
+
+
+def test_a_long_episode_goes_in_pieces(run):
+    with EpisodeWriter(run) as writer:
+        writer.reset(0.0)
+        for step in range(1, 5001):
+            writer.step(step, float(step), 1, step == 5000)
+    table = parquet.read_table(EpisodeDataset(run).to_lerobot("out") / "data").to_pydict()
+    assert table["observation.state"] == table["index"] == list(range(5000))
+    assert np.flatnonzero(table["next.done"]).tolist() == [4999]
+
+
+def test_the_command(cli, run):
+    record(run)
+    flags = ["--only", "successful", "--key", "front=observation.images.top", "--key", "joints"]
+    assert "1 episode" in cli("export", run, "--lerobot", "out", "--task", "Lift", *flags).out
+    assert [name for name in features("out") if name.startswith("obs")] == [
+        "observation.state",
+        "observation.images.top",
+    ]
+    assert "exists" in cli("export", run, "--lerobot", "out", code=1).err
+    assert "--task" in cli("export", run, "--minari", "a-v0", "--task", "Lift", code=1).err
+    assert not leftovers(Path())
+
+
+@pytest.mark.parametrize("load", ["pyav"], indirect=True)
+def test_the_tutorial(load):
+    output = run_script((ROOT / "tutorials/pusht_export.py").read_text())
+    assert "Minari: (61, 96, 96, 3) (60, 2)" in output
+    sample, stored = (
+        load("runs/pusht_export/lerobot")[70],
+        EpisodeDataset("runs/pusht_export")[1, 10],
+    )
+    assert torch.equal(sample["observation.images.pixels"].movedim(0, -1), stored["pixels"])
+    assert torch.equal(sample["observation.state"], stored["agent_pos"].float())

@@ -1,0 +1,1 @@
+"""Recording from a plain loop, which hands over arrays."""

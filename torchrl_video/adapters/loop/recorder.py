@@ -1,0 +1,166 @@
+"""Video from a plain loop."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from torchrl_video._checks import optional_step
+from torchrl_video.adapters.loop import arrays
+from torchrl_video.adapters.loop.events import Loop
+from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
+from torchrl_video.adapters.loop.info import Info
+from torchrl_video.core.envs import Mask, on_host
+from torchrl_video.core.options import VideoOptions
+from torchrl_video.core.recorder import RecorderCore, Stats
+from torchrl_video.core.video import VideoSink
+from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.frames.host import Array
+from torchrl_video.runs.clip import Clip
+
+
+class Recorder(Loop):
+    """Records the frames that a loop hands it, as `VideoRecorder` does inside a TorchRL env.
+
+    *Frames* are a NumPy, torch or JAX array; a dict of them for several cameras; or a function
+    from a list of env indices to their frames, which is called only for frames that are kept. For
+    a single env the function may take no argument, as ``env.render`` does. The env may overwrite
+    an array once the call has returned.
+
+    Args:
+        logger: Any logger, the path of a run folder, or a list of those.
+        tag: The name of the clips.
+        num_envs: The size of the batch. ``None`` is one env without a batch dimension.
+        autoreset: Whether the envs reset themselves: ``"disabled"``, in the ``"next_step"`` after
+            an episode's end, or in the ``"same_step"``.
+        **options: The keyword arguments of `VideoRecorder`. ``skip`` defaults to 1, ``in_keys``
+            to all keys of a dict of frames, and all other keys, as of an ``overlay``, are those
+            of ``info``.
+
+    Example:
+        >>> with Recorder("runs/demo", "eval", per_env=True) as recorder:
+        ...     recorder.reset(frame)
+        ...     recorder.step(next_frame, reward, terminated, truncated)
+    """
+
+    def __init__(
+        self,
+        logger: Any,
+        tag: str,
+        *,
+        num_envs: int | None = None,
+        autoreset: str = "disabled",
+        **options: Any,
+    ) -> None:
+        self._in_keys = options.pop("in_keys", None)
+        keys = DEFAULT_KEYS if self._in_keys is None else parse_keys("in_keys", self._in_keys)
+        if options.get("skip") is None:
+            options["skip"] = 1
+        parsed = VideoOptions.parse(logger, tag, keys, **options)
+        self._start(RecorderCore(VideoSink, parsed), num_envs, autoreset)
+        self._setting = Setting(self._envs, keys, is_lazy=False)
+        self._takes_indices: dict[str, bool] = {}
+
+    def reset(self, frames: Any, mask: Any = None, *, info: Any = None) -> None:
+        """Begin new episodes: in all envs, or in those of ``mask``. ``frames`` are of all envs."""
+        rows = self._reset_rows(mask)
+        if not self._has_begun:
+            self._learn(frames)
+        said = Info(self._envs, info)
+        self._reset(self._frames(frames, said), rows, said)
+
+    def step(
+        self,
+        frames: Any,
+        reward: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        info: Any = None,
+        final_frames: Any = None,
+    ) -> None:
+        """Record what a step of the envs gave.
+
+        Args:
+            info: A dict, or a list of one for each env, with what the options name.
+            final_frames: With ``autoreset="same_step"``, the last frames of the episodes that have
+                ended: like ``frames``, or a list with ``None`` for the other envs.
+        """
+        signals = self._signals(reward, terminated, truncated, final_frames is not None)
+        said = Info(self._envs, info, None, (reward, terminated, truncated))
+        outputs = self._frames(frames, said)
+        final = None if final_frames is None else self._final(outputs, final_frames)
+        self._step(outputs, outputs, signals, said, final)
+
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> list[Clip]:
+        """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
+        label = None if suffix is None else str(suffix)
+        return self._core.dump(label, optional_step(step), wait, splits=split)
+
+    @property
+    def stats(self) -> Stats:
+        return self._core.stats
+
+    def _learn(self, frames: Any) -> None:
+        """The first frames say which cameras there are, and whether they render on demand."""
+        keys = self._setting.keys
+        if self._in_keys is None and isinstance(frames, Mapping):
+            keys = parse_keys("The keys of frames", [key for key, _ in arrays.leaves(frames)])
+            self._core.options = replace(self._core.options, keys=keys)
+        self._setting = Setting(self._envs, keys, is_lazy=callable(frames))
+        self._env_info = replace(self._env_info, on_demand_keys=keys if callable(frames) else ())
+        self._core.streams.clear()  # A reset that was refused may have left one.
+
+    def _frames(self, frames: Any, info: Info) -> Frames:
+        return Frames(self._setting, self._checked(frames, "frames"), info)
+
+    def _checked(self, frames: Any, what: str) -> Any:
+        if not callable(frames):
+            if self._envs.shape and frames is not None:
+                is_dict = isinstance(frames, Mapping)
+                for batch in (
+                    (arrays.lookup(frames, key) for key in self._setting.keys)
+                    if is_dict
+                    else [frames]
+                ):
+                    if batch is not None:
+                        arrays.check_batch(batch, self._envs, what)
+            return frames
+        if self._envs.shape:
+            return frames
+        if (takes_indices := self._takes_indices.get(what)) is None:
+            parameters = inspect.signature(frames).parameters.values()
+            takes_indices = any(
+                p.default is p.empty and p.kind < p.VAR_POSITIONAL for p in parameters
+            )
+            self._takes_indices[what] = takes_indices
+        return frames if takes_indices else partial(_one_frame, frames)
+
+    def _final(self, outputs: Frames, final: Any) -> Callable[[Array, Info], tuple[Frames, Mask]]:
+        envs, final = self._envs, self._checked(final, "final_frames")
+        known = envs.everyone
+        if envs.shape and arrays.is_per_env(final):
+            known = np.array([final[index] is not None for index in envs.indices])
+        is_whole_batch = known is envs.everyone and not (callable(final) or self._setting.is_lazy)
+
+        def last_frames(ended: Array, info: Info) -> tuple[Frames, Mask]:
+            if is_whole_batch:
+                return FinalFrames(outputs, final, ended, info), known
+            ended = on_host(ended)
+            return FinalFrames(outputs, final, ended & known, info), known | ~ended
+
+        return last_frames
+
+
+def _one_frame(render: Callable[[], Any], indices: list[int]) -> list[Any]:
+    return [render()]

@@ -1,0 +1,116 @@
+"""Observations and actions of any structure, as the `Values` of the watched envs."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrl_video.adapters.loop import arrays
+from torchrl_video.core.envs import EnvSelection, Mask, on_host
+from torchrl_video.core.step import Signals
+from torchrl_video.episodes.entries import FLAGS, Entries, Key, quoted
+from torchrl_video.frames import host
+
+RESERVED = {"action", "reward", "next", "info", *FLAGS}
+
+
+def read_observation(observation: Any, envs: EnvSelection) -> Entries:
+    if not isinstance(observation, Mapping):
+        return read(observation, ("observation",), envs)
+    if taken := sorted(RESERVED.intersection(observation)):
+        raise ValueError(
+            f"The observation has the keys {taken}, which an episode needs for its own entries. "
+            "Rename them, or pass {'observation': observation}."
+        )
+    return read(observation, (), envs)
+
+
+def read(data: Any, prefix: Key, envs: EnvSelection) -> Entries:
+    entries = Entries()
+    for key, value in _leaves(data, prefix, envs):
+        if isinstance(value, str) and not envs.shape:
+            entries.objects[key] = [str(value)]
+        elif _is_text(value, envs):
+            arrays.check_batch(value, envs, quoted(key))
+            entries.objects[key] = [str(value[index]) for index in envs.indices]
+        else:
+            rows = arrays.watched(value, envs, quoted(key))
+            entries.tensors[key] = (
+                rows.clone() if isinstance(rows, Tensor) else torch.from_numpy(rows.copy())
+            )
+    return entries
+
+
+def read_signals(signals: Signals, truncated: Any) -> Entries:
+    """In TorchRL's shapes and dtypes."""
+    named = zip(
+        (*FLAGS, "reward"),
+        (signals.done, signals.terminated, truncated, signals.reward),
+        strict=True,
+    )
+    columns = {(name,): torch.as_tensor(host.copy(value))[:, None] for name, value in named}
+    return Entries(columns | {("reward",): columns["reward",].float()})
+
+
+def with_final(
+    observed: Entries, final: Any, ended: Mask, envs: EnvSelection
+) -> tuple[Entries, Mask]:
+    """Put the true last observations in, and say which envs lack one. Theirs is NaN or zero."""
+    is_listed = bool(envs.shape) and arrays.is_per_env(final) and not isinstance(final, tuple)
+    if final is not None and not is_listed:
+        return _put(observed, ended, read_observation(final, envs)), envs.nobody
+    if final is not None:
+        arrays.check_batch(final, envs, "final_observation")
+    ended = on_host(ended)
+    observed, lacking = _put(observed, ended, _blank(observed)), ended.copy()
+    for row in () if final is None else ended.nonzero()[0].tolist():
+        if (item := final[envs.indices[row]]) is not None:
+            one = read_observation(item, EnvSelection((), None)).rows([0] * envs.size)
+            observed, lacking[row] = _put(observed, np.arange(envs.size) == row, one), False
+    return observed, lacking
+
+
+def _put(observed: Entries, rows: Mask, final: Entries) -> Entries:
+    if shapes(final) != shapes(observed):
+        raise ValueError(
+            f"final_observation has the entries {shapes(final)}, and the observation has "
+            f"{shapes(observed)}. They must be alike."
+        )
+    tensors = {key: value.to(observed.tensors[key]) for key, value in final.tensors.items()}
+    return observed.with_rows(torch.as_tensor(rows), Entries(tensors, final.objects))
+
+
+def shapes(entries: Entries) -> dict[str, tuple[int, ...]]:
+    found = {quoted(key): tuple(value.shape[1:]) for key, value in entries.tensors.items()}
+    return found | dict.fromkeys(map(quoted, entries.objects), ())
+
+
+def _blank(like: Entries) -> Entries:
+    return Entries(
+        {
+            k: torch.full_like(v, math.nan if v.is_floating_point() else 0)
+            for k, v in like.tensors.items()
+        },
+        {key: [None] * len(items) for key, items in like.objects.items()},
+    )
+
+
+def _is_text(value: Any, envs: EnvSelection) -> bool:
+    """Whether it is a batch of texts, as a tuple of as many strings as there are envs is."""
+    if not envs.shape or not isinstance(value, list | tuple | np.ndarray) or not np.iterable(value):
+        return False
+    is_tuple_space = isinstance(value, tuple) and len(value) != envs.total
+    return not is_tuple_space and all(isinstance(item, str) for item in value)
+
+
+def _leaves(data: Any, prefix: Key, envs: EnvSelection) -> Iterator[tuple[Key, Any]]:
+    """The members of a tuple get their places as keys."""
+    for key, value in arrays.leaves(data, prefix):
+        if isinstance(value, tuple) and not _is_text(value, envs):
+            for place, member in enumerate(value):
+                yield from _leaves(member, (*key, str(place)), envs)
+        else:
+            yield key, value

@@ -1,0 +1,173 @@
+"""Stored episodes from a plain loop."""
+
+import os
+import warnings
+from functools import partial
+from typing import Any
+
+import torch
+
+from torchrl_video.adapters.loop import arrays
+from torchrl_video.adapters.loop.events import AutoReset, Loop
+from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.records import (
+    read,
+    read_observation,
+    read_signals,
+    shapes,
+    with_final,
+)
+from torchrl_video.core.envs import Mask, any_of, may_be_set
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.step import Copies
+from torchrl_video.data.episodes import EpisodeOptions, EpisodeSink
+from torchrl_video.episodes.entries import Entries
+from torchrl_video.episodes.keys import parse_keys
+
+
+class EpisodeWriter(Loop):
+    """Stores the episodes of a loop for an `EpisodeDataset`, as `EpisodeRecorder` does.
+
+    An observation is an array, which is stored as ``"observation"``, or a dict. Observations and
+    actions may nest dicts, tuples and text. Rewards are stored as float32.
+
+    Args:
+        directory: Any number of processes may write into one.
+        num_envs: The size of the batch. ``None`` is one env without a batch dimension.
+        autoreset: ``"disabled"``, ``"next_step"`` or ``"same_step"``, as for `Recorder`.
+        **options: Those of `EpisodeRecorder`. An entry of ``info`` is stored if ``in_keys`` names
+            it, as in ``("info", "success")``. If it names nothing else, all else is stored too.
+    """
+
+    def __init__(
+        self,
+        directory: str | os.PathLike[str],
+        *,
+        num_envs: int | None = None,
+        autoreset: str = "disabled",
+        **options: Any,
+    ) -> None:
+        keys = () if options.get("in_keys") is None else parse_keys("in_keys", options["in_keys"])
+        self._info_keys = [key for key in keys if key[0] == "info"]
+        chooses = len(keys) > len(self._info_keys)
+        options["in_keys"] = list(dict.fromkeys([*keys, ("action",)])) if chooses else None
+        self._shapes: dict[str, tuple[int, ...]] | None = None
+        parsed = EpisodeOptions.parse(directory, **options)
+        if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
+            self._info_keys.append(("info", *key))
+        self._start(RecorderCore(EpisodeSink, parsed), num_envs, autoreset)
+
+    def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
+        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all."""
+        rows = self._reset_rows(mask)
+        observed = read_observation(observation, self._envs)
+        self._reset(
+            Copies(observed | self._read_info(info)), rows, Info(self._envs, info, observation)
+        )
+        self._shapes = shapes(observed)
+
+    def step(
+        self,
+        action: Any,
+        observation: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = None,
+        *,
+        info: Any = None,
+        final_observation: Any = None,
+    ) -> None:
+        """Store an action and what the envs gave for it.
+
+        Args:
+            final_observation: With ``autoreset="same_step"``, the last observations of the
+                episodes that have ended: a whole batch, or a list with ``None`` for the other envs.
+        """
+        envs = self._envs
+        signals = self._signals(reward, terminated, truncated, final_observation is not None)
+        if signals.reward is None:
+            raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
+        observed, action = read_observation(observation, envs), read(action, ("action",), envs)
+        if self._shapes is not None:
+            self._check_shapes(self._shapes, shapes(observed))
+        results = read_signals(signals, self._flag(truncated, "truncated"))
+        said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
+        outputs, final = observed | self._read_info(info), None
+        if self._mode is AutoReset.SAME_STEP and may_be_set(ended := signals.done):
+            last = self._last_observations(observed, final_observation, ended) | results
+            final = partial(_known, Copies(last | self._read_info(info, ended)), envs.everyone)
+        else:
+            outputs |= results
+        self._step(Copies(action), Copies(outputs), signals, said, final)
+
+    def extend(self, data: Any) -> None:
+        """Store a TorchRL rollout, or a collector's batch, whose last dimension is time.
+
+        An episode that one batch leaves unfinished goes on in the next, if that continues it.
+        """
+        if not hasattr(data, "batch_size"):
+            raise TypeError(
+                f"extend takes a TensorDict, as env.rollout gives, not a {type(data).__name__}. "
+                "For arrays, call reset() and step()."
+            )
+        from torchrl_video.adapters.torchrl.rollouts import replay  # Its caller has TorchRL.
+
+        replay(self._core, data)
+
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> None:
+        """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
+        self._core.dump(waits=wait, splits=split)
+
+    def _check_shapes(
+        self, first: dict[str, tuple[int, ...]], now: dict[str, tuple[int, ...]]
+    ) -> None:
+        if any(now.get(key, shape) != shape for key, shape in first.items()):
+            raise ValueError(
+                f"The observation has the shapes {now}, and at the reset it had {first}. "
+                "step() takes the action first, and then the observation."
+            )
+        self._shapes = None
+
+    def _last_observations(self, observed: Entries, final: Any, ended: Mask) -> Entries:
+        last, lacking = with_final(observed, final, ended, self._envs)
+        if any_of(lacking):
+            warnings.warn(
+                "An env has reset itself and its last observation is lost, so NaN or zeros are "
+                "stored in its place. Pass final_observation.",
+                stacklevel=3,
+            )
+        return last
+
+    def _read_info(self, info: Any, ended: Mask | None = None) -> Entries:
+        entries = Entries()
+        for key in self._info_keys:
+            if (value := arrays.lookup(info, key[1:])) is not None:
+                entries |= _as_floats(read(value, key, self._envs))
+            if (
+                ended is not None
+                and (value := arrays.lookup(info, ("final_info", *key[1:]))) is not None
+            ):
+                final = _as_floats(read(value, key, self._envs))
+                entries = entries.filled(final, len(ended)).with_rows(torch.as_tensor(ended), final)
+        return entries
+
+
+def _as_floats(entries: Entries) -> Entries:
+    """A number in ``info`` is often an int in one step, and a float in the next."""
+    numbers = {
+        k: v.double()
+        for k, v in entries.tensors.items()
+        if v.ndim == 1 and v.dtype in (torch.int64, torch.int32)
+    }
+    return entries | Entries(numbers)
+
+
+def _known(outputs: Copies, rows: Mask, ended: Mask, info: Info) -> tuple[Copies, Mask]:
+    return outputs, rows

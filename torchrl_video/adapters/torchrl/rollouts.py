@@ -1,0 +1,154 @@
+"""Turns a finished rollout, or a collector's batches, into resets and steps."""
+
+from itertools import count
+from typing import Any, cast
+
+import numpy as np
+import torch
+from tensordict import TensorDictBase
+
+from torchrl_video.adapters.torchrl.steps import StepReader
+from torchrl_video.adapters.torchrl.values import InputValues, TensorDictValues
+from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, any_of, on_host
+from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.step import Reset, Step
+from torchrl_video.core.stream import Stream
+from torchrl_video.episodes.entries import FLAGS, Key, as_key
+
+_IDS = ("collector", "traj_ids")
+_MASK = ("collector", "mask")
+
+
+def replay(core: RecorderCore[Any], data: TensorDictBase) -> None:
+    if not data.ndim or "next" not in data.keys():  # noqa: SIM118
+        raise ValueError(
+            f"extend needs steps with a 'next' entry, and time as the last dimension; got batch "
+            f"size {tuple(data.batch_size)} and the keys {sorted(data.keys())}."
+        )
+    if "time" in data.names[:-1]:
+        raise ValueError(f"Time must be the last dimension, and the names are {data.names}.")
+    if not core.is_open:
+        core.open()
+    keys = data.keys(True)
+    if _IDS not in keys or (data.ndim > 1 and _MASK not in keys):
+        _stream(core, None, data).take(data)
+        return
+    # A flattened or split batch has no row for each env, so each trajectory gets a stream.
+    rows = data[data[_MASK]].exclude(_MASK) if _MASK in keys else data
+    ids, lengths = rows[_IDS].unique_consecutive(return_counts=True)
+    for number, piece in zip(ids.tolist(), rows.split(lengths.tolist()), strict=True):
+        running = {
+            s.trajectory: s.slot
+            for s in core.streams.values()
+            if isinstance(s, RolloutStream) and s.trajectory is not None
+        }
+        slot = running.get(number, next(n for n in count() if n not in running.values()))
+        _stream(core, slot, piece).take(piece)
+
+
+def _stream(core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> "RolloutStream":
+    if (RolloutStream, slot) not in core.streams:
+        core.streams[RolloutStream, slot] = RolloutStream(core, slot, data)
+    stream = cast(RolloutStream, core.streams[RolloutStream, slot])
+    stream.is_closed = False
+    return stream
+
+
+class RolloutStream(Stream):
+    """A row goes on from the one before if it has its observation and its trajectory's id."""
+
+    def __init__(self, core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> None:
+        self.slot = slot  # Stands for the env's index, where that is not known.
+        before, after = (list(map(as_key, td.keys(True, True))) for td in (data, data["next"]))
+        actions = tuple(key for key in before if "action" in key)
+        rewards = tuple(key for key in after if key[-1] == "reward")
+        super().__init__(
+            core.new_sink(
+                EnvInfo(in_env=True, trial_steps=0, action_keys=actions, reward_keys=rewards)
+            ),
+            core.lock,
+        )
+        self._pauses = core.pauses
+        self._done_keys = tuple(key for key in after if key[-1] == "done")
+        self._observed = [
+            key for key in after if key in before and key[-1] not in (*FLAGS, "reward")
+        ]
+        self._reader: StepReader | None = None
+        self._last: TensorDictBase | None = None
+        self._unfinished: set[int] = set()
+
+    @property
+    def trajectory(self) -> int | None:
+        """The id of the one that a slot has left unfinished."""
+        return None if self.slot is None else max(self._unfinished, default=None)
+
+    def take(self, data: TensorDictBase) -> None:
+        shape = tuple(data.batch_size[:-1])
+        if self._reader is None or self._reader.envs.shape != shape:
+            envs = EnvSelection(shape, self.sink.options.env_indices)
+            envs.indices = envs.indices if self.slot is None else (self.slot,)
+            self._reader = StepReader(envs, self._done_keys, self.sink.info.reward_keys)
+            self._last = None
+        for td in data.unbind(-1):
+            self.begin()
+            self._take_row(self._reader, td)
+            self.end()
+        if self._last is not None:
+            self._last = self._last.clone()  # A collector writes the next batch over this one.
+
+    def _take_row(self, reader: StepReader, td: TensorDictBase) -> None:
+        envs, is_paused, next_td = reader.envs, bool(self._pauses), td["next"]
+        outputs, ids = TensorDictValues(next_td, envs), self._column(td, _IDS, envs)
+        moved = envs.everyone
+        if any_of(begins := self._begins(reader, td)):
+            added = set(InputValues(td, envs, ()).all_keys()).difference(outputs.all_keys())
+            first, is_late = InputValues(td, envs, added), self._is_late(td, ids, envs)
+            if self._last is None:
+                self.reset(Reset(envs, None, None, is_paused=True))
+            for rows, is_whole in ((begins & ~is_late, True), (begins & is_late, False)):
+                if any_of(rows):
+                    self.reset(
+                        Reset(
+                            envs,
+                            rows,
+                            first,
+                            is_paused,
+                            is_whole=is_whole,
+                            truncates=False,
+                            info=first,
+                        )
+                    )
+        signals = reader.signals(next_td, moved).on_host()
+        self.step(Step(envs, InputValues(td, envs, ()), outputs, signals, moved, is_paused))
+        if ids is not None:
+            self._unfinished.update(ids.tolist())
+            self._unfinished.difference_update(ids[signals.done].tolist())
+        self._last = td
+
+    def _begins(self, reader: StepReader, td: TensorDictBase) -> Mask:
+        """The envs in which this row does not follow on from the last."""
+        envs, last = reader.envs, self._last
+        if last is None:
+            return envs.everyone
+        begins = on_host(reader.ends(last["next"])[0])
+        if _IDS in td.keys(True) and _IDS in last.keys(True):
+            begins |= on_host(envs.table(td[_IDS] != last[_IDS]).any(1))
+        for key in self._observed:
+            now, then = td.get(key, None), last.get(("next", *key), None)
+            if isinstance(now, torch.Tensor) and isinstance(then, torch.Tensor):
+                differs = (now != then) & ((now == now) | (then == then))  # NaN equals NaN here.
+                begins |= on_host(envs.table(differs).any(1))
+        return begins
+
+    def _is_late(self, td: TensorDictBase, ids: Any, envs: EnvSelection) -> Mask:
+        """The envs whose episode is known to have begun before this row."""
+        is_late = envs.nobody if ids is None else np.isin(ids, list(self._unfinished))
+        if (steps := self._column(td, ("step_count",), envs)) is not None:
+            is_late = is_late | (steps > 0)
+        if (is_init := self._column(td, ("is_init",), envs)) is not None:
+            is_late = is_late | ~is_init
+        return is_late
+
+    @staticmethod
+    def _column(td: TensorDictBase, key: Key, envs: EnvSelection) -> Any:
+        return None if (value := td.get(key, None)) is None else on_host(envs.table(value)[:, 0])

@@ -1,0 +1,234 @@
+"""What the three video wrappers have in common: a run folder, their file names, and cues."""
+
+import os
+import warnings
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from torchrl_video.adapters.loop.events import AutoReset
+from torchrl_video.adapters.loop.frames import Frames
+from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.recorder import Recorder
+from torchrl_video.adapters.wrappers.spaces import action_fields
+from torchrl_video.core.cued import Cue
+from torchrl_video.core.envs import on_host
+from torchrl_video.core.options import Timing
+from torchrl_video.core.recorder import Stats
+from torchrl_video.core.video import VideoSink
+from torchrl_video.runs.clip import Clip
+
+
+class StepCount:
+    """The steps so far. The recorder reads this, and so holds no reference to the wrapper."""
+
+    def __init__(self) -> None:
+        self.value = 0
+
+    def __call__(self) -> int:
+        return self.value
+
+
+def follows_episodes(options: dict[str, Any]) -> bool:
+    """Whether the user's options replace the library's schedule with clips of episodes."""
+    return bool(options.get("per_env")) or options.get("keep") is not None
+
+
+def check_render_mode(mode: Any, allows_lists: bool = False) -> None:
+    is_list = str(mode).endswith("_list")
+    if mode in (None, "human", "ansi", "ansi_list") or (is_list and not allows_lists):
+        raise ValueError(
+            f"The env has render_mode={mode!r}, which gives no image to record. Build it with "
+            "render_mode='rgb_array', or film an observation that is an image, as with "
+            "in_keys=['observation']."
+        )
+
+
+class EnvRecorder(Recorder):
+    """A `Recorder` that a wrapper drives.
+
+    Attributes:
+        is_cued: Clips follow the library's schedule, which the wrapper knows.
+        films_observations: ``in_keys`` has named observations, so nothing is rendered.
+    """
+
+    _sees_every_call = True
+
+    def __init__(
+        self,
+        folder: str | os.PathLike[str],
+        prefix: str,
+        frame_rate: float,
+        action_space: Any,
+        aspect: float | None = None,
+        **options: Any,
+    ) -> None:
+        self.steps = StepCount()
+        self.is_cued = not follows_episodes(options)
+        self.films_observations = options.get("in_keys") is not None
+        loggers = options.pop("logger", None)
+        loggers = (
+            [] if loggers is None else loggers if isinstance(loggers, list | tuple) else [loggers]
+        )
+        if taken := [name for name in ("dump_on_done", "dump_on_reset") if options.get(name)]:
+            raise ValueError(f"A wrapper ends its clips by its own schedule. Leave out {taken[0]}.")
+        options["step_fn"] = options.get("step_fn") or self.steps
+        super().__init__([folder, *loggers], prefix, **options)
+        parsed = self._core.options
+        if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
+            raise ValueError("keep chooses among single episodes, so a batch needs per_env=True.")
+        timing = parsed.timing
+        if self.is_cued:
+            timing = Timing(skip=timing.skip, max_frames=timing.max_frames, is_cued=True)
+        grid = replace(parsed.grid, aspect=aspect)
+        self._core.options = replace(parsed, timing=timing, grid=grid, names_files=True)
+        self._env_info = replace(
+            self._env_info,
+            frame_rate=frame_rate,
+            action_fields=action_fields(action_space),
+        )
+        self._shows_actions = any(key[0] == "action" for key in (*parsed.overlay, *parsed.curves))
+        self._allows_steps_after_done = True  # As the wrappers that these replace do.
+
+    @property
+    def lead(self) -> int:
+        """The env whose episodes the library's schedule counts."""
+        return self._envs.indices[0]
+
+    @property
+    def wants_final_frames(self) -> bool:
+        return self._mode is AutoReset.SAME_STEP and not self.is_cued
+
+    @property
+    def renders_final_frames(self) -> bool:
+        return self.wants_final_frames and not self.films_observations
+
+    def filmed(self) -> list[int]:
+        """The envs that have an open clip."""
+        if (stream := self._core.streams.get(None)) is None or stream.sink.envs is None:
+            return []
+        sink = cast(VideoSink, stream.sink)
+        return [index for row, index in enumerate(self._envs.indices) if sink.is_filming(row)]
+
+    def may_end_clips(self) -> list[int]:
+        """The envs whose last frame may be wanted in the next step."""
+        return list(self._envs.indices) if self._core.options.timing.step_trigger else self.filmed()
+
+    def before_reset(self, mask: Any) -> None:
+        """Render the last frames that ``skip`` has left out, while the envs still show them."""
+        if (stream := self._core.streams.get(None)) is not None and stream.sink.lacks_last_frames:
+            stream.settle()
+            rows = self._reset_rows(mask)
+            stream.sink.prepare_end(self._envs.everyone if rows is None else on_host(rows), True)
+
+    def take_reset(
+        self,
+        frames: Any,
+        mask: Any,
+        result: tuple[Any, Any],
+        cue: Cue | None,
+        is_shown: bool = True,
+    ) -> None:
+        rows, info = self._reset_rows(mask), Info(self._envs, result[1], result[0])
+        if not self._has_begun:
+            self._learn(frames)
+        if cue is not None:
+            self.cue(cue)
+        self._reset(self._frames(frames, info) if is_shown else None, rows, info)
+
+    def take_step(
+        self,
+        action: Any,
+        frames: Any,
+        result: tuple[Any, ...],
+        cue: Cue | None,
+        final: Any = None,
+        final_observation: Any = None,
+    ) -> None:
+        """``result`` is that of a Gymnasium env's step, and ``final`` has the last frames."""
+        observation, reward, terminated, truncated, given = result
+        signals = self._signals(reward, terminated, truncated, final is not None)
+        info = Info(self._envs, given, observation, result[1:4], final_observation)
+        inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
+        if self._shows_actions:
+            inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))
+        self.steps.value += 1
+        self._step(
+            inputs,
+            outputs,
+            signals,
+            info,
+            None if final is None else self._final(outputs, final),
+            None if cue is None else partial(self.cue, cue),
+        )
+
+    def cue(self, cue: Cue) -> None:
+        if not self.is_cued:
+            raise RuntimeError(
+                "With per_env or keep, the triggers alone start clips, and episodes end them. "
+                "Use `with env.paused():` to leave steps out."
+            )
+        is_window = cue.name is not None and (cue.episode is None or cue.frames is not None)
+        if is_window and self._core.options.summary.is_asked:
+            warnings.warn(
+                "success_key and info_keys describe one episode, and this video is a window of "
+                "steps. Pass per_env=True to get clips of episodes.",
+                stacklevel=2,
+            )
+        stream = self._stream()
+        stream.watch(self._envs)
+        stream.locked(cast(VideoSink, stream.sink).cue, cue)
+
+    def cue_between_steps(self, cue: Cue) -> None:
+        self.before_reset(None)
+        self.cue(cue)
+
+    def finish(self, close_env: Callable[[], Any]) -> None:
+        with ExitStack() as later:
+            later.callback(close_env)
+            later.callback(self.close)
+            self.before_reset(None)
+
+    def warn_of_lost_last_frames(self) -> None:
+        if self.renders_final_frames:
+            warnings.warn(
+                "These envs reset themselves where their last frame cannot be rendered, so each "
+                "clip will lack it. To get it, put RecordVideo around the single envs, or film an "
+                "observation, as with in_keys=['observation'].",
+                stacklevel=3,
+            )
+
+
+class Filming:
+    """The methods that each video wrapper has beyond the one that it replaces."""
+
+    _recorder: EnvRecorder
+
+    @property
+    def recording(self) -> bool:
+        return bool(self._recorder.filmed())
+
+    @property
+    def stats(self) -> Stats:
+        return self._recorder.stats
+
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> list[Clip]:
+        """End the open clips and the ``keep`` contest, as `VideoRecorder.dump` does."""
+        return self._recorder.dump(suffix, step, wait=wait, split=split)
+
+    def flush(self) -> None:
+        """Return once the clips that have ended are delivered."""
+        self._recorder.flush()
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Record nothing inside the block."""
+        return self._recorder.paused()

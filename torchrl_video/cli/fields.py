@@ -1,0 +1,115 @@
+"""Filters and sorts clips by their fields, as the command line names them."""
+
+import argparse
+import ctypes
+import math
+import operator
+import re
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from torchrl_video.runs.clip import Clip
+
+FIELDS: dict[str, Callable[[Clip], Any]] = {
+    "tag": operator.attrgetter("tag"),
+    "step": operator.attrgetter("step"),
+    "host": operator.attrgetter("source.host"),
+    "rank": operator.attrgetter("source.rank"),
+    "worker": operator.attrgetter("source.worker"),
+    "env": operator.attrgetter("env_index"),
+    "episode": operator.attrgetter("episode"),
+    "return": operator.attrgetter("episode_return"),
+    "length": operator.attrgetter("episode_length"),
+    "outcome": operator.attrgetter("_outcome"),
+    "success": operator.attrgetter("success"),
+    "frames": lambda clip: clip.num_frames or None,
+    "file": lambda clip: str(clip.path),
+    "caption": operator.attrgetter("caption"),
+    "complete": operator.attrgetter("complete"),
+    "terminated": operator.attrgetter("terminated"),
+}
+INFO = "info."
+
+_AS_IN_PYTHON = {
+    "env_index": "env",
+    "episode_return": "return",
+    "episode_length": "length",
+    "num_frames": "frames",
+}
+_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+_SIGNS: dict[str, Callable[[Any, Any], bool]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<=": operator.le,
+    ">=": operator.ge,
+    "=": operator.eq,
+    "<": operator.lt,
+    ">": operator.gt,
+    "~": operator.contains,
+}
+_CONDITION = re.compile(rf"\s*(.+?)\s*({'|'.join(_SIGNS)})\s*(.*?)\s*", re.DOTALL)
+
+
+class Condition(NamedTuple):
+    field: str
+    sign: str
+    text: str
+
+    @classmethod
+    def parse(cls, text: str) -> "Condition":
+        if (match := _CONDITION.fullmatch(text)) is None:
+            raise argparse.ArgumentTypeError(
+                f"must be a field, one of {' '.join(_SIGNS)} and a value, as in 'return>10' in "
+                f"quotes or success=no; got {text!r}"
+            )
+        return cls(*match.groups())
+
+    def holds(self, value: Any) -> bool:
+        """A clip without the field passes only a test for ``-``, as the table shows it."""
+        compare = _SIGNS[self.sign]
+        if isinstance(value, str):
+            return compare(value, self.text)
+        if value is None or self.text == "-":
+            return self.text == "-" and (value is None) == (compare is operator.eq)
+        if self.sign == "~":
+            return compare(str(value), self.text)
+        number = self._number
+        is_same = type(number) is float and value == ctypes.c_float(number).value  # As float32.
+        return compare(number if is_same else value, number)
+
+    @property
+    def _number(self) -> float:
+        if (flag := _FLAGS.get(self.text.lower())) is not None:
+            return flag
+        try:
+            return int(self.text) if self.text.lstrip("-").isdecimal() else float(self.text)
+        except ValueError:
+            raise ValueError(
+                f"{self.field} is compared with a number, or with yes or no; got {self.text!r}."
+            ) from None
+
+
+def info_names(clips: Sequence[Clip]) -> list[str]:
+    return list(dict.fromkeys(name for clip in clips for name in clip.info))
+
+
+def getter(name: str, clips: Sequence[Clip]) -> Callable[[Clip], Any]:
+    """A name in ``info`` that a field has too is written as ``info.<name>``."""
+    names, own = info_names(clips), _AS_IN_PYTHON.get(name, name)
+    if own in FIELDS or (name not in names and (own := own.lower()) in FIELDS):
+        return FIELDS[own]
+    if name not in names and (name := name.removeprefix(INFO)) not in names and clips:
+        raise ValueError(f"There is no field {name!r}. These are: {', '.join([*FIELDS, *names])}.")
+    return lambda clip: clip.info.get(name)
+
+
+def sort(clips: Sequence[Clip], get: Callable[[Clip], Any], reverse: bool) -> list[Clip]:
+    """Those without a value come last."""
+
+    def has_value(clip: Clip) -> bool:
+        return (value := get(clip)) is not None and not (type(value) is float and math.isnan(value))
+
+    known = sorted(
+        filter(has_value, clips), key=lambda c: (isinstance(get(c), str), get(c)), reverse=reverse
+    )
+    return known + [clip for clip in clips if not has_value(clip)]

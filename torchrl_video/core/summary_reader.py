@@ -1,0 +1,182 @@
+"""Reads the keys of an episode's summary out of events, wherever their values are."""
+
+import numpy as np
+from torch import Tensor
+
+from torchrl_video.core.envs import EnvInfo, any_of, may_be_set
+from torchrl_video.core.keep import Keep, Ranking
+from torchrl_video.core.readings import Readable, Reading
+from torchrl_video.core.step import Reset, Step
+from torchrl_video.core.summary import CHOICES, HOWS, SUCCESS, Field, Readings, SummaryOptions
+from torchrl_video.episodes.entries import SUCCESS_NAMES, Key, quoted
+from torchrl_video.frames import host
+
+_USUAL = tuple(Field(SUCCESS, (name,), "any") for name in SUCCESS_NAMES)
+
+
+class SummaryReader:
+    """A key that is wrong is given up, so that its error costs neither a step nor a clip.
+
+    Attributes:
+        problem: What to raise once the event has been taken.
+        unseen: The keys that the user has named and no event has had, with their arguments.
+    """
+
+    def __init__(self, options: SummaryOptions, info: EnvInfo, keep: Keep) -> None:
+        self.problem: Exception | None = None
+        self.unseen = {field.key: "info_keys" for field in options.fields}
+        self._fields, self._usual = options.fields, _USUAL
+        self._reward_key = options.reward_key
+        if (key := options.success_key) is not None:
+            self._fields, self._usual = (Field(SUCCESS, key, "any"), *self._fields), ()
+            self.unseen[key] = "success_key"
+        if options.reward_key is not None:
+            self.unseen[options.reward_key] = "reward_key"
+        self._is_success_named = key is not None
+        self._ranked = keep.by if isinstance(keep, Ranking) else None
+        self._declared = {*info.observation_keys, *info.reward_keys}
+        self._observed = info.observation_keys
+        self._keys: set[Key] = set()
+        self._has_stepped = self._has_reward = False
+
+    def leave_out_success(self) -> None:
+        """No clip will show a single episode."""
+        self._usual = ()
+
+    def read_reset(self, reset: Reset) -> None:
+        if reset.info is not None and self._fields:
+            fields = tuple(field for field in self._fields if field.how in CHOICES)
+            reset.readings = self._read(fields, reset.info, reset.envs.size)
+            if self.unseen:
+                self._keys.update(reset.info.all_keys())
+
+    def read_step(self, step: Step) -> None:
+        source = step.info or step.outputs
+        for field in self._usual:
+            if self._is_success(field, source, step.envs.size):
+                self._fields, self._usual = (field, *self._fields), ()
+                break
+        if self._fields:
+            step.readings = self._read(self._fields, source, step.envs.size, step.lost)
+        if self._reward_key is not None:
+            step.signals = step.signals._replace(reward=self._reward(self._reward_key, step))
+        if self.unseen and not step.is_paused:
+            if not self._has_stepped or may_be_set(step.signals.done):
+                self._keys.update(source.all_keys())
+            if self._observed:  # An env with specs has declared what its last step will give.
+                self._refuse([key for key in self.unseen if key not in self._declared], "step")
+            self._has_stepped = True
+
+    def check_end(self, step: Step) -> None:
+        """An episode that has ended has given all that it has."""
+        if type(done := step.signals.done) is np.ndarray and any_of(done) and not step.is_paused:
+            self._refuse(list(self.unseen), "episode")
+
+    def doubt(self) -> UserWarning | None:
+        """For a dump that comes before the first end."""
+        if not (self.unseen and self._has_stepped):
+            return None
+        self._has_stepped = False
+        return UserWarning(self._missing(next(iter(self.unseen)), "no step has had so far"))
+
+    def _is_success(self, field: Field, source: Readable, size: int) -> bool:
+        """Something else that has one of the usual names is none of our business."""
+        try:
+            if (reading := source.reading(field.key)) is None:
+                return False
+            self._checked(field, reading, size)
+        except (TypeError, ValueError):
+            self._usual = tuple(other for other in self._usual if other != field)
+            return False
+        return True
+
+    def _read(
+        self, fields: tuple[Field, ...], source: Readable, size: int, lost: host.Array = None
+    ) -> Readings:
+        readings = []
+        for field in fields:
+            try:
+                if (reading := source.reading(field.key)) is None:
+                    continue
+                if lost is not None and field.how != "any" and field.key in self._observed:
+                    reading = reading.less(lost)
+                readings.append((field, self._checked(field, reading, size), reading.present))
+            except (TypeError, ValueError) as error:
+                self._fields = tuple(other for other in self._fields if other != field)
+                if field.name != SUCCESS or self._is_success_named:
+                    self.problem = error
+            if self.unseen:
+                self.unseen.pop(field.key, None)
+        return readings
+
+    def _checked(self, field: Field, reading: Reading, size: int) -> host.Array:
+        values = reading.values
+        if values.ndim > 1:
+            if values.shape[1:] != (1,) and any(length != 1 for length in values.shape[1:]):
+                raise ValueError(
+                    f"{_named(field)}, which has shape {tuple(values.shape[1:])} for each env. "
+                    "It takes one value, so reduce it, as over agents, under a key of its own."
+                )
+            values = values.reshape(size)
+        kind = values.dtype.kind if type(values) is np.ndarray else "c" * values.is_complex()
+        if kind in "biuf":
+            return values
+        takes_text = field.how in CHOICES and field.name != self._ranked
+        fitting = (int, float, str) if takes_text else (int, float)
+        for item in values if kind == "O" else [values.dtype]:
+            if not isinstance(item, fitting):
+                wanted = "a number, a flag or text" if takes_text else "a number or a flag"
+                raise TypeError(
+                    f"{_named(field)}, which holds {item!r:.60}, and it must be {wanted}. Name "
+                    "what lies inside a dict with a tuple; take text by 'first' or 'last'."
+                )
+        return values if field.how in CHOICES else values.astype(float)
+
+    def _reward(self, key: Key, step: Step) -> host.Array:
+        """The sum over agents. No value is no reward, unless the key has never had one."""
+        try:
+            reading = step.info.reward(key) if step.info else step.outputs.reading(key)
+            if reading is None:
+                is_in_doubt = not self._has_reward and type(step.signals.done) is np.ndarray
+                return np.where(step.signals.done if is_in_doubt else step.envs.nobody, np.nan, 0)
+            self._has_reward = True
+            self.unseen.pop(key, None)
+            if reading.has_objects:
+                raise TypeError(f"reward_key {quoted(key)} holds {reading.values[0]!r:.60}.")
+        except (TypeError, ValueError) as error:
+            self.problem, self._reward_key = error, None
+            return None
+        table = reading.values.reshape(step.envs.size, -1)
+        rewards = table[:, 0] if table.shape[1] == 1 else table.sum(1)
+        if reading.present is None:
+            return rewards
+        if not isinstance(reading.present, Tensor) and not isinstance(rewards, Tensor):
+            return np.where(reading.present, rewards, 0)
+        device = (rewards if isinstance(rewards, Tensor) else reading.present).device
+        return host.upload(rewards, device).where(host.upload(reading.present, device), 0)
+
+    def _refuse(self, keys: list[Key], what: str) -> None:
+        if keys:
+            self.problem = KeyError(self._missing(keys[0], f"the first {what} lacks"))
+        for key in keys:
+            del self.unseen[key]
+
+    def _missing(self, key: Key, where: str) -> str:
+        keys = ", ".join(sorted(map(quoted, self._keys))) or "none"
+        remedy = (
+            "Correct it, or declare it in the env's observation_spec, before the recorder."
+            if self._observed
+            else "Correct it, or have every episode give it in its info. What the policy writes "
+            "is for curves and overlay."
+        )
+        if len(key) > 1 and key[-1] in HOWS:
+            remedy = (
+                f"To reduce a key, write info_keys={{'name': ({quoted(key[:-1])}, {key[-1]!r})}}."
+            )
+        return (
+            f"{self.unseen[key]} names {quoted(key)}, which {where}. The keys are: {keys}. {remedy}"
+        )
+
+
+def _named(field: Field) -> str:
+    return f"{'success_key' if field.name == SUCCESS else 'info_keys'} names {quoted(field.key)}"

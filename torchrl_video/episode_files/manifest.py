@@ -1,0 +1,156 @@
+"""``episode.json``: what one stored episode holds."""
+
+import json
+import math
+import zlib
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torchrl_video.episode_files.layout import ROWS, Column, Image, Key, Layout, Series
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
+from torchrl_video.stores.copies import fetched
+
+VERSION = 2
+NAME = "episode.json"
+
+_MAX_DIMS = 32
+
+
+class Changes(NamedTuple):
+    """A non-tensor entry: each value holds from its step on. Before the first it is ``None``."""
+
+    steps: Sequence[int]
+    values: Sequence[Any]
+
+    def at(self, steps: Iterable[int]) -> list[Any]:
+        places = (bisect_right(self.steps, step) for step in steps)
+        return [self.values[place - 1] if place else None for place in places]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Describes the files of an episode.
+
+    Attributes:
+        clip: Its return, length and origin.
+        groups: The batch size, after time, of each nested tensordict that has one.
+        truncated: Its end came after the recorder saw the last step, whose flags do not show it.
+        reward_key: The reward that its return is the sum of, if the user has named one.
+        env: What is known of the env, as `describe_env` gives it.
+        files: The size and CRC-32 of each file.
+    """
+
+    clip: Clip
+    steps: int
+    layout: Layout
+    groups: dict[Key, tuple[int, ...]]
+    truncated: bool = False
+    reward_key: Key | None = None
+    env: Mapping[str, Any] = field(default_factory=dict)
+    objects: dict[Key, Changes] = field(default_factory=dict)
+    files: dict[str, tuple[int, int]] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        layout = self.layout
+        return {
+            "version": VERSION,
+            **describe(self.clip),
+            "steps": self.steps,
+            "truncated": self.truncated,
+            "reward": self.reward_key and {"key": self.reward_key},
+            "env": self.env,
+            "columns": [column._asdict() for column in layout.columns],
+            "images": [image._asdict() for image in layout.images],
+            "arrays": [
+                series.column._asdict() | {"paired": series.is_paired}
+                for series in layout.series[len(layout.images) :]
+            ],
+            "groups": [{"key": key, "shape": shape} for key, shape in self.groups.items()],
+            "objects": [{"key": key, **entry._asdict()} for key, entry in self.objects.items()],
+            "files": self.files,
+        }
+
+    @classmethod
+    def from_json(cls, content: dict[str, Any]) -> "Manifest":
+        """Damage raises one of `DAMAGE`."""
+        images = (Image(_key(i), sizes(i["shape"]), i["channels"]) for i in content["images"])
+        arrays = (Series(_column(a), bool(a["paired"])) for a in content.get("arrays", ()))
+        columns, steps = tuple(map(_column, content["columns"])), sizes([content["steps"]])[0]
+        return cls(
+            clip=clip_from(content),
+            steps=steps,
+            layout=_layout(columns, (*map(Series.of_image, images), *arrays)),
+            groups={_key(group): _shape(group) for group in content["groups"]},
+            truncated=bool(content["truncated"]),
+            reward_key=_key(content["reward"]) if content.get("reward") else None,
+            env=dict(content.get("env", {})),
+            objects={_key(entry): _changes(entry, steps) for entry in content["objects"]},
+            files={name: (size, crc) for name, (size, crc) in content["files"].items()},
+        )
+
+    @classmethod
+    def read(cls, folder: Path) -> "Manifest":
+        """Raises ValueError if it is damaged, and RuntimeError if it is too new."""
+        path = fetched(folder / NAME) if (folder / NAME).exists() else folder / NAME
+        try:
+            content = json.loads(path.read_bytes())
+            check_version(path, content["version"], VERSION)
+            manifest = cls.from_json(content)
+            layout, files = manifest.layout, manifest.files
+            if list(files) != [ROWS, *layout.files] or not (
+                0 < manifest.steps * layout.row_width == files[ROWS][0]
+            ):
+                raise ValueError("its sizes do not agree")
+        except (OSError, *DAMAGE) as error:
+            raise ValueError(f"{path} is missing or damaged ({error!r}).") from error
+        return manifest
+
+
+def fingerprint(path: Path) -> tuple[int, int]:
+    size = crc = 0
+    with path.open("rb") as file:
+        while block := file.read(1 << 20):
+            size, crc = size + len(block), zlib.crc32(block, crc)
+    return size, crc
+
+
+@lru_cache(maxsize=256)
+def _layout(columns: tuple[Column, ...], series: tuple[Series, ...]) -> Layout:
+    """Episodes that are alike share one."""
+    layout = Layout(columns, series)
+    if any(Image.of(image.key, "uint8", image.shape) != image for image in layout.images):
+        raise ValueError("an image has no such channels")
+    return layout
+
+
+def _column(entry: dict[str, Any]) -> Column:
+    return Column(_key(entry), str(entry["dtype"]), _shape(entry))
+
+
+def _shape(entry: dict[str, Any]) -> tuple[int, ...]:
+    shape = sizes(entry["shape"])
+    if len(shape) > _MAX_DIMS or math.prod(filter(None, shape)) >> 31:
+        raise ValueError(f"{shape} is too large")  # What has no bytes could claim any shape.
+    return shape
+
+
+def _changes(entry: dict[str, Any], steps: int) -> Changes:
+    """Version 1 has a value for every step."""
+    changes = Changes(
+        sizes(entry["steps"]) if "steps" in entry else range(steps), list(entry["values"])
+    )
+    if len(changes.steps) != len(changes.values):
+        raise ValueError("its sizes do not agree")
+    return changes
+
+
+def _key(entry: dict[str, Any]) -> Key:
+    key = entry["key"]
+    if not (isinstance(key, list) and key and all(isinstance(part, str) for part in key)):
+        raise ValueError(f"{key!r} is not a key")
+    return tuple(key)

@@ -1,0 +1,49 @@
+"""An env's name and spaces, as the JSON that a stored episode keeps."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from torchrl_video.episode_files.layout import Key
+
+Space = dict[str, Any]
+"""Has the ``key`` of an entry, or of a ``Dict`` or ``Tuple`` of them, and a ``type``."""
+
+_MOST_BOUNDS = 4096
+
+
+def describe_env(
+    spec: Any, observations: Iterable[Space], actions: Iterable[Space]
+) -> dict[str, Any]:
+    """``spec`` is Gymnasium's, if the env has one. From its JSON the env can be made again."""
+    name, recipe = getattr(spec, "id", None), None
+    with suppress(AttributeError, TypeError, ValueError):  # It may hold functions.
+        recipe = spec.to_json()
+    return {
+        "id": name if isinstance(name, str) else None,
+        "spec": recipe,
+        "observations": [*observations],
+        "actions": [*actions],
+    }
+
+
+def space(key: Key, kind: str, **parameters: Any) -> Space:
+    plain = {name: np.asarray(value).tolist() for name, value in parameters.items()}
+    return {"key": list(key), "type": kind, **plain}
+
+
+def box(key: Key, low: Any, high: Any) -> Space:
+    return space(key, "Box") | {"low": _bound(low, np.min), "high": _bound(high, np.max)}
+
+
+def _bound(values: Any, widest: Any) -> Any:
+    """One number where all are equal or there are too many, else a flat list. Infinity is null."""
+    flat = np.ravel(values)
+    if not flat.size:
+        return None
+    is_one = flat.size > _MOST_BOUNDS or (flat == flat[0]).all()
+    kept = np.array([widest(flat)]) if is_one else flat
+    numbers = [value if np.isfinite(float(value)) else None for value in kept.tolist()]
+    return numbers[0] if is_one else numbers

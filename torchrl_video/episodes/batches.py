@@ -1,0 +1,192 @@
+"""Reads steps of any stored episodes into one batch, on several threads."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchrl_video import system
+from torchrl_video.episode_files.layout import Column, Key, Layout, Series
+from torchrl_video.episodes.columns import from_bytes
+from torchrl_video.episodes.entries import Entries
+from torchrl_video.episodes.kinds import all_kinds
+from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.media.pixels import Pixels
+
+Steps = NDArray[np.int64]
+
+_MAX_THREADS = 8
+_STEPS_IN_A_TASK = 64
+_LEAST_FOR_THREADS = 1 << 20  # Bytes.
+
+
+class _Part(NamedTuple):
+    """Rising steps of one episode, and their places in the batch."""
+
+    episode: StoredEpisode
+    steps: list[int]
+    places: list[int]
+
+
+def read_steps(
+    episodes: Sequence[StoredEpisode],
+    owners: Steps,
+    steps: Steps,
+    decodes: Callable[[Key], bool] = lambda key: True,
+    cache: Path | None = None,
+) -> Entries:
+    """Row i is step ``steps[i]`` of episode ``owners[i]``. What an episode lacks is zero.
+
+    Args:
+        decodes: Says which images and compressed arrays are wanted.
+    """
+    order = np.lexsort((steps, owners))
+    asked, starts = np.unique(owners[order], return_index=True)
+    bounds, places, rising = [*starts.tolist(), len(order)], order.tolist(), steps[order].tolist()
+    batch = _Batch(len(steps), decodes, cache)
+    for owner, start, end in zip(asked.tolist(), bounds, bounds[1:], strict=False):
+        batch.add(_Part(episodes[owner], rising[start:end], places[start:end]))
+    if not len(steps):
+        batch.add(_Part(episodes[0], [], []))
+    try:
+        return batch.finish()
+    except _ShapeError as error:
+        all_kinds(episodes, error.args[0].__eq__)  # It says which episodes disagree.
+        raise
+
+
+def read_episode(
+    episode: StoredEpisode, steps: Steps, decodes: Callable[[Key], bool] = lambda key: True
+) -> Entries:
+    with episode.blamed():
+        return read_steps([episode], np.zeros_like(steps), steps, decodes)
+
+
+def in_pieces(
+    episode: StoredEpisode, decodes: Callable[[Key], bool] = lambda key: True
+) -> Iterator[tuple[Steps, Entries]]:
+    """All steps, a few at a time."""
+    count, widths = episode.manifest.steps, episode.manifest.layout.record_width
+    size = max(1, min(4096, (16 << 20) // widths))
+    for start in range(0, count, size):
+        steps = np.arange(start, min(count, start + size), dtype=np.int64)
+        yield steps, read_episode(episode, steps, decodes)
+
+
+class _ShapeError(KeyError):
+    pass
+
+
+class _Batch:
+    def __init__(self, count: int, decodes: Callable[[Key], bool], cache: Path | None) -> None:
+        self._count, self._decodes, self._cache = count, decodes, cache
+        self._rows: dict[int, tuple[Layout, Pixels, list[int]]] = {}
+        self._series: dict[Column, tuple[Pixels, list[int]]] = {}
+        self._tasks: list[Callable[[], None]] = []
+        self._entries = Entries()
+        self._truncated: list[int] | None = None
+
+    def add(self, part: _Part) -> None:
+        episode, manifest = part.episode, part.episode.manifest
+        layout, objects = manifest.layout, self._entries.objects
+        if id(layout) not in self._rows:
+            self._rows[id(layout)] = layout, np.zeros((self._count, layout.row_width), np.uint8), []
+        _, rows, places = self._rows[id(layout)]
+        places += part.places
+        episode.latest(lambda latest: latest.read_rows(part.steps, rows, part.places))
+        for name, series in layout.files.items():
+            self._add_series(part, name, series)
+        for key, changes in manifest.objects.items():
+            values = objects.setdefault(key, [None] * self._count)
+            for place, value in zip(part.places, changes.at(part.steps), strict=True):
+                values[place] = value
+        self._entries.groups |= manifest.groups
+        if manifest.truncated:
+            pairs = zip(part.places, part.steps, strict=True)
+            self._truncated = self._truncated or []
+            self._truncated += [place for place, step in pairs if step == manifest.steps - 1]
+
+    def finish(self) -> Entries:
+        self._run_tasks()
+        tensors = self._entries.tensors
+        for layout, rows, places in self._rows.values():
+            for column, place in layout.places[: len(layout.columns)]:
+                _merge(tensors, column.key, from_bytes(column, rows[:, place]), places)
+        for column, (content, places) in self._series.items():
+            _merge(tensors, column.key, from_bytes(column, content), places)
+        for key, done in [] if self._truncated is None else list(tensors.items()):
+            if key[0] == "next" and key[-1] == "done":
+                truncated = tensors.setdefault((*key[:-1], "truncated"), torch.zeros_like(done))
+                done[self._truncated] = truncated[self._truncated] = True
+        return self._entries
+
+    def _add_series(self, part: _Part, name: str, series: Series) -> None:
+        """The value after a step is the one before the next, so each key has an offset."""
+        targets = []
+        for offset, key in enumerate(series.keys):
+            if self._decodes(key):
+                if (column := series.column._replace(key=key)) not in self._series:
+                    self._series[column] = np.zeros((self._count, column.width), np.uint8), []
+                content, places = self._series[column]
+                places += part.places
+                targets.append((offset, content))
+        size = _STEPS_IN_A_TASK if self._cache is None else self._count
+        for start in range(0, len(part.steps), size) if targets else ():
+            steps, places = part.steps[start : start + size], part.places[start : start + size]
+            read = partial(self._read, name, steps, places, targets)
+            self._tasks.append(partial(part.episode.latest, read))
+
+    def _read(
+        self,
+        name: str,
+        steps: list[int],
+        places: list[int],
+        targets: list[tuple[int, Pixels]],
+        episode: StoredEpisode,
+    ) -> None:
+        rows: dict[int, list[Pixels]] = {}
+        for offset, content in targets:
+            indices = [step + offset for step in steps]
+            if self._cache is not None:
+                episode.read_cached(self._cache, name, indices, content, places)
+                continue
+            for index, place in zip(indices, places, strict=True):
+                rows.setdefault(index, []).append(content[place])
+        if indices := sorted(rows):
+            decoded = episode.decode(name, indices, (rows[index][0] for index in indices))
+            for number, value in enumerate(decoded):
+                for other in rows[indices[number]][1:]:
+                    other[...] = value
+
+    def _run_tasks(self) -> None:
+        """The threads end with the batch, so that the process can be forked."""
+        is_large = sum(content.size for content, _ in self._series.values()) > _LEAST_FOR_THREADS
+        is_alone = torch.utils.data.get_worker_info() is None
+        threads = min(_MAX_THREADS, system.usable_cores()) if is_large and is_alone else 1
+        tasks = iter(self._tasks)
+
+        def work() -> None:
+            for task in tasks:
+                task()
+
+        with ThreadPoolExecutor(threads) as pool:
+            others = [pool.submit(work) for _ in range(min(threads, len(self._tasks)) - 1)]
+            work()
+        for other in others:
+            other.result()
+        self._tasks = []  # They refer to this object, and would keep its memory.
+
+
+def _merge(tensors: dict[Key, Tensor], key: Key, values: Tensor, places: Any) -> None:
+    """``values`` has a row for each place of the batch, and is zero outside ``places``."""
+    if (known := tensors.setdefault(key, values)) is not values:
+        if known.shape != values.shape:
+            raise _ShapeError(key)
+        known = tensors[key] = known.to(torch.promote_types(known.dtype, values.dtype))
+        known[places] = values[places].to(known.dtype)

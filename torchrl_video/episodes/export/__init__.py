@@ -1,0 +1,1 @@
+"""Writes stored episodes in the formats of other libraries."""

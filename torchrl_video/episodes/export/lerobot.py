@@ -1,0 +1,210 @@
+"""Writes LeRobot's dataset format v3.0: its tables and its descriptions."""
+
+import json
+import math
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from torchrl_video._checks import whole_number
+from torchrl_video._extras import require
+from torchrl_video.episodes.export.lerobot_features import (
+    TASK,
+    TASK_NAMES,
+    Features,
+    choose_features,
+)
+from torchrl_video.episodes.export.lerobot_videos import (
+    FILES_IN_A_CHUNK,
+    VIDEO_MB,
+    VIDEO_PATH,
+    write_camera,
+)
+from torchrl_video.episodes.export.source import Piece, Source, Values
+from torchrl_video.episodes.export.statistics import Statistics
+from torchrl_video.episodes.export.target import new_dataset, staged
+from torchrl_video.runs.clip import Clip
+
+Task = str | Callable[[Clip], str] | None
+
+_DATA_PATH = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+_DATA_MB = 100
+
+
+def write_lerobot(
+    source: Source, target: Path, fps: float | None, task: Task, keys: Any, lossless: bool
+) -> Path:
+    require("pyarrow.parquet")
+    if not (task is None or isinstance(task, str) or callable(task)):
+        raise TypeError(f"task must be a text, or a function of an episode's Clip, got {task!r}.")
+    features, rate = choose_features(source, keys), _rate(source, fps)
+    with staged(target := new_dataset(target)) as folder:
+        table = _StepTable(source, features, rate, task)
+        rows = table.write(folder)
+        described, statistics = table.features, table.statistics
+        for name, camera in features.cameras.items():
+            video = write_camera(source, folder, name, camera, rate, lossless)
+            described[name], statistics[name] = video.feature, video.statistics
+            for row, place in zip(rows, video.places, strict=True):
+                row |= {f"videos/{name}/{field}": value for field, value in place.items()}
+        _write_episodes(folder / "meta/episodes/chunk-000/file-000.parquet", rows)
+        _write_tasks(folder / "meta/tasks.parquet", list(table.tasks))
+        info = {
+            "codebase_version": "v3.0",
+            "robot_type": None,
+            "total_episodes": len(rows),
+            "total_frames": source.steps,
+            "total_tasks": len(table.tasks),
+            "chunks_size": FILES_IN_A_CHUNK,
+            "data_files_size_in_mb": _DATA_MB,
+            "video_files_size_in_mb": VIDEO_MB,
+            "fps": rate,
+            "splits": {"train": f"0:{len(rows)}"},
+            "data_path": _DATA_PATH,
+            "video_path": VIDEO_PATH if features.cameras else None,
+            "features": described,
+        }
+        for name, content in (("info", info), ("stats", statistics)):
+            (folder / f"meta/{name}.json").write_text(json.dumps(content, indent=2))
+    return target
+
+
+def _rate(source: Source, fps: float | None) -> int:
+    if fps is not None:
+        return whole_number("fps", fps, 1)
+    rates = sorted({episode.clip.fps for episode in source.episodes})
+    if len(rates) > 1 or not math.isclose(rates[0], round(rates[0]), rel_tol=1e-6):
+        raise ValueError(
+            f"The episodes have {' and '.join(f'{rate:g}' for rate in rates)} steps a second, and "
+            "LeRobot needs one whole number. Pass fps."
+        )
+    return round(rates[0])
+
+
+class _StepTable:
+    def __init__(self, source: Source, features: Features, fps: int, task: Task) -> None:
+        self._source, self._chosen, self._fps, self._task = source, features, fps, task
+        self.tasks: dict[str, int] = {}
+        self.features: dict[str, Any] = {}
+        self._statistics: dict[str, tuple[Statistics, int]] = {}
+
+    @property
+    def statistics(self) -> dict[str, Any]:
+        steps = self._source.steps
+        return {name: s.to_json(steps, (width,)) for name, (s, width) in self._statistics.items()}
+
+    def write(self, folder: Path) -> list[dict[str, Any]]:
+        """Return a row for each episode."""
+        rows, start, number, writer = [], 0, 0, None
+        with ExitStack() as open_file:
+            for episode_index, episode in self._source.with_progress("steps"):
+                place = dict(
+                    zip(
+                        ("chunk_index", "file_index"), divmod(number, FILES_IN_A_CHUNK), strict=True
+                    )
+                )
+                path, clip = folder / _DATA_PATH.format(**place), episode.clip
+                tasks: dict[str, None] = {}
+                for piece in self._source.pieces(episode, self._chosen.arrays):
+                    texts = self._tasks_of(piece, clip, episode.manifest.env.get("id"))
+                    tasks |= dict.fromkeys(texts)
+                    table = self._to_table(self._columns(piece, texts, episode_index, start))
+                    if writer is None:
+                        path.parent.mkdir(parents=True, exist_ok=True)
+                        writer = require("pyarrow.parquet").ParquetWriter(path, table.schema)
+                        open_file.enter_context(writer)
+                    writer.write_table(table)
+                steps = episode.manifest.steps
+                rows.append(
+                    {"episode_index": episode_index, "tasks": list(tasks), "length": steps}
+                    | {f"data/{field}": value for field, value in place.items()}
+                    | {"dataset_from_index": start, "dataset_to_index": start + steps}
+                    | {"success": clip.success, "complete": clip.complete}
+                )
+                start += steps
+                if path.stat().st_size > _DATA_MB << 20:
+                    open_file.close()
+                    number, writer = number + 1, None
+        return rows
+
+    def _tasks_of(self, piece: Piece, clip: Clip, env_id: str | None) -> list[str]:
+        if self._task is None and self._chosen.task is not None:
+            return [str(text) for text in piece.values[self._chosen.task]]
+        task = self._task(clip) if callable(self._task) else self._task
+        if self._task is None:
+            said = (clip.info[name] for name in TASK_NAMES if isinstance(clip.info.get(name), str))
+            task = next(said, env_id or "")
+        if not isinstance(task, str):
+            raise TypeError(f"task must give a text for each episode, and gave {task!r}.")
+        return [task] * len(piece.steps)
+
+    def _columns(
+        self, piece: Piece, tasks: list[str], episode: int, start: int
+    ) -> dict[str, Values]:
+        return {
+            **{name: own.gather(piece.values) for name, own in self._chosen.columns.items()},
+            "next.reward": piece.reward.astype(np.float32),
+            "next.done": piece.terminated | piece.truncated,
+            "next.truncated": piece.truncated,
+            **({"next.success": piece.success} if self._source.has_success else {}),
+            "timestamp": (piece.steps / self._fps).astype(np.float32),
+            "frame_index": piece.steps,
+            "episode_index": np.full_like(piece.steps, episode),
+            "index": start + piece.steps,
+            "task_index": np.array(
+                [self.tasks.setdefault(t, len(self.tasks)) for t in tasks], np.int64
+            ),
+        }
+
+    def _to_table(self, columns: dict[str, Values]) -> Any:
+        for name, values in columns.items():
+            if name not in self.features:
+                self._describe(name, values)
+            if name in self._statistics:
+                self._statistics[name][0].add(values)
+        return require("pyarrow").table({name: _to_arrow(v) for name, v in columns.items()})
+
+    def _describe(self, name: str, values: Values) -> None:
+        column, shape = self._chosen.columns.get(name), values.shape[1:] or (1,)
+        dtype = "string" if values.dtype == object else values.dtype.name
+        self.features[name] = {"dtype": dtype, "shape": shape, "names": column and column.labels}
+        if dtype != "string":
+            width = shape[0] if len(shape) == 1 else 1
+            rows = self._source.steps * math.prod(shape) // width
+            self._statistics[name] = Statistics(width, rows), width
+
+
+def _to_arrow(values: Values) -> Any:
+    """LeRobot takes one number as a scalar, a vector as a fixed list, and more as nested lists."""
+    arrow = require("pyarrow")
+    array, shape = arrow.array(values.ravel()), values.shape[1:]
+    if len(shape) == 1:
+        return array if shape == (1,) else arrow.FixedSizeListArray.from_arrays(array, shape[0])
+    for side in reversed(shape):
+        array = arrow.ListArray.from_arrays(
+            np.arange(0, len(array) + 1, side, dtype=np.int32), array
+        )
+    return array
+
+
+def _write_episodes(path: Path, rows: list[dict[str, Any]]) -> None:
+    path.parent.mkdir(parents=True)
+    own_place = {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
+    table = require("pyarrow").Table.from_pylist([row | own_place for row in rows])
+    require("pyarrow.parquet").write_table(table, path)
+
+
+def _write_tasks(path: Path, tasks: list[str]) -> None:
+    """LeRobot reads it with pandas, and takes the texts from the index."""
+    kinds = {"task_index": ("int64", "int64"), TASK: ("unicode", "object")}
+    columns = [
+        {"name": name, "field_name": name, "pandas_type": a, "numpy_type": b, "metadata": None}
+        for name, (a, b) in kinds.items()
+    ]
+    pandas = json.dumps({"index_columns": [TASK], "column_indexes": [], "columns": columns})
+    content = {"task_index": range(len(tasks)), TASK: tasks}
+    table = require("pyarrow").table(content, metadata={"pandas": pandas})
+    require("pyarrow.parquet").write_table(table, path)

@@ -1,0 +1,52 @@
+"""The dtype and shape that each tensor has across some episodes."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+
+from torchrl_video.episode_files.layout import Key
+from torchrl_video.episodes.columns import dtype_of
+from torchrl_video.episodes.entries import quoted
+from torchrl_video.episodes.stored import StoredEpisode
+
+
+class Kind(NamedTuple):
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+
+
+def all_kinds(
+    episodes: Sequence[StoredEpisode], is_wanted: Callable[[Key], bool] = lambda key: True
+) -> dict[Key, Kind]:
+    """Of every tensor that any episode has. Episodes that disagree in a shape are refused."""
+    found: dict[Key, Kind] = {}
+    first: dict[Key, int] = {}
+    seen = set()
+    for number, layout in enumerate(episode.manifest.layout for episode in episodes):
+        for key, column in () if id(layout) in seen else layout.entries.items():
+            if is_wanted(key):
+                dtype, shape = found.setdefault(key, Kind(dtype_of(column), column.shape))
+                earlier = first.setdefault(key, number)
+                if shape != column.shape:
+                    raise ValueError(
+                        f"Episodes {earlier} and {number} have {quoted(key)} in different shapes, "
+                        f"{shape} and {column.shape}. Choose alike ones with filter() or a slice. "
+                        f"The second is {episodes[number].folder}."
+                    )
+                if dtype != dtype_of(column):
+                    found[key] = Kind(torch.promote_types(dtype, dtype_of(column)), shape)
+        seen.add(id(layout))
+    return found
+
+
+def check_nesting(episodes: Sequence[StoredEpisode]) -> None:
+    """One batch cannot have a tensor and a group of entries under one key."""
+    layouts = {id(episode.manifest.layout): episode for episode in episodes}
+    owners = {key: each for each in layouts.values() for key in each.manifest.layout.entries}
+    for key, episode in owners.items():
+        for group in filter(owners.__contains__, (key[:end] for end in range(1, len(key)))):
+            raise ValueError(
+                f"{quoted(group)} is a tensor in {owners[group].folder}, and a group of entries "
+                f"in {episode.folder}. Choose alike episodes with filter() or a slice."
+            )

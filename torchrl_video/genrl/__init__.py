@@ -1,0 +1,1 @@
+"""GenRL's agent, which learns in imagination to do what a video shows."""

@@ -1,0 +1,58 @@
+"""Values for each frame of a clip, which lie beside a run's index."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from torchrl_video.stores.copies import fetched
+
+if TYPE_CHECKING:
+    import torch
+
+SUFFIX = ".rewards"
+
+
+class Place(NamedTuple):
+    """Where in a file ``length`` values begin."""
+
+    path: Path
+    offset: int
+    length: int
+
+
+class Curve(NamedTuple):
+    """Little-endian float32 values, ``width`` for each frame, in memory or in a file."""
+
+    content: bytes | Place
+    width: int = 1
+
+    @property
+    def length(self) -> int:
+        """The number of all values."""
+        return self.content.length if isinstance(self.content, Place) else len(self.content) // 4
+
+    def read(self) -> bytes:
+        if not isinstance(place := self.content, Place):
+            return place
+        with fetched(place.path).open("rb") as file:
+            if place.offset + 4 * place.length > file.seek(0, os.SEEK_END):
+                raise ValueError(f"{place.path} is cut short, and lacks this clip's curves.")
+            file.seek(place.offset)
+            return file.read(4 * place.length)
+
+    def loaded(self) -> "Curve":
+        return Curve(self.read(), self.width)
+
+    def tensor(self) -> "torch.Tensor":
+        import numpy as np
+        import torch
+
+        values = torch.from_numpy(np.frombuffer(self.read(), "<f4").astype(np.float32))
+        return values if self.width == 1 else values.view(-1, self.width)
+
+    def append_to(self, path: Path) -> Place:
+        content = self.read()
+        with path.open("ab") as file:
+            place = Place(path, file.tell(), len(content) // 4)
+            file.write(content)
+        return place

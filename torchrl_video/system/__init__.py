@@ -1,0 +1,38 @@
+"""All that differs between operating systems: locks, forks, limits, signals and processes."""
+
+import sys
+
+from torchrl_video.system.ending import at_exit
+from torchrl_video.system.locks import lock_file, unlock_file
+
+if sys.platform == "win32":
+    from torchrl_video.system import windows as _native
+    from torchrl_video.system import windows as _termination
+else:
+    from torchrl_video.system import posix as _native
+    from torchrl_video.system import termination as _termination
+
+__all__ = ["at_exit", "lock_file", "unlock_file"]
+
+JOB_SIGNALS = _native.JOB_SIGNALS
+MAPPED_FILES_CAN_GO = _native.MAPPED_FILES_CAN_GO
+OPEN_FILES = _native.OPEN_FILES
+adopt = _native.adopt
+after_fork = _native.after_fork
+belongs_to_user = _native.belongs_to_user
+create_shared_memory = _native.create_shared_memory
+delay_termination = _termination.delay_termination
+file_size_limit = _native.file_size_limit
+fill_standard_streams = _native.fill_standard_streams
+hard_open_file_limit = _native.hard_open_file_limit
+inherited = _native.inherited
+kill_detached = _native.kill_detached
+open_file_limit = _native.open_file_limit
+pipe = _native.pipe
+raise_open_file_limit = _native.raise_open_file_limit
+read_until_orphaned = _native.read_until_orphaned
+spawn_detached = _native.spawn_detached
+swap_handler = _native.swap_handler
+total_memory = _native.total_memory
+trim_heap = _native.trim_heap
+usable_cores = _native.usable_cores
