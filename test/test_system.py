@@ -1,12 +1,17 @@
 """A run's whole life, in ways that every operating system has."""
 
+import http.client
+import re
 import shutil
+import subprocess
+import sys
+from contextlib import closing
 
 import psutil
 import pytest
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import TensorLogger, kill_encoder, leftovers, start_script, wait_until
+from test.helpers import TensorLogger, kill_encoder, leftovers, record_run, start_script, wait_until
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
@@ -53,6 +58,25 @@ def test_a_run_is_recorded_copied_listed_converted_and_published(cli, run, tmp_p
     assert steps(read_video("short.gif")) == [0, 1, 2, 3]
     logger = TensorLogger()
     assert [len(publish_clips(copy, logger)) for _ in range(2)] == [2, 0]
+
+
+def test_the_gallery_is_served_on_a_port_of_its_own(run):
+    record_run(run, steps=[0])
+    video = (run / (name := "videos/eval_0.mp4")).read_bytes()
+    command = [sys.executable, "-m", "torchrl_video", "gallery", run, "--port"]
+    with subprocess.Popen([*command, "0"], stdout=subprocess.PIPE, text=True) as server:
+        try:
+            port = re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1]
+            with closing(http.client.HTTPConnection(f"127.0.0.1:{port}")) as connection:
+                connection.request("GET", "/")
+                assert name.encode() in connection.getresponse().read()
+                connection.request("GET", f"/runs/0/{name}", headers={"Range": "bytes=9-"})
+                reply = connection.getresponse()
+                assert (reply.headers["Content-Type"], reply.read()) == ("video/mp4", video[9:])
+            second = subprocess.run([*command, port], capture_output=True, timeout=60, check=False)
+            assert b"another --port" in second.stderr
+        finally:
+            server.kill()
 
 
 @pytest.mark.parametrize("kills_encoder", [False, True])

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
+from torchrl_video import system
 from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
 from torchrl_video.gallery.page import render, to_json
 from torchrl_video.runs.contents import file_of
@@ -29,6 +30,8 @@ _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
 class GalleryServer(ThreadingHTTPServer):
+    allow_reuse_address = system.REUSE_SPARES_OPEN_PORTS
+
     def __init__(self, catalogue: Catalogue, port: int) -> None:
         self.catalogue = catalogue
         self._lock = threading.Lock()

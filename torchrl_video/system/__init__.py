@@ -17,6 +17,7 @@ __all__ = ["at_exit", "lock_file", "unlock_file"]
 JOB_SIGNALS = _native.JOB_SIGNALS
 MAPPED_FILES_CAN_GO = _native.MAPPED_FILES_CAN_GO
 OPEN_FILES = _native.OPEN_FILES
+REUSE_SPARES_OPEN_PORTS = _native.REUSE_SPARES_OPEN_PORTS
 adopt = _native.adopt
 after_fork = _native.after_fork
 belongs_to_user = _native.belongs_to_user

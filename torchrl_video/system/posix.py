@@ -23,10 +23,13 @@ _POLL_SECONDS = 0.2
 _SLEEP_SECONDS = 0.002
 _SLEEPS = 10
 
-# Files
+# Files and sockets
 
 MAPPED_FILES_CAN_GO = True
 """Whether a file can be deleted while it is mapped into memory."""
+
+REUSE_SPARES_OPEN_PORTS = True
+"""Whether a socket that may reuse an address is still refused one that a server listens on."""
 
 
 def belongs_to_user(path: Path) -> bool:

@@ -16,6 +16,7 @@ from pathlib import Path
 import win32api
 
 MAPPED_FILES_CAN_GO = False
+REUSE_SPARES_OPEN_PORTS = False
 JOB_SIGNALS = (int(signal.SIGINT), int(signal.SIGTERM), int(signal.SIGBREAK))
 
 OPEN_FILES = 8192  # The C runtime's fixed limit.
