@@ -20,6 +20,7 @@ from torchrl_video import (
     publish_clips,
     read_video,
 )
+from torchrl_video.gallery.server import open_server
 
 TRAINER = """
     import sys, time
@@ -77,6 +78,13 @@ def test_the_gallery_is_served_on_a_port_of_its_own(run):
             assert b"another --port" in second.stderr
         finally:
             server.kill()
+
+
+def test_a_second_gallery_takes_another_port_than_the_default(tmp_path, monkeypatch):
+    with open_server([tmp_path], 0) as first:
+        monkeypatch.setattr("torchrl_video.gallery.server.DEFAULT_PORT", first.server_port)
+        with open_server([tmp_path], None) as second:
+            assert second.server_port != first.server_port
 
 
 @pytest.mark.parametrize("kills_encoder", [False, True])

@@ -1,6 +1,5 @@
 """Serves the page and its clips on loopback, and nothing else."""
 
-import errno
 import mimetypes
 import os
 import re
@@ -66,7 +65,7 @@ def open_server(runs: Sequence[Path], port: int | None) -> GalleryServer:
     try:
         return GalleryServer(catalogue, DEFAULT_PORT if port is None else port)
     except OSError as error:
-        if port is None and error.errno == errno.EADDRINUSE:
+        if port is None:
             return GalleryServer(catalogue, 0)
         raise OSError(
             f"Cannot serve on port {port}: {error.strerror}. Pass another --port."
