@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from test.gallery.screen import who_is_in
+from test.gallery.test_foreign_files import save_foreign
 from test.helpers import needs, record_outcomes, wait_until
 
 PROGRAM = shutil.which("firefox-esr") or shutil.which("firefox")
@@ -94,3 +95,10 @@ def test_playing_filtering_comparing_and_going_back(tab, cli, serve, run, is_ser
         assert tab["#play"].get_attribute("aria-label") == "Play"
         tab.sees((0, 2, int(tab["#scrubber"].get_property("value"))))
         assert not tab["#problems"].is_displayed()
+
+
+def test_a_file_that_starts_late_counts_from_its_first_frame(tab, cli, run):
+    save_foreign(run, "late.mp4")
+    cli("gallery", run)
+    tab.driver.navigate(f"{(run / 'gallery.html').as_uri()}#clip=videos/late.mp4&frame=5")
+    tab.sees((0, 0, 5))

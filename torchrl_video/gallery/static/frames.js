@@ -21,29 +21,57 @@ export function loadStill(url, isImage, place = null) {
   return new Promise((resolve) => {
     media.onerror = () => resolve(null);
     media.onload = () => resolve(media);
-    if (!isImage) seekOnceLoaded(media, place).then(() => resolve(media));
+    if (!isImage)
+      (place ? seekToFrame(media, place) : seekToAnyFrame(media)).then((isThere) =>
+        resolve(isThere ? media : null),
+      );
     media.src = url;
   });
 }
 
+/**
+ * Resolves to the time of a loading video's first frame. Other programs' files can start after zero.
+ * Firefox hides that. Chromium keeps their times, and moves a seek to zero to the first of them.
+ */
+export async function findStart(video) {
+  await event(video, "loadedmetadata");
+  video.currentTime = 0;
+  if (video.seeking) await event(video, "seeked"); // A web host may allow no seeks.
+  return video.currentTime;
+}
+
+const event = (video, name) =>
+  new Promise((resolve) => video.addEventListener(name, resolve, { once: true }));
+
+/** Chromium tells the time of a frame's start, and Firefox that of the seek, its middle. */
+export const frameShown = (time, fps) => Math.floor(time * fps + 0.25);
+
+/**
+ * Resolves to false if the video went past the frame. In a fragmented mp4 with B-frames, Chromium
+ * takes a seek to just before a keyframe for one to that keyframe.
+ */
+async function seekToFrame(video, { frame, fps }) {
+  let held = NaN;
+  onEachFrame(video, (time) => (held = time));
+  const start = await findStart(video);
+  await seek(video, start + timeOfFrame(frame, fps), () => frameShown(held - start, fps) === frame);
+  return !(frameShown(held - start, fps) > frame);
+}
+
+/** Listening for frames slows the whole page a little, so this does without. */
+async function seekToAnyFrame(video) {
+  await event(video, "loadedmetadata");
+  await seek(video, Math.min(video.duration / 2, 2), () => holdsAnyFrame(video));
+  return true;
+}
+
 /** The frame can come after "seeked", and until then the video is blank or holds another. */
-async function seekOnceLoaded(video, place) {
-  // Listening for frames slows the whole page a little, so it is only done where one is named.
-  const hasArrived = place ? watchFor(video, place) : () => holdsAnyFrame(video);
-  await new Promise((resolve) => (video.onloadedmetadata = resolve));
-  video.currentTime = place ? timeOfFrame(place.frame, place.fps) : Math.min(video.duration / 2, 2);
-  await new Promise((resolve) => (video.onseeked = resolve));
+async function seek(video, time, hasArrived) {
+  video.currentTime = time;
+  await event(video, "seeked");
   const deadline = performance.now() + PATIENCE_MS;
   while (!(await hasArrived()) && performance.now() < deadline)
     await new Promise((resolve) => setTimeout(resolve, POLL_MS));
-}
-
-/** Returns a function that tells whether the video holds this frame. */
-function watchFor(video, { frame, fps }) {
-  let held = null;
-  // Chromium tells the time of the frame's start, and Firefox that of the seek, its middle.
-  onEachFrame(video, (time) => (held = Math.floor(time * fps + 0.25)));
-  return () => held === frame;
 }
 
 async function holdsAnyFrame(video) {
@@ -54,13 +82,9 @@ async function holdsAnyFrame(video) {
 
 /**
  * Chromium drops a frame that comes before the last one is on screen, so a paused video can keep an
- * old picture. It makes up for that only if something listens for the video's frames.
+ * old picture. It makes up for that only while something listens for the video's frames like this.
  */
-export function keepPictureCurrent(video) {
-  onEachFrame(video, () => {});
-}
-
-function onEachFrame(video, callback) {
+export function onEachFrame(video, callback) {
   video.requestVideoFrameCallback?.((now, { mediaTime }) => {
     onEachFrame(video, callback); // First, so that no frame comes in between unnoticed.
     callback(mediaTime);

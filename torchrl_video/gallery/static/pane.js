@@ -2,7 +2,7 @@ import { dress, runName } from "#card.js";
 import { badge, describe, infoFields, verdict } from "#clips.js";
 import { Curves } from "#curves.js";
 import { make } from "#dom.js";
-import { keepPictureCurrent, naturalSize, timeOfFrame } from "#frames.js";
+import { findStart, frameShown, naturalSize, onEachFrame, timeOfFrame } from "#frames.js";
 import { findTrouble, missingRun, release } from "#media.js";
 import { clamp } from "#numbers.js";
 
@@ -21,7 +21,10 @@ const TROUBLES = {
 export class Pane {
   media = null; // Only while there is one that can be shown.
   #stage = make("div", { className: "stage" });
+  #offFrame = make("p", { className: "off-frame muted", hidden: true });
   #observer = new ResizeObserver(() => this.#sharpen());
+  #start = null; // The time of the first frame in the video, once that is known.
+  #wantedTime = 0;
   #failures = 0;
   #isClosed = false;
   #onChange;
@@ -60,6 +63,21 @@ export class Pane {
     return this.frames / this.clip.fps;
   }
 
+  /** In seconds from the first frame. */
+  get time() {
+    return this.#start === null ? this.#wantedTime : this.video.currentTime - this.#start;
+  }
+
+  set time(time) {
+    this.#wantedTime = time;
+    if (this.#start !== null) this.video.currentTime = this.#start + time;
+  }
+
+  get isReady() {
+    const { video } = this;
+    return this.#start !== null && (video.ended || (!video.seeking && video.readyState >= 2));
+  }
+
   frameAt(time) {
     return clamp(Math.floor(time * this.clip.fps + 1e-3), 0, this.frames - 1);
   }
@@ -69,7 +87,7 @@ export class Pane {
   }
 
   seek(time) {
-    if (this.video) this.video.currentTime = this.timeOf(this.frameAt(time));
+    if (this.video) this.time = this.timeOf(this.frameAt(time));
   }
 
   dress() {
@@ -90,13 +108,32 @@ export class Pane {
         : make("img", { alt: "" }));
     media.onload = media.onloadeddata = () => this.#sharpen();
     media.onerror = () => this.#recover();
-    if (this.video) keepPictureCurrent(media);
+    if (this.video) this.#prepare(media);
     media.src = this.clip.url;
     this.#stage.replaceChildren(media, this.closeButton);
   }
 
+  async #prepare(video) {
+    let held = NaN;
+    onEachFrame(video, (time) => this.#checkFrame((held = time)));
+    video.onseeked = () => this.#checkFrame(held); // The frame can come before this or after.
+    const start = await findStart(video);
+    if (video !== this.video) return;
+    this.#start = start;
+    this.time = this.#wantedTime;
+  }
+
+  /** Only in a file that starts after zero can a seek go past its frame: see `seekToFrame`. */
+  #checkFrame(time) {
+    if (!this.#start) return;
+    const shown = frameShown(time - this.#start, this.clip.fps);
+    const { paused, seeking } = this.video;
+    this.#offFrame.hidden = !(paused && !seeking && shown > this.frameAt(this.#wantedTime));
+    this.#offFrame.textContent = `This is frame ${shown}: the browser cannot stop at the one chosen. See Commands.`;
+  }
+
   async #recover() {
-    this.media = null;
+    this.media = this.#start = null;
     this.#onChange(this);
     const trouble = await findTrouble(this.clip, ++this.#failures, () => this.#explain("offline"));
     if (this.#isClosed) return;
@@ -148,6 +185,7 @@ export class Pane {
       clip.info && make("p", { className: "info muted" }, describe(clip, infoFields(clip))),
       clip.caption && make("p", { className: "caption", dir: "auto" }, clip.caption),
       ...remarks.map((remark) => remark && make("p", { className: "remark muted" }, remark)),
+      this.#offFrame,
     );
   }
 }

@@ -120,7 +120,7 @@ export class Player {
   #place() {
     const lead = this.#lead;
     if (!lead) return { time: this.#pausedAt, fps: 1, frame: 0, last: 0 };
-    const time = this.#isPlaying ? lead.video.currentTime : this.#pausedAt;
+    const time = this.#isPlaying ? lead.time : this.#pausedAt;
     const fps = Math.max(...this.#playable.map((pane) => pane.clip.fps));
     const last = Math.ceil(lead.duration * fps - 1e-3) - 1;
     return { time, fps, last, frame: clamp(Math.floor(time * fps + 1e-3), 0, last) };
@@ -131,9 +131,7 @@ export class Player {
       onChange: (pane) => {
         const others = this.#playable.filter((other) => other !== pane);
         pane.seek(
-          this.#isPlaying
-            ? Math.max(0, ...others.map(({ video }) => video.currentTime))
-            : this.#pausedAt,
+          this.#isPlaying ? Math.max(0, ...others.map(({ time }) => time)) : this.#pausedAt,
         );
         this.#update();
       },
@@ -174,15 +172,13 @@ export class Player {
     if (!lead) return;
     if (lead.video.ended && this.#place().last === 0) return this.goTo(0); // A still does not loop.
     if (lead.video.ended) this.#seek(0);
-    const [time, speed] = [lead.video.currentTime, Number(this.#speed.value)];
+    const [time, speed] = [lead.time, Number(this.#speed.value)];
     // All wait for one that is loading or seeking.
-    const isReady = panes.every(
-      ({ video }) => video.ended || (!video.seeking && video.readyState >= 2),
-    );
+    const isReady = panes.every((pane) => pane.isReady);
     for (const pane of panes) {
       const { video } = pane;
-      const lag = video.ended ? 0 : Math.min(time, pane.duration) - video.currentTime;
-      if (isReady && Math.abs(lag) > DRIFT * speed + 1 / pane.clip.fps) video.currentTime += lag;
+      const lag = video.ended ? 0 : Math.min(time, pane.duration) - pane.time;
+      if (isReady && Math.abs(lag) > DRIFT * speed + 1 / pane.clip.fps) pane.time += lag;
       const pace = speed * (1 + (Math.abs(lag) > 0.02 * speed ? 0.2 * Math.sign(lag) : 0));
       if (video.playbackRate !== pace) video.playbackRate = pace;
       // A pause can overtake a play, which is then rejected.

@@ -18,7 +18,8 @@ export async function saveFrame(onScreen) {
       loadStill(granted.get(clip) ?? clip.url, clip.kind === "gif", { frame, fps: clip.fps }),
     ),
   );
-  if (!pictures.every(Boolean)) return tell("The frame could not be loaded.");
+  if (!pictures.every(Boolean))
+    return tell("This browser could not load the frame, so nothing was saved. See Commands.");
   const [{ clip, frame }] = panes;
   const name = `${panes.length > 1 ? "clips" : fileName(clip).replace(/\.\w+$/, "")}_frame${frame ?? 0}.png`;
   const href = URL.createObjectURL(
