@@ -97,8 +97,9 @@ def test_playing_filtering_comparing_and_going_back(tab, cli, serve, run, is_ser
         assert not tab["#problems"].is_displayed()
 
 
-def test_a_file_that_starts_late_counts_from_its_first_frame(tab, cli, run):
-    save_foreign(run, "late.mp4")
+@pytest.mark.parametrize("name", ["late.mp4", "sound_first.mp4"])
+def test_a_file_that_starts_late_counts_from_its_first_frame(tab, cli, run, name):
+    save_foreign(run, name)
     cli("gallery", run)
-    tab.driver.navigate(f"{(run / 'gallery.html').as_uri()}#clip=videos/late.mp4&frame=5")
+    tab.driver.navigate(f"{(run / 'gallery.html').as_uri()}#clip=videos/{name}&frame=5")
     tab.sees((0, 0, 5))

@@ -2,9 +2,10 @@ import { dress, runName } from "#card.js";
 import { badge, describe, infoFields, verdict } from "#clips.js";
 import { Curves } from "#curves.js";
 import { make } from "#dom.js";
-import { findStart, frameShown, naturalSize, onEachFrame, timeOfFrame } from "#frames.js";
+import { naturalSize, timeOfFrame } from "#frames.js";
 import { findTrouble, missingRun, release } from "#media.js";
 import { clamp } from "#numbers.js";
+import { Playhead } from "#playhead.js";
 
 const TROUBLES = {
   missing: (clip) => `The file ${clip.file} is missing.`,
@@ -20,11 +21,10 @@ const TROUBLES = {
 /** One clip in the player: its picture, what is known about it, and its curves. */
 export class Pane {
   media = null; // Only while there is one that can be shown.
+  playhead = null; // Of the video.
   #stage = make("div", { className: "stage" });
   #offFrame = make("p", { className: "off-frame muted", hidden: true });
   #observer = new ResizeObserver(() => this.#sharpen());
-  #start = null; // The time of the first frame in the video, once that is known.
-  #wantedTime = 0;
   #failures = 0;
   #isClosed = false;
   #onChange;
@@ -63,21 +63,6 @@ export class Pane {
     return this.frames / this.clip.fps;
   }
 
-  /** In seconds from the first frame. */
-  get time() {
-    return this.#start === null ? this.#wantedTime : this.video.currentTime - this.#start;
-  }
-
-  set time(time) {
-    this.#wantedTime = time;
-    if (this.#start !== null) this.video.currentTime = this.#start + time;
-  }
-
-  get isReady() {
-    const { video } = this;
-    return this.#start !== null && (video.ended || (!video.seeking && video.readyState >= 2));
-  }
-
   frameAt(time) {
     return clamp(Math.floor(time * this.clip.fps + 1e-3), 0, this.frames - 1);
   }
@@ -87,7 +72,7 @@ export class Pane {
   }
 
   seek(time) {
-    if (this.video) this.time = this.timeOf(this.frameAt(time));
+    if (this.video) this.playhead.goTo(this.frameAt(time));
   }
 
   dress() {
@@ -108,32 +93,24 @@ export class Pane {
         : make("img", { alt: "" }));
     media.onload = media.onloadeddata = () => this.#sharpen();
     media.onerror = () => this.#recover();
-    if (this.video) this.#prepare(media);
+    // A browser that knows only the codec of the sound plays that, with no error.
+    media.onloadedmetadata = () => media.videoWidth || this.#recover();
     media.src = this.clip.url;
+    if (this.video) this.playhead = new Playhead(media, this.clip.fps, () => this.#checkFrame());
     this.#stage.replaceChildren(media, this.closeButton);
   }
 
-  async #prepare(video) {
-    let held = NaN;
-    onEachFrame(video, (time) => this.#checkFrame((held = time)));
-    video.onseeked = () => this.#checkFrame(held); // The frame can come before this or after.
-    const start = await findStart(video);
-    if (video !== this.video) return;
-    this.#start = start;
-    this.time = this.#wantedTime;
-  }
-
-  /** Only in a file that starts after zero can a seek go past its frame: see `seekToFrame`. */
-  #checkFrame(time) {
-    if (!this.#start) return;
-    const shown = frameShown(time - this.#start, this.clip.fps);
-    const { paused, seeking } = this.video;
-    this.#offFrame.hidden = !(paused && !seeking && shown > this.frameAt(this.#wantedTime));
-    this.#offFrame.textContent = `This is frame ${shown}: the browser cannot stop at the one chosen. See Commands.`;
+  #checkFrame() {
+    const frame = this.playhead?.wrongFrame ?? null;
+    this.#offFrame.hidden = frame === null;
+    if (frame !== null)
+      this.#offFrame.textContent = `This is frame ${frame}: the browser cannot stop at the one chosen. See Commands.`;
   }
 
   async #recover() {
-    this.media = this.#start = null;
+    release(this.media);
+    this.media = this.playhead = null;
+    this.#checkFrame();
     this.#onChange(this);
     const trouble = await findTrouble(this.clip, ++this.#failures, () => this.#explain("offline"));
     if (this.#isClosed) return;

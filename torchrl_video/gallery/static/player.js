@@ -120,7 +120,7 @@ export class Player {
   #place() {
     const lead = this.#lead;
     if (!lead) return { time: this.#pausedAt, fps: 1, frame: 0, last: 0 };
-    const time = this.#isPlaying ? lead.time : this.#pausedAt;
+    const time = this.#isPlaying ? lead.playhead.time : this.#pausedAt;
     const fps = Math.max(...this.#playable.map((pane) => pane.clip.fps));
     const last = Math.ceil(lead.duration * fps - 1e-3) - 1;
     return { time, fps, last, frame: clamp(Math.floor(time * fps + 1e-3), 0, last) };
@@ -130,9 +130,8 @@ export class Player {
     return new Pane(clip, {
       onChange: (pane) => {
         const others = this.#playable.filter((other) => other !== pane);
-        pane.seek(
-          this.#isPlaying ? Math.max(0, ...others.map(({ time }) => time)) : this.#pausedAt,
-        );
+        const times = others.map(({ playhead }) => playhead.time);
+        pane.seek(this.#isPlaying ? Math.max(0, ...times) : this.#pausedAt);
         this.#update();
       },
       onSeek: (time) => this.#pauseAt(time),
@@ -172,13 +171,13 @@ export class Player {
     if (!lead) return;
     if (lead.video.ended && this.#place().last === 0) return this.goTo(0); // A still does not loop.
     if (lead.video.ended) this.#seek(0);
-    const [time, speed] = [lead.time, Number(this.#speed.value)];
+    const [time, speed] = [lead.playhead.time, Number(this.#speed.value)];
     // All wait for one that is loading or seeking.
-    const isReady = panes.every((pane) => pane.isReady);
+    const isReady = panes.every(({ playhead }) => playhead.isReady);
     for (const pane of panes) {
-      const { video } = pane;
-      const lag = video.ended ? 0 : Math.min(time, pane.duration) - pane.time;
-      if (isReady && Math.abs(lag) > DRIFT * speed + 1 / pane.clip.fps) pane.time += lag;
+      const { video, playhead } = pane;
+      const lag = video.ended ? 0 : Math.min(time, pane.duration) - playhead.time;
+      if (isReady && Math.abs(lag) > DRIFT * speed + 1 / pane.clip.fps) playhead.time += lag;
       const pace = speed * (1 + (Math.abs(lag) > 0.02 * speed ? 0.2 * Math.sign(lag) : 0));
       if (video.playbackRate !== pace) video.playbackRate = pace;
       // A pause can overtake a play, which is then rejected.

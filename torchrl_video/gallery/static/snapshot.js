@@ -4,6 +4,7 @@ import { fileName } from "#clips.js";
 import { make, tell } from "#dom.js";
 import { loadStill, naturalSize } from "#frames.js";
 import { release } from "#media.js";
+import { Playhead } from "#playhead.js";
 
 const GAP = 4;
 const granted = new Map(); // By clip: the URL of its file, once the reader has chosen that.
@@ -13,13 +14,11 @@ export async function saveFrame(onScreen) {
   if (!panes.length) return tell("There is no picture to save.");
   const locked = location.protocol === "file:" && panes.find(({ clip }) => !granted.has(clip));
   if (locked) return askFor(locked.clip, () => saveFrame(onScreen));
-  const pictures = await Promise.all(
-    panes.map(({ clip, frame }) =>
-      loadStill(granted.get(clip) ?? clip.url, clip.kind === "gif", { frame, fps: clip.fps }),
-    ),
-  );
-  if (!pictures.every(Boolean))
-    return tell("This browser could not load the frame, so nothing was saved. See Commands.");
+  const pictures = await Promise.all(panes.map(loadFrame));
+  if (!pictures.every(Boolean)) {
+    pictures.filter(Boolean).forEach(release);
+    return tell("That frame could not be loaded, so nothing was saved. See Commands.");
+  }
   const [{ clip, frame }] = panes;
   const name = `${panes.length > 1 ? "clips" : fileName(clip).replace(/\.\w+$/, "")}_frame${frame ?? 0}.png`;
   const href = URL.createObjectURL(
@@ -27,6 +26,15 @@ export async function saveFrame(onScreen) {
   );
   make("a", { href, download: name }).click();
   tell(`Saved as ${name}.`);
+}
+
+function loadFrame({ clip, frame }) {
+  return loadStill(granted.get(clip) ?? clip.url, clip.kind === "gif", async (video) => {
+    video.preload = "auto";
+    if (await new Playhead(video, clip.fps).reach(frame)) return video;
+    release(video);
+    return null;
+  });
 }
 
 function inARow(pictures) {
