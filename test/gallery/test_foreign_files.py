@@ -14,6 +14,7 @@ from test.gallery.screen import sees, who_is_in
 from test.helpers import wait_until
 from test.media.test_ordinary_files import counting, save
 from torchrl_video import read_video, write_video
+from torchrl_video.media.versions import add_stream_like
 
 pytestmark = pytest.mark.slow
 
@@ -43,7 +44,7 @@ def remux(path, delay=0, sound=0):
     """Delay the video, or add silence from time zero, by so many seconds."""
     original = path.rename(path.with_suffix(".old"))
     with av.open(original) as source, av.open(path, "w") as output:
-        video = output.add_stream_from_template(source.streams.video[0])
+        video = add_stream_like(output, source.streams.video[0])
         if sound:
             audio = output.add_stream("aac", rate=8000, layout="mono")
             silence = np.zeros((1, 8000 * sound), np.float32)
