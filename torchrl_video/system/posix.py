@@ -198,14 +198,36 @@ JOB_SIGNALS = tuple(
 
 _set_handler = import_module("_signal").signal  # The public one spends 10 us on enums.
 _sigaction = ctypes.PyDLL(None).sigaction
-_native_handler = ctypes.create_string_buffer(256)  # Larger than any system's struct sigaction.
+
+if sys.platform == "darwin":
+    SA_SIGINFO, SA_RESTART, SA_NODEFER, SA_RESETHAND, _MASK_BYTES = 2**6, 2**1, 2**4, 2**2, 4
+else:
+    SA_SIGINFO, SA_RESTART, SA_NODEFER, SA_RESETHAND, _MASK_BYTES = 2**2, 2**28, 2**30, 2**31, 128
 
 
-def native_handler(number: int) -> int:
-    """The address of the function that a signal runs, or 0 for its default action."""
-    action = ctypes.create_string_buffer(len(_native_handler))
-    _sigaction(number, None, action)
-    return ctypes.c_size_t.from_buffer(action).value
+class SignalAction(ctypes.Structure):
+    """C's ``struct sigaction``. Its handler is a function's address, or None for the default."""
+
+    handler: int | None
+    flags: int
+    _fields_ = (
+        ("handler", ctypes.c_void_p),
+        ("mask", ctypes.c_byte * _MASK_BYTES),
+        ("flags", ctypes.c_uint),
+        ("restorer", ctypes.c_void_p),
+    )
+
+
+def signal_action(number: int) -> SignalAction:
+    _sigaction(number, None, ctypes.byref(action := SignalAction()))
+    return action
+
+
+def set_signal_action(number: int, action: SignalAction) -> None:
+    _sigaction(number, ctypes.byref(action), None)
+
+
+_saved_action = ctypes.byref(SignalAction())  # One for all swaps, since a step may make several.
 
 
 def swap_handler(number: int, handler: Callable[..., object]) -> None:
@@ -214,8 +236,8 @@ def swap_handler(number: int, handler: Callable[..., object]) -> None:
     ``signal.signal`` alone would remove a handler that native code has put over Python's, as
     ``faulthandler.register`` does, and would forget ``signal.siginterrupt``.
     """
-    _sigaction(number, None, _native_handler)
+    _sigaction(number, None, _saved_action)
     try:
         _set_handler(number, handler)
     finally:
-        _sigaction(number, _native_handler, None)
+        _sigaction(number, _saved_action, None)
