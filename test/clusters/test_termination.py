@@ -10,7 +10,8 @@ from test.helpers import run_script
 pytestmark = pytest.mark.slow
 
 CHILDREN = """
-import ctypes, faulthandler, json, os, signal, subprocess, sys, threading, time, warnings
+import ctypes, faulthandler, json, multiprocessing, os, signal, subprocess, sys, threading, time
+import warnings
 from torchrl_video.system import delay_termination
 
 def terminate():
@@ -31,11 +32,22 @@ def start_threads():
         (thread := threading.Thread(target=recurse, args=[30])).start()
         thread.join()
 
+ready = threading.Event()
+
+def say(text):
+    os.write(writing, str(text).encode())
+
+def work():
+    {work}
+    say("work")
+
 def outcome():
+    global writing
     reading, writing = os.pipe()
     if not (child := os.fork()):
         signal.alarm(20)
-        delay_termination(lambda: (time.sleep({work}), os.write(writing, b"work")))
+        warnings.showwarning = lambda text, kind, *_: kind is RuntimeWarning and say(text)
+        delay_termination(work)
         {program}
         sys.exit()
     os.close(writing)
@@ -48,7 +60,7 @@ print(json.dumps([outcome() for _ in range({times})]))
 DELAYED = (-signal.SIGTERM, "work")
 
 
-def outcomes(program, times=1, work=0):
+def outcomes(program, times=1, work="pass"):
     """The exit statuses of processes that run this line, each with whether its work was done."""
     source = CHILDREN.format(program=program, times=times, work=work)
     return set(map(tuple, json.loads(run_script(source))))
@@ -60,7 +72,7 @@ def test_whatever_other_threads_are_doing(other_thread):
     assert outcomes(program, times=40) == {DELAYED}
 
 
-def test_while_the_main_thread_is_stuck_in_native_code():
+def test_while_the_main_thread_waits_in_native_code():
     program = (
         "threading.Timer(0.1, terminate).start(); mutex = ctypes.create_string_buffer(64);"
         "[ctypes.CDLL(None).pthread_mutex_lock(mutex) for _ in range(2)]"
@@ -69,11 +81,36 @@ def test_while_the_main_thread_is_stuck_in_native_code():
 
 
 def test_further_signals_do_not_cut_the_work_short():
-    assert outcomes("while True: terminate(); time.sleep(0.01)", work=0.3) == {DELAYED}
+    program = "while True: terminate(); time.sleep(0.01)"
+    assert outcomes(program, work="time.sleep(0.3)") == {DELAYED}
 
 
 def test_a_program_that_comes_to_its_end_just_after_the_signal():
-    assert outcomes("terminate()", times=3, work=0.1) == {DELAYED}
+    assert outcomes("terminate()", times=3, work="time.sleep(0.1)") == {DELAYED}
+
+
+def test_a_forked_worker_that_comes_to_its_end_just_after_the_signal():
+    program = (
+        "run = lambda: (delay_termination(work), terminate());"
+        "worker = multiprocessing.get_context('fork').Process(target=run);"
+        "worker.start(); worker.join(); say(worker.exitcode)"
+    )
+    assert outcomes(program) == {(0, f"work{-signal.SIGTERM}")}
+
+
+def test_work_that_fails_or_never_ends_does_not_keep_the_process():
+    program = "sys.modules['torchrl_video.system.termination']._MOST_SECONDS = 0.2; terminate()"
+    for work in ["1 / 0", "ready.wait()"]:
+        assert outcomes(f"{program}; time.sleep(10)", work=work) == {(-signal.SIGTERM, "")}
+
+
+def test_native_code_that_borrows_the_signal_and_gives_it_back():
+    program = (
+        "swap = ctypes.pythonapi.PyOS_setsig; swap.restype = ctypes.c_void_p;"
+        "swap(signal.SIGTERM, ctypes.c_void_p(swap(signal.SIGTERM, ctypes.c_void_p(1))));"
+        "time.sleep(1); say('alive '); terminate(); time.sleep(10)"
+    )
+    assert outcomes(program) == {(-signal.SIGTERM, "alive work")}
 
 
 @pytest.mark.parametrize("setter", ["signal.signal", "ctypes.CDLL(None).signal"])
@@ -85,15 +122,20 @@ def test_a_program_that_ignores_the_signal_lives_on(setter):
 def test_a_program_that_is_started_meanwhile_can_be_terminated():
     program = (
         "terminate(); other = subprocess.Popen(['sleep', '5']); other.terminate();"
-        "os.write(writing, b'%d ' % other.wait())"
+        "say(other.wait()); ready.set()"
     )
-    assert outcomes(program, work=1) == {(-signal.SIGTERM, f"{-signal.SIGTERM} work")}
+    assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, f"{-signal.SIGTERM}work")}
 
 
-def test_a_later_handler_that_would_lose_the_signal_is_warned_of():
+def test_a_later_handler_that_would_lose_the_signal_is_warned_of_once():
+    ((_, said),) = outcomes("faulthandler.register(signal.SIGTERM, chain=True); time.sleep(1)")
+    assert said.count("Install it before you build the first recorder") == 1
+
+
+def test_one_that_passes_the_signal_to_the_programs_own_handler_is_not():
     program = (
-        "warnings.showwarning = lambda text, *_: os.write(writing, str(text).encode());"
-        "faulthandler.register(signal.SIGTERM, chain=True); delay_termination(print)"
+        "signal.signal(signal.SIGTERM, lambda *_: sys.exit(3));"
+        "faulthandler.register(signal.SIGTERM, open(os.devnull, 'w'), chain=True);"
+        "time.sleep(0.3); delay_termination(work); terminate()"
     )
-    ((_, said),) = outcomes(program)
-    assert "Install it before you build the first recorder" in said
+    assert outcomes(program) == {(3, "")}

@@ -3,9 +3,9 @@
 A handler in Python would show in ``signal.getsignal``, where other libraries look for one to call,
 and would wait for the main thread. That of ``faulthandler`` crashes while other threads run.
 
-So the handler is the C library's ``siginterrupt(number, flag)``, whose flag is then the pointer
-that a handler gets as its second argument. All it does is clear the signal's own ``SA_RESTART``,
-which a thread watches. The program's own handler replaces it at any time.
+So the handler is the C library's ``siginterrupt(number, flag)``. With ``SA_SIGINFO`` its second
+argument is a pointer that is never null, so the flag is true. All it then does is clear the
+signal's own ``SA_RESTART``, which a thread watches. The program may replace it at any time.
 """
 
 import sys
@@ -20,7 +20,9 @@ import threading
 import time
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
 
+from torchrl_video.system.ending import at_exit
 from torchrl_video.system.posix import (
     SA_NODEFER,
     SA_RESETHAND,
@@ -34,6 +36,12 @@ from torchrl_video.system.posix import (
 _MOST_SECONDS = 30.0
 _POLL_SECONDS = 0.05
 _HANDLER = ctypes.cast(ctypes.CDLL(None).siginterrupt, ctypes.c_void_p).value
+_WAITING = SignalAction(_HANDLER, flags=SA_SIGINFO | SA_RESTART)
+_CHAINING = (
+    "SIGTERM may no longer end this process: a handler that passes it on, as that of "
+    "faulthandler.register(..., chain=True) does, was installed after a recorder was built. "
+    "Install it before you build the first recorder."
+)
 
 
 class _Termination:
@@ -43,27 +51,29 @@ class _Termination:
 
     def _start_over(self) -> None:
         self._work: dict[Callable[[], object], None] = {}
-        self._watcher: threading.Thread | None = None
+        self._ender: threading.Thread | None = None
+        self._signalled = threading.Event()
+        self._worked = threading.Event()
         self._has_stopped = False
         self._lock = threading.RLock()
 
     def delay(self, work: Callable[[], object]) -> None:
         """Call it often: a handler that the program has only for a while takes ours with it."""
         self._work[work] = None
-        if self._watcher is not None:
-            _warn_of_chaining()
         with self._lock:
             if self._has_stopped or signal_action(signal.SIGTERM).handler:
                 return
-            if self._watcher is None:
-                (watcher := threading.Thread(target=self._watch, daemon=True)).start()
-                self._watcher = watcher
-            set_signal_action(signal.SIGTERM, SignalAction(_HANDLER, flags=SA_SIGINFO | SA_RESTART))
+            if self._ender is None:
+                # Both start now, since some Pythons start no thread after the main one has ended.
+                threading.Thread(target=self._work_at_the_signal, daemon=True).start()
+                (ender := threading.Thread(target=self._end_after_the_work, daemon=True)).start()
+                self._ender = ender
+                at_exit(self._await_the_end)
+            set_signal_action(signal.SIGTERM, _WAITING)
 
-    def at_exit(self) -> None:
+    def at_last(self) -> None:
         """After this, no thread could answer the signal."""
-        if self._watcher is not None and _has_come():
-            self._watcher.join()
+        self._await_the_end()
         self._stop_delaying()
 
     def before_fork(self) -> None:
@@ -78,20 +88,25 @@ class _Termination:
         self._start_over()
         self.after_fork()
 
-    def _watch(self) -> None:
-        while not _has_come():
-            time.sleep(_POLL_SECONDS)
+    def _work_at_the_signal(self) -> None:
+        _wait_for_the_signal()
+        self._signalled.set()
         try:
-            (worker := threading.Thread(target=self._do_work, daemon=True)).start()
-            worker.join(_MOST_SECONDS)
+            for work in list(self._work):
+                work()
         finally:
-            self._terminate()
-            while _has_come():  # A further signal put the handler back as it was being removed.
-                self._terminate()
+            self._worked.set()
 
-    def _do_work(self) -> None:
-        for work in list(self._work):
-            work()
+    def _end_after_the_work(self) -> None:
+        self._signalled.wait()
+        self._worked.wait(_MOST_SECONDS)
+        self._terminate()
+        while _has_come():  # A further signal put the handler back as it was being removed.
+            self._terminate()
+
+    def _await_the_end(self) -> None:
+        if self._ender is not None and (_has_come() or self._signalled.is_set()):
+            self._ender.join(_MOST_SECONDS)
 
     def _terminate(self) -> None:
         self._stop_delaying()
@@ -107,19 +122,31 @@ class _Termination:
 
 def _has_come() -> bool:
     action = signal_action(signal.SIGTERM)
-    return action.handler == _HANDLER and not action.flags & SA_RESTART
+    return action.handler == _HANDLER and action.flags & (SA_SIGINFO | SA_RESTART) == SA_SIGINFO
 
 
-def _warn_of_chaining() -> None:
-    """A handler that runs ours and then puts itself back wipes out the sign that ours leaves."""
-    if signal_action(signal.SIGTERM).flags & (SA_NODEFER | SA_RESETHAND) == SA_NODEFER:
-        warnings.warn(
-            "SIGTERM may no longer end this process: a handler that passes it on, as that of "
-            "faulthandler.register(..., chain=True) does, was installed after a recorder was "
-            "built. Install it before you build the first recorder.",
-            RuntimeWarning,
-            stacklevel=1,
-        )
+def _wait_for_the_signal() -> None:
+    has_warned = False
+    while not _has_come():
+        action = signal_action(signal.SIGTERM)
+        if action.handler == _HANDLER and not action.flags & SA_SIGINFO:
+            set_signal_action(signal.SIGTERM, _WAITING)  # C's signal() gives back no flags.
+        elif _passes_it_on(action) and not has_warned:
+            has_warned = True
+            with suppress(Warning):  # A filter may make it an error, which nobody could catch.
+                warnings.warn(_CHAINING, RuntimeWarning, stacklevel=1)
+        time.sleep(_POLL_SECONDS)
+
+
+def _passes_it_on(action: SignalAction) -> bool:
+    """Whether a handler would run ours and put itself back, which wipes out the sign we watch.
+
+    To raise the signal from within, it needs ``SA_NODEFER``. One with ``SA_RESETHAND`` runs once.
+    """
+    return (
+        action.flags & (SA_NODEFER | SA_RESETHAND) == SA_NODEFER
+        and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL  # Else Python's has replaced ours.
+    )
 
 
 def _remove_handler() -> None:
@@ -128,7 +155,7 @@ def _remove_handler() -> None:
 
 
 _termination = _Termination()
-atexit.register(_termination.at_exit)
+atexit.register(_termination.at_last)
 os.register_at_fork(
     before=_termination.before_fork,
     after_in_parent=_termination.after_fork,
