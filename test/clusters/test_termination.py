@@ -32,7 +32,7 @@ def start_threads():
         (thread := threading.Thread(target=recurse, args=[30])).start()
         thread.join()
 
-ready = threading.Event()
+begun, ready = threading.Event(), threading.Event()
 
 def say(text):
     os.write(writing, str(text).encode())
@@ -98,10 +98,28 @@ def test_a_forked_worker_that_comes_to_its_end_just_after_the_signal():
     assert outcomes(program) == {(0, f"work{-signal.SIGTERM}")}
 
 
-def test_work_that_fails_or_never_ends_does_not_keep_the_process():
-    program = "sys.modules['torchrl_video.system.termination']._MOST_SECONDS = 0.2; terminate()"
-    for work in ["1 / 0", "ready.wait()"]:
-        assert outcomes(f"{program}; time.sleep(10)", work=work) == {(-signal.SIGTERM, "")}
+def test_work_that_fails_is_reported_and_does_not_keep_the_process():
+    program = (
+        "threading.excepthook = lambda failure: (time.sleep(0.1), say(failure.exc_value));"
+        "terminate(); time.sleep(10)"
+    )
+    assert outcomes(program, work="raise OSError('full')") == {(-signal.SIGTERM, "full")}
+
+
+def test_work_that_never_ends_does_not_keep_the_process():
+    program = (
+        "sys.modules['torchrl_video.system.termination']._MOST_SECONDS = 0.2;"
+        "terminate(); time.sleep(10)"
+    )
+    assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, "")}
+
+
+def test_a_handler_that_is_set_during_the_work_comes_too_late():
+    program = (
+        "terminate(); begun.wait(); signal.signal(signal.SIGTERM, print);"
+        "ready.set(); time.sleep(10)"
+    )
+    assert outcomes(program, work="begun.set(); ready.wait()") == {DELAYED}
 
 
 def test_native_code_that_borrows_the_signal_and_gives_it_back():
@@ -127,8 +145,12 @@ def test_a_program_that_is_started_meanwhile_can_be_terminated():
     assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, f"{-signal.SIGTERM}work")}
 
 
-def test_a_later_handler_that_would_lose_the_signal_is_warned_of_once():
-    ((_, said),) = outcomes("faulthandler.register(signal.SIGTERM, chain=True); time.sleep(1)")
+@pytest.mark.parametrize("action", ["always", "error"])
+def test_a_later_handler_that_would_lose_the_signal_is_warned_of_once(action):
+    ((_, said),) = outcomes(
+        f"warnings.simplefilter({action!r});"
+        "faulthandler.register(signal.SIGTERM, chain=True); time.sleep(1)"
+    )
     assert said.count("Install it before you build the first recorder") == 1
 
 

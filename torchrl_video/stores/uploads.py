@@ -2,11 +2,10 @@
 
 import threading
 import time
-import warnings
-from contextlib import suppress
 from pathlib import Path
 
 from torchrl_video import system
+from torchrl_video._warnings import warn_from_thread
 from torchrl_video.stores.growing import growing_file, send_growing
 from torchrl_video.stores.outbox import is_outbox, send_files, waiting_files
 from torchrl_video.stores.urls import OUTBOX, StoreError, url_of
@@ -114,8 +113,7 @@ class _Uploader:
         except Exception as error:
             if outbox not in self._down:
                 self._down.add(outbox)
-                with suppress(Warning):  # A filter may make it an error, which nobody could catch.
-                    warnings.warn(_explain(error, outbox), RuntimeWarning, stacklevel=1)
+                warn_from_thread(_explain(error, outbox))
 
     def _count_sent(self) -> None:
         self._sent_at = time.monotonic()

@@ -18,10 +18,9 @@ import os
 import signal
 import threading
 import time
-import warnings
 from collections.abc import Callable
-from contextlib import suppress
 
+from torchrl_video._warnings import warn_from_thread
 from torchrl_video.system.ending import at_exit
 from torchrl_video.system.posix import (
     SA_NODEFER,
@@ -53,7 +52,6 @@ class _Termination:
         self._work: dict[Callable[[], object], None] = {}
         self._ender: threading.Thread | None = None
         self._signalled = threading.Event()
-        self._worked = threading.Event()
         self._has_stopped = False
         self._lock = threading.RLock()
 
@@ -65,16 +63,17 @@ class _Termination:
                 return
             if self._ender is None:
                 # Both start now, since some Pythons start no thread after the main one has ended.
-                threading.Thread(target=self._work_at_the_signal, daemon=True).start()
-                (ender := threading.Thread(target=self._end_after_the_work, daemon=True)).start()
-                self._ender = ender
-                at_exit(self._await_the_end)
+                worker = _start_thread(self._work_at_the_signal)
+                self._ender = _start_thread(lambda: self._end_after(worker))
+                at_exit(self._await_the_end)  # A forked worker runs no hooks of atexit.
             set_signal_action(signal.SIGTERM, _WAITING)
 
-    def at_last(self) -> None:
-        """After this, no thread could answer the signal."""
+    def stop(self) -> None:
+        """For the end of the program, after which no thread could answer the signal."""
         self._await_the_end()
-        self._stop_delaying()
+        with self._lock:
+            self._has_stopped = True
+            _remove_handler()
 
     def before_fork(self) -> None:
         """A child's signal must wait until the child is rid of its parent's handler."""
@@ -89,53 +88,48 @@ class _Termination:
         self.after_fork()
 
     def _work_at_the_signal(self) -> None:
-        _wait_for_the_signal()
+        self._watch()
         self._signalled.set()
-        try:
-            for work in list(self._work):
-                work()
-        finally:
-            self._worked.set()
+        for work in list(self._work):
+            work()
 
-    def _end_after_the_work(self) -> None:
+    def _watch(self) -> None:
+        has_warned = False
+        while not _has_come():
+            action = signal_action(signal.SIGTERM)
+            if action.handler == _HANDLER and not action.flags & SA_SIGINFO:
+                with self._lock:  # Native code has saved and restored it, without its flags.
+                    if not self._has_stopped:
+                        set_signal_action(signal.SIGTERM, _WAITING)
+            elif _passes_it_on(action) and not has_warned:
+                has_warned = True
+                warn_from_thread(_CHAINING)
+            time.sleep(_POLL_SECONDS)
+
+    def _end_after(self, worker: threading.Thread) -> None:
+        """The work cannot be undone, so a handler that has been set meanwhile does not count."""
         self._signalled.wait()
-        self._worked.wait(_MOST_SECONDS)
-        self._terminate()
-        while _has_come():  # A further signal put the handler back as it was being removed.
-            self._terminate()
+        worker.join(_MOST_SECONDS)
+        with self._lock:
+            while os.getpid() != 1:  # A further signal can put the handler back as it is removed.
+                set_signal_action(signal.SIGTERM, SignalAction())
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(_POLL_SECONDS)
+        os._exit(128 + signal.SIGTERM)  # A container's first process cannot be killed from inside.
 
     def _await_the_end(self) -> None:
         if self._ender is not None and (_has_come() or self._signalled.is_set()):
             self._ender.join(_MOST_SECONDS)
 
-    def _terminate(self) -> None:
-        self._stop_delaying()
-        os.kill(os.getpid(), signal.SIGTERM)
-        if os.getpid() == 1:  # The first process of a container cannot be killed from inside.
-            os._exit(128 + signal.SIGTERM)
 
-    def _stop_delaying(self) -> None:
-        with self._lock:
-            self._has_stopped = True
-            _remove_handler()
+def _start_thread(function: Callable[[], None]) -> threading.Thread:
+    (thread := threading.Thread(target=function, daemon=True)).start()
+    return thread
 
 
 def _has_come() -> bool:
     action = signal_action(signal.SIGTERM)
     return action.handler == _HANDLER and action.flags & (SA_SIGINFO | SA_RESTART) == SA_SIGINFO
-
-
-def _wait_for_the_signal() -> None:
-    has_warned = False
-    while not _has_come():
-        action = signal_action(signal.SIGTERM)
-        if action.handler == _HANDLER and not action.flags & SA_SIGINFO:
-            set_signal_action(signal.SIGTERM, _WAITING)  # C's signal() gives back no flags.
-        elif _passes_it_on(action) and not has_warned:
-            has_warned = True
-            with suppress(Warning):  # A filter may make it an error, which nobody could catch.
-                warnings.warn(_CHAINING, RuntimeWarning, stacklevel=1)
-        time.sleep(_POLL_SECONDS)
 
 
 def _passes_it_on(action: SignalAction) -> bool:
@@ -155,7 +149,7 @@ def _remove_handler() -> None:
 
 
 _termination = _Termination()
-atexit.register(_termination.at_last)
+atexit.register(_termination.stop)
 os.register_at_fork(
     before=_termination.before_fork,
     after_in_parent=_termination.after_fork,
