@@ -1,6 +1,7 @@
 """The video wrappers, beside those of Gymnasium and Stable-Baselines3."""
 
 import copy
+import gc
 import random
 import sys
 
@@ -32,6 +33,7 @@ def moviepy(monkeypatch):
     for name in ("imageio", "imageio_ffmpeg", "moviepy"):
         monkeypatch.delitem(sys.modules, name)
     pytest.importorskip("moviepy")
+    monkeypatch.setattr(gc, "collect", lambda: 0)  # Theirs spends a second on it for each video.
 
 
 def videos(folder, lone_frames=True):
