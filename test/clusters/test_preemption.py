@@ -71,16 +71,18 @@ def test_sigterm_loses_nothing_where_all_processes_end_with_the_trainer(handler,
     assert not leftovers("run")
 
 
-@pytest.mark.parametrize("workers", [0, 2])
-def test_sigterm_to_the_first_process_of_a_container(workers):
+@pytest.mark.parametrize(("workers", "swallow"), [(0, False), (2, False), (2, True)])
+def test_sigterm_to_the_first_process_of_a_container(workers, swallow):
     need_namespaces()
     source = f"""
-        import signal, time
+        import os, signal, time
         from torchrl.envs import ParallelEnv
         from test.envs import PaintedEnv
         from torchrl_video import VideoRecorder
 
         def make():
+            if {swallow} and os.getpid() != 1:  # As pygame does.
+                signal.signal(signal.SIGTERM, lambda *_: None)
             return PaintedEnv().append_transform(VideoRecorder("run", "t", per_env=True, skip=1))
 
         env = ParallelEnv(2, make, mp_start_method="fork") if {workers} else make()

@@ -122,6 +122,14 @@ def test_a_handler_that_is_set_during_the_work_comes_too_late():
     assert outcomes(program, work="begun.set(); ready.wait()") == {DELAYED}
 
 
+def test_a_handler_that_the_program_has_only_for_a_while():
+    program = (
+        "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print));"
+        "time.sleep(1); terminate(); time.sleep(10)"
+    )
+    assert outcomes(program) == {DELAYED}
+
+
 def test_native_code_that_borrows_the_signal_and_gives_it_back():
     program = (
         "swap = ctypes.pythonapi.PyOS_setsig; swap.restype = ctypes.c_void_p;"

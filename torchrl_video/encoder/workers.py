@@ -4,9 +4,14 @@ import os
 import time
 from contextlib import suppress
 
+_GRACE_SECONDS = 5.0  # Half of what Docker allows.
+
 
 def terminate_recording_workers() -> None:
-    """Return once their encoders have finished."""
+    """Return once their encoders have finished, which they do when the workers have ended.
+
+    A worker may swallow the signal, as any that has started pygame does, and is then killed.
+    """
     import psutil
 
     encoders = []
@@ -18,7 +23,10 @@ def terminate_recording_workers() -> None:
     for _, worker in encoders:
         with suppress(psutil.Error):
             worker.terminate()
-    for encoder, _ in encoders:
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for encoder, worker in encoders:
         with suppress(psutil.Error):
             while encoder.status() != psutil.STATUS_ZOMBIE:
+                if time.monotonic() > deadline and encoder.ppid() == worker.pid:
+                    worker.kill()
                 time.sleep(0.05)

@@ -223,8 +223,10 @@ def signal_action(number: int) -> SignalAction:
     return action
 
 
-def set_signal_action(number: int, action: SignalAction) -> None:
-    _sigaction(number, ctypes.byref(action), None)
+def set_signal_action(number: int, action: SignalAction) -> SignalAction:
+    """Returns the one that it has replaced."""
+    _sigaction(number, ctypes.byref(action), ctypes.byref(replaced := SignalAction()))
+    return replaced
 
 
 _saved_action = ctypes.byref(SignalAction())  # One for all swaps, since a step may make several.

@@ -56,7 +56,7 @@ class _Termination:
         self._lock = threading.RLock()
 
     def delay(self, work: Callable[[], object]) -> None:
-        """Call it often: a handler that the program has only for a while takes ours with it."""
+        """Call it often: nothing watches until a call has found the signal without a handler."""
         self._work[work] = None
         with self._lock:
             if self._has_stopped or signal_action(signal.SIGTERM).handler:
@@ -66,7 +66,7 @@ class _Termination:
                 worker = _start_thread(self._work_at_the_signal)
                 self._ender = _start_thread(lambda: self._end_after(worker))
                 at_exit(self._await_the_end)  # A forked worker runs no hooks of atexit.
-            set_signal_action(signal.SIGTERM, _WAITING)
+            self._install()
 
     def stop(self) -> None:
         """For the end of the program, after which no thread could answer the signal."""
@@ -87,9 +87,17 @@ class _Termination:
         self._start_over()
         self.after_fork()
 
+    def _install(self) -> None:
+        with self._lock:
+            if not self._has_stopped and _is_vacant(signal_action(signal.SIGTERM)):
+                replaced = set_signal_action(signal.SIGTERM, _WAITING)
+                if not _is_vacant(replaced):  # Another thread has just set it.
+                    set_signal_action(signal.SIGTERM, replaced)
+
     def _work_at_the_signal(self) -> None:
         self._watch()
         self._signalled.set()
+        sys.setswitchinterval(1e-4)  # Else each system call waits 5 ms for every busy thread.
         for work in list(self._work):
             work()
 
@@ -97,10 +105,8 @@ class _Termination:
         has_warned = False
         while not _has_come():
             action = signal_action(signal.SIGTERM)
-            if action.handler == _HANDLER and not action.flags & SA_SIGINFO:
-                with self._lock:  # Native code has saved and restored it, without its flags.
-                    if not self._has_stopped:
-                        set_signal_action(signal.SIGTERM, _WAITING)
+            if _is_vacant(action):
+                self._install()
             elif _passes_it_on(action) and not has_warned:
                 has_warned = True
                 warn_from_thread(_CHAINING)
@@ -130,6 +136,11 @@ def _start_thread(function: Callable[[], None]) -> threading.Thread:
 def _has_come() -> bool:
     action = signal_action(signal.SIGTERM)
     return action.handler == _HANDLER and action.flags & (SA_SIGINFO | SA_RESTART) == SA_SIGINFO
+
+
+def _is_vacant(action: SignalAction) -> bool:
+    """A passing handler leaves the default behind, or in native code ours without its flags."""
+    return not action.handler or (action.handler == _HANDLER and not action.flags & SA_SIGINFO)
 
 
 def _passes_it_on(action: SignalAction) -> bool:
