@@ -47,6 +47,7 @@ def outcome():
     if not (child := os.fork()):
         signal.alarm(20)
         warnings.showwarning = lambda text, kind, *_: kind is RuntimeWarning and say(text)
+        {before}
         delay_termination(work)
         {program}
         sys.exit()
@@ -60,9 +61,9 @@ print(json.dumps([outcome() for _ in range({times})]))
 DELAYED = (-signal.SIGTERM, "work")
 
 
-def outcomes(program, times=1, work="pass"):
+def outcomes(program, times=1, work="pass", before="pass"):
     """The exit statuses of processes that run this line, each with whether its work was done."""
-    source = CHILDREN.format(program=program, times=times, work=work)
+    source = CHILDREN.format(program=program, times=times, work=work, before=before)
     return set(map(tuple, json.loads(run_script(source))))
 
 
@@ -169,3 +170,20 @@ def test_one_that_passes_the_signal_to_the_programs_own_handler_is_not():
         "time.sleep(0.3); delay_termination(work); terminate()"
     )
     assert outcomes(program) == {(3, "")}
+
+
+def test_faulthandler_that_comes_first_counts_as_the_programs_handler():
+    before = "faulthandler.register(signal.SIGTERM, open(os.devnull, 'w'), chain=True)"
+    program = "time.sleep(0.3); terminate(); time.sleep(10)"
+    assert outcomes(program, before=before) == {(-signal.SIGTERM, "")}
+
+
+def test_pygame_that_starts_first_takes_the_signal_unless_told_not_to(monkeypatch):
+    pytest.importorskip("pygame")
+    monkeypatch.setenv("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    monkeypatch.delenv("SDL_NO_SIGNAL_HANDLERS", raising=False)
+    before = "import pygame; pygame.display.init()"
+    reads_events = "terminate(); say(len(pygame.event.get(pygame.QUIT)))"
+    assert outcomes(reads_events, before=before) == {(0, "1")}
+    monkeypatch.setenv("SDL_NO_SIGNAL_HANDLERS", "1")
+    assert outcomes("terminate(); time.sleep(10)", before=before) == {DELAYED}

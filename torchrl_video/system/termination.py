@@ -139,7 +139,7 @@ def _has_come() -> bool:
 
 
 def _is_vacant(action: SignalAction) -> bool:
-    """A passing handler leaves the default behind, or in native code ours without its flags."""
+    """A temporary handler leaves the default behind, or in native code ours without its flags."""
     return not action.handler or (action.handler == _HANDLER and not action.flags & SA_SIGINFO)
 
 
