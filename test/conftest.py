@@ -135,7 +135,7 @@ def serve():
             preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         ) as server:
             try:
-                yield int(re.search(r"http://127\.0\.0\.1:(\d+)/", server.stdout.readline())[1])
+                yield re.search(r"http://127\.0\.0\.1:\d+/\w+/", server.stdout.readline())[0]
             finally:
                 server.send_signal(signal.SIGINT)
             assert server.communicate(timeout=20) == ("", "")

@@ -29,7 +29,8 @@ TRAINER = """
     from torchrl_video.encoder.job import Job
     from torchrl_video.media.encoding import Encoding
     from torchrl_video.runs.clip import Clip
-    from torchrl_video.runs.folder import make_run_folder, new_draft_path
+    from torchrl_video.runs.drafts import new_draft_path
+    from torchrl_video.runs.folder import make_run_folder
     from torchrl_video.runs.source import current_source
 
     run = make_run_folder(sys.argv[1])
@@ -67,11 +68,11 @@ def test_the_gallery_is_served_on_a_port_of_its_own(run):
     command = [sys.executable, "-m", "torchrl_video", "gallery", run, "--port"]
     with subprocess.Popen([*command, "0"], stdout=subprocess.PIPE, text=True) as server:
         try:
-            port = re.search(r"127\.0\.0\.1:(\d+)", server.stdout.readline())[1]
+            port, home = re.search(r"127\.0\.0\.1:(\d+)(/\w+/)", server.stdout.readline()).groups()
             with closing(http.client.HTTPConnection(f"127.0.0.1:{port}")) as connection:
-                connection.request("GET", "/")
+                connection.request("GET", home)
                 assert name.encode() in connection.getresponse().read()
-                connection.request("GET", f"/runs/0/{name}", headers={"Range": "bytes=9-"})
+                connection.request("GET", f"{home}runs/0/{name}", headers={"Range": "bytes=9-"})
                 reply = connection.getresponse()
                 assert (reply.headers["Content-Type"], reply.read()) == ("video/mp4", video[9:])
             second = subprocess.run([*command, port], capture_output=True, timeout=60, check=False)

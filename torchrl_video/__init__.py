@@ -59,6 +59,8 @@ _EXTRAS = {
     "VecVideoRecorder": "stable_baselines3",
 }
 
+_FOR_TORCHRL = ("adapters.torchrl", "genrl")  # Whoever asks for these uses TorchRL too.
+
 # `from torchrl_video import *` loads no extra.
 __all__ = [name for name in _MODULES if name not in _EXTRAS]
 
@@ -112,7 +114,11 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _EXTRAS and not find_spec(extra := _EXTRAS[name]):
         raise ImportError(f"{name} needs {extra}. Install it with: pip install {extra}")
-    value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    compat = import_module(f"{__name__}.compat")
+    with compat.same_start_method():
+        value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    if _MODULES[name].startswith(_FOR_TORCHRL):
+        compat.redo_start_method()
     return value
 
 

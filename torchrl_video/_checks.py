@@ -2,8 +2,12 @@
 
 import math
 import operator
+import os
 import sys
+from contextlib import suppress
 from typing import Any
+
+_READ_LIMIT = "TORCHRL_VIDEO_READ_GIB"
 
 
 def whole_number(name: str, value: Any, minimum: int | None = None) -> int:
@@ -63,3 +67,21 @@ def printable(text: object) -> str:
     shown = "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
     encoding = getattr(sys.stdout, "encoding", None) or "utf-8"
     return shown.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def gibibytes(variable: str, default: float) -> int:
+    """The bytes of a limit that an environment variable may set."""
+    given = os.environ.get(variable) or default
+    with suppress(ValueError, OverflowError):
+        if (limit := int(float(given) * 2**30)) > 0:
+            return limit
+    raise ValueError(f"{variable} must be a positive number of GiB, got {given!r}.")
+
+
+def check_read_size(size: int, what: str, remedy: str) -> None:
+    """Call it before anything is decoded into memory."""
+    if size > (limit := gibibytes(_READ_LIMIT, 4)):
+        raise ValueError(
+            f"{what} would take {size / 2**30:,.1f} GiB, and the limit for one read is "
+            f"{limit / 2**30:.3g} GiB. {remedy}, or set {_READ_LIMIT} higher."
+        )

@@ -12,7 +12,7 @@ from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding
 from torchrl_video.media.inline import file_figure, frames_figure, row_of
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.tensors import read_tensor
-from torchrl_video.stores.copies import readable
+from torchrl_video.stores.reading import readable
 
 
 @dataclass(frozen=True)

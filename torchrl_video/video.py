@@ -2,7 +2,8 @@
 
 import io
 import os
-import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import TracebackType
 from typing import Any
@@ -17,9 +18,10 @@ from torchrl_video.media.draft import Draft, try_encoding
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.playback import read_frames
-from torchrl_video.runs.folder import make_draft_folder, make_run_folder, new_draft_path, put_file
-from torchrl_video.stores.copies import readable
-from torchrl_video.stores.urls import COPIES, is_url, local_path, url_of
+from torchrl_video.runs.drafts import Scratch, naming_full_disk
+from torchrl_video.runs.folder import make_run_folder, put_file
+from torchrl_video.stores.reading import readable, remote
+from torchrl_video.stores.urls import is_url
 
 
 class VideoWriter:
@@ -46,19 +48,17 @@ class VideoWriter:
         value_range: tuple[float, float] | str | None = None,
         **options: Any,
     ) -> None:
-        self._target = (
-            local_path(COPIES, path) if is_url(path) else Path(path).expanduser().absolute()
-        )
-        self.path = url_of(self._target, COPIES) or self._target
+        self._target = remote(path) if is_url(path) else Path(path).expanduser().absolute()
+        self.path = self._target if isinstance(self._target, Path) else str(self._target)
         format = self._target.suffix.lower().removeprefix(".")
         if format not in FORMATS:
             raise ValueError(f"Cannot tell the format of {path}. End it in .mp4, .webm or .gif.")
-        if self._target.is_dir():
+        if isinstance(self.path, Path) and self.path.is_dir():
             raise IsADirectoryError(f"{path} is a folder. Pass the path of a file.")
         self._encoding = parse_encoding(format, fps, options)
         try_encoding(self._encoding)
         self._frames = FrameConverter(layout, value_range)
-        self._folder = new_draft_path(make_run_folder(self._target.parent))
+        self._parent = make_run_folder(self._target.parent)
         self._draft: Draft | None = None
         self._closed = False
 
@@ -68,22 +68,33 @@ class VideoWriter:
             raise ValueError(f"The writer of {self.path} is closed. Open a new VideoWriter.")
         rgb = self._frames.convert(frame)
         if self._draft is None:
-            make_draft_folder(self._folder)
-            self._draft = Draft(self._folder, self._encoding, (rgb.shape[0], rgb.shape[1]))
+            self._scratch = Scratch(self._parent)
+            self._draft = Draft(self._scratch.path, self._encoding, (rgb.shape[0], rgb.shape[1]))
         self._draft.add(rgb)
 
     def close(self) -> None:
         """Finish the file. If this fails, as on a full disk, it may be called again."""
         if self._closed:
             return
+        put_file(self._seal(), self._target)
+        self._discard()
+        self._frames.to_rgb.levels.warn_of_range()
+
+    def _seal(self) -> Path:
         if self._draft is None:
             self._closed = True
             raise ValueError(f"No frame was added, so {self.path} was not written.")
-        file, _ = self._draft.seal()
-        put_file(file, self._target)
+        file, count = self._draft.seal()
+        if not count:
+            raise OSError(f"No frame has reached the disk, so {self.path} was not written.")
+        return file
+
+    def _discard(self) -> None:
         self._closed = True
-        shutil.rmtree(self._folder)
-        self._frames.to_rgb.levels.warn_of_range()
+        if self._draft is not None:
+            with suppress(Exception):
+                self._draft.cut()
+            self._scratch.remove()
 
     def __enter__(self) -> Self:
         return self
@@ -94,21 +105,41 @@ class VideoWriter:
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        if error is None or self._draft is not None:
+        if error is None:
             self.close()
+        elif self._draft is not None:
+            with suppress(OSError):  # The first error is the cause.
+                self.close()
+            self._discard()
 
 
 def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Any) -> Any:
     """Write a video, and return its path or URL. The options are those of `VideoWriter`.
 
+    If it fails, nothing is left, and a file that was at ``path`` stays.
+
     Args:
         video: ``(T, C, H, W)``, ``(T, H, W, C)`` or ``(T, H, W)``, or an iterable of frames. A
             leading batch, as in ``(N, T, C, H, W)``, is joined along time.
     """
-    with VideoWriter(path, fps, **options) as writer:
-        for frame in split_frames(video):
-            writer.add(frame)
+    with written(path, video, fps, **options) as writer:
+        writer.close()
     return writer.path
+
+
+@contextmanager
+def written(
+    path: str | os.PathLike[str], video: Any, fps: float, **options: Any
+) -> Iterator[VideoWriter]:
+    """An open writer that has all the frames. Its draft goes with the block."""
+    writer = VideoWriter(path, fps, **options)
+    try:
+        with naming_full_disk(writer.path):
+            for frame in split_frames(video):
+                writer.add(frame)
+            yield writer
+    finally:
+        writer._discard()
 
 
 def read_video(path: str | os.PathLike[str]) -> Tensor:

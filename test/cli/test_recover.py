@@ -1,6 +1,7 @@
 import os
 import re
 import shutil
+import socket
 import tempfile
 from unittest.mock import Mock
 
@@ -87,12 +88,12 @@ def test_a_damaged_draft_is_kept_and_the_others_are_recovered(cli, run):
     os.truncate(damaged / "job.json", 20)
     assert "is left as it is" in cli("recover", run, code=1).err
     assert len(list_clips(run)) == 1
-    assert list(damaged.glob("part-*.mp4"))
+    assert list(damaged.glob("part-*"))
 
 
 def test_damaged_frames_are_given_up_only_by_force(cli, run):
     crash(run, "mp4")
-    first, second = run.glob(".partial-*/part-*.mp4")
+    first, second = run.glob(".partial-*/part-*")
     first.write_bytes(bytes(64) + first.read_bytes()[64:])
     content = second.read_bytes()
     third = [match.start() for match in re.finditer(b"moof", content)][2]
@@ -111,4 +112,15 @@ def test_a_clip_is_not_published_twice_and_locks_are_needed(cli, run, monkeypatc
         patch.setattr(ClipWriter, "discard", lambda self: None)  # As if it were killed just then.
         assert "Recovered 2" in cli("recover", run, "--force").out
     assert "Recovered 0" in cli("recover", run).out
+    assert_recovered(run)
+
+
+def test_the_drafts_of_another_host_that_was_just_heard_from_need_force(cli, run, monkeypatch):
+    """Its locks may not reach here."""
+    crash(run, "mp4")
+    monkeypatch.setattr(socket, "gethostname", lambda: "another")
+    assert "recover" not in cli("ls", run).err
+    assert "Another host" in cli("recover", run, code=1).err
+    assert list_clips(run) == []
+    cli("recover", run, "--force")
     assert_recovered(run)

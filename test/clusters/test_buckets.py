@@ -215,8 +215,8 @@ def test_the_commands(s3, cli):
 def test_a_served_gallery_plays_and_follows_a_bucket(s3, serve, page):
     log_video(s3.url, "first", paint(5, 0, torch.arange(20)), step=0, fps=10)
     assert len(list_clips(s3.url)) == 1
-    with serve(s3.url) as port:
-        page.goto(f"http://127.0.0.1:{port}/")
+    with serve(s3.url) as address:
+        page.goto(address)
         plays(page)
         page.locator("#scrubber").fill("13")
         sees(page, (5, 0, 13))

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 CHILDREN = """
 import ctypes, faulthandler, json, multiprocessing, os, signal, subprocess, sys, threading, time
 import warnings
-from torchrl_video.system import delay_termination
+from torchrl_video.system import Stage, at_termination, expect_the_end
 
 def terminate():
     os.kill(os.getpid(), signal.SIGTERM)
@@ -32,7 +32,7 @@ def start_threads():
         (thread := threading.Thread(target=recurse, args=[30])).start()
         thread.join()
 
-begun, ready = threading.Event(), threading.Event()
+ready = threading.Event()
 
 def say(text):
     os.write(writing, str(text).encode())
@@ -40,6 +40,10 @@ def say(text):
 def work():
     {work}
     say("work")
+
+def delay_termination(work):
+    at_termination(Stage.UPLOADS, work)
+    expect_the_end()
 
 def outcome():
     global writing
@@ -73,17 +77,17 @@ def test_whatever_other_threads_are_doing(other_thread):
     assert outcomes(program, times=40) == {DELAYED}
 
 
-def test_while_the_main_thread_waits_in_native_code():
+def test_the_main_thread_runs_no_more_of_the_program_and_none_of_its_handlers():
     program = (
-        "threading.Timer(0.1, terminate).start(); mutex = ctypes.create_string_buffer(64);"
-        "[ctypes.CDLL(None).pthread_mutex_lock(mutex) for _ in range(2)]"
+        "signal.signal(signal.SIGALRM, lambda *_: say('alarm'));"
+        "signal.setitimer(signal.ITIMER_REAL, 0.2); terminate(); say('on')"
     )
-    assert outcomes(program) == {DELAYED}
+    assert outcomes(program, work="time.sleep(0.4)") == {DELAYED}
 
 
 def test_further_signals_do_not_cut_the_work_short():
-    program = "while True: terminate(); time.sleep(0.01)"
-    assert outcomes(program, work="time.sleep(0.3)") == {DELAYED}
+    work = "[(terminate(), time.sleep(0.01)) for _ in range(30)]"
+    assert outcomes("terminate()", work=work) == {DELAYED}
 
 
 def test_a_program_that_comes_to_its_end_just_after_the_signal():
@@ -115,18 +119,18 @@ def test_work_that_never_ends_does_not_keep_the_process():
     assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, "")}
 
 
-def test_a_handler_that_is_set_during_the_work_comes_too_late():
+def test_a_worker_that_is_terminated_as_soon_as_it_is_forked():
     program = (
-        "terminate(); begun.wait(); signal.signal(signal.SIGTERM, print);"
-        "ready.set(); time.sleep(10)"
+        "worker = multiprocessing.get_context('fork').Process(target=time.sleep, args=[10]);"
+        "worker.start(); worker.terminate(); worker.join(); say(worker.exitcode)"
     )
-    assert outcomes(program, work="begun.set(); ready.wait()") == {DELAYED}
+    assert outcomes(program, times=30) == {(0, f"{-signal.SIGTERM}")}
 
 
 def test_a_handler_that_the_program_has_only_for_a_while():
     program = (
         "signal.signal(signal.SIGTERM, signal.signal(signal.SIGTERM, print));"
-        "time.sleep(1); terminate(); time.sleep(10)"
+        "terminate(); time.sleep(10)"
     )
     assert outcomes(program) == {DELAYED}
 
@@ -135,7 +139,7 @@ def test_native_code_that_borrows_the_signal_and_gives_it_back():
     program = (
         "swap = ctypes.pythonapi.PyOS_setsig; swap.restype = ctypes.c_void_p;"
         "swap(signal.SIGTERM, ctypes.c_void_p(swap(signal.SIGTERM, ctypes.c_void_p(1))));"
-        "time.sleep(1); say('alive '); terminate(); time.sleep(10)"
+        "say('alive '); terminate(); time.sleep(10)"
     )
     assert outcomes(program) == {(-signal.SIGTERM, "alive work")}
 
@@ -146,21 +150,12 @@ def test_a_program_that_ignores_the_signal_lives_on(setter):
     assert outcomes(program) == {(0, "")}
 
 
-def test_a_program_that_is_started_meanwhile_can_be_terminated():
+def test_a_later_native_handler_that_passes_the_signal_on():
     program = (
-        "terminate(); other = subprocess.Popen(['sleep', '5']); other.terminate();"
-        "say(other.wait()); ready.set()"
+        "faulthandler.register(signal.SIGTERM, open(os.devnull, 'w'), chain=True);"
+        "terminate(); time.sleep(10)"
     )
-    assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, f"{-signal.SIGTERM}work")}
-
-
-@pytest.mark.parametrize("action", ["always", "error"])
-def test_a_later_handler_that_would_lose_the_signal_is_warned_of_once(action):
-    ((_, said),) = outcomes(
-        f"warnings.simplefilter({action!r});"
-        "faulthandler.register(signal.SIGTERM, chain=True); time.sleep(1)"
-    )
-    assert said.count("Install it before you build the first recorder") == 1
+    assert outcomes(program) == {DELAYED}
 
 
 def test_one_that_passes_the_signal_to_the_programs_own_handler_is_not():

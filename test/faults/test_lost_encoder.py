@@ -132,7 +132,7 @@ def test_a_clip_is_listed_once_if_the_encoder_dies_as_it_publishes(run, monkeypa
 def test_the_frames_of_a_stuck_env_reach_the_disk(run):
     recorder = VideoRecorder(run, "t")
     feed(recorder, range(5))
-    wait_until(lambda: sum(map(count_packets, run.glob(".*/part-*.mp4"))) == 5)
+    wait_until(lambda: sum(map(count_packets, run.glob(".*/part-*"))) == 5)
     kill_encoder()
     with all_warnings(), pytest.raises(RuntimeError, match="encoder process"):
         recorder.dump()

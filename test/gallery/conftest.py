@@ -11,7 +11,7 @@ def open_gallery(page, cli):
 
 
 @pytest.fixture
-def port(run, serve):
+def address(run, serve):
     run.mkdir(exist_ok=True)
-    with serve(run) as number:
-        yield number
+    with serve(run) as printed:
+        yield printed

@@ -70,8 +70,8 @@ def test_playing_filtering_comparing_and_going_back(tab, cli, serve, run, is_ser
     for seed in range(2):
         record_outcomes(run / f"ppo_seed{seed}", {0: "ff", 200_000: "sfs"}, fps=2)
     cli("gallery", run)
-    with serve(run) as port:
-        home = f"http://127.0.0.1:{port}/" if is_served else (run / "gallery.html").as_uri()
+    with serve(run) as address:
+        home = address if is_served else (run / "gallery.html").as_uri()
         tab.driver.navigate(f"{home}#clip=ppo_seed0/videos/eval_200000-2.mp4&frame=2")
         tab.sees((0, 2, 2))
         tab.press("\ue014")  # The right arrow.

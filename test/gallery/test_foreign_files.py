@@ -67,8 +67,8 @@ def saved(page):
 @pytest.mark.parametrize("name", FILES)
 def test_the_frame_shown_and_saved_is_the_one_named(page, run, serve, name):
     expected = read(read_video(save_foreign(run, name)))
-    with serve(run) as port:
-        page.goto(f"http://127.0.0.1:{port}/#clip=videos/{name}&frame=5")
+    with serve(run) as address:
+        page.goto(f"{address}#clip=videos/{name}&frame=5")
         sees(page, expected[5])
         for frame in (len(expected) - 1, 0, 10, len(expected) - 1):
             page.locator("#scrubber").fill(str(frame))
@@ -100,16 +100,16 @@ def test_a_host_that_serves_only_whole_files(page, run, cli):
 def test_a_file_of_which_only_the_sound_plays(page, run, serve):
     (run / "videos").mkdir(parents=True)
     remux(save(str(run / "videos/old.mp4"), counting(20), codec="mpeg4"), sound=2)
-    with serve(run) as port:
-        page.goto(f"http://127.0.0.1:{port}/#clip=videos/old.mp4")
+    with serve(run) as address:
+        page.goto(f"{address}#clip=videos/old.mp4")
         expect(page.locator(".pane")).to_contain_text("This browser cannot play")
 
 
 def test_a_frame_that_the_browser_skips_is_not_passed_off(page, run, serve):
     save_foreign(run, "fragmented.mp4")  # Frame 4 is a keyframe.
     remark = page.get_by_text("This is frame 4")
-    with serve(run) as port:
-        page.goto(f"http://127.0.0.1:{port}/#clip=videos/fragmented.mp4&frame=3")
+    with serve(run) as address:
+        page.goto(f"{address}#clip=videos/fragmented.mp4&frame=3")
         expect(remark).to_be_visible()
         page.click("#save")
         expect(page.locator("#note")).to_contain_text("nothing was saved")

@@ -1,7 +1,10 @@
 import http.client
 import json
+import os
 import shutil
 from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 import torch
@@ -15,15 +18,15 @@ from torchrl_video import log_video
 pytestmark = pytest.mark.slow
 
 
-def get(port, path, method="GET", **headers):
-    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request(method, path, headers=headers)
+def get(address, path, method="GET", **headers):
+    with closing(http.client.HTTPConnection((parts := urlsplit(address)).netloc)) as connection:
+        connection.request(method, parts.path.rstrip("/") + path, headers=headers)
         reply = connection.getresponse()
         return reply.status, reply.read(), reply.headers
 
 
-def test_new_clips_arrive_without_disturbing_the_player(run, port, page):
-    page.goto(f"http://127.0.0.1:{port}/")
+def test_new_clips_arrive_without_disturbing_the_player(run, address, page):
+    page.goto(address)
     expect(page.locator("#empty")).to_be_visible()
     log_video(run, "a #1 %41 é", paint(5, 0, torch.arange(20)), fps=10)
     plays(page)
@@ -36,9 +39,9 @@ def test_new_clips_arrive_without_disturbing_the_player(run, port, page):
     assert not (run / "gallery.html").exists()
 
 
-def test_ranges(run, port):
+def test_ranges(run, address):
     content = record_run(run, steps=[0])[0].path.read_bytes()
-    get(port, "/")
+    get(address, "/")
     url, size = "/runs/0/videos/eval_0.mp4", len(content)
     for header, status, wanted in [
         ("", 200, content),
@@ -49,9 +52,9 @@ def test_ranges(run, port):
         (f"bytes={size}-", 416, b""),
         ("bytes=0-1,5-6", 200, content),
     ]:
-        assert get(port, url, Range=header)[:2] == (status, wanted)
-    assert get(port, url, Range="bytes=3-4")[2]["Content-Range"] == f"bytes 3-4/{size}"
-    _, body, headers = get(port, url, "HEAD")
+        assert get(address, url, Range=header)[:2] == (status, wanted)
+    assert get(address, url, Range="bytes=3-4")[2]["Content-Range"] == f"bytes 3-4/{size}"
+    _, body, headers = get(address, url, "HEAD")
     assert (body, headers["Content-Length"], headers["Content-Type"]) == (
         b"",
         str(size),
@@ -59,14 +62,14 @@ def test_ranges(run, port):
     )
 
 
-def test_only_clips_are_served_and_only_to_this_machine(run, port, tmp_path, cli):
+def test_only_clips_are_served_and_only_to_this_machine(run, address, tmp_path, cli):
     import psutil
 
     record_run(run, steps=[0])
     for path in (tmp_path / "outside.mp4", run / "config.yaml"):
         path.write_text("private")
     (run / "videos/link_0.mp4").symlink_to(tmp_path / "outside.mp4")
-    assert get(port, "/")[0] == get(port, "/runs/0/videos/eval_0.mp4")[0] == 200
+    assert get(address, "/")[0] == get(address, "/runs/0/videos/eval_0.mp4")[0] == 200
     for path in (
         "config.yaml",
         "../outside.mp4",
@@ -74,16 +77,41 @@ def test_only_clips_are_served_and_only_to_this_machine(run, port, tmp_path, cli
         "videos/link_0.mp4",
         "videos/",
     ):
-        assert get(port, f"/runs/0/{path}")[0] == 404
-    assert get(port, "/", Host="gallery.invalid")[0] == 403
+        assert get(address, f"/runs/0/{path}")[0] == 404
+    assert get(address, "/", Host="gallery.invalid")[0] == 403
+    port = urlsplit(address).port
     sockets = [s for child in psutil.Process().children() for s in child.net_connections()]
     assert {s.laddr.ip for s in sockets if s.laddr.port == port} == {"127.0.0.1"}
     assert "another --port" in cli("gallery", run, "--serve", "--port", port, code=1).err
 
 
-def test_a_clip_that_arrives_in_pieces_is_updated(run, port, page, tmp_path):
+def test_only_the_printed_address_opens_a_gallery(run, address, serve, tmp_path):
+    record_run(run, steps=[0])
+    paths = ["/", "/clips.json?after=0&server=", "/runs/0/videos/eval_0.mp4"]
+    paths.append(f"{paths[-1]}?curves")
+    assert [get(address, path)[0] for path in paths] == [200] * 4
+    host, secret = address.rstrip("/").rsplit("/", 1)
+    (other := tmp_path / "other").mkdir()
+    with serve(other) as another:
+        guesses = ["", secret[:-1], "0" * len(secret), another.split("/")[-2]]
+    for guess in guesses:
+        assert [get(f"{host}/{guess}", path)[0] for path in paths] == [403] * 4
+    assert get(address, "")[2]["Location"] == f"/{secret}/"
+    assert Path(os.environ["TORCHRL_VIDEO_HOME"], "gallery").stat().st_mode & 0o077 == 0
+
+
+def test_a_link_that_takes_a_listed_files_place_is_not_followed(run, address, tmp_path):
+    clip = record_run(run, steps=[0])[0]
+    url = f"/runs/0/videos/{clip.path.name}"
+    assert [get(address, path)[0] for path in ("/", url, f"{url}?curves")] == [200] * 3
+    for file in (clip.path, *run.glob("index/*.rewards")):
+        file.symlink_to(file.rename(tmp_path / file.name))
+    assert [get(address, path)[0] for path in (url, f"{url}?curves")] == [404] * 2
+
+
+def test_a_clip_that_arrives_in_pieces_is_updated(run, address, page, tmp_path):
     clip, _ = record_run(source := tmp_path / "source", steps=[0])
-    page.goto(f"http://127.0.0.1:{port}/")
+    page.goto(address)
     (run / "videos").mkdir()
     (run / "videos/eval_0.mp4").hardlink_to(clip.path)
     expect(page.locator(".facts")).to_have_text("step 0")
@@ -94,10 +122,10 @@ def test_a_clip_that_arrives_in_pieces_is_updated(run, port, page, tmp_path):
     expect(page.locator(".thumbnail canvas")).to_have_count(2)
 
 
-def test_a_run_that_is_recorded_again_shows_its_new_video(run, port, page):
+def test_a_run_that_is_recorded_again_shows_its_new_video(run, address, page):
     page.expects_failures = True
     log_video(run, "t", paint(1, 0, torch.arange(20)), fps=10)
-    page.goto(f"http://127.0.0.1:{port}/#clip=videos/t_0.mp4&frame=7")
+    page.goto(f"{address}#clip=videos/t_0.mp4&frame=7")
     sees(page, (1, 0, 7))
     shutil.rmtree(run)
     log_video(run, "t", paint(2, 0, torch.arange(20)), fps=10, caption="again")
@@ -109,8 +137,8 @@ def test_a_run_that_is_recorded_again_shows_its_new_video(run, port, page):
 def test_the_view_outlives_the_server_and_no_clip_is_called_damaged(run, serve, page):
     page.expects_failures = True
     record_run(run, steps=range(0, 1500, 100))
-    with serve(run) as port:
-        page.goto(f"http://127.0.0.1:{port}/#clip=videos/eval_100.mp4&frame=3&env=0&speed=2")
+    with serve(run) as address:
+        page.goto(f"{address}#clip=videos/eval_100.mp4&frame=3&env=0&speed=2")
         sees(page, (0, 1, 3))
     expect(page.locator("#live")).to_have_text("offline")
     page.click("[data-file='videos/eval_1400.mp4'] .open")
@@ -119,20 +147,20 @@ def test_the_view_outlives_the_server_and_no_clip_is_called_damaged(run, serve, 
     page.click("[data-file='videos/eval_0.mp4'] .corner")
     expect(page.locator(".stage").last).to_contain_text("cannot be reached")
     log_video(run, "more", paint(0, 0, torch.arange(3)))
-    address = page.url
-    with serve(run, port):
+    view = page.url
+    with serve(run, urlsplit(address).port):
         expect(page.locator("#count")).to_have_text("15 of 31 clips")
         sees(page, (0, 1, 3))
         sees(page, (0, 0, 2), 1)
         expect(page.locator(".thumbnail:not(:has(canvas))")).to_have_count(0)
         expect(page.locator(".curve output").first).to_contain_text("return so far")
-        assert page.url == address
+        assert page.url == view
 
 
-def test_a_pause_of_the_network_heals(run, port, page):
+def test_a_pause_of_the_network_heals(run, address, page):
     page.expects_failures = True
     record_run(run)
-    page.goto(f"http://127.0.0.1:{port}/#env=1")
+    page.goto(f"{address}#env=1")
     plays(page)
     page.context.set_offline(True)
     page.select_option("[name=env]", "0")
@@ -144,10 +172,10 @@ def test_a_pause_of_the_network_heals(run, port, page):
 
 
 @pytest.mark.parametrize("size", [(1300, 850), (390, 720)])
-def test_cards_stay_put_while_clips_arrive_and_panes_are_added(run, port, page, size):
+def test_cards_stay_put_while_clips_arrive_and_panes_are_added(run, address, page, size):
     record_run(run, steps=range(20))
     page.set_viewport_size({"width": size[0], "height": size[1]})
-    page.goto(f"http://127.0.0.1:{port}/#clip=videos/eval_5.mp4&frame=4")
+    page.goto(f"{address}#clip=videos/eval_5.mp4&frame=4")
     page.evaluate("scrollBy(0, document.querySelector('#list').getBoundingClientRect().top + 300)")
     wait_until(lambda: len(places(page)) > 12)
     before = places(page)
@@ -161,20 +189,20 @@ def test_cards_stay_put_while_clips_arrive_and_panes_are_added(run, port, page, 
     wait_until(lambda: cards(page)[0] == "videos/new_0.mp4")
 
 
-def test_a_sweep_grows_and_an_update_holds_only_what_is_new(run, port, page):
+def test_a_sweep_grows_and_an_update_holds_only_what_is_new(run, address, page):
     record_run(run / "lr1_seed0", steps=[0])
-    page.goto(f"http://127.0.0.1:{port}/")
+    page.goto(address)
     expect(page.locator(".card")).to_have_count(2)
-    first = json.loads(get(port, "/clips.json?after=0&server=")[1])
+    first = json.loads(get(address, "/clips.json?after=0&server=")[1])
     record_run(run / "lr1_seed1", steps=[5])
     expect(page.locator("#legend .run")).to_have_text(["seed0", "seed1"])
     later = f"/clips.json?after={len(first['clips'])}&server={first['server']}"
-    assert [clip["step"] for clip in json.loads(get(port, later)[1])["clips"]] == [5, 5]
+    assert [clip["step"] for clip in json.loads(get(address, later)[1])["clips"]] == [5, 5]
 
 
-def test_the_frame_on_screen_is_saved(run, port, page):
+def test_the_frame_on_screen_is_saved(run, address, page):
     clip = record_run(run)[-1]
-    page.goto(f"http://127.0.0.1:{port}/#frame=4&clip=videos/{clip.path.name}")
+    page.goto(f"{address}#frame=4&clip=videos/{clip.path.name}")
     with page.expect_download() as download:
         page.click("#save")
     assert download.value.suggested_filename == "eval_200-1_frame4.png"

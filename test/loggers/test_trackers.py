@@ -346,3 +346,29 @@ def test_wandb_gets_only_what_browsers_play(tmp_path, options):
     for video in videos:
         with av.open(io.BytesIO(video.content)) as container:
             assert container.streams.video[0].codec_context.profile == "High"
+
+
+@pytest.mark.parametrize("kind", ["bare", "logger", "prefixed"])
+def test_a_disabled_wandb_run_gets_nothing_and_nothing_raises(run, tmp_path, kind):
+    import wandb
+    from torchrl.record.loggers import WandbLogger
+
+    if kind == "bare":
+        logger = wandb.init(mode="disabled", id="same", dir=tmp_path)
+    else:
+        logger = WandbLogger("exp", mode="disabled", id="same", save_dir=str(tmp_path))
+    logger = logger.with_prefix("eval") if kind == "prefixed" else logger
+    try:
+        with all_warnings("error"):
+            record(logger, step=1)
+            record([run, logger], step=2, per_env=True)
+            log_video(logger, "t", painted(1, 2))
+            assert len(publish_clips(run, logger)) == 1
+        assert not dict(wandb.run.summary)
+    finally:
+        wandb.finish()
+    real = wandb.init(id="same", dir=tmp_path)  # As on rank 0.
+    try:
+        assert len(publish_clips(run, real)) == 1
+    finally:
+        real.finish()

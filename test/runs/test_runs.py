@@ -10,7 +10,8 @@ import pytest
 from test.helpers import run_script, start_script
 from torchrl_video import Clip, list_clips
 from torchrl_video.runs.clip import Source
-from torchrl_video.runs.folder import draft_folder, publish
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import publish
 from torchrl_video.runs.names import safe_path
 
 NAMES = ["../../x", "/etc/x", "a/../..", "..", "a\\b", "a:b", "a%3Ab", "nul", "\0", "é" * 300]
@@ -53,7 +54,8 @@ def test_eight_processes_share_one_tag(run):
     source = """
         import sys, pathlib
         from torchrl_video.runs.clip import Clip, Source
-        from torchrl_video.runs.folder import draft_folder, publish
+        from torchrl_video.runs.drafts import draft_folder
+        from torchrl_video.runs.folder import publish
 
         run = pathlib.Path(sys.argv[1])
         for n in range(25):

@@ -10,8 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from torchrl_video.cli.terminal import complain, complain_of
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, file_of
+from torchrl_video.paths import AnyPath, absolute
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.sweep import find_runs, label_runs
 
 _PLACES = {"best": 1.0, "median": 0.5, "worst": 0.0}
@@ -47,13 +48,13 @@ def add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[Path]]:
+def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPath]]:
     """Return what is to be shown, and all files that the figure must not replace."""
     from torchrl_video.cli import inputs
 
-    places: list[tuple[Path | None, Clip | None]] = []
+    places: list[tuple[AnyPath | None, Clip | None]] = []
     read = cache(Contents)
-    for source in (source.expanduser().absolute() for source in options.sources):
+    for source in map(absolute, options.sources):
         if not source.exists():
             raise FileNotFoundError(f"{source} does not exist.")
         if source.is_file():
@@ -81,8 +82,8 @@ def _present(contents: Contents) -> list[Clip]:
 
 
 def _choose_in_runs(
-    runs: dict[Path, list[Clip]], options: argparse.Namespace
-) -> dict[Path | None, list[Clip]]:
+    runs: dict[AnyPath, list[Clip]], options: argparse.Namespace
+) -> dict[AnyPath | None, list[Clip]]:
     tags = Counter(clip.tag for clips in runs.values() for clip in clips)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
@@ -91,21 +92,21 @@ def _choose_in_runs(
         raise ValueError(
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
         )
-    damaged: set[Path | None] = set()
+    damaged: set[AnyPath | None] = set()
     while True:
         candidates = {}
         for run, clips in runs.items():
-            if own := [clip for clip in clips if clip.tag == tag and clip.path not in damaged]:
+            if own := [clip for clip in clips if clip.tag == tag and clip._file not in damaged]:
                 candidates[run] = _by_step(own, with_stubs=options.pick == "best")
         if not candidates:
             raise ValueError(f"No clip with the tag {tag!r} can be read.")
         shortest, steps = _shared_steps(candidates, options.step)
         steps = _spread(steps, options.clips)
-        chosen: dict[Path | None, list[Clip]] = {
+        chosen: dict[AnyPath | None, list[Clip]] = {
             run: [_pick(own[_nearest(list(own), step)], options.pick) for step in steps]
             for run, own in candidates.items()
         }
-        if not (more := {c.path for clips in chosen.values() for c in clips if not _opens(c)}):
+        if not (more := {c._file for clips in chosen.values() for c in clips if not _opens(c)}):
             complain_of([f"{run} has no clip of {tag!r}." for run in runs if run not in chosen])
             furthest = max(max(own) for own in candidates.values())
             if options.step is None and steps[-1] < _NOTABLY_SHORT * furthest:
@@ -141,8 +142,8 @@ def _by_step(clips: list[Clip], with_stubs: bool) -> dict[int, list[Clip]]:
 
 
 def _shared_steps(
-    runs: dict[Path, dict[int, list[Clip]]], last: int | None
-) -> tuple[Path, list[int]]:
+    runs: dict[AnyPath, dict[int, list[Clip]]], last: int | None
+) -> tuple[AnyPath, list[int]]:
     """The run that ends nearest ``last``, and its steps up to there.
 
     By default that is the first to end, so that no run is shown beside a later stage of another.

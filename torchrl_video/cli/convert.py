@@ -21,11 +21,11 @@ from torchrl_video.cli.terminal import (
 )
 from torchrl_video.episode_files.names import episode_folders
 from torchrl_video.media.encoding import FORMATS, parse_encoding
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, file_of
-from torchrl_video.runs.folder import draft_folder, make_run_folder, publish, put_file
-from torchrl_video.runs.index import add_to_index
-from torchrl_video.stores.urls import shown
+from torchrl_video.paths import AnyPath, absolute, is_same, name_in
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.contents import Contents
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import index_clip, make_run_folder, publish, put_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -65,7 +65,7 @@ def frame_shape(text: str) -> tuple[int, ...]:
 
 
 def run(options: argparse.Namespace) -> bool:
-    source = options.source.expanduser().absolute()
+    source = absolute(options.source)
     if not source.exists():
         raise FileNotFoundError(f"{source} does not exist.")
     from torchrl_video.cli import inputs
@@ -81,7 +81,7 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
+def _target_of(source: AnyPath, target: AnyPath | None, format: str | None) -> AnyPath:
     beside = source.with_suffix(f".{format or 'mp4'}")
     if target is None:
         return beside
@@ -93,35 +93,34 @@ def _target_of(source: Path, target: Path | None, format: str | None) -> Path:
     return target
 
 
-def _convert_file(source: Path, target: Path | None, options: argparse.Namespace) -> None:
+def _convert_file(source: AnyPath, target: AnyPath | None, options: argparse.Namespace) -> None:
     """An unedited copy that lands among its own run's clips is indexed as one."""
     from torchrl_video.cli.inputs import clip_of_file
 
     (run, clip), target = clip_of_file(source), _target_of(source, target, options.format)
     made = _write(clip, target, options)
-    if run is not None and not any(Edit.of(options)) and target.absolute().parent == source.parent:
-        written = make_run_folder(run)
-        path = written / file_of(clip).with_name(target.name).relative_to(run)
-        add_to_index(written, replace(made, path=path, _original=clip._identity(run)))
+    if run is not None and not any(Edit.of(options)) and absolute(target).parent == source.parent:
+        written, name = make_run_folder(run), name_in(run, file_of(clip).with_name(target.name))
+        index_clip(written, replace(made, _original=clip._identity(run)), written / name)
 
 
-def _write(clip: Clip, target: Path, options: argparse.Namespace) -> Clip:
+def _write(clip: Clip, target: AnyPath, options: argparse.Namespace) -> Clip:
     check_target(target, options.force, [file_of(clip)])
     with draft_folder(make_run_folder(target.parent)) as folder:
         made = _encode(clip, folder, target.suffix[1:].lower(), options)
-        put_file(file_of(made), target)
+        put_file(Path(file_of(made)), target)
     say(f"{target}: {counted(made.num_frames, 'frame')}")
     return made
 
 
-def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> bool:
+def _convert_all(source: AnyPath, target: AnyPath, options: argparse.Namespace) -> bool:
     if target.suffix[1:].lower() in FORMATS:
         raise ValueError(
             f"{source} holds many clips, so the target must be a folder. "
             "For one film of them, use reel."
         )
     edit = Edit.of(options)
-    if any(edit) and target.exists() and target.samefile(source):
+    if any(edit) and is_same(target, source):
         raise ValueError(f"Edited clips would mix with those of {source}. Name another folder.")
     clips, problems = _originals(source, options.key)
     if not clips and not problems:
@@ -129,12 +128,12 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
             f"{source} has no clips under videos/, and no stored episodes.{hint_of_runs(source)}"
         )
     run, format = make_run_folder(target), options.format or "mp4"
-    target = target.expanduser().absolute()
+    target = absolute(target)
     done, converted = _playable_in(target, format), 0
-    is_in_place = target.exists() and target.samefile(source)
+    is_in_place = is_same(target, source)
     for clip in progress(clips, "clip"):
-        file = file_of(clip).relative_to(source)
-        original = clip._identity(source) if is_in_place else shown(file_of(clip).resolve())
+        file = Path(name_in(source, file_of(clip)))
+        original = clip._identity(source) if is_in_place else str(file_of(clip).resolve())
         original += f" {tuple(edit)}" if any(edit) else ""
         if original in done:
             continue
@@ -142,7 +141,7 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
             with draft_folder(run) as folder:
                 made = replace(_encode(clip, folder, format, options), _original=original)
                 wanted = run / file.with_suffix(f".{format}") if file.parts[0] == "videos" else None
-                publish(run, file_of(made), made, wanted)
+                publish(run, Path(file_of(made)), made, wanted)
             converted += 1
         except EXPECTED_ERRORS as error:
             problems.append(str(error))
@@ -152,7 +151,7 @@ def _convert_all(source: Path, target: Path, options: argparse.Namespace) -> boo
     return not problems
 
 
-def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
+def _originals(source: AnyPath, key: str | None) -> tuple[list[Clip], list[str]]:
     """The stored episodes and clips of a folder, without their copies; and damaged episodes."""
     from torchrl_video.cli.inputs import clip_of_episode
 
@@ -165,12 +164,12 @@ def _originals(source: Path, key: str | None) -> tuple[list[Clip], list[str]]:
             clips.append(replace(clip_of_episode(folder, key), tag=key or "episode", step=number))
         except ValueError as error:
             problems.append(str(error))
-    clips += [clip for clip in contents.clips if clip.path not in contents.missing]
+    clips += [clip for clip in contents.clips if clip._file not in contents.missing]
     oldest = {clip._identity(source): clip for clip in reversed(clips)}
     return list(reversed(oldest.values())), problems
 
 
-def _playable_in(run: Path, format: str) -> set[str]:
+def _playable_in(run: AnyPath, format: str) -> set[str]:
     """The identities of the clips that a run has in this format, in a form that browsers play."""
     from torchrl_video.media.playback import plays_in_browsers
 
@@ -196,4 +195,4 @@ def _encode(clip: Clip, folder: Path, format: str, options: argparse.Namespace) 
     if (edit.start or edit.end) and count != clip.num_frames:
         clip = replace(clip, complete=False, _has_ended=clip._is_finished)
     clip = clip._with_curves_loaded() if count == clip.num_frames else clip._without_curves()
-    return replace(clip, path=path, num_frames=count, fps=encoding.fps, _bare=None)
+    return replace(clip, num_frames=count, fps=encoding.fps, _bare=None)._at(path)

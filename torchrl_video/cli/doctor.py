@@ -14,7 +14,8 @@ from torchrl_video import __version__, compat, system
 from torchrl_video.cli.terminal import print_table
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.index_reader import list_clips
-from torchrl_video.stores.urls import COPIES, OUTBOX, StoreError, is_url, local_path, opened_store
+from torchrl_video.stores.requests import StoreError, request
+from torchrl_video.stores.urls import is_url, outbox_of, parse_url
 
 _REQUIRED = ("torch", "torchrl", "tensordict", "av", "numpy", "pillow")
 _TRACKERS = ("tensorboard", "wandb", "mlflow", "trackio")
@@ -83,10 +84,9 @@ def _trial_folder(parent: str | None) -> Iterator[str]:
     try:
         yield url
     finally:
-        for kind in (OUTBOX, COPIES):
-            shutil.rmtree(local_path(kind, url), ignore_errors=True)
-        with suppress(StoreError), opened_store(url) as (store, key):
-            store.rm(key, recursive=True)
+        shutil.rmtree(outbox_of(parse_url(url)), ignore_errors=True)
+        with suppress(StoreError):
+            request(url, lambda store, key: store.rm(key, recursive=True))
 
 
 def _trial(format: str, parent: str | None) -> str:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from torchrl_video.cli.terminal import count
 from torchrl_video.media.encoding import check_size
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, file_of
 
 if TYPE_CHECKING:
     from torchrl_video.media.pixels import Pixels
@@ -65,7 +65,7 @@ class Edit(NamedTuple):
         if (first := next(kept, None)) is None:
             between = " from --start up to --end" if self.start or self.end else ""
             length = f" It has {clip.num_frames}." if between and clip.num_frames else ""
-            raise ValueError(f"{clip.path} holds no frames{between}.{length}")
+            raise ValueError(f"{file_of(clip)} holds no frames{between}.{length}")
         yield first
         yield from kept
 

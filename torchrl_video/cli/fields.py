@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, file_of
 
 FIELDS: dict[str, Callable[[Clip], Any]] = {
     "tag": operator.attrgetter("tag"),
@@ -23,7 +23,7 @@ FIELDS: dict[str, Callable[[Clip], Any]] = {
     "outcome": operator.attrgetter("_outcome"),
     "success": operator.attrgetter("success"),
     "frames": lambda clip: clip.num_frames or None,
-    "file": lambda clip: str(clip.path),
+    "file": lambda clip: str(file_of(clip)),
     "caption": operator.attrgetter("caption"),
     "complete": operator.attrgetter("complete"),
     "terminated": operator.attrgetter("terminated"),

@@ -9,8 +9,8 @@ from pathlib import Path
 from torchrl_video.cli.terminal import complain, complain_of, counted, say
 from torchrl_video.gallery.page import PAGE_NAME, write_page
 from torchrl_video.gallery.server import DEFAULT_PORT, open_server
+from torchrl_video.paths import absolute
 from torchrl_video.runs.index_reader import existing_run
-from torchrl_video.stores.urls import COPIES, url_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,14 +38,15 @@ def run(options: argparse.Namespace) -> bool:
     if options.serve or options.port is not None:
         with open_server(runs, options.port) as server:
             complain_of(server.catalogue.problems)
-            say(f"Serving http://127.0.0.1:{server.server_port}/ until Ctrl-C.")
+            say(f"Serving {server.address} until Ctrl-C.")
             server.serve_forever()
         return True
-    page = (options.output or runs[0]).expanduser().resolve()
+    page = absolute(options.output or runs[0]).resolve()
     page = page / PAGE_NAME if page.is_dir() or not page.suffix else page
     catalogue = write_page(runs, page)
     complain_of(catalogue.problems)
     if not catalogue.entries:
         complain("There are no clips yet. Is this the folder that the recorder was given?")
-    say(f"{counted(len(catalogue.entries), 'clip')} in {url_of(page, COPIES) or page.as_uri()}")
+    address = page.as_uri() if isinstance(page, Path) else page
+    say(f"{counted(len(catalogue.entries), 'clip')} in {address}")
     return True

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from pathlib import Path
 
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.pictures import pictures
@@ -13,14 +12,14 @@ from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding, TensorShape
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.playback import played_frames, probe
-from torchrl_video.runs.clip import Clip, Source
-from torchrl_video.runs.contents import Contents, file_of
-from torchrl_video.stores.copies import fetched
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.clip import Clip, Source, file_of
+from torchrl_video.runs.contents import Contents
 
 
 def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
     """``shape`` is that of a frame in a memmap which has none on record."""
-    path = fetched(file_of(clip))
+    path = file_of(clip)
     if is_episode(path.parent):
         episode = StoredEpisode(path.parent)
         if (series := episode.manifest.layout.files.get(path.name)) and series.image:
@@ -40,8 +39,8 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
 
 
 def clip_of_file(
-    path: Path, read: Callable[[Path], Contents] = Contents
-) -> tuple[Path | None, Clip]:
+    path: AnyPath, read: Callable[[AnyPath], Contents] = Contents
+) -> tuple[AnyPath | None, Clip]:
     """A file's run folder and what that says of it; or else what the file itself says."""
     path = path.parent.resolve() / path.name
     # A wrapper's clips lie in the run itself.
@@ -51,22 +50,22 @@ def clip_of_file(
     ):
         if any((run / name).is_dir() for name in ("index", "scalars")):
             for clip in read(run).clips:
-                if clip.path == path:
+                if clip._file == path:
                     return run, clip
     fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)[:2]
     rate = fps or Encoding.fps
-    clip = Clip(path=path, tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
-    return None, clip
+    clip = Clip(tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
+    return None, clip._at(path)
 
 
-def is_episode(folder: Path) -> bool:
+def is_episode(folder: AnyPath) -> bool:
     return (folder / NAME).exists()
 
 
-def clip_of_episode(folder: Path, key: str | None) -> Clip:
+def clip_of_episode(folder: AnyPath, key: str | None) -> Clip:
     episode = StoredEpisode(folder)
     files = episode.manifest.layout.files
     names = {"/".join(series.image.key): name for name, series in files.items() if series.image}
     if not names or key not in (None, *names):
         raise ValueError(f"{folder} has images under {[*names]}, and none under --key {key}.")
-    return replace(episode.clip, path=episode.file(names[key or next(iter(names))]))
+    return episode.clip._at(episode.file(names[key or next(iter(names))]))

@@ -2,17 +2,16 @@
 
 import argparse
 import json
-from pathlib import Path
 from typing import Any
 
 from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain, complain_of, print_table
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, file_of
+from torchrl_video.paths import AnyPath, name_in
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.sweep import find_runs
-from torchrl_video.stores.urls import shown
 
 _ALWAYS = ("tag", "step", "env", "episode", "return", "length", "outcome", "frames")
 _IF_SEVERAL = ("host", "rank", "worker")
@@ -51,7 +50,7 @@ def run(options: argparse.Namespace) -> bool:
         clips.reverse()
     if options.json:
         entries = [
-            {"path": shown(clip.path), **describe(clip), "missing": clip.path in missing}
+            {"path": str(file_of(clip)), **describe(clip), "missing": file_of(clip) in missing}
             for clip in clips
         ]
         print(json.dumps(entries, indent=2))
@@ -64,7 +63,7 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def _print(clips: list[Clip], everyone: list[Clip], missing: set[Path], top: Path) -> None:
+def _print(clips: list[Clip], everyone: list[Clip], missing: set[AnyPath], top: AnyPath) -> None:
     columns = {}
     for name, get in fields.FIELDS.items():
         values = set(map(get, everyone)) if name in (*_IF_SEVERAL, "success") else set()
@@ -75,7 +74,8 @@ def _print(clips: list[Clip], everyone: list[Clip], missing: set[Path], top: Pat
         title = fields.INFO + name if name.lower() in fields.FIELDS else name
         columns[title] = [_shortened(clip.info.get(name)) for clip in clips]
     columns["FILE"] = [
-        f"{file_of(clip).relative_to(top)}{' (missing)' * (clip.path in missing)}" for clip in clips
+        f"{name_in(top, file_of(clip))}{' (missing)' * (file_of(clip) in missing)}"
+        for clip in clips
     ]
     rows = [list(columns), *zip(*(map(_cell, values) for values in columns.values()), strict=True)]
     print_table(rows, [not any(isinstance(v, str | bool) for v in c) for c in columns.values()])

@@ -12,7 +12,7 @@ from torchrl_video import __version__
 from torchrl_video.cli import convert, doctor, export, gallery, ls, publish, recover, reel, strip
 from torchrl_video.cli.terminal import EXPECTED_ERRORS, complain
 from torchrl_video.stores import uploads
-from torchrl_video.stores.copies import readable
+from torchrl_video.stores.reading import readable
 from torchrl_video.stores.urls import is_url
 
 _COMMANDS = (gallery, ls, convert, strip, reel, publish, export, recover, doctor)
@@ -34,11 +34,11 @@ def make_parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _local(value: Any) -> Any:
-    """A command works on the local copy of a URL."""
+def _resolved(value: Any) -> Any:
+    """Commands get paths, whether of a disk or of a store."""
     if isinstance(value, list):
-        return list(map(_local, value))
-    return readable(value, may_be_new=True) if isinstance(value, Path) and is_url(value) else value
+        return list(map(_resolved, value))
+    return readable(value) if isinstance(value, Path) and is_url(value) else value
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: complain(message)
-            vars(options).update({name: _local(value) for name, value in vars(options).items()})
+            vars(options).update({name: _resolved(value) for name, value in vars(options).items()})
             succeeded = options.command(options) & uploads.finish()
         sys.stdout.flush()
     except KeyboardInterrupt:

@@ -11,10 +11,10 @@ from torchrl_video.cli.targets import hint_of_runs
 from torchrl_video.cli.terminal import complain_of, counted, progress, say
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.stores import uploads
 
 if TYPE_CHECKING:
     from torchrl_video.loggers.destination import Destination
-from torchrl_video.stores import uploads
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from torchrl_video.cli.terminal import complain, counted, progress, say
+from torchrl_video.runs.drafts import sweep
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.stores import uploads
 from torchrl_video.stores.outbox import writable
-from torchrl_video.stores.urls import OUTBOX, StoreError, is_url, root, url_of
+from torchrl_video.stores.requests import StoreError
+from torchrl_video.stores.urls import is_url, outboxes, url_of
 
 if TYPE_CHECKING:
     from torchrl_video.encoder.recovery import Recovered
@@ -30,7 +32,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--force",
         action="store_true",
-        help="go on without file locks, and give up frames after damage",
+        help="go on where locks cannot tell that a run has ended, and give up frames after damage",
     )
 
 
@@ -38,8 +40,9 @@ def run(options: argparse.Namespace) -> bool:
     run = options.run
     if run is not None:
         run = writable(run if is_url(run) else existing_run(run))
+    sweep(run)
     finished = _finish_drafts(run, options.force)
-    sent = [_upload(outbox) for outbox in (root(OUTBOX).glob("*/*/") if run is None else [run])]
+    sent = [_upload(outbox) for outbox in (outboxes().glob("[!.]*/*/") if run is None else [run])]
     return finished and all(sent)
 
 
@@ -58,8 +61,7 @@ def _finish_drafts(run: Path | None, force: bool) -> bool:
         else:
             if made is not None:
                 recovered[_KINDS[made.unit]] += 1
-                place = url_of(Path(made.path), OUTBOX) or made.path
-                say(f"{place}: {counted(made.length, made.unit)}")
+                say(f"{made.path}: {counted(made.length, made.unit)}")
     things = [counted(count, kind) for kind, count in (recovered or {"clip": 0}).items()]
     still = f" {in_use} still being recorded." if in_use else ""
     say(f"Recovered {' and '.join(things)}.{still}")
@@ -69,7 +71,7 @@ def _finish_drafts(run: Path | None, force: bool) -> bool:
 def _upload(outbox: Path) -> bool:
     try:
         if sent := uploads.send_now(outbox):
-            say(f"Uploaded {counted(sent, 'file')} to {url_of(outbox, OUTBOX)}.")
+            say(f"Uploaded {counted(sent, 'file')} to {url_of(outbox)}.")
     except StoreError as error:
         complain(error)
         return False

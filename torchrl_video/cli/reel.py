@@ -9,7 +9,8 @@ from pathlib import Path
 from torchrl_video.cli.choosing import add_choosing_arguments, choose_series
 from torchrl_video.cli.targets import check_target, default_target
 from torchrl_video.cli.terminal import count, counted, positive, progress, say
-from torchrl_video.runs.folder import draft_folder, make_run_folder, put_file
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import make_run_folder, put_file
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

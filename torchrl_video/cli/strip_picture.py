@@ -11,7 +11,7 @@ from torchrl_video.cli.inputs import frames_of
 from torchrl_video.cli.terminal import complain
 from torchrl_video.media import lettering
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, file_of
 
 _SMALLEST = 160  # Pixels, in height. A smaller still is enlarged, so that text fits beside it.
 _MAX_PIXELS = 150_000_000
@@ -40,7 +40,7 @@ def stills(clip: Clip, edit: Edit, wanted: int | list[Moment]) -> list[Still]:
     else:
         numbers = [moment.frame(clip.fps) for moment in wanted]
         if max(numbers) >= count:
-            complain(f"{clip.path} ends with frame {count - 1}, which stands for later ones.")
+            complain(f"{file_of(clip)} ends with frame {count - 1}, which stands for later ones.")
         numbers = [min(number, count - 1) for number in numbers]
     found, kept = {}, set(numbers)
     for number, frame in enumerate(islice(frames_of(clip), max(numbers) + 1)):

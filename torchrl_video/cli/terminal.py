@@ -6,10 +6,8 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from typing import TypeVar
 
-from tqdm import tqdm
-
 from torchrl_video._checks import printable
-from torchrl_video.stores.urls import shown
+from torchrl_video._progress import Bar
 
 EXPECTED_ERRORS = (OSError, ValueError, TypeError, KeyError, RuntimeError, ImportError)
 _MAX_PROBLEMS = 10
@@ -18,17 +16,17 @@ T = TypeVar("T")
 
 
 def plain(text: object) -> str:
-    return printable(shown(text))
+    return printable(str(text))
 
 
 def say(text: object) -> None:
-    tqdm.write(plain(text))
+    Bar.write(plain(text))
     sys.stdout.flush()
 
 
 def complain(problem: object) -> None:
     message = problem.args[0] if isinstance(problem, KeyError) else problem
-    tqdm.write(f"torchrl-video: {plain(message)}", sys.stderr)
+    Bar.write(f"torchrl-video: {plain(message)}", sys.stderr)
 
 
 def complain_of(problems: Sequence[str]) -> None:
@@ -40,7 +38,7 @@ def complain_of(problems: Sequence[str]) -> None:
 
 def progress(items: Iterable[T], unit: str, total: int | None = None) -> Iterable[T]:
     """A bar on a terminal, once the work has taken a moment."""
-    bar: Iterable[T] = tqdm(items, total=total, unit=unit, delay=0.5, leave=False, disable=None)
+    bar: Iterable[T] = Bar(items, total=total, unit=unit, delay=0.5, leave=False, disable=None)
     return bar
 
 

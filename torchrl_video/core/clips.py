@@ -6,16 +6,18 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from torchrl_video.core import guard
 from torchrl_video.core.keep import Ranking
-from torchrl_video.core.numbering import Numbering, Period
+from torchrl_video.core.numbering import Numbering
 from torchrl_video.core.options import VideoOptions
 from torchrl_video.core.pending import Outcome, Pending, remove
-from torchrl_video.encoder.client import RemoteClip
+from torchrl_video.core.period import Period
+from torchrl_video.encoder.client import RemoteClip, tell_step
 from torchrl_video.encoder.job import Shape, as_made
 from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.loggers.destination import Destination
@@ -24,9 +26,7 @@ from torchrl_video.media.encoding import RAW, TensorShape
 from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Caption, Clip
 from torchrl_video.runs.curves import Curve
-from torchrl_video.runs.folder import Listed, correct_step
-
-T = TypeVar("T")
+from torchrl_video.runs.folder import correct_step
 
 _MOST_STRIKES = 7
 _DONE: Reply = Future()
@@ -86,6 +86,10 @@ class PendingClip(Pending):
             # Its file may be renamed, so that cannot tell it from others.
             self.clip = replace(self.clip, _original=secrets.token_hex(8))
 
+    def end_period(self, period: Period) -> None:
+        if period is self._period and period.step is not None and self._may_go is not None:
+            tell_step([self._file], period.step)  # In case of a kill while it waits for a logger.
+
     def set_aside(self) -> None:
         self._file.seal(self._named())
 
@@ -121,9 +125,12 @@ class PendingClip(Pending):
             )
         )
 
-    def _hand_over(self, outcome: Outcome, send: Callable[..., T], *arguments: Any) -> T:
+    def _hand_over(
+        self, outcome: Outcome, destination: Destination, send: Callable[[], Clip | None]
+    ) -> Clip | None:
+        is_home = destination.folder is not None and destination.folder == self._file.job.home
         try:
-            return guard.call_user(send, *arguments)
+            return self._file.take_home(send) if is_home else guard.call_user(send)
         except Exception:
             self.refused_at = outcome.accepted
             raise
@@ -159,8 +166,8 @@ class PendingClip(Pending):
                 yield from self._wait_for(self._destination)
             final = self._captioned(outcome)
             clip = replace(clip, step=final.step, caption=final.caption)
-            sent = self._hand_over(outcome, send, clip) or replace(clip, path=None, _bare=None)
-            self._arrive(sent, made["bytes"], outcome)
+            sent = self._hand_over(outcome, self._destination, partial(send, clip))
+            self._arrive(sent or replace(clip, path=None, _bare=None), made["bytes"], outcome)
             self._arrived = clip
 
     def _send_copies(self, clip: Clip, outcome: Outcome) -> Iterator[Reply]:
@@ -179,7 +186,7 @@ class PendingClip(Pending):
                 caption=final.caption,
             )
             try:
-                self._hand_over(outcome, send_clip, destination, copy)
+                self._hand_over(outcome, destination, partial(send_clip, destination, copy))
                 self._copies.remove(destination)
             except Exception as error:
                 if guard.is_interrupt(error):
@@ -200,12 +207,12 @@ class PendingClip(Pending):
         period, run = self._period, self._destination.run
         if period is None or run is None or clip.path is None:
             return
-        listed = Listed(run, clip.path, clip.tag, clip.step, clip._identity(run))
-        if self._caption is not None:
-            listed = listed._replace(caption_at=partial(_caption_at, self._caption, clip, outcome))
-        if not period.add(listed) and period.step is not None:  # The dump has overtaken it.
+        correct = partial(_correct, run, self._caption, outcome)
+        # Only a function for its caption would look at its curves.
+        listed = clip._without_curves() if self._caption is None else clip
+        if not period.add(run, listed, correct) and period.step is not None:  # The dump was first.
             try:
-                self.results = [replace(clip, **correct_step(listed, period.step))]
+                self.results = [replace(clip, **correct(clip, period.step))]
             except OSError as error:  # A retry would deliver the clip once more.
                 outcome.report(error)
 
@@ -222,6 +229,13 @@ class PendingClip(Pending):
         tag = self.clip.tag if self.suffix is None else f"{self.clip.tag}_{self.suffix}"
         step = None if self._period is None else self._period.step
         return replace(self.clip, tag=tag, step=self.step if step is None else step)
+
+
+def _correct(
+    run: Path, caption: Caption, outcome: Outcome, clip: Clip, step: int
+) -> dict[str, Any]:
+    caption_at = None if caption is None else partial(_caption_at, caption, clip, outcome)
+    return correct_step(run, clip, step, caption_at)
 
 
 def _caption_at(caption: Caption, clip: Clip, outcome: Outcome, step: int) -> str | None:

@@ -6,12 +6,13 @@ import time
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torchrl_video import system
 from torchrl_video.core import guard
 from torchrl_video.core.keep import Keep, Ranking, Score, TopK, unranked
 from torchrl_video.core.numbering import Numbering
@@ -23,13 +24,11 @@ from torchrl_video.encoder.client import (
     check_progress,
     clip_limit,
     describe_limit,
-    finish_at_sigterm,
     has_room,
     tell_step,
 )
 from torchrl_video.encoder.process import EncoderError, Reply
 from torchrl_video.stores import uploads
-from torchrl_video.stores.outbox import is_outbox
 
 _CROWDED = (
     "So many clips wait for the step of a dump that they are sent without it. "
@@ -108,11 +107,11 @@ class Delivery:
         self._looked_at = time.monotonic()
         self._leaders = TopK[Sequence[Pending]](keep) if isinstance(keep, Ranking) else None
         self._complete = complete
-        self.outboxes = list(filter(is_outbox, folders))
+        self._folders = folders
         self._raises_plainly = raises_plainly
         self._open: dict[Remote[Any], object] = {}
         self._lock = threading.RLock()
-        self.thread = ThreadPoolExecutor(1, "torchrl-video-delivery")
+        self._thread = system.Pool("delivery", 1)
         self._noted: deque[Callable[[], None]] = deque()
         self._for_caller: deque[tuple[Pending, Iterator[Reply]]] = deque()
         # Each future is done once its pending has arrived, has failed, or needs the caller.
@@ -133,7 +132,9 @@ class Delivery:
 
     def open(self, owner: object, files: Sequence[Remote[Any]]) -> None:
         """The files of one clip or episode."""
-        finish_at_sigterm()
+        system.expect_the_end()
+        for folder in self._folders:
+            uploads.watch(folder)
         self._open |= dict.fromkeys(files, owner)
         for file in files:
             file.start()
@@ -254,8 +255,8 @@ class Delivery:
             self._wait_for_all()
         if waits and self._complete is not None:
             guard.call_user(self._complete)
-        for outbox in self.outboxes if waits else ():
-            guard.call_user(uploads.flush, outbox)
+        for folder in self._folders if waits else ():
+            guard.call_user(uploads.flush, folder)
         error, self._error = self._error, None
         self._give_warnings()
         if error is not None:
@@ -357,7 +358,9 @@ class Delivery:
 
     def _end_period(self, dump: Dump) -> None:
         period = self.numbering.end_period(dump.step)
-        if dump.step is not None and period.listed:
+        for pending in self.undelivered:
+            pending.end_period(period)
+        if dump.step is not None and period.has_listed:
             self._start(Corrections(period, dump.step))
 
     def _start(self, pending: Pending) -> None:
@@ -382,9 +385,9 @@ class Delivery:
         """On the thread that reads the encoder's replies, which must not block."""
         if not pending.needs_caller:
             try:
-                self.thread.submit(self._advance, pending, stages)
+                self._thread.submit(self._advance, pending, stages)
             except RuntimeError:
-                pass  # Python is exiting, and starts no more work. The exit hook is the caller.
+                pass  # No thread can be started, so the caller does the work.
             else:
                 return
         with self._lock:
@@ -401,6 +404,8 @@ class Delivery:
             if has_failed and pending not in self._retries.failed:
                 self._retries.failed.append(pending)
             self._give_turn(pending, None)
+        for folder in self._folders:  # The encoder process may have put an episode there.
+            uploads.announce(folder)
 
     def _give_turn(self, pending: Pending, next_turn: Future[None] | None) -> None:
         if (turn := self._underway.get(pending)) is None:

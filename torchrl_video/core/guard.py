@@ -5,6 +5,7 @@ raise or ask for a dump. So a signal waits until the recorder is done, or is in 
 second one of the same kind is let through at once.
 """
 
+import os
 import signal
 import threading
 import warnings
@@ -42,6 +43,8 @@ class _Local(threading.local):
 _local = _Local()
 _get_handler = import_module("_signal").getsignal  # The public one spends 10 us on enums.
 _handlers: dict[int, Any] = {}
+_HARMLESS = (signal.default_int_handler, system.on_sigterm)
+_MOST_HOLD_SECONDS = 5.0
 
 
 def protect(function: Callable[..., T], *arguments: Any, may_break: bool = False) -> T:
@@ -121,10 +124,10 @@ def _hold(thread: _Thread, may_break: bool) -> None:
     handlers = [*map(_get_handler, system.JOB_SIGNALS)]
     if may_break and handlers == thread.harmless:
         return
-    own = [h for h in handlers if callable(h) and h is not signal.default_int_handler]
+    own = [h for h in handlers if callable(h) and h not in _HARMLESS]
     thread.harmless = None if own else handlers
     for number, handler in zip(system.JOB_SIGNALS, handlers, strict=True):
-        if callable(handler):
+        if callable(handler) and handler is not system.on_sigterm:
             thread.swapped.append(number)
             if handler is not _receive:
                 _handlers[number] = handler
@@ -148,6 +151,13 @@ def _receive(number: int, frame: FrameType | None) -> None:
     if number in thread.signals:
         _handle(thread, number, thread.signals.pop(number))
     _handle(thread, number, frame)
+
+
+def _hold_termination(end_process: Callable[[], None]) -> None:
+    """Our own handler holds itself back, which spares each step the swap."""
+    _handlers[signal.SIGTERM] = lambda *_: end_process()
+    _receive(signal.SIGTERM, None)
+    system.call_later(_MOST_HOLD_SECONDS, partial(os.kill, os.getpid(), signal.SIGTERM))
 
 
 def _handle(thread: _Thread, number: int, frame: FrameType | None) -> None:
@@ -187,3 +197,4 @@ def _after_fork() -> None:
 
 
 system.after_fork(_after_fork)
+system.guard_termination(_hold_termination)

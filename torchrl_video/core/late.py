@@ -59,22 +59,25 @@ class LateEvents:
             device = tensors[0].device
             dtype = torch.float32 if device.type == "mps" else torch.float64
             table = torch.stack([tensor.to(device, dtype) for tensor in tensors])
+        arrive = partial(self._arrive, replay, kept, size)
+        guard.protect(self._send_off, arrive, size, table, *exact, may_break=True)
+
+    def replay_arrived(self) -> None:
+        guard.protect(self._replay, self._take_arrived, may_break=True)
+
+    def replay_all(self) -> None:
+        guard.protect(self._replay, self._buffer.drain, may_break=True)
+
+    def _send_off(self, arrive: Callable[..., None], size: int, *arrays: Array) -> None:
         with self._lock:
-            self._buffer.after(partial(self._arrive, replay, kept, size), table, *exact)
+            self._buffer.after(arrive, *arrays)
             self.count += 1
             self._bytes += size
 
-    def replay_arrived(self) -> None:
-        with self._lock:
-            if self._bytes > _MOST_BYTES:
-                self._buffer.land()
-            self._buffer.end_step()
-            guard.protect(self._replay, may_break=True)
-
-    def replay_all(self) -> None:
-        with self._lock:
-            self._buffer.drain()
-            guard.protect(self._replay, may_break=True)
+    def _take_arrived(self) -> None:
+        if self._bytes > _MOST_BYTES:
+            self._buffer.land()
+        self._buffer.end_step()
 
     def _arrive(
         self,
@@ -93,16 +96,18 @@ class LateEvents:
         ]
         self._arrived.append((partial(replay, *columns, *map(host.copy, exact)), size))
 
-    def _replay(self) -> None:
-        try:
-            while self._arrived:
-                replay, size = self._arrived.popleft()
-                replay()
-                self.count -= 1  # Only now, so that no other thread's event overtakes it.
-                self._bytes -= size
-        except BaseException:
-            self._buffer.drain()
-            self._arrived.clear()
-            self.count = self._bytes = 0
-            self._on_loss()
-            raise
+    def _replay(self, fetch: Callable[[], None]) -> None:
+        with self._lock:
+            fetch()
+            try:
+                while self._arrived:
+                    replay, size = self._arrived.popleft()
+                    replay()
+                    self.count -= 1  # Only now, so that no other thread's event overtakes it.
+                    self._bytes -= size
+            except BaseException:
+                self._buffer.drain()
+                self._arrived.clear()
+                self.count = self._bytes = 0
+                self._on_loss()
+                raise

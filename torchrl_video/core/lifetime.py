@@ -4,14 +4,15 @@ import sys
 import threading
 import warnings
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import suppress
 from queue import Empty, SimpleQueue
 from weakref import WeakSet, ref
 
 from torchrl_video import system
-from torchrl_video.encoder.client import stop_encoder
-from torchrl_video.stores import uploads
 
 _PRUNE_SECONDS = 0.5
+_SETTLE_SECONDS = 5.0
 
 _inherited: list[object] = []
 
@@ -44,13 +45,17 @@ class Recording(ABC):
     def close_in_background(self) -> None:
         """End what is open, and leave what needs the user's thread to `close`."""
 
+    @abstractmethod
+    def settle(self) -> None:
+        """Give the encoder all that still waits, as on an accelerator. The process is dying."""
+
     @property
     @abstractmethod
     def is_idle(self) -> bool:
         """Whether all that has ended has been delivered."""
 
     def mark_open(self, needs: object) -> None:
-        """``needs`` is kept from the collector, which would close a logger or stop a thread."""
+        """``needs`` is kept from the collector, which would close a logger."""
         self.is_open = True
         _process.start()
         _process.open[id(self)] = (ref(self), needs)
@@ -84,8 +89,8 @@ class _Process:
 
     def start(self) -> None:
         if self._is_started.acquire(blocking=False):
-            system.at_exit(self._exit)
-            threading.Thread(target=self._run, name="torchrl-video-closer", daemon=True).start()
+            system.expect_the_end()
+            system.start_thread("closer", self._run)
 
     def abandon(self, recording: Recording) -> None:
         """Called by the garbage collector, at any moment, so it takes no lock."""
@@ -106,17 +111,20 @@ class _Process:
         else:
             _close(recording, waits=False)
 
-    def _exit(self) -> None:
+    def close_all(self) -> None:
         self.is_exiting = True
-        try:
-            still_open = [reference() for reference, _ in list(self.open.values())]
-            for recording in [*reversed(still_open), *self._abandoned.copy()]:
-                if recording is not None and recording.is_open:
-                    _close(recording, waits=True)
-                    recording.mark_closed()
-        finally:
-            stop_encoder()
-            uploads.finish_at_exit()
+        for recording in self._still_open():
+            _close(recording, waits=True)
+            recording.mark_closed()
+
+    def settle_all(self) -> None:
+        for recording in self._still_open():
+            with suppress(Exception):  # One whose device has failed must not hold up the others.
+                recording.settle()
+
+    def _still_open(self) -> Iterator[Recording]:
+        known = [reference() for reference, _ in reversed(list(self.open.values()))]
+        return (r for r in (*known, *self._abandoned.copy()) if r is not None and r.is_open)
 
 
 def _close(recording: Recording, waits: bool) -> None:
@@ -128,3 +136,5 @@ def _close(recording: Recording, waits: bool) -> None:
 
 _process = _Process()
 system.after_fork(_process.start_over)
+system.at_exit(system.Stage.RECORDERS, _process.close_all)
+system.at_termination(system.Stage.RECORDERS, _process.settle_all, _SETTLE_SECONDS)

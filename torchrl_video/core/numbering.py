@@ -3,40 +3,16 @@
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
+from torchrl_video import system
 from torchrl_video._checks import parse_step
 from torchrl_video.core import guard
-from torchrl_video.runs.folder import Listed
+from torchrl_video.core.period import Period
 
 WAIT_SECONDS = 60.0
 MAX_WAITING = 512
 MAX_WAITING_BYTES = 4 << 30  # Those for a logger that takes tensors are not compressed.
-
-
-@dataclass(eq=False)
-class Period:
-    """The time between two dumps. The second gives its step to the clips that end in it.
-
-    Attributes:
-        listed: Those that a run folder has under a step that is yet to be corrected.
-        moved: Where a correction has put a file.
-    """
-
-    step: int | None = None
-    is_over: bool = False
-    listed: list[Listed] = field(default_factory=list)
-    moved: dict[Path, Path] = field(default_factory=dict)
-    lock: threading.Lock = field(default_factory=threading.Lock)
-
-    def add(self, clip: Listed) -> bool:
-        """Return whether the dump is yet to come, and will correct this clip."""
-        with self.lock:
-            if not self.is_over:
-                self.listed.append(clip)
-            return not self.is_over
 
 
 class Numbering:
@@ -88,8 +64,7 @@ class Numbering:
 
     def end_period(self, step: int | None) -> Period:
         ended, self.period = self.period, Period()
-        with ended.lock:
-            ended.step, ended.is_over = step, True
+        ended.end(step)
         if step is not None:
             self.last_step = step
         return ended
@@ -99,9 +74,7 @@ class Numbering:
         with self._lock:
             self._waiting[id(clip)] = size
             if self._timer is None and self.last_step is None:  # No dump may ever come.
-                self._timer = threading.Timer(WAIT_SECONDS, self.release)
-                self._timer.daemon = True
-                self._timer.start()
+                self._timer = system.call_later(WAIT_SECONDS, self.release)
             return self._released
 
     def forget(self, clip: object) -> None:

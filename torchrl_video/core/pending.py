@@ -2,15 +2,14 @@
 
 import shutil
 from abc import ABC, abstractmethod
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol
 
-from torchrl_video.core.numbering import Numbering, Period
+from torchrl_video.core.numbering import Numbering
+from torchrl_video.core.period import Period
 from torchrl_video.encoder.client import Remote
 from torchrl_video.encoder.process import Reply
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import correct_step
 
 
 class Outcome(Protocol):
@@ -58,6 +57,9 @@ class Pending(ABC):
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         """Take the step of the next dump, or only keep its turn if a dump has named it."""
 
+    def end_period(self, period: Period) -> None:
+        """A dump has come, which may give it its step."""
+
     def set_aside(self) -> None:
         """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
 
@@ -74,12 +76,10 @@ class Discarded(Pending):
 class Corrections(Pending):
     def __init__(self, period: Period, step: int) -> None:
         super().__init__()
-        self._listed, self._moved, self.step = deque(period.listed), period.moved, step
+        self._period, self.step = period, step
 
     def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        while self._listed:
-            self._moved[self._listed[0].path] = correct_step(self._listed[0], self.step)["path"]
-            self._listed.popleft()
+        self._period.correct_all(self.step)
         yield from ()
 
 

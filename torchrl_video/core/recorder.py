@@ -7,14 +7,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, Generic
 
+from torchrl_video import system
 from torchrl_video.core import guard
 from torchrl_video.core.delivery import Dump
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.lifetime import Recording, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
 from torchrl_video.core.stream import Stream
-from torchrl_video.encoder.client import finish_at_sigterm
-from torchrl_video.stores import uploads
 
 
 @dataclass(frozen=True)
@@ -51,7 +50,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self.sink_type = sink_type
         self.options = options
         super().__init__()
-        finish_at_sigterm()  # Even if only its copies in workers come to record.
+        system.expect_the_end()  # Even if only its copies in workers come to record.
 
     def start_over(self) -> None:
         self.lock = threading.RLock()
@@ -79,10 +78,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
 
     def open(self) -> None:
         """Call this before an event, if the recorder is not open."""
-        needs = getattr(self.options, "destination", None), self.delivery.thread
-        guard.protect(self.mark_open, needs)
-        for outbox in self.delivery.outboxes:  # This may be another process than built it.
-            guard.protect(uploads.watch, outbox)
+        guard.protect(self.mark_open, getattr(self.options, "destination", None))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -119,6 +115,11 @@ class RecorderCore(Recording, Generic[OptionsT]):
 
     def close_in_background(self) -> None:
         self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_all)
+
+    def settle(self) -> None:
+        for stream in list(self.streams.values()):
+            stream.settle()
+        self.delivery.start_noted()
 
     @guard.between_steps()
     def discard(self) -> None:

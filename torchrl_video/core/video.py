@@ -28,7 +28,7 @@ from torchrl_video.frames import host
 from torchrl_video.frames.host import Array
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import new_draft_path
+from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.source import current_source
 
 

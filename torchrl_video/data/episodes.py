@@ -36,7 +36,8 @@ from torchrl_video.episodes.entries import FLAGS, Entries, Key
 from torchrl_video.episodes.keys import parse_keys
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import make_run_folder, new_draft_path
+from torchrl_video.runs.drafts import new_draft_path
+from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.runs.source import current_source
 
 
@@ -65,8 +66,13 @@ class EpisodeOptions(DataOptions):
             env_indices=parse_env_indices(env_indices),
             trigger=parse_trigger("episode_trigger", episode_trigger),
             keep=parse_keep(keep, summary),
-            folder=make_run_folder(make_run_folder(directory) / FOLDER),
+            folder=_make_folder(make_run_folder(directory)),
         )
+
+
+def _make_folder(run: Path) -> Path:
+    (run / FOLDER).mkdir(exist_ok=True)
+    return run / FOLDER
 
 
 @dataclass(eq=False)
@@ -111,7 +117,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep, folders=[options.folder])
+        return Delivery(options.keep, folders=[options.folder.parent])
 
     def watch(self, envs: EnvSelection) -> None:
         self._close(list(self._open.values()))

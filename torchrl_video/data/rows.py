@@ -20,6 +20,10 @@ from torchrl_video.frames import host
 from torchrl_video.runs.names import safe_path
 
 _CHUNK_ROWS = 64
+_LOSING = (
+    "Rows cannot be written ({}), and no more can wait in memory. The run goes on, and rows are "
+    "lost until there is room in {}."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +44,8 @@ class RowSink(Sink[RowOptions]):
 
     def __init__(self, options: RowOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self._spool: Spool | None = None
+        self._spools: list[Spool] = []  # One more after each gap.
+        self._lost = 0
         self._waiting: list[tuple[Entries, bool]] = []  # On an accelerator.
         self._batch = EnvSelection((), None)
         self._action: Entries | None = None
@@ -80,7 +85,7 @@ class RowSink(Sink[RowOptions]):
             self._is_last_kept = True
 
     def truncate(self, truncation: Truncation) -> None:
-        if self._is_last_kept and self._spool is not None:
+        if self._is_last_kept and self._spools:
             flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS and self._wants(key))
             self._keep(flags, amends=True)
 
@@ -88,16 +93,17 @@ class RowSink(Sink[RowOptions]):
         if why is Cut.ERROR:
             return
         is_trial = self.info.in_env and self._steps <= 1
-        if self._spool is not None and (why is Cut.DISCARD or (why is not Cut.DUMP and is_trial)):
-            self._spool.remove()
-            self._spool, self._waiting = None, []
+        if why is Cut.DISCARD or (why is not Cut.DUMP and is_trial):
+            for spool in self._spools:
+                spool.remove()
+            self._spools, self._waiting, self._lost = [], [], 0
         self._finish()
         self._count = self._steps = 0
 
     def drain(self) -> None:
-        while self._spool is not None and self._waiting:
+        while self._waiting:
             row, amends = self._waiting.pop(0)
-            self._spool.add(row.cpu(), amends)
+            self._add(row.cpu(), amends)
 
     @property
     def count(self) -> int:
@@ -107,13 +113,16 @@ class RowSink(Sink[RowOptions]):
     def peek(self) -> tuple[list[Entries], tuple[int, ...]]:
         """The rows since the last dump, and their batch size."""
         self.drain()
-        return [] if self._spool is None else list(self._spool.rows()), self._batch.shape
+        return [row for spool in self._spools for row in spool.rows()], self._batch.shape
 
     def _finish(self) -> None:
         self.drain()
-        if self._spool is not None:
-            self.delivery.finish(_PendingRows(self._spool, self._batch.shape, self.options))
-            self._spool = None
+        while self._spools:
+            self.delivery.finish(_PendingRows(self._spools[0], self._batch.shape, self.options))
+            del self._spools[0]
+        if lost := self._lost:
+            self._lost = 0
+            self.delivery.report(OSError(f"{lost:,} rows were lost while the disk took no more."))
 
     def _counts(self) -> bool:
         self._count += 1
@@ -136,13 +145,28 @@ class RowSink(Sink[RowOptions]):
         self._is_checked = True
 
     def _keep(self, row: Entries, amends: bool = False) -> None:
-        self._spool = self._spool or Spool(self.options.base, self._batch.shape)
+        self._spools = self._spools or [Spool(self.options.base, self._batch.shape)]
         if not self._waiting and all(map(host.is_on_host, row.tensors.values())):
-            self._spool.add(row, amends)
+            self._add(row, amends)
             return
         self._waiting.append((Entries(row.tensors, copy.deepcopy(row.objects), row.groups), amends))
         if len(self._waiting) >= _CHUNK_ROWS:
             self.drain()
+
+    def _add(self, row: Entries, amends: bool) -> None:
+        """Rows that come after lost ones get a file of their own."""
+        if (failure := self._spools[-1].failure) is not None:
+            if amends:
+                return
+            if not self._spools[-1].has_caught_up():
+                if not self._lost:
+                    self.delivery.warn(
+                        RuntimeWarning(_LOSING.format(failure, self.options.base.parent))
+                    )
+                self._lost += 1
+                return
+            self._spools.append(Spool(self.options.base, self._batch.shape))
+        self._spools[-1].add(row, amends)
 
 
 def rows_path(base: Path, suffix: str | None) -> Path:

@@ -4,6 +4,7 @@ import io
 import json
 import pickle
 import shutil
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -18,19 +19,29 @@ from torchrl_video.encoder.job import VERSION
 from torchrl_video.episode_files.layout import Column, Key
 from torchrl_video.episodes.columns import bytes_of, column_of, dtype_of, from_bytes
 from torchrl_video.episodes.entries import Entries, PerMember, quoted
-from torchrl_video.runs.folder import JOB_FILE, make_draft_folder, new_draft_path
+from torchrl_video.runs.drafts import JOB_FILE, make_draft_folder, new_draft_path
 
 ROWS = "rows.spool"
 
+MOST_UNWRITTEN = 64 << 20  # Bytes, for all spools together.
+
 _LENGTH = 8
+
+_behind: dict[Path, int] = {}
 
 
 class Spool:
-    """A draft folder beside ``base``. What cannot be written now waits in memory."""
+    """A draft folder beside ``base``. What cannot be written now waits in memory, up to a limit.
+
+    Attributes:
+        failure: Why it can take no more rows.
+    """
 
     def __init__(self, base: Path, batch: tuple[int, ...]) -> None:
         self._folder = new_draft_path(base.parent)
-        self._job = {"version": VERSION, "rows": {"name": base.name, "batch": batch}}
+        about = {"name": base.name, "batch": batch, "source": {"host": socket.gethostname()}}
+        self.failure: OSError | None = None
+        self._job = {"version": VERSION, "rows": about}
         self._files = ExitStack()
         self._file: IO[bytes] | None = None
         self._unwritten = bytearray()
@@ -44,13 +55,24 @@ class Spool:
         objects = {key: cloudpickle.dumps(items) for key, items in row.objects.items()}
         record = pickle.dumps((amends, tensors, objects, row.groups))
         self._unwritten += len(record).to_bytes(_LENGTH, "little") + record
+        try:
+            self._write()
+        except OSError as error:
+            _behind[self._folder] = len(self._unwritten)
+            if sum(_behind.copy().values()) > MOST_UNWRITTEN:
+                self.failure = error.with_traceback(None)
+
+    def has_caught_up(self) -> bool:
+        """Whether the disk has had room for what waited."""
         with suppress(OSError):
             self._write()
+        return not self._unwritten
 
     def rows(self) -> Iterator[Entries]:
         return read_rows(self._write(), pickle.loads)
 
     def remove(self) -> None:
+        _behind.pop(self._folder, None)
         self._files.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
@@ -65,6 +87,7 @@ class Spool:
             self._file = self._files.enter_context((self._folder / ROWS).open("a+b", buffering=0))
         while self._unwritten:
             del self._unwritten[: self._file.write(self._unwritten)]
+        _behind.pop(self._folder, None)
         return self._file
 
 

@@ -2,29 +2,31 @@
 
 import itertools
 import json
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
-from weakref import WeakKeyDictionary, WeakSet, WeakValueDictionary
+from weakref import WeakSet, WeakValueDictionary
 
 import numpy as np
 
 from torchrl_video import system
-from torchrl_video.encoder.job import EpisodeJob, Job
+from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
-from torchrl_video.encoder.workers import terminate_recording_workers
+from torchrl_video.encoder.workers import await_recording_workers
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
-from torchrl_video.runs.clip import Clip
-from torchrl_video.stores import uploads
+from torchrl_video.runs.clip import Clip, file_of
 
 MAX_OPEN_CLIPS = 256
 
+_STORING_SECONDS = 5.0
 _SPARE_FILES = 32  # What the encoder process needs, beside one for each open video.
 
 
@@ -52,12 +54,13 @@ class Remote(Generic[JobT]):
         self._on_error: Callable[[Exception], None] = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
+        self._storing = threading.Lock()
         self._joined: WeakSet[EncoderProcess] = WeakSet()
         _client.clips[self._key] = _client.open_clips[self._key] = self
         if takes_room:
-            _client.counted.add(self)
+            _client.counted.add(self._key)
         if job.videos:
-            _client.videos[self] = job.videos
+            _client.videos[self._key] = job.videos
 
     def start(self) -> None:
         """Do now what its first frame would do. That frame reports a failure."""
@@ -67,8 +70,12 @@ class Remote(Generic[JobT]):
     def close(self) -> None:
         """No more frames will come, so it leaves room for another clip."""
         _client.open_clips.pop(self._key, None)
-        _client.counted.discard(self)
-        _client.videos.pop(self, None)
+        _client.counted.discard(self._key)
+        _client.videos.pop(self._key, None)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():
+            self.close()
 
     def discard(self) -> Reply:
         self.close()
@@ -93,6 +100,14 @@ class Remote(Generic[JobT]):
 
 
 class RemoteClip(Remote[Job]):
+    def take_home(self, store: Callable[[], Clip | None]) -> Clip | None:
+        """Have ``store`` put it into the job's home, where no rescue then puts it again."""
+        with self._storing:
+            if (stored := store()) is not None:
+                with suppress(OSError):
+                    (self.job.folder / DELIVERED).write_bytes(os.fsencode(str(file_of(stored))))
+        return stored
+
     def annotate(self, numbers: Numbers) -> None:
         """Give an overlay the numbers that follow its last frame."""
         send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
@@ -202,7 +217,7 @@ def clip_limit(cameras: int) -> int:
 
 
 def has_room(cameras: int) -> bool:
-    videos = sum(_client.videos.values())
+    videos = sum(_client.videos.copy().values())  # Other threads open clips too.
     return len(_client.counted) < MAX_OPEN_CLIPS and (
         not videos or videos + cameras <= _most_videos()
     )
@@ -230,8 +245,10 @@ def stop_encoder() -> None:
         _client.process.stop()
 
 
-def finish_at_sigterm() -> None:
-    system.delay_termination(_client.finish_all)
+def _stop_unless_in_use() -> None:
+    """A thread that Python does not wait for may go on recording. Its clips end as after a kill."""
+    if not _client.open_clips:
+        stop_encoder()
 
 
 class _Client:
@@ -239,6 +256,7 @@ class _Client:
 
     def __init__(self) -> None:
         self.process: EncoderProcess | None = None
+        self.keys = itertools.count()
         self.start_over()
 
     def start_over(self) -> None:
@@ -247,9 +265,8 @@ class _Client:
         self.process = None
         self.clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
         self.open_clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
-        self.counted: WeakSet[Remote[Any]] = WeakSet()
-        self.videos: WeakKeyDictionary[Remote[Any], int] = WeakKeyDictionary()
-        self.keys = itertools.count()
+        self.counted: set[int] = set()
+        self.videos: dict[int, int] = {}
         self._has_lost_one = False
         self._lock = threading.Lock()
 
@@ -267,11 +284,14 @@ class _Client:
 
     def finish_all(self) -> None:
         """This process is about to die, and a container or a job step would end with it."""
+        workers = system.start_thread("workers", await_recording_workers)
         self._lock.acquire()
+        for reference in self.clips.valuerefs():
+            if (clip := reference()) is not None:
+                clip._storing.acquire(timeout=_STORING_SECONDS)
         if self.process is not None:
             self.process.stop_for_good()
-        terminate_recording_workers()
-        uploads.finish()
+        workers.join()
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
         still_open = (reference() for reference in self.open_clips.valuerefs())
@@ -282,3 +302,5 @@ class _Client:
 
 _client = _Client()
 system.after_fork(_client.start_over)
+system.at_exit(system.Stage.ENCODERS, _stop_unless_in_use)
+system.at_termination(system.Stage.ENCODERS, _client.finish_all)

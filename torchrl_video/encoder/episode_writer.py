@@ -12,7 +12,8 @@ from torchrl_video.episode_files.draft import EpisodeDraft, LostStepsError
 from torchrl_video.episode_files.layout import Key
 from torchrl_video.episode_files.manifest import Changes, Manifest
 from torchrl_video.episode_files.names import final_name, folder_name
-from torchrl_video.runs.folder import draft_folder
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import destined
 from torchrl_video.stores.outbox import is_outbox
 
 _JOURNAL = "journal.jsonl"
@@ -63,6 +64,10 @@ class StepsWriter(Writer[EpisodeJob]):
     def _save(self) -> None:
         self.cut()
 
+    def _keep_up(self) -> None:
+        with self._writing():
+            self._draft.flush()
+
     def prepare(self, op: str, job: EpisodeJob) -> None:
         super().prepare(op, job)
         if op == "copy":
@@ -100,7 +105,10 @@ class StepsWriter(Writer[EpisodeJob]):
             self.update(job := replace(job, manifest=self._beginning(manifest, steps), name=name))
             self._store(job)
         self.discard()
-        return {"path": job.folder.with_name(job.name or ""), "steps": job.manifest.steps}
+        return {
+            "path": str(destined(job.folder.with_name(job.name or ""))),
+            "steps": job.manifest.steps,
+        }
 
     def _beginning(self, manifest: Manifest, steps: int) -> Manifest:
         """``manifest`` tells what the episode had come to at some other step."""

@@ -11,10 +11,12 @@ from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.curves import Curve
+from torchrl_video.runs.drafts import JOB_FILE
 from torchrl_video.runs.fields import clip_from, describe
-from torchrl_video.runs.folder import JOB_FILE
 
-VERSION = 2  # A clip's job is still written as version 1.
+VERSION = 3
+
+DELIVERED = "delivered"  # A file in a draft whose clip is in its home already. It says where.
 
 Shape = Size | OverlayLayout
 
@@ -54,7 +56,7 @@ class Job:
     def to_json(self) -> dict[str, Any]:
         rewards, curves = self.clip._rewards, self.clip._curves
         return {
-            "version": 1,
+            "version": VERSION,
             "folder": str(self.folder),
             "home": self.home and str(self.home),
             "encoding": vars(self.encoding),

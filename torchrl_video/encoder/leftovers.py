@@ -1,18 +1,19 @@
 """Finishes the drafts that a killed run has left in a folder, when the next run records there."""
 
 import json
-import socket
 import threading
-import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-from torchrl_video.encoder.recovery import find_drafts, finish_clip, finish_episode, taken_over
-from torchrl_video.runs.folder import DRAFT, JOB_FILE
-from torchrl_video.runs.owner import BEAT_SECONDS, owner_of
-
-_SILENT_SECONDS = 12 * BEAT_SECONDS  # Longer than NFS keeps a file's time in its cache.
+from torchrl_video.encoder.recovery import (
+    MaybeInUseError,
+    find_drafts,
+    finish_clip,
+    finish_episode,
+    taken_over,
+)
+from torchrl_video.runs.drafts import DRAFT, JOB_FILE, sweep
+from torchrl_video.runs.owner import SILENT_SECONDS
 
 
 class Leftovers:
@@ -35,29 +36,25 @@ class Leftovers:
             thread.join()
 
     def _finish_all(self, folder: Path) -> None:
+        sweep(folder)
         drafts = [draft for draft in find_drafts(folder) if draft.parent == folder]
         unsure = list(_finish_dead(drafts))
-        if unsure and not self._is_ending.wait(_SILENT_SECONDS):
+        if unsure and not self._is_ending.wait(SILENT_SECONDS):
             list(_finish_dead(unsure))
 
 
 def _finish_dead(drafts: list[Path]) -> Iterator[Path]:
-    """Yield those of another host, whose locks may not reach here, if it has shown life lately."""
+    """Yield those that may belong to a live process on another host."""
     for draft in drafts:
-        with suppress(Exception):
-            fields = json.loads(description := (draft / JOB_FILE).read_bytes())
-            host = (fields.get("manifest") or fields["clip"])["source"]["host"]
-            if host != socket.gethostname() and not _is_silent(owner_of(draft, description)):
-                yield draft
+        try:
+            if "rows" in json.loads((draft / JOB_FILE).read_bytes()):  # They need torch.
                 continue
             with taken_over(draft, force=False) as fields:
-                finish_episode(draft, fields) if "manifest" in fields else finish_clip(
-                    draft, fields, False
-                )
-
-
-def _is_silent(owner: Path | None) -> bool:
-    try:
-        return owner is not None and time.time() - owner.stat().st_mtime > _SILENT_SECONDS
-    except FileNotFoundError:  # It went with the first of its drafts.
-        return True
+                if "manifest" in fields:
+                    finish_episode(draft, fields)
+                else:
+                    finish_clip(draft, fields, force=False)
+        except MaybeInUseError:
+            yield draft
+        except Exception:
+            continue

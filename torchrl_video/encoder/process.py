@@ -69,6 +69,7 @@ class EncoderProcess:
         self._requests: dict[int, Reply] = {}
         self._request_numbers = itertools.count()
         self._cause: str | None = None
+        self._is_stopped = threading.Event()
         self._seen: tuple[tuple[int, int] | None, float, float] = (None, 0.0, 0.0)
         with ExitStack() as theirs, ExitStack() as ours:
             memory = create_memory()
@@ -83,10 +84,7 @@ class EncoderProcess:
             ours.callback(os.close, self._replies)
             self._process = _launch(memory, self._their_commits, their_replies, is_first)
             ours.pop_all()
-        self._listener = threading.Thread(
-            target=self._listen, name="torchrl-video-replies", daemon=True
-        )
-        self._listener.start()
+        self._listener = system.start_thread("replies", self._listen)
 
     @property
     def owes_replies(self) -> bool:
@@ -170,6 +168,7 @@ class EncoderProcess:
     def stop(self) -> None:
         """Let the process finish what it holds, and wait for it to exit."""
         self.alive = False
+        self._is_stopped.set()
         self._close_commits()
         while self._listener.is_alive():
             self._listener.join(0.1)
@@ -209,7 +208,10 @@ class EncoderProcess:
             self._close(descriptor)
 
     def _dispatch(self, reply: dict[str, Any]) -> None:
-        if "request" not in reply:
+        if "is_told_to_finish" in reply:
+            if reply["is_told_to_finish"]:  # This process is about to be killed, and need not know.
+                self._is_stopped.wait(HANG_SECONDS)
+        elif "request" not in reply:
             self._on_error(self, reply["clip"], reply["error"])
         elif (future := self._requests.pop(reply["request"], None)) is not None:
             if "error" in reply:

@@ -1,6 +1,8 @@
 """Finishes the drafts that remain when an encoder process was killed with its owner."""
 
+import fnmatch
 import json
+import os
 import shutil
 import tempfile
 from collections.abc import Iterator
@@ -15,21 +17,27 @@ from torchrl_video.encoder.episode_writer import StepsWriter
 from torchrl_video.encoder.job import VERSION, EpisodeJob, Job
 from torchrl_video.encoder.writer import ClipWriter
 from torchrl_video.episode_files.names import FOLDER
+from torchrl_video.media.draft import PARTS
 from torchrl_video.media.encoding import FORMATS, MAX_SIDE, RAW, Encoding
 from torchrl_video.media.part import is_damaged
-from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, sizes
-from torchrl_video.runs.folder import (
+from torchrl_video.runs.drafts import (
     DRAFT,
     JOB_FILE,
     RESCUE_FOLDER,
     TEMPORARY_DRAFT,
-    make_run_folder,
+    last_rescue_folder,
 )
-from torchrl_video.runs.owner import check_is_gone, owner_of
-from torchrl_video.stores.urls import OUTBOX, root
+from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, sizes
+from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.runs.owner import SILENT_SECONDS, check_is_gone, may_live_elsewhere, owner_of
+from torchrl_video.stores.urls import outboxes
 
 
 class InUseError(Exception):
+    pass
+
+
+class MaybeInUseError(Exception):
     pass
 
 
@@ -45,8 +53,12 @@ def find_drafts(run: Path | None) -> list[Path]:
     """Those in a run folder, or else those that this user's trackers were to get. Oldest first."""
     if run is None:  # The first release made them among the temporary files.
         temporary = Path(tempfile.gettempdir())
-        tops = [Path(RESCUE_FOLDER).absolute(), temporary / RESCUE_FOLDER]
-        tops += [path.parent for path in root(OUTBOX).rglob(f"{DRAFT}*")]
+        tops = [Path(RESCUE_FOLDER).absolute(), temporary / RESCUE_FOLDER, last_rescue_folder()]
+        tops += [
+            Path(top)
+            for top, inside, _ in os.walk(outboxes())
+            if fnmatch.filter(inside, f"{DRAFT}*")
+        ]
         found = [*temporary.glob(f"{TEMPORARY_DRAFT}*"), *_drafts_in(list(dict.fromkeys(tops)))]
     else:
         found = _drafts_in([run, run / FOLDER, run / RESCUE_FOLDER])
@@ -67,7 +79,7 @@ def taken_over(folder: Path, force: bool) -> Iterator[dict[str, Any]]:
     """Gives the description of a draft whose owner is gone, and removes the draft afterwards.
 
     Args:
-        force: Go on where the file system cannot tell whether the draft is in use.
+        force: Go on where locks cannot tell whether the draft is in use.
     """
     with (folder / JOB_FILE).open("r+b") as file:
         try:
@@ -83,6 +95,11 @@ def taken_over(folder: Path, force: bool) -> Iterator[dict[str, Any]]:
                 ) from error
         file.seek(0)
         content = file.read()
+        if not force and may_live_elsewhere(folder, content):
+            raise MaybeInUseError(
+                f"Another host has written it within {SILENT_SECONDS:.0f} s, and may still do so. "
+                "Wait for so long, or pass --force if that run has ended."
+            )
         if (owner := owner_of(folder, content)) is not None:
             owner.unlink(missing_ok=True)
         with _naming_damage(folder):
@@ -105,21 +122,19 @@ def finish_clip(folder: Path, fields: dict[str, Any], force: bool) -> Recovered 
     if job.home is None and folder.parent.name == FOLDER:
         raise ValueError(
             "It is part of an episode of the first release, which cannot be put together. "
-            "Any part-*.mp4 plays as it is."
+            "Any part-* in it plays as an mp4."
         )
     writer = ClipWriter(job, _raise)
     if writer.discard_if_published() is not None:
         return None
-    for part in folder.glob("part-*.mp4"):
+    for part in folder.glob(PARTS):
         if is_damaged(part) and not force:
             raise ValueError(
                 f"{part} is damaged before its end. Pass --force to keep what precedes the "
                 "damage and delete the rest."
             )
     made = writer.rescue()
-    return (
-        Recovered(Path(made["path"]), made["num_frames"], "frame") if made["num_frames"] else None
-    )
+    return Recovered(made["path"], made["num_frames"], "frame") if made["num_frames"] else None
 
 
 @contextmanager
@@ -128,7 +143,7 @@ def _naming_damage(folder: Path) -> Iterator[None]:
         yield
     except DAMAGE as error:
         raise ValueError(
-            f"{folder / JOB_FILE} is damaged ({error!r:.120}). Any part-*.mp4 plays as it is."
+            f"{folder / JOB_FILE} is damaged ({error!r:.120}). Any part-* plays as an mp4."
         ) from error
 
 

@@ -19,7 +19,7 @@ CAPACITY = 48 << 20
 COMMIT = struct.Struct("<Q")
 
 # At most 1024 records are in flight, so their positions fit in any pipe and sending never blocks.
-_MOST_RECORDS = 1024
+MOST_RECORDS = 1024
 _LEAST_CAPACITY = 1 << 20
 _WARM_BYTES = 8 << 20
 _ALIGN = 64
@@ -76,7 +76,7 @@ class Ring:
 
     def try_write(self, start: RecordHeader, payload: Pixels) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
-        if self._records - self._counters[2] + self._counters[3] >= _MOST_RECORDS:
+        if self._records - self._counters[2] + self._counters[3] >= MOST_RECORDS:
             if self._counters[0] != self._head:
                 return None
             self._records = self._counters[2]  # An interrupt has kept some from being committed.
@@ -132,7 +132,7 @@ class Ring:
 
     def allow(self, records: float) -> None:
         """The writer waits while so many are unread."""
-        self._counters[3] = _MOST_RECORDS - round(min(max(records, 4), _MOST_RECORDS))
+        self._counters[3] = MOST_RECORDS - round(min(max(records, 4), MOST_RECORDS))
 
     def report_work(self) -> None:
         self._counters[1] += 1

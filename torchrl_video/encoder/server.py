@@ -4,7 +4,6 @@ import gc
 import json
 import math
 import os
-import signal
 import sys
 import threading
 import time
@@ -12,6 +11,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +22,8 @@ from torchrl_video.encoder.episode_writer import StepsWriter
 from torchrl_video.encoder.header import unpack_header
 from torchrl_video.encoder.job import EpisodeJob, Job, job_from_json
 from torchrl_video.encoder.leftovers import Leftovers
-from torchrl_video.encoder.ring import COMMIT, Record, Ring
+from torchrl_video.encoder.ring import COMMIT, MOST_RECORDS, Record, Ring
+from torchrl_video.encoder.workers import show_ending
 from torchrl_video.encoder.writer import ClipWriter, Received, Writer
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.stores import uploads
@@ -35,6 +36,7 @@ _REQUESTS_PER_TRIM = 32
 _BACKLOG_SECONDS = 1.0  # Of work that the owner may be ahead. It is lost if both are killed.
 _CHECK_SECONDS = 0.5
 _FEW_UNFINISHED = 4
+_BATCH = 64  # Records.
 
 
 class Server:
@@ -54,26 +56,49 @@ class Server:
         self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
         self._backlog = threading.Semaphore(_MAX_UNFINISHED)
+        self._expects_kill = self._is_told_to_finish = False
+
+    def expect_kill(self) -> None:
+        """The job has got a SIGTERM. If the owner swallows that, a SIGKILL follows."""
+        self._expects_kill = True
+        show_ending()
+
+    def finish_soon(self) -> None:
+        """The owner's parent is dying, and the whole job will go with it."""
+        self._is_told_to_finish = True
 
     def serve(self, batches: Iterator[bytes]) -> None:
         checked_at = time.monotonic()
         try:
-            for commits in batches:
+            for commits in self._until_told(batches):
                 began = time.monotonic()
                 if commits:
                     self._handle_batch(commits)
                     self._pace(len(commits) // COMMIT.size, time.monotonic() - began)
+                for writer in list(self._writers.values()) if self._expects_kill else ():
+                    writer.flush(is_idle=not commits)
                 if began > checked_at + _CHECK_SECONDS:
                     checked_at = began
                     for writer in list(self._writers.values()):
                         writer.save_if_slow()
         finally:
+            show_ending()
             self._finisher.shutdown()
             list(self._encoders.map(self._rescue, self._writers.values()))
             if self._leftovers is not None:
                 self._leftovers.close()
-            for folder in self._folders:  # The owner may be gone. At exit, this process uploads.
-                uploads.watch(folder)
+            owner_lives = self._reply({"is_told_to_finish": self._is_told_to_finish})
+            if self._is_told_to_finish or not owner_lives:  # Else the uploads are its job.
+                for folder in self._folders:
+                    uploads.watch(folder)
+                uploads.finish()
+
+    def _until_told(self, batches: Iterator[bytes]) -> Iterator[bytes]:
+        for commits in batches:
+            yield commits
+            if self._is_told_to_finish:  # Take what the ring may hold by now.
+                yield from takewhile(bool, islice(batches, MOST_RECORDS // _BATCH))
+                return
 
     def _pace(self, records: int, seconds: float) -> None:
         """Go by the speed of about the last second of work."""
@@ -196,12 +221,13 @@ class Server:
     def _report(self, key: int, error: Exception) -> None:
         self._reply({"clip": key, "error": _explain(error)})
 
-    def _reply(self, reply: dict[str, Any]) -> None:
+    def _reply(self, reply: dict[str, Any]) -> bool:
         with self._reply_lock:
             try:
                 self._replies.write(json.dumps(reply).encode() + b"\n")
             except OSError:
-                return  # The owner is gone; its clips are still worth finishing.
+                return False  # The owner is gone; its clips are still worth finishing.
+        return True
 
     @staticmethod
     def _rescue(writer: Writer[Any]) -> None:
@@ -229,13 +255,13 @@ def _report_work(ring: Ring) -> None:
 
 
 def main(memory: int, replies: int, is_first: bool) -> None:
-    # Signals for the whole job must not stop us before the owner's last frames are on disk.
-    for number in system.JOB_SIGNALS:
-        signal.signal(number, signal.SIG_IGN)
     system.fill_standard_streams()
     system.raise_open_file_limit()
     ring = Ring(system.adopt(memory))
+    server = Server(ring, system.adopt(replies), is_first)
+    # Signals for the whole job must not stop us before the owner's last frames are on disk.
+    system.outlast_signals(server.expect_kill, server.finish_soon)
     gc.freeze()
     threading.Thread(target=_report_work, args=(ring,), daemon=True).start()
-    commits = system.read_until_orphaned(sys.stdin.fileno(), 64 * COMMIT.size)
-    Server(ring, system.adopt(replies), is_first).serve(commits)
+    server.serve(system.read_until_orphaned(sys.stdin.fileno(), _BATCH * COMMIT.size))
+    os._exit(0)  # An ordinary exit would wait for uploads that the owner sees to.

@@ -1,32 +1,90 @@
-"""Passes a SIGTERM on to the workers that record, which a container would kill without one."""
+"""Sees to the encoders of workers when this process dies, as a container would kill them with it.
+
+The workers are the program's, and get no signal from here. Their encoders are ours.
+"""
 
 import os
+import signal
 import time
+from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
 
-_GRACE_SECONDS = 5.0  # Half of what Docker allows.
+import psutil
+
+from torchrl_video import system
+
+_ENDING = "encoder-ending"
+_NOTICE_SECONDS = 1.5  # By then, a worker that has got the signal too has begun to end.
+_PATIENCE_SECONDS = 20.0
 
 
-def terminate_recording_workers() -> None:
-    """Return once their encoders have finished, which they do when the workers have ended.
+def show_ending() -> None:
+    """In an encoder whose job or owner is ending. Other processes can read this name."""
+    with suppress(OSError):
+        Path("/proc/self/comm").write_text(_ENDING)
 
-    A worker may swallow the signal, as any that has started pygame does, and is then killed.
-    """
-    import psutil
 
-    encoders = []
+def await_recording_workers() -> None:
+    """Wait for those that are ending too. The clips of the others are saved as they stand."""
+    workers = _workers_by_encoder()
+    _wait([*workers, *workers.values()], _NOTICE_SECONDS)
+    ending = [encoder for encoder in workers if _is_ending(encoder)]
+    if _ends_the_job():
+        _send(system.FINISH_SIGNAL, workers.keys() - ending)
+        _wait([*ending, *map(workers.get, ending)], _PATIENCE_SECONDS)
+        _send(system.FINISH_SIGNAL, ending)
+        _wait(workers, _PATIENCE_SECONDS)
+    else:  # The others may live on, so their clips stay open.
+        _send(signal.SIGTERM, workers.keys() - ending)
+        _wait([*ending, *map(workers.get, ending)], _PATIENCE_SECONDS)
+
+
+def _workers_by_encoder() -> dict[psutil.Process, psutil.Process]:
+    found = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            is_encoder = any("torchrl_video.encoder.server" in word for word in process.cmdline())
+            is_encoder = "torchrl_video.encoder.server" in "".join(process.cmdline()[2:3])
             if is_encoder and process.ppid() != os.getpid():
-                encoders.append((process, process.parent()))
-    for _, worker in encoders:
+                found[process] = psutil.Process(process.ppid())
+    return found
+
+
+def _is_ending(encoder: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(encoder.name() == _ENDING)
+    return True
+
+
+def _ends_the_job() -> bool:
+    """Whether a container, or a step of SLURM's, has nothing to wait for but this process."""
+    process = psutil.Process()
+    with suppress(psutil.Error):
+        while process.pid != 1:
+            if (process := process.parent()) is None:
+                return False
+            if process.name() == "slurmstepd":
+                return True
+            if sum(map(_is_running, process.children())) > 1:
+                return False
+        return True
+    return False
+
+
+def _send(number: int, encoders: Iterable[psutil.Process]) -> None:
+    for encoder in encoders:
         with suppress(psutil.Error):
-            worker.terminate()
-    deadline = time.monotonic() + _GRACE_SECONDS
-    for encoder, worker in encoders:
-        with suppress(psutil.Error):
-            while encoder.status() != psutil.STATUS_ZOMBIE:
-                if time.monotonic() > deadline and encoder.ppid() == worker.pid:
-                    worker.kill()
-                time.sleep(0.05)
+            encoder.send_signal(number)
+
+
+def _wait(processes: Iterable[psutil.Process], seconds: float) -> None:
+    deadline = time.monotonic() + seconds
+    for process in processes:
+        while _is_running(process) and time.monotonic() < deadline:
+            time.sleep(0.02)
+
+
+def _is_running(process: psutil.Process) -> bool:
+    with suppress(psutil.Error):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False

@@ -1,6 +1,7 @@
 """One clip inside the encoder process, from its first frame to its place in the index."""
 
 import math
+import os
 import shutil
 import time
 from abc import ABC, abstractmethod
@@ -11,14 +12,16 @@ from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 from torchrl_video import system
-from torchrl_video.encoder.job import EpisodeJob, Job, as_made, write_job
-from torchrl_video.media.draft import Draft
-from torchrl_video.media.encoding import RAW
+from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job, as_made, write_job
+from torchrl_video.media.draft import PARTS, Draft
+from torchrl_video.media.encoding import RAW, suffix_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.compositor import Compositor
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.overlays.numbers import Numbers
-from torchrl_video.runs.folder import JOB_FILE, make_draft_folder, publish
+from torchrl_video.runs.clip import file_of
+from torchrl_video.runs.drafts import JOB_FILE, make_draft_folder
+from torchrl_video.runs.folder import publish
 from torchrl_video.runs.index_reader import read_index
 from torchrl_video.runs.names import safe_path, sync
 from torchrl_video.runs.owner import Owner, remove_dead_owner
@@ -81,8 +84,20 @@ class Writer(ABC, Generic[JobT]):
             self._is_unsaved = False
             self._save()
 
+    def flush(self, is_idle: bool) -> None:
+        """Called after each batch of steps, when a kill may come at any moment."""
+        if self._is_unsaved and is_idle:
+            self._is_unsaved = False
+            self._save()
+        elif self._is_unsaved:
+            self._keep_up()
+
     @abstractmethod
     def _save(self) -> None: ...
+
+    @abstractmethod
+    def _keep_up(self) -> None:
+        """Like `_save`, but it may leave out the last frame, and costs no further keyframes."""
 
     def _count_step(self) -> None:
         """Raises if the draft is gone. Its open files would take steps without complaint."""
@@ -215,6 +230,12 @@ class ClipWriter(Writer[Job]):
         except Exception as error:
             self._report(error)
 
+    def _keep_up(self) -> None:
+        try:
+            self._draft.flush()
+        except Exception as error:
+            self._report(error)
+
     def run(self, op: str, job: Job) -> dict[str, Any]:
         if op == "rescue":
             self.job = job
@@ -225,7 +246,6 @@ class ClipWriter(Writer[Job]):
 
     def finish(self, job: Job, publishing: bool) -> dict[str, Any]:
         """Make the file, and move it to its run folder if ``publishing``. Safe to repeat."""
-        self.job = job
         if self._sealed is None:
             if publishing and (earlier := self.discard_if_published()) is not None:
                 return earlier
@@ -240,13 +260,13 @@ class ClipWriter(Writer[Job]):
             try:
                 if self.syncs:
                     sync(file)
-                wanted = job.home / safe_path(job.name, file.suffix) if job.name else None
+                wanted = job.home / safe_path(job.name, suffix_of(file)) if job.name else None
                 clip = publish(job.home, file, as_made(job.clip, result), wanted)
             except OSError:
                 self._sealed = None
                 raise
             self.discard()
-            result["path"] = str(clip.path)
+            result["path"] = str(file_of(clip))
         return result
 
     def discard_if_published(self) -> dict[str, Any] | None:
@@ -281,11 +301,15 @@ class ClipWriter(Writer[Job]):
         if self.job.home is None:
             self.discard()
             return {"num_frames": 0}
+        with suppress(FileNotFoundError):
+            place = os.fsdecode((self.job.folder / DELIVERED).read_bytes())
+            self.discard()
+            return {"num_frames": 0, "path": place}
         if self.job.encoding.format == RAW:
             spool = self._draft
             self._draft = Draft(spool.folder, replace(spool.encoding, format="mp4"), self.job.size)
             self._sealed = None
-            for part in spool.folder.glob("part-*.mp4"):  # From a rescue that was cut short.
+            for part in spool.folder.glob(PARTS):  # From a rescue that was cut short.
                 part.unlink()
             for frame in spool.frames():
                 self._draft.add(frame)

@@ -3,11 +3,11 @@
 import os
 import zlib
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 import numpy as np
 
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.paths import AnyPath
 
 _LENGTH = 4
 _LEVEL = 3  # On depth, 6 is a fifth smaller and takes twice the time.
@@ -23,7 +23,7 @@ def to_block(content: Pixels) -> bytes:
     return len(packed).to_bytes(_LENGTH, "little") + packed
 
 
-def block_ends(path: Path) -> list[int]:
+def block_ends(path: AnyPath) -> list[int]:
     """0, and where each whole block ends."""
     ends = [0]
     with path.open("rb") as file:
@@ -37,7 +37,7 @@ def block_ends(path: Path) -> list[int]:
 
 
 class ArrayFile:
-    def __init__(self, path: Path, width: int) -> None:
+    def __init__(self, path: AnyPath, width: int) -> None:
         self._path, self._width, self._ends = path, width, np.array(block_ends(path))
 
     def __len__(self) -> int:

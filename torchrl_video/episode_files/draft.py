@@ -11,8 +11,8 @@ import numpy as np
 from torchrl_video.episode_files import arrays
 from torchrl_video.episode_files.layout import ROWS, Layout, Series
 from torchrl_video.episode_files.manifest import NAME, Manifest, fingerprint
-from torchrl_video.media.draft import Draft
-from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.draft import Draft, give_final_names
+from torchrl_video.media.encoding import UNFINISHED, Encoding
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.raw import Appender
 from torchrl_video.runs.names import sync
@@ -52,6 +52,11 @@ class EpisodeDraft:
             for writer in (self._rows, *self._writers.values()):
                 each.callback(writer.cut if isinstance(writer, Draft) else writer.close)
 
+    def flush(self) -> None:
+        """As `Draft.flush`."""
+        for writer in (self._rows, *self._writers.values()):
+            writer.flush() if isinstance(writer, Draft) else writer.close()
+
     def count_steps(self, layout: Layout) -> int:
         """Those that are whole in every file. Nothing may be adding to them."""
         rows = self._folder / ROWS
@@ -88,19 +93,22 @@ class EpisodeDraft:
         shutil.rmtree(staging, ignore_errors=True)
         staging.mkdir()
         _copy_start(self._folder / ROWS, steps * layout.row_width, staging / ROWS)
+        staged = {ROWS: staging / ROWS}
         for name, series in layout.files.items():
+            staged[name] = staging / f"{name}{UNFINISHED}"
             count, source = steps + series.is_paired, self._folder / name
             if series.image is not None:
-                if self._video(name, series).copy_start(count, staging / name) < count:
+                if self._video(name, series).copy_start(count, staged[name]) < count:
                     raise LostStepsError
             elif source.exists() and count < len(ends := arrays.block_ends(source)):
-                _copy_start(source, ends[count], staging / name)
+                _copy_start(source, ends[count], staged[name])
             else:
                 raise LostStepsError
-        files = {name: fingerprint(staging / name) for name in (ROWS, *layout.files)}
+        files = {name: fingerprint(file) for name, file in staged.items()}
         (staging / NAME).write_text(json.dumps(replace(manifest, files=files).to_json()))
         for file in staging.iterdir() if syncs else ():
             sync(file)
+        give_final_names(staging)
         staging.rename(target)
 
     def _open(self, name: str, series: Series) -> Draft | Appender:

@@ -7,13 +7,13 @@ from bisect import bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
+from torchrl_video._checks import check_read_size
 from torchrl_video.episode_files.layout import ROWS, Column, Image, Key, Layout, Series
+from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
-from torchrl_video.stores.copies import fetched
 
 VERSION = 2
 NAME = "episode.json"
@@ -94,9 +94,9 @@ class Manifest:
         )
 
     @classmethod
-    def read(cls, folder: Path) -> "Manifest":
+    def read(cls, folder: AnyPath) -> "Manifest":
         """Raises ValueError if it is damaged, and RuntimeError if it is too new."""
-        path = fetched(folder / NAME) if (folder / NAME).exists() else folder / NAME
+        path = folder / NAME
         try:
             content = json.loads(path.read_bytes())
             check_version(path, content["version"], VERSION)
@@ -108,10 +108,11 @@ class Manifest:
                 raise ValueError("its sizes do not agree")
         except (OSError, *DAMAGE) as error:
             raise ValueError(f"{path} is missing or damaged ({error!r}).") from error
+        check_read_size(2 * layout.record_width, f"By {path}, one step", "Restore that file")
         return manifest
 
 
-def fingerprint(path: Path) -> tuple[int, int]:
+def fingerprint(path: AnyPath) -> tuple[int, int]:
     size = crc = 0
     with path.open("rb") as file:
         while block := file.read(1 << 20):

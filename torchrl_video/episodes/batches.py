@@ -1,7 +1,6 @@
 """Reads steps of any stored episodes into one batch, on several threads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,7 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrl_video import system
+from torchrl_video._checks import check_read_size
 from torchrl_video.episode_files.layout import Column, Key, Layout, Series
+from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.columns import from_bytes
 from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.kinds import all_kinds
@@ -90,12 +91,14 @@ class _Batch:
         self._series: dict[Column, tuple[Pixels, list[int]]] = {}
         self._tasks: list[Callable[[], None]] = []
         self._entries = Entries()
+        self._bytes = 0
         self._truncated: list[int] | None = None
 
     def add(self, part: _Part) -> None:
         episode, manifest = part.episode, part.episode.manifest
         layout, objects = manifest.layout, self._entries.objects
         if id(layout) not in self._rows:
+            self._reserve(layout.row_width, episode)
             self._rows[id(layout)] = layout, np.zeros((self._count, layout.row_width), np.uint8), []
         _, rows, places = self._rows[id(layout)]
         places += part.places
@@ -126,12 +129,18 @@ class _Batch:
                 done[self._truncated] = truncated[self._truncated] = True
         return self._entries
 
+    def _reserve(self, width: int, episode: StoredEpisode) -> None:
+        self._bytes += self._count * width
+        what = f"{self._count:,} steps, with those of {episode.folder / NAME},"
+        check_read_size(self._bytes, what, "Read fewer at once, as in dataset[i, :100]")
+
     def _add_series(self, part: _Part, name: str, series: Series) -> None:
         """The value after a step is the one before the next, so each key has an offset."""
         targets = []
         for offset, key in enumerate(series.keys):
             if self._decodes(key):
                 if (column := series.column._replace(key=key)) not in self._series:
+                    self._reserve(column.width, part.episode)
                     self._series[column] = np.zeros((self._count, column.width), np.uint8), []
                 content, places = self._series[column]
                 places += part.places
@@ -169,17 +178,21 @@ class _Batch:
         is_large = sum(content.size for content, _ in self._series.values()) > _LEAST_FOR_THREADS
         is_alone = torch.utils.data.get_worker_info() is None
         threads = min(_MAX_THREADS, system.usable_cores()) if is_large and is_alone else 1
-        tasks = iter(self._tasks)
+        tasks, errors = iter(self._tasks), list[Exception]()
 
         def work() -> None:
-            for task in tasks:
-                task()
+            try:
+                for task in tasks:
+                    task()
+            except Exception as error:
+                errors.append(error)
 
-        with ThreadPoolExecutor(threads) as pool:
-            others = [pool.submit(work) for _ in range(min(threads, len(self._tasks)) - 1)]
-            work()
+        others = [system.start_thread("batch", work) for _ in self._tasks[1:threads]]
+        work()
         for other in others:
-            other.result()
+            other.join()
+        if errors:
+            raise errors[0]
         self._tasks = []  # They refer to this object, and would keep its memory.
 
 

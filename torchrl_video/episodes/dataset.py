@@ -1,4 +1,9 @@
-"""The episodes that an EpisodeRecorder has stored."""
+"""The episodes that an EpisodeRecorder has stored.
+
+Only what returns their objects imports tensordict or TorchRL, which do things to a process.
+"""
+
+from __future__ import annotations
 
 import copy
 import operator
@@ -6,14 +11,13 @@ import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
-from tensordict.utils import NestedKey
 from typing_extensions import Self
 
+from torchrl_video import compat
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.episodes.annotating import annotated
@@ -24,16 +28,20 @@ from torchrl_video.episodes.export.minari import write_minari
 from torchrl_video.episodes.export.source import Source
 from torchrl_video.episodes.keys import parse_overlay
 from torchrl_video.episodes.pictures import picture_keys, pictures
-from torchrl_video.episodes.storage import EpisodeStorage
 from torchrl_video.episodes.stored import StoredEpisode
-from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.lettering import check_font
+from torchrl_video.paths import fetch_all
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_local_folder
-from torchrl_video.stores.copies import fetch_all, readable
-from torchrl_video.stores.urls import shown
+from torchrl_video.stores.reading import readable
 from torchrl_video.video import write_video
+
+if TYPE_CHECKING:
+    from tensordict import TensorDictBase
+    from tensordict.utils import NestedKey
+
+    from torchrl_video.episodes.storage import EpisodeStorage
 
 Directory = str | os.PathLike[str]
 
@@ -54,17 +62,17 @@ class EpisodeDataset:
         for given in [directory] if isinstance(directory, str | os.PathLike) else directory:
             if not (folder := readable(given) / FOLDER).is_dir():
                 raise FileNotFoundError(
-                    f"{shown(folder.parent)} holds no stored episodes. Pass the directory that an "
+                    f"{folder.parent} holds no stored episodes. Pass the directory that an "
                     "EpisodeRecorder was given."
                 )
             folders = episode_folders(folder)
-            fetch_all(filter(Path.exists, (episode / NAME for episode in folders)))
+            fetch_all(episode / NAME for episode in folders)
             self._episodes += map(StoredEpisode, folders)
 
     @property
     def episodes(self) -> list[Clip]:
         """What each episode says of itself, without decoding any."""
-        return [episode.clip._as_given() for episode in self._episodes]
+        return [episode.clip for episode in self._episodes]
 
     def __len__(self) -> int:
         return len(self._episodes)
@@ -91,6 +99,9 @@ class EpisodeDataset:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
+        from torchrl_video.episodes.tensordicts import to_tensordict
+
+        episode.check_sizes()
         asked = np.array(wanted, np.int64, ndmin=1)
         with episode.blamed():
             td = to_tensordict(read_episode(episode, asked), len(asked)).refine_names("time")
@@ -98,9 +109,7 @@ class EpisodeDataset:
 
     def filter(self, predicate: Callable[[Clip], bool]) -> Self:
         """The episodes whose `Clip` passes, as in ``lambda e: e.episode_return > 100``."""
-        return self._with(
-            [episode for episode in self._readable() if predicate(episode.clip._as_given())]
-        )
+        return self._with([episode for episode in self._readable() if predicate(episode.clip)])
 
     def storage(self, *, cache: Directory | None = None) -> EpisodeStorage:
         """All steps, for a TorchRL ``ReplayBuffer`` with any sampler that only reads.
@@ -111,9 +120,11 @@ class EpisodeDataset:
         episodes = self._readable()
         if not episodes:
             raise ValueError("The dataset is empty, so there is nothing to sample.")
-        return EpisodeStorage(
-            episodes, None if cache is None else make_local_folder(cache, "cache")
-        )
+        folder = None if cache is None else make_local_folder(cache, "cache")
+        with compat.same_start_method():
+            from torchrl_video.episodes.storage import EpisodeStorage
+
+            return EpisodeStorage(episodes, folder)
 
     def write_video(
         self,
@@ -133,6 +144,7 @@ class EpisodeDataset:
         what is in the episode's ``info``.
         """
         episode = self._episode(index)
+        episode.check_sizes()
         keys, wanted = picture_keys(episode), None if key is None else as_key(key)
         if not keys or (wanted is not None and wanted not in keys):
             raise KeyError(

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from itertools import repeat
 from pathlib import Path
 from typing import TypeVar
@@ -16,9 +15,9 @@ from torchrl_video.episode_files.names import successor
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.seeking import IndexedVideo
+from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import draft_folder
-from torchrl_video.stores.copies import fetched, is_unfetched
+from torchrl_video.runs.drafts import draft_folder
 
 T = TypeVar("T")
 
@@ -29,10 +28,10 @@ class StoredEpisode:
     The copy of a running episode may be replaced at any time, and is then read from its successor.
     """
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self._damage: str | None = None
-        self._checked: dict[str, Path] = {}
+        self._checked: dict[str, AnyPath] = {}
         self._opened: dict[str, IndexedVideo | ArrayFile] = {}
         self._successor: StoredEpisode | None = None
         while True:
@@ -58,7 +57,7 @@ class StoredEpisode:
     def clip(self) -> Clip:
         layout = self.manifest.layout
         path = self.folder / next(iter(layout.files)) if layout.images else None
-        return replace(self.manifest.clip, path=path)
+        return self.manifest.clip._at(path)
 
     def latest(self, read: Callable[["StoredEpisode"], T]) -> T:
         try:
@@ -84,7 +83,7 @@ class StoredEpisode:
         """Raise for the damage that shows without reading a file."""
         self.latest(lambda e: [e._check(name, thorough=False) for name in e.manifest.files])
 
-    def file(self, name: str) -> Path:
+    def file(self, name: str) -> AnyPath:
         """The path of one of the episode's files, which is checked on first use."""
         return self._checked.get(name) or self._checked.setdefault(name, self._check(name, True))
 
@@ -133,10 +132,8 @@ class StoredEpisode:
                 (folder / name).replace(path)
             _read_plain(path, indices, target, places)
 
-    def _check(self, name: str, thorough: bool) -> Path:
+    def _check(self, name: str, thorough: bool) -> AnyPath:
         path, (size, crc) = self.folder / name, self.manifest.files[name]
-        if path.is_file() and is_unfetched(fetched(path) if thorough else path):
-            return path
         is_whole = path.is_file() and path.stat().st_size == size
         if not is_whole or (thorough and fingerprint(path) != (size, crc)):
             raise ValueError(
@@ -145,10 +142,12 @@ class StoredEpisode:
         return path
 
 
-def _read_plain(path: Path, indices: Sequence[int], target: Pixels, places: Sequence[int]) -> None:
+def _read_plain(
+    path: AnyPath, indices: Sequence[int], target: Pixels, places: Sequence[int]
+) -> None:
     """Value ``indices[i]`` of a file goes to row ``places[i]``. Neighbours are read together."""
     start, width = 0, target.shape[1]
-    with open(path, "rb") as file:
+    with path.open("rb") as file:
         for end in range(1, len(indices) + 1):
             count = end - start
             if (

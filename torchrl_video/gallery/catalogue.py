@@ -2,6 +2,7 @@
 
 import base64
 import os
+import posixpath
 import time
 import zlib
 from collections.abc import Sequence
@@ -11,13 +12,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, file_of
+from torchrl_video.paths import AnyPath, RemotePath, name_in, refresh
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.fields import describe
-from torchrl_video.runs.sweep import Label, common_folder, find_runs, label_runs
-from torchrl_video.stores import copies
-from torchrl_video.stores.urls import StoreError, shown
+from torchrl_video.runs.names import digest
+from torchrl_video.runs.sweep import Label, find_runs, label_runs, shared_depth
+
+DOWNLOADS = "gallery_files"
 
 _MAX_PROBLEMS = 50
 _SEARCH_SHARE = 0.05  # Of the time, at most, goes into looking for new runs.
@@ -25,7 +28,7 @@ _SAMPLES, _SAMPLE_TRIES = 2, 8
 
 
 class Listed(NamedTuple):
-    run: Path
+    run: AnyPath
     clip: Clip
 
 
@@ -46,12 +49,12 @@ class Catalogue:
         page_folder: Where the page is saved. Without one it is served, and fetches its curves.
     """
 
-    def __init__(self, folders: Sequence[Path], page_folder: Path | None = None) -> None:
+    def __init__(self, folders: Sequence[AnyPath], page_folder: AnyPath | None = None) -> None:
         self.entries: list[dict[str, Any]] = []
         self.files: dict[str, Listed] = {}  # By the path of their URL.
-        self._folders, self._page_folder = folders, page_folder
-        self._runs: dict[Path, _Run] = {}
-        self._labels: dict[Path, Label] = {}
+        self.folders, self._page_folder = folders, page_folder
+        self._runs: dict[AnyPath, _Run] = {}
+        self._labels: dict[AnyPath, Label] = {}
         self._next_search = 0.0
         self._unread: dict[str, None] = {}
         self._out_of_reach: list[str] = []
@@ -66,10 +69,10 @@ class Catalogue:
     def look_at_stores(self) -> None:
         if (started := time.monotonic()) >= self._next_listing:
             self._out_of_reach = []
-            for folder in self._folders:
+            for folder in self.folders:
                 try:
-                    copies.refresh(folder)
-                except StoreError as error:
+                    refresh(folder)
+                except OSError as error:
                     self._out_of_reach.append(str(error))
             self._next_listing = started + (time.monotonic() - started) / _SEARCH_SHARE
 
@@ -77,28 +80,37 @@ class Catalogue:
         for run in self._runs.values():
             self._enter(run, run.contents.refresh())
         if (started := time.monotonic()) >= self._next_search:
-            if (paths := find_runs(self._folders)) != list(self._labels):
+            if (paths := find_runs(self.folders)) != list(self._labels):
                 self._labels = dict(zip(paths, label_runs(paths), strict=True))
             self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
         for path in self._labels:
             if path not in self._runs:
                 number = len(self._runs)
-                page = self._page_folder
-                prefix = f"runs/{number}" if page is None else os.path.relpath(path, page)
-                run = self._runs[path] = _Run(number, Contents(path), Path(prefix).as_posix())
+                run = self._runs[path] = _Run(number, Contents(path), self._prefix(path, number))
                 self._enter(run, run.contents.identities)
 
     def data(self, after: int = 0) -> dict[str, Any]:
-        root, problems = common_folder(self._folders), self.problems
+        depth, problems = shared_depth(self.folders), self.problems
         # A page gets passed around, and need not tell where it was made.
-        relative = [problem.replace(f"{root.parent}{os.sep}", "") for problem in problems]
+        above = os.path.join(*self.folders[0].parts[: max(1, depth - 1)], "")
+        relative = [problem.replace(above, "") if depth > 2 else problem for problem in problems]
         return {
-            "title": ", ".join(folder.name for folder in self._folders),
-            "runs": [self._about_run(path, root) for path in self._labels],
+            "title": ", ".join(folder.name for folder in self.folders),
+            "runs": [self._about_run(path, depth) for path in self._labels],
             "clips": self.entries[after:],
             "problems": relative[:_MAX_PROBLEMS],
             "problem_count": len(problems),
         }
+
+    def _prefix(self, run: AnyPath, number: int) -> str:
+        """The way from the page to a run. A page on a disk has its own copy of one in a store."""
+        if (page := self._page_folder) is None:
+            return f"runs/{number}"
+        if isinstance(page, RemotePath):
+            return posixpath.relpath(f"/{run}", f"/{page}")
+        if isinstance(run, RemotePath):
+            return f"{DOWNLOADS}/{digest(str(run))[:12]}"
+        return Path(os.path.relpath(run, page)).as_posix()
 
     def _enter(self, run: _Run, identities: set[str]) -> None:
         ids = {}
@@ -108,7 +120,7 @@ class Catalogue:
         for identity in sorted(identities):
             number = ids.get(identity, len(self.entries))
             if (copy := run.contents.best_copy(identity)) is not None:
-                file = copy.path.relative_to(run.contents.run).as_posix()
+                file = name_in(run.contents.run, copy.path)
                 run.urls[identity] = number, (path := f"{run.prefix}/{file}")
                 self.files[path] = Listed(run.contents.run, copy.clip)
                 entry = {"id": number, "run": run.number, "file": file, "time": copy.time}
@@ -134,11 +146,11 @@ class Catalogue:
                 about["curves"] = {"url": source, "layout": layout}
         return about
 
-    def _about_run(self, path: Path, root: Path) -> dict[str, Any]:
+    def _about_run(self, path: AnyPath, depth: int) -> dict[str, Any]:
         run = self._runs[path]
-        about = {"number": run.number, "key": path.relative_to(root).as_posix()}
+        about = {"number": run.number, "key": "/".join(path.parts[depth:]) or "."}
         if self._page_folder is None:
-            return about | self._labels[path]._asdict() | {"folder": shown(path)}
+            return about | self._labels[path]._asdict() | {"folder": str(path)}
         samples = [_url(f"{run.prefix}/{file}") for file in _playable_samples(run.contents)]
         return about | self._labels[path]._asdict() | {"place": run.prefix, "samples": samples}
 
@@ -165,7 +177,7 @@ def _playable_samples(contents: Contents) -> list[str]:
     for path in paths[:: 1 + len(paths) // _SAMPLE_TRIES]:
         with suppress(OSError, ValueError):
             if len(samples) < _SAMPLES and plays_in_browsers(path):
-                samples.append(path.relative_to(contents.run).as_posix())
+                samples.append(name_in(contents.run, path))
     return samples
 
 

@@ -1,6 +1,7 @@
 """Puts the markup, style, scripts and data into one file."""
 
 import json
+import shutil
 from base64 import b64encode
 from collections.abc import Sequence
 from importlib.resources import files
@@ -8,11 +9,12 @@ from pathlib import Path
 from string import Template
 from typing import Any
 
-from torchrl_video.gallery.catalogue import Catalogue
-from torchrl_video.runs.contents import file_of
-from torchrl_video.runs.folder import draft_folder, make_run_folder, put_file
-from torchrl_video.stores.copies import fetch_all, fetched
-from torchrl_video.stores.urls import COPIES, url_of
+from torchrl_video import system
+from torchrl_video.gallery.catalogue import DOWNLOADS, Catalogue
+from torchrl_video.paths import AnyPath, RemotePath, release
+from torchrl_video.runs.clip import file_of
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import make_run_folder, put_file
 
 PAGE_NAME = "gallery.html"
 
@@ -40,22 +42,39 @@ def to_json(data: dict[str, Any]) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def write_page(runs: Sequence[Path], page: Path) -> Catalogue:
+def write_page(runs: Sequence[AnyPath], page: AnyPath) -> Catalogue:
     if page.suffix not in (".html", ".htm"):
         raise ValueError(f"The page {page} must end in .html, or browsers will not open it.")
-    if url_of(page, COPIES) is not None and not all(url_of(run, COPIES) for run in runs):
+    if isinstance(page, RemotePath) and any(isinstance(run, Path) for run in runs):
         raise ValueError(
             "A page in a store cannot show videos on this machine. "
             "Upload them first, with: torchrl-video publish RUN --folder URL"
         )
     if page.exists():
-        with fetched(page).open("rb") as old:
+        with page.open("rb") as old:
             if _MARK not in old.read(512):
                 raise FileExistsError(f"{page} exists, and is no gallery. Pass another --output.")
     catalogue = Catalogue(runs, page.parent)
-    if url_of(page, COPIES) is None:  # It links to the local copy of any clip in a store.
-        fetch_all(filter(Path.exists, (file_of(each.clip) for each in catalogue.files.values())))
+    if isinstance(page, Path):
+        _download_clips(catalogue, page.parent)
     with draft_folder(make_run_folder(page.parent)) as folder:
         (folder / PAGE_NAME).write_bytes(render(catalogue.data()))
         put_file(folder / PAGE_NAME, page)
     return catalogue
+
+
+def _download_clips(catalogue: Catalogue, page_folder: Path) -> None:
+    """Those in a store, to where the page looks for them."""
+
+    def download(place: str, file: AnyPath) -> None:
+        system.make_private(page_folder / DOWNLOADS)
+        (target := page_folder / place).parent.mkdir(parents=True, exist_ok=True)
+        if not target.exists() or target.stat().st_size != file.stat().st_size:
+            shutil.copyfile(file, target)
+            release(file)
+
+    files = {place: file_of(listed.clip) for place, listed in catalogue.files.items()}
+    wanted = {
+        k: file for k, file in files.items() if isinstance(file, RemotePath) and file.is_file()
+    }
+    list(system.Pool("download", 8).map(download, wanted, wanted.values()))

@@ -1,5 +1,6 @@
-"""Serves the page and its clips on loopback, and nothing else."""
+"""Serves the page and its clips on loopback, to those who know the address, and nothing else."""
 
+import hmac
 import mimetypes
 import os
 import re
@@ -9,16 +10,17 @@ from collections.abc import Sequence
 from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from pathlib import Path
 from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
 from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
 from torchrl_video.gallery.page import render, to_json
-from torchrl_video.runs.contents import file_of
-from torchrl_video.stores.copies import fetched
-from torchrl_video.stores.urls import StoreError
+from torchrl_video.gallery.secret import secret_of
+from torchrl_video.media.encoding import VIDEO_SUFFIXES
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.bounds import leads_astray
+from torchrl_video.runs.clip import file_of
 
 DEFAULT_PORT = 8765
 
@@ -33,9 +35,14 @@ class GalleryServer(ThreadingHTTPServer):
 
     def __init__(self, catalogue: Catalogue, port: int) -> None:
         self.catalogue = catalogue
+        self.home = f"/{secret_of(catalogue.folders)}"
         self._lock = threading.Lock()
         self._identity = os.urandom(8).hex()
         super().__init__(("127.0.0.1", port), _Handler)
+
+    @property
+    def address(self) -> str:
+        return f"http://127.0.0.1:{self.server_port}{self.home}/"
 
     def data(self, after: int = 0, server: str | None = None) -> dict[str, Any]:
         """A page that has its entries from another ``server`` gets all of them anew."""
@@ -45,22 +52,13 @@ class GalleryServer(ThreadingHTTPServer):
             data = self.catalogue.data(after if server == self._identity else 0)
             return data | {"server": self._identity}
 
-    def file(self, listed: Listed) -> Path | None:
-        """Only if no link leads it out of its run."""
-        real = file_of(listed.clip).resolve()
-        homes = (listed.run, listed.run / "videos")
-        is_inside = any(real.is_relative_to(home.resolve()) for home in homes)
-        with suppress(StoreError):
-            return fetched(real) if is_inside and real.is_file() else None
-        return None
-
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A player drops its connection to seek.
         if not isinstance(sys.exc_info()[1], ConnectionError):
             super().handle_error(request, client_address)
 
 
-def open_server(runs: Sequence[Path], port: int | None) -> GalleryServer:
+def open_server(runs: Sequence[AnyPath], port: int | None) -> GalleryServer:
     catalogue = Catalogue(runs)
     try:
         return GalleryServer(catalogue, DEFAULT_PORT if port is None else port)
@@ -78,21 +76,26 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        path = os.fsdecode(unquote_to_bytes(self.path.partition("?")[0]))
+        home, rest = self.path[: len(self.server.home)], self.path[len(self.server.home) :]
+        path = os.fsdecode(unquote_to_bytes(rest.partition("?")[0]))
         if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
             self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
+        elif not hmac.compare_digest(home.encode(), self.server.home.encode()):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed")
+        elif not path:
+            self._begin(HTTPStatus.FOUND, 0, {"Location": f"{home}/"})
         elif path == "/":
             self._send_bytes(render(self.server.data()), "text/html; charset=utf-8")
-        elif updates := _UPDATES.fullmatch(self.path):
+        elif updates := _UPDATES.fullmatch(rest):
             data = self.server.data(int(updates[1]), updates[2])
             self._send_bytes(to_json(data).encode(), "application/json")
         elif (listed := self.server.catalogue.files.get(path[1:])) is None:
             self.send_error(HTTPStatus.NOT_FOUND)
         elif self.path.endswith("?curves"):
             self._send_curves(listed)
-        elif (found := self.server.file(listed)) is not None:
-            with found.open("rb") as file:
-                self._send_file(file, mimetypes.guess_type(found.name)[0] or "")
+        elif (file := _opened(listed)) is not None:
+            with file:
+                self._send_file(file, mimetypes.guess_type(path)[0] or "")
         else:
             self.send_error(HTTPStatus.NOT_FOUND)
 
@@ -135,10 +138,20 @@ class _Handler(BaseHTTPRequestHandler):
         """Send the head, and return whether a body is to follow."""
         self.send_response(status)
         always = {"Content-Length": str(length), "X-Content-Type-Options": "nosniff"}
+        always["Referrer-Policy"] = "no-referrer"
         for name, value in (headers | always).items():
             self.send_header(name, value)
         self.end_headers()
         return length > 0 and self.command == "GET"
+
+
+def _opened(listed: Listed) -> IO[bytes] | None:
+    """A link may have taken a video's place since it was listed."""
+    file = file_of(listed.clip)
+    with suppress(OSError):
+        is_video = file.suffix.lower() in VIDEO_SUFFIXES and file.is_file()
+        return file.open("rb") if is_video and not leads_astray(listed.run, file) else None
+    return None
 
 
 def _wanted(header: str, size: int) -> range | None:

@@ -16,16 +16,17 @@ from torchrl_video.compat import lack_of
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.media.encoding import FORMATS, TENSOR_FORMATS
+from torchrl_video.paths import RemotePath
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import draft_folder, make_run_folder, publish
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import add_file, destined, make_run_folder, publish
 from torchrl_video.runs.index import append_line
 from torchrl_video.runs.index_reader import list_clips
-from torchrl_video.runs.names import claim, safe_path
+from torchrl_video.runs.names import safe_path
 from torchrl_video.runs.source import current_source
-from torchrl_video.stores.copies import readable
-from torchrl_video.stores.outbox import is_outbox
+from torchrl_video.stores.reading import readable
 from torchrl_video.stores.uploads import lines_file
-from torchrl_video.video import write_video
+from torchrl_video.video import written
 
 _COUNTERS = ("scalars_counter", "videos_counter", "text_counter")
 
@@ -43,11 +44,11 @@ class CSVExperiment:
         self.text_counter: dict[str, int] = {}
         for kind in ("scalars", "videos", "texts"):
             (self.run / kind).mkdir(exist_ok=True)
-        for clip in () if is_outbox(self.run) else list_clips(self.run):
+        for clip in list_clips(self.run) if destined(self.run) == self.run else ():
             self.videos_counter[clip.tag] = self.videos_counter.get(clip.tag, 0) + 1
 
     def add_scalar(self, name: str, value: float, global_step: int | None = None) -> None:
-        path = lines_file(self._path("scalars", name, ".csv"))
+        wanted = self._path("scalars", name, ".csv")
         try:
             number = float(value.detach() if isinstance(value, Tensor) else value)
         except (TypeError, ValueError, RuntimeError) as error:
@@ -55,9 +56,10 @@ class CSVExperiment:
                 f"The scalar {name!r} must be one number, got {value!r:.80}. "
                 "Reduce it first, or use log_histogram."
             ) from error
-        if name not in self.scalars_counter:
-            self.scalars_counter[name] = _count_rows(path)
-        append_line(path, f"{_step_or(global_step, self.scalars_counter[name])},{number}")
+        with lines_file(self.run, wanted) as path:
+            if name not in self.scalars_counter:
+                self.scalars_counter[name] = _count_rows(path)
+            append_line(path, f"{_step_or(global_step, self.scalars_counter[name])},{number}")
         self.scalars_counter[name] += 1
 
     def add_histogram(
@@ -65,10 +67,10 @@ class CSVExperiment:
     ) -> None:
         values = as_tensor(data, f"The histogram {name!r}").cpu().double().numpy()
         counts, edges = np.histogram(values[np.isfinite(values)], 10 if bins is None else bins)
-        path = lines_file(self._path("histograms", name, ".csv"))
-        step = _last_step(path) + 1 if global_step is None else parse_step(global_step)
         rows = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
-        append_line(path, "\n".join(f"{step},{low},{high},{count}" for low, high, count in rows))
+        with lines_file(self.run, self._path("histograms", name, ".csv")) as path:
+            step = _last_step(path) + 1 if global_step is None else parse_step(global_step)
+            append_line(path, "\n".join(f"{step},{low},{high},{n}" for low, high, n in rows))
 
     def add_video(
         self, tag: str, vid_tensor: Any, global_step: int | None = None, **kwargs: Any
@@ -89,13 +91,13 @@ class CSVExperiment:
         if format in TENSOR_FORMATS:
             clip = store_tensor(self.run, format, video, clip)
         else:
-            with draft_folder(self.run) as folder:
-                frames, options = video.flatten(0, -4), kwargs | {"layout": "chw"}
-                file = write_video(folder / f"video.{format}", frames, clip.fps, **options)
-                clip = publish(self.run, file, clip)
+            frames, options = video.flatten(0, -4), kwargs | {"layout": "chw"}
+            with written(self.run / f"video.{format}", frames, clip.fps, **options) as writer:
+                clip = publish(self.run, writer._seal(), clip)
+            writer._frames.to_rgb.levels.warn_of_range()
         if global_step is None:
             self.videos_counter[tag] = clip.step + 1
-        return clip._as_given()
+        return clip
 
     def add_text(self, tag: str, text: str, global_step: int | None = None) -> None:
         if global_step is None:
@@ -107,12 +109,10 @@ class CSVExperiment:
         with draft_folder(self.run) as folder:
             file = folder / "text"
             file.write_text(text, encoding="utf-8")
-            claim(file, self._path("texts", tag, f"{parse_step(global_step)}.txt"))
+            add_file(self.run, file, self._path("texts", tag, f"{parse_step(global_step)}.txt"))
 
     def _path(self, kind: str, name: str, ending: str) -> Path:
-        path = self.run / kind / safe_path(text("name", name), ending)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path
+        return self.run / kind / safe_path(text("name", name), ending)
 
     def __repr__(self) -> str:
         return f"CSVExperiment(log_dir={self.log_dir})"
@@ -192,8 +192,11 @@ class CSVLogger(TorchRLCSVLogger):
         self.experiment.add_histogram(name, data, step, bins)
 
     def print_log_dir(self) -> None:
-        (folder := readable(self.log_dir, may_be_new=True)).mkdir(parents=True, exist_ok=True)
-        print_directory_tree(folder)
+        if isinstance(folder := readable(self.log_dir), Path):
+            folder.mkdir(parents=True, exist_ok=True)
+            print_directory_tree(folder)
+        else:
+            print(*_files_beneath(folder), sep="\n")
 
     def _checkpoint_state(self) -> dict[str, Any]:
         return {name: dict(getattr(self.experiment, name)) for name in _COUNTERS}
@@ -207,6 +210,10 @@ class CSVLogger(TorchRLCSVLogger):
 
     def __repr__(self) -> str:
         return f"CSVLogger(exp_name={self.exp_name}, experiment={self.experiment!r})"
+
+
+def _files_beneath(path: RemotePath) -> list[RemotePath]:
+    return [path] * path.is_file() + [f for inner in path.iterdir() for f in _files_beneath(inner)]
 
 
 def _check_format(format: str) -> None:

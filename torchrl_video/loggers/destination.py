@@ -14,6 +14,7 @@ class Destination:
     Attributes:
         format: The kind of file to make: a video format, or raw for a logger that takes tensors.
         run: The logger's run folder, if it has one.
+        outbox: What stands for that, if the folder is in a store.
         send: Hands over a clip whose file is temporary, and returns it if a file remains. Without
             it, the encoder process delivers by publishing into ``run``.
         any_thread: Whether ``send`` is safe outside the user's thread.
@@ -30,6 +31,7 @@ class Destination:
 
     format: str
     run: Path | None = None
+    outbox: Path | None = None
     send: Callable[[Clip], Clip | None] | None = None
     any_thread: bool = False
     rescue: Path | None = None
@@ -43,9 +45,18 @@ class Destination:
     copies: tuple["Destination", ...] = ()
 
     @property
+    def folder(self) -> Path | None:
+        """Where it puts its clips, unless it is a tracker."""
+        return self.run or self.outbox
+
+    @property
     def home(self) -> Path | None:
         """Where a killed process leaves its clips. Without a logger there is no such place."""
-        return self.run or self.rescue
+        return self.folder or self.rescue
 
     def name(self, tag: str) -> str:
         return self.prefix + tag.lstrip("/") if self.prefix else tag
+
+
+def drop(clip: Clip) -> None:
+    """The ``send`` of a destination that wants nothing."""

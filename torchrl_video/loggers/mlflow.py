@@ -12,9 +12,9 @@ from torchrl_video import compat
 from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped
-from torchrl_video.media.encoding import FORMATS
+from torchrl_video.media.encoding import FORMATS, suffix_of
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import draft_folder
+from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.names import safe_path
 
 _MARKER = "torchrl_video/marker"
@@ -72,8 +72,9 @@ def _upload(tracking_uri: str, run_id: str, clip: Clip) -> None:
     )
     stems = (f"{wanted.name}{origin}{f'-{n}' if n else ''}" for n in itertools.count())
     stem = next(stem for stem in stems if stem not in taken)
-    with draft_folder(None) as staging:
-        shutil.copyfile(clip.path, staging / f"{stem}{clip.path.suffix}")
+    with draft_folder(None) as draft:
+        (staging := draft / "artifacts").mkdir()
+        shutil.copyfile(clip.path, staging / f"{stem}{suffix_of(clip.path)}")
         if (caption := clip._tracker_caption) is not None:
             (staging / f"{stem}.txt").write_text(caption, encoding="utf-8")
         client.log_artifacts(run_id, str(staging), folder)

@@ -7,7 +7,7 @@ from torchrl_video.media.draft import encode_all
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.playback import played_frames, plays_in_browsers
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import draft_folder
+from torchrl_video.runs.drafts import draft_folder
 
 
 def send_playable(send: Callable[[Clip], None], clip: Clip) -> None:

@@ -14,13 +14,16 @@ from torchrl_video import system
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
-from torchrl_video.runs.clip import Clip
+from torchrl_video.paths import AnyPath, fetch_all, is_same, release
+from torchrl_video.runs.bounds import leads_astray
+from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.fields import check_version
+from torchrl_video.runs.folder import destined
 from torchrl_video.runs.index import append_line
 from torchrl_video.runs.index_reader import existing_run, read_index
 from torchrl_video.stores import uploads
 from torchrl_video.stores.outbox import writable
-from torchrl_video.stores.urls import OUTBOX, shown, url_of
+from torchrl_video.stores.reading import readable
 
 VERSION = 1
 
@@ -35,7 +38,7 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
     clips, problems = read_index(folder := existing_run(run))
     for problem in problems:
-        warnings.warn(shown(problem), stacklevel=2)
+        warnings.warn(problem, stacklevel=2)
     destination = find_destination(logger, {}, describe=True)
     if destination.flush is not None:
         raise TypeError(
@@ -50,28 +53,21 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
             RuntimeWarning,
             stacklevel=2,
         )
-    return [clip._as_given() for clip in sent]
+    return sent
 
 
 def send_new(
-    folder: Path, clips: Iterable[Clip], destination: Destination
+    folder: AnyPath, clips: Iterable[Clip], destination: Destination
 ) -> tuple[list[Clip], list[str]]:
     """Return the clips that were sent, and what went wrong with others."""
     written = writable(folder)
-    is_same = destination.run is not None and destination.run.samefile(folder)
-    if is_same or destination.identity == url_of(written, OUTBOX):
-        raise ValueError(
-            f"The logger writes into {shown(folder)} itself. Publish to another logger."
-        )
+    if destination.folder is not None and is_same(destination.folder, written):
+        raise ValueError(f"The logger writes into {folder} itself. Publish to another logger.")
     name = hashlib.sha256(f"{destination.identity}\0{destination.prefix}".encode()).hexdigest()
-    ledger, pattern = written / "published" / f"{name[:16]}.jsonl", f"{name[:16]}*.jsonl"
+    ledger = written / "published" / f"{name[:16]}.jsonl"
     sent, failures = [], []
-    with _locked(ledger):
-        own = uploads.lines_file(ledger)
-        own.touch()
-        # In a store each publisher has a ledger of its own, which may still be on its way.
-        ledgers = {*folder.glob(f"published/{pattern}"), *ledger.parent.glob(f".*/{ledger.name}")}
-        done = set().union(*map(_read, ledgers))
+    with _locked(written, ledger):
+        done = _sent_before(folder, ledger)
         for clip in clips:
             file = clip._identity(folder)
             if file in done:
@@ -81,7 +77,9 @@ def send_new(
             except Exception as error:
                 failures.append(f"{file}: {type(error).__name__}: {error}")
                 continue
-            append_line(own, json.dumps({"version": VERSION, "file": file}))
+            with uploads.lines_file(written, ledger) as own:
+                append_line(own, json.dumps({"version": VERSION, "file": file}))
+            release(file_of(clip))
             done.add(file)
             sent.append(clip)
     uploads.flush(written)
@@ -89,17 +87,37 @@ def send_new(
 
 
 @contextmanager
-def _locked(ledger: Path) -> Iterator[None]:
+def _locked(run: Path, ledger: Path) -> Iterator[None]:
     """Let one publisher go at a time. The lock ends with its process."""
+    is_local = destined(run) == run
+    lock = ledger.with_name(f"{'' if is_local else '.'}{ledger.stem}.lock")
+    for path in (ledger, lock):
+        if leads_astray(run, path):
+            raise ValueError(f"{path} leads out of the run by a link. Remove that link.")
     ledger.parent.mkdir(parents=True, exist_ok=True)
-    hidden = "." * (url_of(ledger, OUTBOX) is not None)
-    with ledger.with_name(f"{hidden}{ledger.stem}.lock").open("ab") as file:
+    if is_local:
+        ledger.touch()  # So that nothing is sent that could not be noted.
+    with lock.open("ab") as file:
         with suppress(OSError):  # Some network file systems have no locks.
             system.lock_file(file, wait=True)
         yield
 
 
-def _read(ledger: Path) -> set[str]:
+def _sent_before(run: AnyPath, ledger: Path) -> set[str]:
+    """In a store each publisher has a ledger of its own, which may still be on its way."""
+    pattern, done = f"{ledger.stem}*.jsonl", set()
+    for waiting in (*ledger.parent.glob(f".*/{pattern}"), *ledger.parent.glob(pattern)):
+        with suppress(FileNotFoundError):
+            done |= _read(waiting)
+    if run != ledger.parents[1]:
+        # Listed anew, since another publisher may have ended while this one waited for its turn.
+        stored: list[AnyPath] = [*(readable(str(run)) / "published").glob(pattern)]
+        fetch_all(stored)
+        done.update(*map(_read, stored))
+    return done
+
+
+def _read(ledger: AnyPath) -> set[str]:
     files = set()
     for line in ledger.read_bytes().splitlines():
         with suppress(ValueError, TypeError, KeyError):  # A torn line: that clip goes again.

@@ -11,13 +11,12 @@ from typing import Any, cast
 from torchrl_video import compat
 from torchrl_video._checks import parse_fps
 from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
-from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
 from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS, check_argument_names
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import make_run_folder, publish
-from torchrl_video.stores.urls import OUTBOX, url_of
+from torchrl_video.runs.folder import destined, make_run_folder, publish
 
 
 def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = False) -> Destination:
@@ -30,7 +29,7 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
     format = kwargs.get("format")
     if logger is None:
         check_argument_names(kwargs.keys() - {"format", "caption", "fps"})
-        return Destination(RAW, send=_drop, any_thread=True)
+        return Destination(RAW, send=drop, any_thread=True)
     if isinstance(logger, str | os.PathLike):
         return replace(_to_folder(make_run_folder(logger), format or "mp4"), also_takes=FORMATS)
     inner = unwrap(logger)
@@ -56,8 +55,9 @@ def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
         return find_destination(loggers[0], kwargs)
     found = [find_destination(logger, {}, describe=True) for logger in loggers]
     folder = next((each for each in found if each.send is None), None)
+    found.sort(key=lambda each: each.folder is None)  # Folders do not wait for slow trackers.
     rescue = next(filter(None, (each.home for each in found)), None)
-    first = folder or Destination("mp4", send=_drop, any_thread=True, rescue=rescue)
+    first = folder or Destination("mp4", send=drop, any_thread=True, rescue=rescue)
     return replace(
         first,
         format=kwargs.get("format") or first.format,
@@ -86,14 +86,15 @@ def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
 
 def _to_folder(run: Path, format: str) -> Destination:
     """A store is served as a tracker is, since a clip's step cannot be corrected there."""
-    if (url := url_of(run, OUTBOX)) is None:
+    if (place := destined(run)) == run:
         return Destination(format, run, identity=str(run.resolve()))
-    return Destination(format, send=partial(_post, run), any_thread=True, rescue=run, identity=url)
+    post = partial(_post, run)
+    return Destination(format, outbox=run, send=post, any_thread=True, identity=str(place))
 
 
 def _post(outbox: Path, clip: Clip) -> Clip:
     assert clip.path is not None
-    return publish(outbox, clip.path, clip)._as_given()
+    return publish(outbox, clip.path, clip)
 
 
 _ROUTES = (_to_run_folder, tensorboard.route, wandb.route, mlflow.route, trackio.route)
@@ -119,12 +120,8 @@ def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any], describe: bo
     return destination if adapt is None else cast(Destination, adapt(logger.handle, destination))
 
 
-def _drop(clip: Clip) -> None:
-    pass
-
-
 def _store(run: Path, format: str, clip: Clip) -> Clip:
-    return store_tensor(run, format, clip.read().unsqueeze(0), clip)._as_given()
+    return store_tensor(run, format, clip.read().unsqueeze(0), clip)
 
 
 def _log_tensor(logger: Any, kwargs: dict[str, Any], describe: bool, clip: Clip) -> None:

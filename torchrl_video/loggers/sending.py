@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torchrl_video._checks import optional_step, parse_fps, text
@@ -11,14 +12,15 @@ from torchrl_video.frames.sequence import rgb_frames
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.draft import encode_all
-from torchrl_video.media.encoding import RAW, TENSOR_SUFFIXES, Encoding, TensorShape
+from torchrl_video.media.encoding import RAW, TENSOR_SUFFIXES, Encoding, TensorShape, suffix_of
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.media.playback import played_frames, probe
-from torchrl_video.runs.clip import Caption, Clip
+from torchrl_video.media.playback import fitting_frames, played_frames, probe
+from torchrl_video.runs.clip import Caption, Clip, file_of
 from torchrl_video.runs.counting import count_clips
-from torchrl_video.runs.folder import draft_folder, publish
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import publish
 from torchrl_video.runs.source import current_source
-from torchrl_video.stores.copies import readable
+from torchrl_video.stores.reading import readable
 
 _sent: Counter[tuple[str, str]] = Counter()
 
@@ -65,38 +67,41 @@ def log_video(
         send_frames(destination, sent, rgb_frames(video, layout=None))
 
 
-def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> None:
-    """Deliver a clip's file under the clip's tag, converted only if it has to be."""
-    clip = replace(clip._fetched()._with_curves_loaded(), _original=None)
-    if clip.path is None or clip.path.suffix in TENSOR_SUFFIXES:
-        send_frames(destination, clip, rgb_frames(clip.read(), layout="chw"))
-        return
-    is_taken = clip.path.suffix[1:].lower() in (destination.format, *destination.also_takes)
-    fits = destination.max_bytes is None or clip.path.stat().st_size <= destination.max_bytes
+def send_clip(destination: Destination, clip: Clip, retimed: bool = False) -> Clip | None:
+    """Deliver a clip's file under the clip's tag, converted only if it has to be.
+
+    Returns the clip that a folder has got.
+    """
+    clip, file = replace(clip._with_curves_loaded(), _original=None), clip._file
+    if file is None or file.suffix in TENSOR_SUFFIXES:
+        return send_frames(destination, clip, rgb_frames(clip.read(), layout="chw"))
+    is_taken = suffix_of(file)[1:] in (destination.format, *destination.also_takes)
+    fits = destination.max_bytes is None or file.stat().st_size <= destination.max_bytes
     if is_taken and fits and not retimed:
-        _deliver(destination, clip)
-    else:
-        send_frames(destination, clip, played_frames(clip.path))
+        return _deliver(destination, clip._at(Path(file)))
+    frames = fitting_frames(file) if destination.format == RAW else played_frames(file)
+    return send_frames(destination, clip, frames)
 
 
-def send_frames(destination: Destination, clip: Clip, frames: Iterable[Pixels]) -> None:
+def send_frames(destination: Destination, clip: Clip, frames: Iterable[Pixels]) -> Clip | None:
     encoding = Encoding(destination.format, clip.fps, max_bytes=destination.max_bytes)
-    with draft_folder(destination.run) as folder:
+    with draft_folder(destination.folder) as folder:
         draft = encode_all(folder, encoding, frames)
         if draft is None:
             raise ValueError(f"The video {clip.tag!r} has no frames.")
         path, count = draft.seal()
         bare = TensorShape("uint8", draft.size) if encoding.format == RAW else None
-        _deliver(destination, replace(clip, path=path, num_frames=count, _bare=bare))
+        return _deliver(destination, replace(clip, num_frames=count, _bare=bare)._at(path))
 
 
-def _deliver(destination: Destination, clip: Clip) -> None:
-    if destination.send is not None:
-        destination.send(clip)
-        if destination.flush is not None:
-            destination.flush()
-    elif destination.run is not None and clip.path is not None:
-        publish(destination.run, clip.path, clip)
+def _deliver(destination: Destination, clip: Clip) -> Clip | None:
+    if destination.send is None:
+        assert destination.run is not None
+        return publish(destination.run, Path(file_of(clip)), clip)
+    sent = destination.send(clip)
+    if destination.flush is not None:
+        destination.flush()
+    return sent
 
 
 def _describe(video: Any, destination: Destination) -> Clip:
@@ -105,7 +110,7 @@ def _describe(video: Any, destination: Destination) -> Clip:
         return clip
     path = readable(video)
     fps, num_frames, _ = probe(path)
-    return replace(clip, path=path, fps=fps or clip.fps, num_frames=num_frames)
+    return replace(clip, fps=fps or clip.fps, num_frames=num_frames)._at(path)
 
 
 def _next_step(destination: Destination, tag: str) -> int:

@@ -8,7 +8,8 @@ from torch import Tensor
 
 from torchrl_video.media.encoding import TensorShape
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.folder import draft_folder, publish
+from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.folder import publish
 
 
 def store_tensor(run: Path, format: str, video: Tensor, clip: Clip) -> Clip:

@@ -1,5 +1,8 @@
 """Trackio, which copies a file into its store and turns its own errors into warnings."""
 
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
@@ -8,8 +11,9 @@ from torchrl_video._extras import require
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
-from torchrl_video.media.encoding import FORMATS
+from torchrl_video.media.encoding import FORMATS, suffix_of
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.drafts import draft_folder
 
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
@@ -34,17 +38,23 @@ def _place(run: Any) -> str:
 
 
 def _log(run: Any, clip: Clip) -> None:
-    video = _video(clip)
-    next_step = run._next_step
-    run.log({clip.tag: video}, step=clip.step)
+    with _video(clip) as video:
+        next_step = run._next_step
+        run.log({clip.tag: video}, step=clip.step)
     run._next_step = next_step  # The trainer's automatic steps go on from its own last row.
     if video._get_relative_file_path() is None:
         raise RuntimeError("Trackio did not store the video; its own warning says why")
 
 
 def _log_remotely(logger: Any, clip: Clip) -> None:
-    logger.log_scalar(clip.tag, _video(clip), step=clip.step)
+    with _video(clip) as video:
+        logger.log_scalar(clip.tag, video, step=clip.step)
 
 
-def _video(clip: Clip) -> Any:
-    return require("trackio").Video(str(clip.path), caption=clip._tracker_caption)
+@contextmanager
+def _video(clip: Clip) -> Iterator[Any]:
+    """Trackio goes by a file's suffix, which a draft lacks."""
+    assert clip.path is not None
+    with draft_folder(None) as folder:
+        file = shutil.copyfile(clip.path, folder / f"video{suffix_of(clip.path)}")
+        yield require("trackio").Video(str(file), caption=clip._tracker_caption)

@@ -2,14 +2,13 @@
 
 import os
 import secrets
-import tempfile
 import weakref
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchrl_video import compat
-from torchrl_video.runs.folder import RESCUE_FOLDER
+from torchrl_video import compat, system
+from torchrl_video.runs.drafts import RESCUE_FOLDER, last_rescue_folder
 
 _tokens: dict[int, tuple[str, object]] = {}
 
@@ -66,9 +65,15 @@ class Unwrapped:
         return _tokens[key][0]
 
     def rescue_folder(self) -> Path:
-        places = getattr(self.handle, "log_dir", None), ".", tempfile.gettempdir()
-        folders = (p for p in places if isinstance(p, str | os.PathLike) and os.path.isdir(p))
-        return Path(next(f for f in folders if os.access(f, os.W_OK)), RESCUE_FOLDER).absolute()
+        for place in (getattr(self.handle, "log_dir", None), "."):
+            if (
+                isinstance(place, str | os.PathLike)
+                and os.path.isdir(place)
+                and os.access(place, os.W_OK)
+            ):
+                return Path(place, RESCUE_FOLDER).absolute()
+        system.make_private((folder := last_rescue_folder()).parent)
+        return folder
 
 
 def unwrap(logger: Any) -> Unwrapped:

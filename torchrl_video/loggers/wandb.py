@@ -13,10 +13,10 @@ from typing import Any
 
 from torchrl_video import compat, system
 from torchrl_video._extras import require
-from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
-from torchrl_video.media.encoding import FORMATS
+from torchrl_video.media.encoding import FORMATS, suffix_of
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.names import shortened
 
@@ -25,17 +25,23 @@ _JOB = secrets.token_hex(8)
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
-    if logger.is_bare("wandb.Run"):
-        send, run_id = partial(_join_open_row, handle, None), handle.id
-    elif not logger.logs_like(compat.WANDB_LOGGER):
+    is_bare = logger.is_bare("wandb.Run")
+    if not (is_bare or logger.logs_like(compat.WANDB_LOGGER)):
         return None
-    elif logger.remote:
+    if logger.remote:
         require("wandb")
         send = partial(_log_own_row, handle)
         # The repr holds the run's address, which tells runs apart only within this job.
         run_id = logger.setting("id") or f"{_JOB} {handle!r}"
+        is_disabled = (logger.setting("kwargs") or {}).get("mode") == "disabled"
     else:
-        send, run_id = partial(_join_open_row, handle.experiment, handle), handle.experiment.id
+        run = handle if is_bare else handle.experiment
+        send, run_id = partial(_join_open_row, run, None if is_bare else handle), run.id
+        is_disabled = run.disabled
+    if (
+        is_disabled
+    ):  # Without an identity, so that `publish_clips` still owes the real run its clips.
+        return Destination(format or "mp4", send=drop, any_thread=True, also_takes=FORMATS)
     send = partial(send_playable, send)
     return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"wandb {run_id}")
 
@@ -108,5 +114,5 @@ def _video(clip: Clip) -> Any:
     # Given a path, W&B may only link to the file, which is about to be deleted.
     content = io.BytesIO(clip.path.read_bytes())
     return require("wandb").Video(
-        content, caption=clip._tracker_caption, format=clip.path.suffix[1:].lower()
+        content, caption=clip._tracker_caption, format=suffix_of(clip.path)[1:]
     )

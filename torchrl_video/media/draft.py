@@ -8,12 +8,14 @@ from pathlib import Path
 import av
 import numpy as np
 
-from torchrl_video.media.encoding import RAW, Encoding, Size
+from torchrl_video.media.encoding import RAW, UNFINISHED, Encoding, Size
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.part import PartWriter, count_packets, join_parts, trim_part
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.raw import Appender, map_raw, open_raw
 from torchrl_video.media.reader import iter_frames
+
+PARTS = "part-*"  # In drafts before version 3, they end in ".mp4".
 
 
 class Draft:
@@ -28,6 +30,7 @@ class Draft:
         self.size = size
         self._max_threads = max_threads
         self._writer: PartWriter | Appender | None = None
+        self._is_prompt = False
 
     def add(self, frame: Pixels) -> None:
         """Append one ``(H, W, 3)`` frame."""
@@ -45,6 +48,12 @@ class Draft:
         writer, self._writer = self._writer, None
         if writer is not None:
             writer.close()
+
+    def flush(self) -> None:
+        """Put all frames but the last on disk. Only the first call begins a new part."""
+        if not self._is_prompt or self.encoding.format == RAW:
+            self._is_prompt = True
+            self.cut()
 
     def frames(self) -> Iterator[Pixels]:
         """The frames up to the last `cut`."""
@@ -73,7 +82,7 @@ class Draft:
             return self._raw_file, len(map_raw(self._raw_file, self.size))
         for part in self._parts():
             trim_part(part)
-        target = self.folder / f"video.{self.encoding.format}"
+        target = self.folder / f"video.{self.encoding.format}{UNFINISHED}"
         target.unlink(missing_ok=True)  # It may be a hard link to a published file.
         if self.encoding.format != "gif":
             return target, join_parts(self._parts(), target, self.encoding)
@@ -85,13 +94,13 @@ class Draft:
         return self.folder / "frames.raw"
 
     def _parts(self) -> list[Path]:
-        return sorted(self.folder.glob("part-*.mp4"))
+        return sorted(self.folder.glob(PARTS))
 
     def _open(self, first: Pixels) -> PartWriter | Appender:
         if self.encoding.format == RAW:
             return open_raw(self._raw_file, self.size)
-        path = self.folder / f"part-{len(self._parts()):08d}.mp4"
-        return PartWriter(path, self.encoding, first, self._max_threads)
+        path = self.folder / f"part-{len(self._parts()):08d}{UNFINISHED}"
+        return PartWriter(path, self.encoding, first, self._max_threads, self._is_prompt)
 
 
 def encode_all(folder: Path, encoding: Encoding, frames: Iterable[Pixels]) -> Draft | None:
@@ -105,6 +114,12 @@ def encode_all(folder: Path, encoding: Encoding, frames: Iterable[Pixels]) -> Dr
         if draft is not None:
             draft.cut()
     return draft
+
+
+def give_final_names(folder: Path) -> None:
+    """To the videos in a folder that is itself about to get its final name."""
+    for file in list(folder.rglob(f"*{UNFINISHED}")):
+        file.rename(file.with_suffix(""))
 
 
 def try_encoding(encoding: Encoding) -> None:

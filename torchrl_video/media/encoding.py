@@ -4,15 +4,19 @@ import difflib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from fractions import Fraction
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from torchrl_video._checks import parse_fps
+from torchrl_video.paths import AnyPath
 
 FORMATS = ("mp4", "webm", "gif")
+VIDEO_SUFFIXES = tuple(f".{format}" for format in FORMATS)
 TENSOR_FORMATS = ("pt", "memmap")
 TENSOR_SUFFIXES = tuple(f".{format}" for format in TENSOR_FORMATS)
 RAW = "raw"  # Bare RGB bytes, for loggers that take a tensor.
 MAX_SIDE = 8192
+UNFINISHED = ".draft"  # Ends the name of a video in a draft, which programs must not take for one.
 
 Size = tuple[int, int]  # (height, width)
 
@@ -33,6 +37,11 @@ _X264_TUNING = (
     "stitchable=1:cabac=1:8x8dct=1:partitions=i4x4,i8x8:chroma-qp-offset=-3",
 )
 _CODEC_ALIASES = {"h264": "libx264", "hevc": "libx265", "vp9": "libvpx-vp9"}
+
+
+def suffix_of(path: AnyPath) -> str:
+    """In lower case, and for a file in a draft the one that it is going to have."""
+    return PurePath(path.name.removesuffix(UNFINISHED)).suffix.lower()
 
 
 class TensorShape(NamedTuple):

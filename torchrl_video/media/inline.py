@@ -9,9 +9,10 @@ from pathlib import Path
 import numpy as np
 
 from torchrl_video.media.draft import encode_all
-from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.encoding import Encoding, suffix_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.playback import played_frames, plays_in_browsers, probe
+from torchrl_video.paths import AnyPath
 
 _MAX_BYTES = 32 << 20
 _SMALLEST, _LARGEST = 192, 480  # The width on the page, in pixels.
@@ -26,7 +27,7 @@ def text_figure(text: str, title: str | None) -> str:
     return _figure(f"<p>{escape(text)}</p>", title)
 
 
-def file_figure(path: Path, title: str | None, fps: float | None = None) -> str:
+def file_figure(path: AnyPath, title: str | None, fps: float | None = None) -> str:
     """The file is encoded anew for another ``fps``, or if browsers do not play it."""
     if fps is not None or not plays_in_browsers(path):
         return frames_figure(played_frames(path), title, fps or probe(path).fps or Encoding.fps)
@@ -40,9 +41,9 @@ def file_figure(path: Path, title: str | None, fps: float | None = None) -> str:
     style = f"width:{min(width * zoom, _LARGEST)}px;max-width:100%"
     style += ";image-rendering:pixelated" * (zoom > 1)
     data = base64.b64encode(path.read_bytes()).decode()
-    if path.suffix == ".gif":
+    if suffix_of(path) == ".gif":
         return _figure(f'<img style="{style}" src="data:image/gif;base64,{data}">', title)
-    source = f"data:video/{path.suffix[1:]};base64,{data}"
+    source = f"data:video/{suffix_of(path)[1:]};base64,{data}"
     flags = "controls autoplay loop muted playsinline"
     return _figure(f'<video {flags} style="{style}" src="{source}"></video>', title)
 

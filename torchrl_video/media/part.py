@@ -16,12 +16,14 @@ from av.video.frame import PictureType
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.media.pixels import Pixels, make_converter
 from torchrl_video.media.versions import add_stream_like
+from torchrl_video.paths import AnyPath
 
 _FRAGMENTED = {
     "movflags": "+frag_keyframe+empty_moov+default_base_moof+delay_moov",
     "frag_duration": "1000000",
     "flush_packets": "1",
 }
+_PROMPT = _FRAGMENTED | {"frag_duration": "1"}
 _UNDECODED = {"fflags": "+nofillin", "skip_frame": "all"}  # Opening would decode some frames.
 MAX_REORDERING = 16
 _BT709 = 1
@@ -34,9 +36,15 @@ _TEXTURED_SHARE, _FLAT_SHARE = 0.5, 3.0
 
 
 class PartWriter:
-    """One run of an encoder into one file, set up for frames like ``sample``."""
+    """One run of an encoder into one file, set up for frames like ``sample``.
 
-    def __init__(self, path: Path, encoding: Encoding, sample: Pixels, max_threads: int) -> None:
+    Args:
+        is_prompt: Each frame reaches the file when the next is added, and not within a second.
+    """
+
+    def __init__(
+        self, path: Path, encoding: Encoding, sample: Pixels, max_threads: int, is_prompt: bool
+    ) -> None:
         size = sample.shape[:2]
         is_rgb = av.VideoFormat(encoding.pix_fmt).is_rgb
         height, width = size if is_rgb else (side + side % 2 for side in size)
@@ -49,7 +57,8 @@ class PartWriter:
         share = _FLAT_SHARE if is_flat else _TEXTURED_SHARE
         self._share = share if encoding.is_for_sampling else math.inf
         self._bytes_to_keyframe = math.inf
-        self._container = av.open(str(path), "w", format="mp4", container_options=_FRAGMENTED)
+        options, max_threads = (_PROMPT, 1) if is_prompt else (_FRAGMENTED, max_threads)
+        self._container = av.open(str(path), "w", format="mp4", container_options=options)
         try:
             self._stream: Any = self._container.add_stream(encoding.codec, rate=encoding.rate)
             context: Any = self._stream.codec_context
@@ -137,10 +146,10 @@ def count_packets(part: Path) -> int:
     return sum(1 for _ in _read_packets(part))
 
 
-def _read_packets(part: Path) -> Iterator[Any]:
+def _read_packets(part: AnyPath) -> Iterator[Any]:
     """The whole packets of a part, which may have been cut anywhere."""
     try:
-        with av.open(str(part), format="mp4", options=_UNDECODED) as container:
+        with av.open(os.fspath(part), format="mp4", options=_UNDECODED) as container:
             for packet in container.demux() if container.streams.video else ():
                 if packet.is_corrupt:
                     return
@@ -151,7 +160,7 @@ def _read_packets(part: Path) -> Iterator[Any]:
 
 
 def join_parts(
-    parts: Sequence[Path],
+    parts: Sequence[AnyPath],
     target: Path,
     encoding: Encoding,
     most: int | None = None,

@@ -3,7 +3,6 @@
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, cast
 
 import av
@@ -11,11 +10,14 @@ import numpy as np
 from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
+from torchrl_video._checks import check_read_size
+from torchrl_video.media.encoding import suffix_of
 from torchrl_video.media.part import MAX_REORDERING
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import open_video
 from torchrl_video.media.timeline import Timeline, evenly
 from torchrl_video.media.versions import to_rgb, tone_mapper
+from torchrl_video.paths import AnyPath
 
 # Without this, FFmpeg reads all fragments of an mp4 first, and refuses it if the last is torn.
 _FROM_THE_START = {"fflags": "+ignidx"}
@@ -23,7 +25,7 @@ _HDR_TRANSFERS = (16, 18)  # PQ and HLG.
 _BROWSER_CODECS = {".mp4": ("h264", "vp9"), ".webm": ("vp8", "vp9"), ".gif": ("gif",)}
 
 
-def probe(path: Path) -> Timeline:
+def probe(path: AnyPath) -> Timeline:
     """The rate and the number of the frames that `played_frames` gives, without decoding them."""
     with open_video(path, _FROM_THE_START) as container:
         stream: Any = container.streams.video[0]
@@ -48,15 +50,15 @@ def _are_in_order(times: list[Any]) -> bool:
     return all(a < b for a, b in zip(times, times[MAX_REORDERING + 1 :], strict=False))
 
 
-def plays_in_browsers(path: Path) -> bool:
+def plays_in_browsers(path: AnyPath) -> bool:
     with open_video(path, _FROM_THE_START) as container:
         context = container.streams.video[0].codec_context
         is_plain = context.pix_fmt in ("yuv420p", "yuvj420p") and "4:" not in str(context.profile)
-        is_known = context.name in _BROWSER_CODECS.get(path.suffix.lower(), ())
+        is_known = context.name in _BROWSER_CODECS.get(suffix_of(path), ())
         return is_known and (is_plain or context.name == "gif")
 
 
-def played_frames(path: Path) -> Iterator[Pixels]:
+def played_frames(path: AnyPath) -> Iterator[Pixels]:
     """Yield ``(H, W, 3)`` arrays of one size, at the rate that `probe` gives."""
     fps, count, is_even = probe(path)
     if is_even or fps is None:
@@ -64,11 +66,22 @@ def played_frames(path: Path) -> Iterator[Pixels]:
     return evenly(_timed_frames(path), fps, count)
 
 
-def read_frames(path: Path) -> Pixels:
+def fitting_frames(path: AnyPath) -> Iterator[Pixels]:
+    """`played_frames`, for those who keep them all. A small file may stand for any number."""
+    count = probe(path).num_frames
+    for number, frame in enumerate(played_frames(path)):
+        if not number:
+            what = f"The {count:,} frames of {path}"
+            remedy = "Take a part or a smaller size with torchrl-video convert"
+            check_read_size(count * frame.nbytes, what, remedy)
+        yield frame
+
+
+def read_frames(path: AnyPath) -> Pixels:
     """Return all frames of a file as one ``(T, H, W, 3)`` array."""
     content = bytearray()  # Grows in place, where a list and a stack would take twice the memory.
     shape = None
-    for frame in played_frames(path):
+    for frame in fitting_frames(path):
         shape = frame.shape
         content += frame.tobytes()
     if shape is None:
@@ -76,7 +89,7 @@ def read_frames(path: Path) -> Pixels:
     return np.frombuffer(content, np.uint8).reshape(-1, *shape)
 
 
-def _timed_frames(path: Path) -> Iterator[tuple[float, Pixels]]:
+def _timed_frames(path: AnyPath) -> Iterator[tuple[float, Pixels]]:
     errors: list[str] = []
     show, start, time = None, 0.0, 0.0
     with open_video(path, _FROM_THE_START) as container:
@@ -118,7 +131,7 @@ def _frames(container: InputContainer, errors: list[str]) -> Iterator[av.VideoFr
             yield frame
 
 
-def _screen(path: Path, stream: Any, first: av.VideoFrame) -> Callable[[av.VideoFrame], Pixels]:
+def _screen(path: AnyPath, stream: Any, first: av.VideoFrame) -> Callable[[av.VideoFrame], Pixels]:
     aspect = stream.sample_aspect_ratio or 1
     size = round(first.width * max(1, aspect)), round(first.height / min(1, aspect))
     is_transposed, across, down = _turn(first)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import cast
 
 import av
@@ -11,13 +10,14 @@ from av.video.reformatter import VideoReformatter
 
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.versions import ANY_METADATA, to_rgb
-from torchrl_video.stores.copies import fetched
+from torchrl_video.paths import AnyPath
 
 
 @contextmanager
-def open_video(path: Path, options: dict[str, str] | None = None) -> Iterator[InputContainer]:
+def open_video(path: AnyPath, options: dict[str, str] | None = None) -> Iterator[InputContainer]:
     # An open file keeps FFmpeg from reading the name as a URL or a pattern.
-    with fetched(path).open("rb") as file:
+    options = {"protocol_whitelist": "none", **(options or {})}  # A playlist names other files.
+    with path.open("rb") as file:
         try:
             with av.open(file, "r", container_options=options, **ANY_METADATA) as container:
                 if not container.streams.video:
@@ -30,7 +30,7 @@ def open_video(path: Path, options: dict[str, str] | None = None) -> Iterator[In
             raise ValueError(f"{path} is not a video, or is damaged: {error}") from error
 
 
-def iter_frames(path: Path) -> Iterator[Pixels]:
+def iter_frames(path: AnyPath) -> Iterator[Pixels]:
     """Yield the frames of a file as ``(H, W, 3)`` arrays."""
     reformatter = VideoReformatter()
     with open_video(path) as container:

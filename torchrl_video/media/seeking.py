@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import av
@@ -13,6 +12,7 @@ from av.video.reformatter import VideoReformatter
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import open_video
 from torchrl_video.media.versions import ONE_THREAD
+from torchrl_video.paths import AnyPath
 
 # Decoders that nobody is using, by the stream header that they were opened with. They have neither
 # threads nor files, so there can be any number of videos, and a forked child can go on with them.
@@ -22,7 +22,7 @@ _idle: dict[bytes, list[tuple[Any, VideoReformatter]]] = defaultdict(list)
 class IndexedVideo:
     """Knows where each frame lies in its file, and after which keyframe."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
         with open_video(path) as container:
             context: Any = container.streams.video[0].codec_context

@@ -31,7 +31,7 @@ class JSONLOutput:
     """
 
     def __init__(self, logdir: str | os.PathLike[str]) -> None:
-        self._path = writable(logdir) / "metrics.jsonl"
+        self._folder = writable(logdir)
 
     def __call__(self, metrics: list[Metric]) -> None:
         rows: list[dict[str, float | None]] = []
@@ -43,8 +43,8 @@ class JSONLOutput:
                 rows.append({"step": step})
             rows[-1][key] = float(value) if math.isfinite(value) else None
         if rows:
-            self._path.parent.mkdir(parents=True, exist_ok=True)
-            append_line(lines_file(self._path), "\n".join(map(json.dumps, rows)))
+            with lines_file(self._folder, self._folder / "metrics.jsonl") as path:
+                append_line(path, "\n".join(map(json.dumps, rows)))
 
 
 def _short(value: float) -> str:

@@ -10,7 +10,7 @@ from torchrl_video._checks import whole_number
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import log_video
-from torchrl_video.runs.folder import RESCUE_FOLDER, draft_folder
+from torchrl_video.runs.drafts import RESCUE_FOLDER, draft_folder
 from torchrl_video.runs.source import current_rank
 from torchrl_video.video import write_video
 

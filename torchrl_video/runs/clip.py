@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
+from torchrl_video.paths import AnyPath, RemotePath, name_in
 from torchrl_video.runs.curves import Curve
-from torchrl_video.stores.copies import fetched, readable_file
-from torchrl_video.stores.urls import COPIES, OUTBOX, url_of
 
 if TYPE_CHECKING:
     import torch
@@ -63,27 +62,25 @@ class Clip:
     _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
     _original: str | None = field(default=None, repr=False, compare=False)
-    _url: str | None = field(default=None, repr=False)
+    _remote: RemotePath | None = field(default=None, repr=False)
 
     @property
     def url(self) -> str | None:
         """Where its file is, if that is in an object store."""
-        return self._url
+        return None if self.path or self._remote is None else str(self._remote)
 
-    def _as_given(self) -> "Clip":
-        """Users get a URL in place of the local path that stands for it."""
-        url = self.path and (url_of(self.path, COPIES) or url_of(self.path, OUTBOX))
-        return replace(self, path=None, _url=url) if url else self
+    @property
+    def _file(self) -> AnyPath | None:
+        return self.path or self._remote
 
-    def _fetched(self) -> "Clip":
-        """With its file on this machine, if it has one."""
-        path = self.path if self._url is None else readable_file(self._url)
-        return replace(self, path=path and fetched(path), _url=None)
+    def _at(self, file: AnyPath | None) -> "Clip":
+        if isinstance(file, RemotePath):
+            return replace(self, path=None, _remote=file)
+        return replace(self, path=file, _remote=None)
 
-    def _identity(self, run: Path) -> str:
+    def _identity(self, run: AnyPath) -> str:
         """The same for a clip and its converted copies, also once its step is corrected."""
-        assert self.path is not None
-        return self._original or self.path.relative_to(run).as_posix()
+        return self._original or name_in(run, file_of(self))
 
     def read(self) -> "torch.Tensor":
         """Return the frames as a ``(T, C, H, W)`` tensor.
@@ -92,7 +89,7 @@ class Clip:
         """
         from torchrl_video.runs.tensors import read_tensor
 
-        if (path := self._fetched().path) is None:
+        if (path := self._file) is None:
             raise ValueError(
                 f"The clip {self.tag!r} went to a logger and left no file. "
                 "To keep files, record into a folder or a CSVLogger."
@@ -172,7 +169,7 @@ class Clip:
         """The clip as HTML, at its own frame rate or at ``fps``."""
         from torchrl_video.media.inline import file_figure, frames_figure
 
-        if (path := self._fetched().path) is not None and path.suffix not in TENSOR_SUFFIXES:
+        if (path := self._file) is not None and path.suffix not in TENSOR_SUFFIXES:
             return file_figure(path, title, fps)
         from torchrl_video.frames.sequence import rgb_frames
 
@@ -181,7 +178,7 @@ class Clip:
     def _repr_html_(self) -> str | None:
         from torchrl_video.media.inline import row_of, text_figure
 
-        if self.path is None and self._url is None:
+        if self._file is None:
             return None
         try:
             return row_of([self._figure(self._title)])
@@ -190,3 +187,8 @@ class Clip:
 
 
 Caption = str | Callable[[Clip], str | None] | None
+
+
+def file_of(clip: Clip) -> AnyPath:
+    assert clip._file is not None
+    return clip._file

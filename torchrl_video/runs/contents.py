@@ -6,13 +6,15 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchrl_video import system
-from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.encoding import VIDEO_SUFFIXES, Encoding
+from torchrl_video.paths import AnyPath, is_inside, name_in
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip, Source
-from torchrl_video.runs.folder import DRAFT, JOB_FILE
+from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.index import Timed
 from torchrl_video.runs.index_reader import Index
-from torchrl_video.runs.listing import VIDEO_SUFFIXES, Listing
-from torchrl_video.runs.owner import check_is_gone, owner_of
+from torchrl_video.runs.listing import Listing
+from torchrl_video.runs.owner import check_is_gone, may_live_elsewhere, owner_of
 
 _NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
 
@@ -24,18 +26,18 @@ class Contents:
         missing: The files that the index lists, and that are gone.
     """
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: AnyPath) -> None:
         self.run = run
         self._start_over()
         self.refresh()
 
     def _start_over(self) -> None:
-        self.missing: set[Path] = set()
+        self.missing: set[AnyPath] = set()
         self._index, self._listing = Index(self.run), Listing(self.run / "videos")
-        self._found: dict[Path, Timed] = {}
+        self._found: dict[AnyPath, Timed] = {}
         self._copies: defaultdict[str, list[Timed]] = defaultdict(list)  # By their identity.
-        self._unindexed: dict[Path, tuple[int, int] | None] = {}  # With their time and size.
-        self._unreadable: dict[Path, str] = {}
+        self._unindexed: dict[AnyPath, tuple[int, int] | None] = {}  # With their time and size.
+        self._unreadable: dict[AnyPath, str] = {}
 
     def refresh(self) -> set[str]:
         """Read what was added, and return the identities of the clips that have changed."""
@@ -69,7 +71,9 @@ class Contents:
     def problems(self) -> list[str]:
         lines = self._index.lines
         problems = [*map(str, lines.too_new), *lines.problems, *self._unreadable.values()]
-        problems += [f"{path} is in the index, but is missing." for path in sorted(self.missing)]
+        problems += [
+            f"{path} is in the index, but is missing." for path in sorted(self.missing, key=str)
+        ]
         if orphans := sum(map(_is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
             problems.append(
                 f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
@@ -101,21 +105,24 @@ class Contents:
         best = filter(None, map(self.best_copy, self._copies))
         return _in_order(copy for copy in best if copy.path not in self.missing)
 
-    def _look_at(self, path: Path) -> Timed | None:
+    def _look_at(self, path: AnyPath) -> Timed | None:
         self.missing.discard(path)
         self._unindexed.pop(path, None)
         self._unreadable.pop(path, None)
+        if leads_astray(self.run, path):
+            self._unreadable[path] = astray(path)
+            return None
         if (timed := self._index.get(path)) is not None:
             if not self._listing.has(path):
                 self.missing.add(path)
             return timed
-        if not path.is_relative_to(self.run / "videos") or (stamp := _stamp(path)) is None:
+        if not is_inside(path, self.run / "videos") or (stamp := _stamp(path)) is None:
             return None
         self._unindexed[path] = stamp
         return Timed(stamp[0], self._guess(path))
 
-    def _guess(self, path: Path) -> Clip:
-        name = path.relative_to(self.run / "videos").with_suffix("").as_posix()
+    def _guess(self, path: AnyPath) -> Clip:
+        name = name_in(self.run / "videos", path).removesuffix(path.suffix)
         match = _NAME.fullmatch(name)
         tag, step = (match[1], int(match[2])) if match else (name, 0)
         fps, count = None, 0
@@ -127,19 +134,14 @@ class Contents:
             except (ValueError, OSError) as error:
                 self._unreadable[path] = str(error)
         rate = fps or Encoding.fps
-        return Clip(path=path, tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))
-
-
-def file_of(clip: Clip) -> Path:
-    assert clip.path is not None
-    return clip.path
+        return Clip(tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))._at(path)
 
 
 def _in_order(found: Iterable[Timed]) -> list[Clip]:
     return [timed.clip for timed in sorted(found, key=lambda timed: timed.time)]
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _stamp(path: AnyPath) -> tuple[int, int] | None:
     try:
         status = path.stat()
     except OSError:
@@ -147,14 +149,16 @@ def _stamp(path: Path) -> tuple[int, int] | None:
     return status.st_mtime_ns // 1000, status.st_size
 
 
-def _is_orphaned(job_file: Path) -> bool:
+def _is_orphaned(job_file: AnyPath) -> bool:
     """The first release locked the description itself, as `recover` still does."""
+    if not isinstance(job_file, Path):
+        return False
     try:
         with job_file.open("rb") as file:
             if not (description := file.read()).endswith(b"}"):  # It is being written.
                 return False
             system.lock_file(file, shared=True)
             check_is_gone(owner_of(job_file.parent, description))
-            return job_file.exists()
+            return job_file.exists() and not may_live_elsewhere(job_file.parent, description)
     except OSError:
         return False

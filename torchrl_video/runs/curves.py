@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from torchrl_video.stores.copies import fetched
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.bounds import astray, leads_astray
 
 if TYPE_CHECKING:
     import torch
@@ -15,7 +16,7 @@ SUFFIX = ".rewards"
 class Place(NamedTuple):
     """Where in a file ``length`` values begin."""
 
-    path: Path
+    path: AnyPath
     offset: int
     length: int
 
@@ -34,7 +35,9 @@ class Curve(NamedTuple):
     def read(self) -> bytes:
         if not isinstance(place := self.content, Place):
             return place
-        with fetched(place.path).open("rb") as file:
+        if leads_astray(place.path.parent.parent, place.path):
+            raise ValueError(astray(place.path))
+        with place.path.open("rb") as file:
             if place.offset + 4 * place.length > file.seek(0, os.SEEK_END):
                 raise ValueError(f"{place.path} is cut short, and lacks this clip's curves.")
             file.seek(place.offset)

@@ -1,26 +1,21 @@
-"""Puts finished files into a run folder."""
+"""Puts finished files into a run folder, or into the outbox that stands for one in a store."""
 
 import os
-import secrets
 import shutil
-import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import replace
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.index import add_correction, add_to_index
-from torchrl_video.runs.names import claim, safe_path
+from torchrl_video.media.encoding import UNFINISHED, suffix_of
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.drafts import DRAFT, draft_folder
+from torchrl_video.runs.index import add_correction, add_to_index, add_to_store_index
+from torchrl_video.runs.names import claim, claim_unique, safe_path
 from torchrl_video.stores import uploads
 from torchrl_video.stores.outbox import is_outbox, writable
-from torchrl_video.stores.urls import shown
-
-DRAFT = ".partial-"
-TEMPORARY_DRAFT = "torchrl-video-"
-JOB_FILE = "job.json"
-RESCUE_FOLDER = "undelivered_videos"
+from torchrl_video.stores.reading import remote
+from torchrl_video.stores.urls import url_of
 
 
 def make_run_folder(path: str | os.PathLike[str]) -> Path:
@@ -43,84 +38,75 @@ def make_run_folder(path: str | os.PathLike[str]) -> Path:
 
 def make_local_folder(path: str | os.PathLike[str], what: str) -> Path:
     if is_outbox(writable(path)):
-        raise ValueError(f"{what} needs a folder on a disk, which {shown(path)} is not.")
+        raise ValueError(f"{what} needs a folder on a disk, which {path} is not.")
     return make_run_folder(path)
 
 
-def put_file(file: Path, target: Path) -> None:
+def destined(path: Path) -> AnyPath:
+    """Where a path that is written ends up, which for an outbox is in its store."""
+    return path if (url := url_of(path)) is None else remote(url)
+
+
+def put_file(file: Path, target: AnyPath) -> None:
     """Move a file from a draft in ``make_run_folder(target.parent)``, over any other."""
     file.replace((folder := writable(target.parent)) / target.name)
     uploads.flush(folder)
 
 
-def new_draft_path(parent: Path | None) -> Path:
-    """A name for a folder of unfinished work in ``parent``, or among the temporary files."""
-    token = secrets.token_hex(8)
-    if parent is None:
-        return Path(tempfile.gettempdir(), f"{TEMPORARY_DRAFT}{token}")
-    return parent / f"{DRAFT}{token}"
-
-
-@contextmanager
-def draft_folder(parent: Path | None) -> Iterator[Path]:
-    folder = new_draft_path(parent)
-    make_draft_folder(folder)
-    try:
-        yield folder
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
-
-
-def make_draft_folder(folder: Path) -> None:
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except FileNotFoundError:  # Another process has just removed an empty `RESCUE_FOLDER`.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+def add_file(run: Path, file: Path, wanted: Path) -> Path | str:
+    """Give a file from a draft a name like ``wanted``, and return its path or URL."""
+    path = _claim(file, wanted)
+    uploads.announce(run)
+    return url_of(path) or path
 
 
 def publish(run: Path, file: Path, clip: Clip, wanted: Path | None = None) -> Clip:
     """Give a finished file its name in a run, and index it. Others' files are copied."""
-    wanted = wanted or _wanted_path(run, clip.tag, clip.step, file.suffix)
+    wanted = wanted or _wanted_path(run, clip.tag, clip.step, suffix_of(file))
     if file.parent.parent != run or not file.parent.name.startswith(DRAFT):
         with draft_folder(run) as folder:
-            return publish(run, Path(shutil.copyfile(file, folder / file.name)), clip, wanted)
-    path = claim(file, wanted)
+            copy = shutil.copyfile(file, folder / f"copy{UNFINISHED}")
+            return publish(run, Path(copy), clip, wanted)
+    path = _claim(file, wanted)
     try:
-        return add_to_index(run, replace(clip, path=path))
+        return index_clip(run, clip, path)
     except OSError:
         path.unlink(missing_ok=True)  # The caller still has the frames, and will try again.
         raise
 
 
-class Listed(NamedTuple):
-    """What it takes to correct the step of a clip in a run folder.
+def index_clip(run: Path, clip: Clip, path: Path) -> Clip:
+    """Return it as `list_clips` will."""
+    listed = (add_to_store_index if is_outbox(run) else add_to_index)(run, clip._at(path))
+    uploads.announce(run)
+    return listed._at(destined(path))
 
-    Attributes:
+
+def _claim(file: Path, wanted: Path) -> Path:
+    return (claim_unique if is_outbox(wanted) else claim)(file, wanted)
+
+
+def correct_step(
+    run: Path, clip: Clip, step: int, caption_at: Callable[[int], str | None] | None
+) -> dict[str, Any]:
+    """Rename a clip's file, note that in the index, and return its fields that may have changed.
+
+    Args:
         caption_at: Gives its caption at another step, if that may differ.
     """
-
-    run: Path
-    path: Path
-    tag: str
-    step: int
-    identity: str
-    caption_at: Callable[[int], str | None] | None = None
-
-
-def correct_step(clip: Listed, step: int) -> dict[str, Any]:
-    """Rename a clip's file, note that in the index, and return its fields that may have changed."""
-    if clip.step == step or not clip.path.exists():  # The user may have deleted it.
-        return {"path": clip.path, "step": step}
+    old = Path(file_of(clip))
+    if clip.step == step or not old.exists():  # The user may have deleted it.
+        return {"path": old, "step": step}
     changes: dict[str, Any] = {"step": step}
-    if clip.caption_at is not None:
-        changes["caption"] = clip.caption_at(step)
-    path = claim(clip.path, _wanted_path(clip.run, clip.tag, step, clip.path.suffix))
+    if caption_at is not None:
+        changes["caption"] = caption_at(step)
+    path = claim(old, _wanted_path(run, clip.tag, step, old.suffix))
     try:
-        add_correction(clip.run, clip.identity, clip.path, path, changes)
+        add_correction(run, clip._identity(run), old, path, changes)
     except OSError:
-        path.unlink() if clip.path.exists() else path.rename(clip.path)
+        path.unlink() if old.exists() else path.rename(old)
         raise
-    clip.path.unlink(missing_ok=True)
+    old.unlink(missing_ok=True)
     return changes | {"path": path}
 
 

@@ -8,17 +8,18 @@ import os
 import secrets
 import threading
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_video import system
 from torchrl_video.media.encoding import TensorShape
-from torchrl_video.runs.clip import Clip
+from torchrl_video.paths import AnyPath, name_in
+from torchrl_video.runs.bounds import clip_file
+from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.clock import RisingClock
 from torchrl_video.runs.curves import SUFFIX, Curve, Place
 from torchrl_video.runs.fields import check_field, check_version, clip_from, describe, sizes
 from torchrl_video.runs.names import digest
-from torchrl_video.stores.outbox import is_outbox
 
 VERSION = 2
 _CLIP_VERSION = 1  # Version 2 has only added corrections.
@@ -31,17 +32,16 @@ class Timed(NamedTuple):
     clip: Clip
 
     @property
-    def path(self) -> Path:
-        assert self.clip.path is not None
-        return self.clip.path
+    def path(self) -> AnyPath:
+        return file_of(self.clip)
 
 
 class Correction(NamedTuple):
     """The clip with this identity has another step or caption, and its file another name."""
 
     identity: str
-    old: Path
-    new: Path
+    old: AnyPath
+    new: AnyPath
     changes: dict[str, Any]
 
 
@@ -63,24 +63,26 @@ system.after_fork(_writer.start_over)
 
 def add_to_index(run: Path, clip: Clip) -> Clip:
     """Record a clip whose file is in ``run``; return it as `list_clips` will."""
-    assert clip.path is not None
-    entry: dict[str, Any] = {
-        "version": _CLIP_VERSION,
-        "file": clip.path.relative_to(run).as_posix(),
-    }
-    entry |= describe(clip)
+    return _append(_own_file(run), _entry(run, clip), clip)
+
+
+def add_to_store_index(outbox: Path, clip: Clip) -> Clip:
+    """A store has a file for each entry, which must be whole when it is seen."""
+    clip, entry = clip._with_curves_loaded(), _entry(outbox, clip)
+    hidden = _own_file(outbox).with_name(f".{secrets.token_hex(8)}.jsonl")
+    _append(hidden, entry, clip)
+    for file in filter(Path.exists, (hidden.with_suffix(SUFFIX), hidden)):
+        file.replace(file.with_stem(digest(entry["file"])[:24]))
+    return clip
+
+
+def _entry(run: Path, clip: Clip) -> dict[str, Any]:
+    entry = {"version": _CLIP_VERSION, "file": name_in(run, file_of(clip)), **describe(clip)}
     if clip._original is not None:
         entry["original"] = clip._original
     if clip._bare is not None:
         entry["tensor"] = clip._bare._asdict()
-    if is_outbox(run):  # A store has a file for each entry, which must be whole when it is seen.
-        clip, name = clip._with_curves_loaded(), digest(entry["file"])[:24]
-        hidden = _own_file(run).with_name(f".{secrets.token_hex(8)}.jsonl")
-        _append(hidden, entry, clip)
-        for file in filter(Path.exists, (hidden.with_suffix(SUFFIX), hidden)):
-            file.replace(file.with_stem(name))
-        return clip
-    return _append(_own_file(run), entry, clip)
+    return entry
 
 
 def _append(index_file: Path, entry: dict[str, Any], clip: Clip) -> Clip:
@@ -126,16 +128,16 @@ def append_line(path: Path, line: str) -> None:
             raise
 
 
-def parse_line(entry: dict[str, Any], index_file: Path) -> Timed | Correction:
+def parse_line(entry: dict[str, Any], index_file: AnyPath) -> Timed | Correction:
     is_correction = "replaces" in entry
     check_version(index_file, entry["version"], VERSION if is_correction else _CLIP_VERSION)
     run = index_file.parent.parent
-    path = _inside(run, entry["file"])
+    path = clip_file(run, entry["file"])
     if is_correction:
         changes = {name: entry[name] for name in {"step"} | ({"caption"} & entry.keys())}
         for name, value in changes.items():
             check_field(name, value)
-        return Correction(str(entry["original"]), _inside(run, entry["replaces"]), path, changes)
+        return Correction(str(entry["original"]), clip_file(run, entry["replaces"]), path, changes)
     clip, bare = clip_from(entry), None
     rewards = _curve(index_file, *entry["rewards"]) if "rewards" in entry else None
     curves = {name: _curve(index_file, *place) for name, place in entry.get("curves", {}).items()}
@@ -143,20 +145,11 @@ def parse_line(entry: dict[str, Any], index_file: Path) -> Timed | Correction:
         bare = TensorShape(str(entry["tensor"]["dtype"]), sizes(entry["tensor"]["shape"]))
     (time_us,) = sizes([entry["time_us"]])
     original = None if entry.get("original") is None else str(entry["original"])
-    clip = replace(
-        clip, path=path, _rewards=rewards, _curves=curves, _bare=bare, _original=original
-    )
-    return Timed(time_us, clip)
+    clip = replace(clip, _rewards=rewards, _curves=curves, _bare=bare, _original=original)
+    return Timed(time_us, clip._at(path))
 
 
-def _curve(index_file: Path, offset: int, length: int, width: int = 1) -> Curve:
+def _curve(index_file: AnyPath, offset: int, length: int, width: int = 1) -> Curve:
     if not sizes([offset, length, width])[2] or length % width:
         raise ValueError(f"{length} values are no rows of {width}")
     return Curve(Place(index_file.with_suffix(SUFFIX), offset, length), width)
-
-
-def _inside(run: Path, name: str) -> Path:
-    file = PurePosixPath(name)
-    if file.is_absolute() or ".." in file.parts or not file.name or b"\0" in os.fsencode(file):
-        raise ValueError(f"{file} is no file in the run folder")
-    return run / file

@@ -6,17 +6,17 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
+from torchrl_video.paths import AnyPath, fetch_all
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import DAMAGE, NewerFormat
 from torchrl_video.runs.index import Correction, Timed, parse_line
-from torchrl_video.stores.copies import readable
-from torchrl_video.stores.urls import shown
+from torchrl_video.stores.reading import readable
 
 
 class _IndexFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: AnyPath) -> None:
         self.path = path
         self.too_new: NewerFormat | None = None
         self._damage: list[str] = []
@@ -43,6 +43,9 @@ class _IndexFile:
 
     def new_lines(self) -> Iterator[Timed | Correction]:
         self._passing = []
+        if leads_astray(self.path.parent.parent, self.path):
+            self._passing = [astray(self.path)]
+            return
         try:
             with self.path.open("rb") as lines:
                 lines.seek(self._offset)
@@ -75,9 +78,9 @@ class _IndexFile:
 class IndexLines:
     """The lines of all writers, each given once."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: AnyPath) -> None:
         self._run = run
-        self._files: dict[Path, _IndexFile] = {}
+        self._files: dict[AnyPath, _IndexFile] = {}
 
     @property
     def problems(self) -> list[str]:
@@ -96,6 +99,7 @@ class IndexLines:
         read = (path for path, file in self._files.items() if file.is_begun)
         paths = sorted({*self._run.glob("index/*.jsonl"), *read})
         self._files = {path: self._files.get(path) or _IndexFile(path) for path in paths}
+        fetch_all(path for path, file in self._files.items() if not file.is_begun)
         for file in self._files.values():
             yield from file.new_lines()
 
@@ -103,17 +107,17 @@ class IndexLines:
 class Index:
     """What the lines say of each file, with their corrections applied."""
 
-    def __init__(self, run: Path) -> None:
+    def __init__(self, run: AnyPath) -> None:
         self.lines = IndexLines(run)
-        self._at: defaultdict[Path, list[Timed]] = defaultdict(list)
+        self._at: defaultdict[AnyPath, list[Timed]] = defaultdict(list)
         self._as_written: defaultdict[str, list[Timed]] = defaultdict(list)
         self._corrections: dict[str, Correction] = {}
 
-    def get(self, path: Path) -> Timed | None:
+    def get(self, path: AnyPath) -> Timed | None:
         """A name comes twice if its file was deleted and another took its place."""
         return max(reversed(self._at.get(path, ())), key=lambda timed: timed.time, default=None)
 
-    def refresh(self) -> list[Path]:
+    def refresh(self) -> list[AnyPath]:
         """Return the files of which it now says something else."""
         changed = []
         for line in self.lines.new():
@@ -128,11 +132,11 @@ class Index:
             changed += [self._add(self._corrected(timed)) for timed in clips]
         return list(dict.fromkeys(changed))
 
-    def _add(self, timed: Timed) -> Path:
+    def _add(self, timed: Timed) -> AnyPath:
         self._at[timed.path].append(timed)
         return timed.path
 
-    def _remove(self, timed: Timed) -> Path:
+    def _remove(self, timed: Timed) -> AnyPath:
         self._at[timed.path].remove(timed)
         return timed.path
 
@@ -140,7 +144,7 @@ class Index:
         if (found := self._corrections.get(timed.clip._original or "")) is None:
             return timed
         path = found.new if timed.path == found.old else timed.path
-        return Timed(timed.time, replace(timed.clip, path=path, **found.changes))
+        return Timed(timed.time, replace(timed.clip, **found.changes)._at(path))
 
 
 def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
@@ -150,24 +154,26 @@ def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
     """
     clips, problems = read_index(existing_run(run))
     for problem in problems:
-        warnings.warn(shown(problem), stacklevel=2)
-    return [clip._as_given() for clip in clips]
+        warnings.warn(problem, stacklevel=2)
+    return clips
 
 
-def read_index(run: Path) -> tuple[list[Clip], list[str]]:
+def read_index(run: AnyPath) -> tuple[list[Clip], list[str]]:
     """The clips in order, and any damage."""
     index = Index(run)
     found = sorted(filter(None, map(index.get, index.refresh())), key=lambda timed: timed.time)
     if too_new := index.lines.too_new:
         raise too_new[0]
-    return [timed.clip for timed in found], index.lines.problems
+    strays = {timed.path for timed in found if leads_astray(run, timed.path)}
+    clips = [timed.clip for timed in found if timed.path not in strays]
+    return clips, [*index.lines.problems, *map(astray, sorted(strays, key=str))]
 
 
-def existing_run(run: str | os.PathLike[str]) -> Path:
+def existing_run(run: str | os.PathLike[str]) -> AnyPath:
     folder = readable(run)
     if not folder.is_dir():
         raise FileNotFoundError(
-            f"{shown(folder)} is not a folder. Pass the path that the recorder was given, "
+            f"{folder} is not a folder. Pass the path that the recorder was given, "
             "or <log_dir>/<exp_name> of a CSVLogger."
         )
     return folder

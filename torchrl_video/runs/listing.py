@@ -2,12 +2,11 @@
 
 import os
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
-from torchrl_video.media.encoding import FORMATS, TENSOR_SUFFIXES
-
-VIDEO_SUFFIXES = tuple(f".{format}" for format in FORMATS)
+from torchrl_video.media.encoding import TENSOR_SUFFIXES, VIDEO_SUFFIXES
+from torchrl_video.paths import AnyPath, RemotePath
 
 _CLOCK_TICK = 2.0  # For so long, a folder may change again and keep its time of change.
 
@@ -24,18 +23,18 @@ class _Folder:
 class Listing:
     """Covers all beneath ``top``, and the folder of any file that it is asked about."""
 
-    def __init__(self, top: Path) -> None:
+    def __init__(self, top: AnyPath) -> None:
         self._folders = {top: _Folder(is_tree=True)}
 
-    def has(self, path: Path) -> bool:
+    def has(self, path: AnyPath) -> bool:
         if (parent := path.parent) not in self._folders:
             self._folders[parent] = _Folder(is_tree=False)
         # A file may be newer than the last listing.
-        if path.name not in (names := self._folders[parent].names) and os.path.isfile(path):
+        if path.name not in (names := self._folders[parent].names) and _is_file(path):
             names.add(path.name)
         return path.name in names
 
-    def refresh(self) -> list[Path]:
+    def refresh(self) -> list[AnyPath]:
         """Return the files that have come or gone."""
         changed, waiting = [], list(self._folders)
         while waiting:
@@ -51,7 +50,13 @@ class Listing:
         return changed
 
 
-def _list_if_changed(path: Path, folder: _Folder) -> tuple[set[str], list[Path]] | None:
+def _is_file(path: AnyPath) -> bool:
+    return path.is_file() if isinstance(path, RemotePath) else os.path.isfile(path)
+
+
+def _list_if_changed(path: AnyPath, folder: _Folder) -> tuple[set[str], list[AnyPath]] | None:
+    if isinstance(path, RemotePath):
+        return _sort_out(path, list(path.iterdir()))
     try:
         status, now = path.stat(), time.monotonic()
         if (stamp := (status.st_ino, status.st_mtime_ns)) != folder.stamp:
@@ -63,8 +68,15 @@ def _list_if_changed(path: Path, folder: _Folder) -> tuple[set[str], list[Path]]
     except OSError:
         folder.stamp = None
         return set(), []
+    return _sort_out(path, entries)
+
+
+def _sort_out(
+    folder: AnyPath, entries: Sequence[RemotePath | os.DirEntry[str]]
+) -> tuple[set[str], list[AnyPath]]:
+    """The names of its videos, and its subfolders."""
     suffixes = VIDEO_SUFFIXES + TENSOR_SUFFIXES
     return (
         {entry.name for entry in entries if entry.name.endswith(suffixes) and entry.is_file()},
-        [path / entry.name for entry in entries if entry.is_dir(follow_symlinks=False)],
+        [folder / entry.name for entry in entries if not entry.is_symlink() and entry.is_dir()],
     )

@@ -11,8 +11,6 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from torchrl_video.stores import uploads
-
 # What some file system refuses, and a percent sign that would read as one of our escapes.
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f\\:*?"<>|\ud800-\udfff]|%(?=[0-9A-F]{2})|[. ]$')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
@@ -63,12 +61,6 @@ def claim(source: Path, wanted: Path) -> Path:
     The file appears whole or not at all. ``source`` may remain, for the caller to delete.
     """
     wanted.parent.mkdir(parents=True, exist_ok=True)
-    if uploads.watch(wanted.parent) is not None:
-        # Nobody can tell what a store will have, so the name goes by the file's draft. If a kill
-        # makes two processes deliver the same draft, the store still gets one file.
-        wanted = wanted.with_stem(f"{wanted.stem}-{digest(str(source))[:12]}")
-        _take(source, wanted)
-        return wanted
     try:
         return next(path for path in _candidates(wanted) if _take(source, path))
     except OSError as error:
@@ -79,6 +71,16 @@ def claim(source: Path, wanted: Path) -> Path:
         return claim(Path(shutil.copyfile(source, copy)), wanted)
     finally:
         copy.unlink(missing_ok=True)
+
+
+def claim_unique(source: Path, wanted: Path) -> Path:
+    """Like `claim`, where nobody can tell which names are taken, as in a store.
+
+    The name goes by the file's draft, so a draft that is delivered twice still gives one file.
+    """
+    wanted.parent.mkdir(parents=True, exist_ok=True)
+    _take(source, path := wanted.with_stem(f"{wanted.stem}-{digest(str(source))[:12]}"))
+    return path
 
 
 def _candidates(wanted: Path) -> Iterator[Path]:

@@ -6,6 +6,7 @@ One locked file beside the drafts stands for all of them, so a draft that waits 
 import json
 import os
 import secrets
+import socket
 import threading
 import time
 from collections import Counter
@@ -14,9 +15,11 @@ from pathlib import Path
 from typing import IO
 
 from torchrl_video import system
-from torchrl_video.runs.folder import RESCUE_FOLDER
+from torchrl_video.runs.drafts import RESCUE_FOLDER
+from torchrl_video.runs.fields import DAMAGE
 
-BEAT_SECONDS = 10.0
+_BEAT_SECONDS = 10.0
+SILENT_SECONDS = 12 * _BEAT_SECONDS  # Longer than NFS keeps a file's time in its cache.
 
 _PREFIX = ".owner-"
 
@@ -57,7 +60,7 @@ class Owner:
     def _beat(self) -> None:
         """For hosts that its locks do not reach."""
         while True:
-            time.sleep(BEAT_SECONDS)
+            time.sleep(_BEAT_SECONDS)
             for parent in list(self._files):
                 with suppress(OSError):
                     os.utime(parent / self.name)
@@ -69,11 +72,23 @@ class Owner:
 
 def owner_of(draft: Path, description: bytes) -> Path | None:
     """The file that a draft's description names. The drafts of the first release name none."""
-    with suppress(ValueError, TypeError, KeyError, AttributeError, RecursionError):
+    with suppress(*DAMAGE):
         name = json.loads(description)["owner"]
         if name.startswith(_PREFIX) and name.removeprefix(_PREFIX).isalnum():
             return draft.parent / str(name)
     return None
+
+
+def may_live_elsewhere(draft: Path, description: bytes) -> bool:
+    """Whether it is of another host, whose locks may not reach here, that has shown life lately."""
+    with suppress(*DAMAGE, FileNotFoundError):  # An owner's file goes with the first of its drafts.
+        fields = json.loads(description)
+        host = (fields.get("manifest") or fields.get("rows") or fields["clip"])["source"]["host"]
+        if host != socket.gethostname():
+            sign = owner_of(draft, description)
+            times = [file.stat().st_mtime for file in ([sign] if sign else draft.iterdir())]
+            return time.time() < max(times) + SILENT_SECONDS
+    return False
 
 
 def remove_dead_owner(job_file: Path) -> None:

@@ -5,14 +5,17 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
+from itertools import takewhile
 from typing import NamedTuple
 
 import yaml
 
+from torchrl_video.paths import AnyPath, RemotePath
+from torchrl_video.runs.bounds import leads_astray
+
 # Trackers keep copies of the clips in folders that look like runs.
 _NO_RUNS = ("wandb", "mlruns", "mlartifacts", "episodes", "site-packages", "node_modules")
-_OVERRIDES = Path(".hydra", "overrides.yaml")
+_OVERRIDES = ".hydra/overrides.yaml"
 # A word keeps the number after it, as in lr_3e-4.
 _BEFORE_A_WORD = re.compile(r"(?=[/,]|(?<!_)__|(?<![A-Za-z_])_|(?<!_)_[A-Za-z]|-[A-Za-z])")
 _SEED = re.compile(
@@ -35,36 +38,48 @@ class Label(NamedTuple):
     setting: str
 
 
-def find_runs(folders: Sequence[Path]) -> list[Path]:
+def find_runs(folders: Sequence[AnyPath]) -> list[AnyPath]:
     """A folder without any run stands for itself, since it may yet become one."""
     found = (run for folder in folders for run in _runs_in(folder, set()) or [folder])
     return list(dict.fromkeys(found))
 
 
-def _runs_in(folder: Path, seen: set[str]) -> list[Path]:
-    if (real := os.path.realpath(folder)) in seen:
+def _runs_in(folder: AnyPath, seen: set[str]) -> list[AnyPath]:
+    if (
+        real := str(folder) if isinstance(folder, RemotePath) else os.path.realpath(folder)
+    ) in seen:
         return []
     seen.add(real)
-    inside = next(os.walk(folder), (folder, [], []))[1]
+    inside = _subfolders(folder)
     if {"videos", "scalars"} <= set(inside) or any(folder.glob("index/*.jsonl")):
         return [folder]
     names = (name for name in inside if name[0] != "." and name not in _NO_RUNS)
     beneath = {name: _runs_in(folder / name, seen) for name in sorted(names, key=_in_natural_order)}
     found = [run for runs in beneath.values() for run in runs]
     # A folder called videos may hold this run's clips, or be a run, or hold runs.
-    is_run = beneath.get("videos") == [] and (not found or any(folder.glob("videos/**/*.*")))
+    is_run = beneath.get("videos") == [] and (not found or _has_files(folder / "videos"))
     return [folder] * is_run + found
+
+
+def _subfolders(folder: AnyPath) -> list[str]:
+    if isinstance(folder, RemotePath):
+        return [inner.name for inner in folder.glob("*/")]
+    return next(os.walk(folder), (folder, [], []))[1]
+
+
+def _has_files(folder: AnyPath) -> bool:
+    return isinstance(folder, RemotePath) or any(folder.glob("**/*.*"))
 
 
 def _in_natural_order(name: str) -> str:
     return re.sub(r"\d+", lambda number: number[0].zfill(20), name)
 
 
-def label_runs(runs: Sequence[Path]) -> list[Label]:
+def label_runs(runs: Sequence[AnyPath]) -> list[Label]:
     if len(runs) == 1:
         return [Label(runs[0].name, runs[0].name)]
-    root = common_folder(runs).parent
-    paths = [f"/{run.relative_to(root).as_posix()}" for run in runs]
+    start = max(0, shared_depth(runs) - 1)
+    paths = ["/" + "/".join(run.parts[start:]).lstrip("/") for run in runs]
     overrides = ["".join(f" {word}" for word in _overrides(run)) for run in runs]
     for places in ([""] * len(runs), paths):
         if all(names := _named(overrides, places)) and len(set(names)) == len(runs):
@@ -102,8 +117,10 @@ def _named(overrides: list[str], paths: list[str]) -> list[str]:
     return ["".join(a + b).strip(_SEPARATORS) for a, b in zip(by_overrides, by_path, strict=True)]
 
 
-def common_folder(folders: Sequence[Path]) -> Path:
-    return Path(os.path.commonpath(folders))
+def shared_depth(folders: Sequence[AnyPath]) -> int:
+    """How many parts their paths have in common."""
+    levels = zip(*(folder.parts for folder in folders), strict=False)
+    return len(list(takewhile(lambda names: len(set(names)) == 1, levels)))
 
 
 def _differing(runs: list[list[str]]) -> list[list[str]]:
@@ -120,9 +137,10 @@ def _differing(runs: list[list[str]]) -> list[list[str]]:
     return [[word for n, word in enumerate(words) if not is_shared(n, word)] for words in runs]
 
 
-def _overrides(run: Path) -> list[str]:
+def _overrides(run: AnyPath) -> list[str]:
     """Hydra numbers the folders of a sweep, and notes in each what was set for it."""
     for folder in (run, *run.parents[:3]):
         with suppress(OSError, TypeError, yaml.YAMLError):
-            return [str(word) for word in yaml.safe_load((folder / _OVERRIDES).read_bytes())]
+            if not leads_astray(folder, file := folder / _OVERRIDES):
+                return [str(word) for word in yaml.safe_load(file.read_bytes())]
     return []

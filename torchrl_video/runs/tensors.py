@@ -1,6 +1,7 @@
 """Reads the files of a run folder as tensors. Imported on demand, since it needs torch."""
 
 import math
+import os
 from pathlib import Path
 
 import torch
@@ -8,14 +9,14 @@ import torch
 from torchrl_video.media.encoding import TensorShape
 from torchrl_video.media.playback import read_frames
 from torchrl_video.media.raw import map_raw
-from torchrl_video.stores.copies import fetched
+from torchrl_video.paths import AnyPath
 
 _MAX_DIMS = 16
 
 
-def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
+def read_tensor(path: AnyPath, bare: TensorShape | None = None) -> torch.Tensor:
     """Return a video, ``.pt``, ``.memmap`` or spool file as ``(T, C, H, W)``."""
-    if fetched(path).suffix == ".pt":
+    if path.suffix == ".pt":
         return _load(path)
     if bare is None and path.suffix == ".memmap":
         raise ValueError(
@@ -25,7 +26,7 @@ def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
         return torch.from_numpy(read_frames(path)).permute(0, 3, 1, 2)
     if path.suffix == ".raw":
         height, width = bare.shape
-        return torch.from_numpy(map_raw(path, (height, width))).permute(0, 3, 1, 2)
+        return torch.from_numpy(map_raw(Path(path), (height, width))).permute(0, 3, 1, 2)
     dtype = plain_dtype(bare.dtype)
     count = math.prod(bare.shape[:_MAX_DIMS])
     is_video = 4 <= len(bare.shape) <= _MAX_DIMS and count > 0
@@ -34,7 +35,7 @@ def read_tensor(path: Path, bare: TensorShape | None = None) -> torch.Tensor:
             f"{path} does not hold the {bare.dtype} tensor of shape {bare.shape} that the index "
             "lists. The file or its entry is damaged."
         )
-    mapped = torch.from_file(str(path), shared=False, size=count, dtype=dtype)
+    mapped = torch.from_file(os.fspath(path), shared=False, size=count, dtype=dtype)
     return mapped.view(bare.shape).flatten(0, -4)
 
 
@@ -44,11 +45,11 @@ def plain_dtype(name: str) -> torch.dtype | None:
     return dtype if isinstance(dtype, torch.dtype) and not name.startswith(("q", "bits")) else None
 
 
-def _load(path: Path) -> torch.Tensor:
+def _load(path: AnyPath) -> torch.Tensor:
     with path.open("rb") as file:
         is_zip = file.read(2) == b"PK"
     try:
-        video = torch.load(path, "cpu", weights_only=True, mmap=is_zip)
+        video = torch.load(os.fspath(path), "cpu", weights_only=True, mmap=is_zip)
     except Exception as error:
         raise ValueError(
             f"{path} is damaged, or holds more than tensors. Other objects are never unpickled."

@@ -1,1 +1,1 @@
-"""Object stores. Each URL has a local outbox for what is written, and a copy for what is read."""
+"""Object stores. A URL is written through an outbox, and read through a listing and a cache."""

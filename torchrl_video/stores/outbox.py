@@ -11,28 +11,20 @@ import re
 import secrets
 import shutil
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from itertools import compress, filterfalse
 from pathlib import Path
+from typing import Any
 
 from torchrl_video import system
-from torchrl_video.stores.urls import (
-    COPIES,
-    OUTBOX,
-    Place,
-    StoreError,
-    is_url,
-    local_path,
-    opened_store,
-    root,
-    url_of,
-)
+from torchrl_video.stores.requests import StoreError, request
+from torchrl_video.stores.urls import Place, is_url, outbox_of, outboxes, parse_url, url_of
 
 IN_PARTS = "in-parts"
 """Marks an episode's folder that is not whole until its manifest is there."""
 
 _THREADS = 8
+_SENDING = ".sending"  # Locked by the process that sends, which renews its time as files arrive.
 _MANIFEST, _INDEX = "episode.json", "index/*.jsonl"
 _UNFINISHED = re.compile(
     r"\.((partial|owner|growing)-.*|sending|[0-9a-f]{16}(\.\w+)?|.*\.claim)|\d+-[0-9a-f]+-so-far"
@@ -44,23 +36,19 @@ _is_bucket: dict[int, bool] = {}
 
 
 def is_outbox(path: Path) -> bool:
-    return url_of(path, OUTBOX) is not None
+    return url_of(path) is not None
 
 
 def writable(place: Place) -> Path:
     """The absolute path at which a folder is written: itself, or else its outbox."""
-    if is_url(place):
-        return local_path(OUTBOX, place)
-    path = Path(place).expanduser().absolute()
-    if is_outbox(path):
-        return path
-    if url_of(path, COPIES) is not None:
-        return root(OUTBOX) / path.relative_to(root(COPIES))
-    return (
-        local_path(OUTBOX, f"file://{path.resolve().as_posix()}")
-        if _is_mounted_bucket(path)
-        else path
-    )
+    if not is_url(place):
+        path = Path(place).expanduser().absolute()
+        if is_outbox(path) or not _is_mounted_bucket(path):
+            return path
+        place = f"file://{path.resolve().as_posix()}"
+    outbox = outbox_of(parse_url(place))
+    system.make_private(outboxes())
+    return outbox
 
 
 def _is_mounted_bucket(folder: Path) -> bool:
@@ -79,7 +67,9 @@ def _is_mounted_bucket(folder: Path) -> bool:
                 file.write(b".")
         trial.rename(renamed)
     except OSError as error:
-        return error.errno in _UNSUPPORTED and _is_bucket.setdefault(device, True)
+        # gcsfuse says of a folder's new name that too many files are open.
+        is_gcsfuse = error.errno == errno.EMFILE and error.filename2 is not None
+        return (is_gcsfuse or error.errno in _UNSUPPORTED) and _is_bucket.setdefault(device, True)
     finally:
         for path in (trial, renamed):
             shutil.rmtree(path, ignore_errors=True)
@@ -94,12 +84,20 @@ def waiting_files(outbox: Path) -> list[Path]:
     return found
 
 
-def send_files(outbox: Path, on_sent: Callable[[], None] = lambda: None) -> int:
+def send_files(outbox: Path) -> int:
     """Upload and delete the finished files, and return their number.
 
     A file that the store refuses holds back only what lists it. The error is raised at the end.
     """
     errors: list[StoreError] = []
+    pool = system.Pool("upload", _THREADS)
+
+    def on_sent() -> None:
+        with suppress(OSError):
+            (outbox / _SENDING).touch()
+
+    def send_file(path: Path) -> None:
+        _send_file(path, on_sent)
 
     def send_all(send: Callable[[Path], None], paths: list[Path]) -> list[Path]:
         def attempt(path: Path) -> bool:
@@ -115,9 +113,8 @@ def send_files(outbox: Path, on_sent: Callable[[], None] = lambda: None) -> int:
         paths = random.Random().sample(paths, len(paths))
         if (first := next(filter(attempt, paths[:2]), None)) is None:
             return []
-        with ThreadPoolExecutor(_THREADS) as pool:
-            rest = paths[paths.index(first) + 1 :]
-            return [first, *compress(rest, pool.map(attempt, rest))]
+        rest = paths[paths.index(first) + 1 :]
+        return [first, *compress(rest, pool.map(attempt, rest))]
 
     with _one_at_a_time(outbox):
         # What lists other files is made after them. So it is looked for first, and sent last.
@@ -126,8 +123,8 @@ def send_files(outbox: Path, on_sent: Callable[[], None] = lambda: None) -> int:
         folders = [path.parent for path in lists if path.name == _MANIFEST]
         episodes = set(send_all(lambda folder: send_bytes(folder / IN_PARTS, b""), folders))
         others = [p for p in others if p.parent in episodes or not (p.parent / _MANIFEST).exists()]
-        count = len(send_all(_send_file, others))
-        count += len(send_all(_send_file, list(filter(_is_ready, lists))))
+        count = len(send_all(send_file, others))
+        count += len(send_all(send_file, list(filter(_is_ready, lists))))
         for episode in episodes:
             with suppress(OSError):
                 episode.rmdir()
@@ -137,8 +134,21 @@ def send_files(outbox: Path, on_sent: Callable[[], None] = lambda: None) -> int:
 
 
 def send_bytes(path: Path, content: bytes) -> None:
-    with opened_store(url_of(path, OUTBOX) or "") as (store, key):
-        store.pipe_file(key, content)
+    request(url_of(path) or "", lambda store, key: store.pipe_file(key, content))
+
+
+def progress(outbox: Path) -> int:
+    """Changes whenever some of its files, or a piece of one, has reached the store."""
+    try:
+        return (outbox / _SENDING).stat().st_mtime_ns
+    except OSError:
+        return 0
+
+
+def tidy(outbox: Path) -> None:
+    with suppress(OSError):
+        if not waiting_files(outbox):
+            (outbox / _SENDING).unlink()
 
 
 def _lists_others(path: Path) -> bool:
@@ -158,23 +168,32 @@ def _is_ready(listing: Path) -> bool:
     return not (video.exists() or listing.with_suffix(".rewards").exists())
 
 
-def _send_file(path: Path) -> None:
-    with opened_store(url_of(path, OUTBOX) or "") as (store, key):
+def _send_file(path: Path, on_piece: Callable[[], None]) -> None:
+    from fsspec.callbacks import Callback
+
+    def count(size: int | None, sent: int) -> None:
+        if sent:
+            on_piece()
+
+    def put(store: Any, key: str) -> None:
         try:
-            sent = path.stat()
-            store.put_file(str(path), key)
-            if os.path.samestat(sent, path.stat()):  # Else it has been written anew meanwhile.
+            before = path.stat()
+            store.put_file(str(path), key, callback=Callback(hooks={"progress": count}))
+            # It may have been written anew meanwhile.
+            if os.path.samestat(before, after := path.stat()) and before.st_size == after.st_size:
                 path.unlink()
         except FileNotFoundError:
             if path.exists():  # Else another process has sent it.
                 raise
+
+    request(url_of(path) or "", put)
 
 
 @contextmanager
 def _one_at_a_time(outbox: Path) -> Iterator[None]:
     """It only saves work. A file that is sent twice has the same name and content."""
     outbox.mkdir(parents=True, exist_ok=True)
-    with (outbox / ".sending").open("ab") as file:
+    with (outbox / _SENDING).open("ab") as file:
         with suppress(OSError):
             system.lock_file(file, wait=True)
         try:

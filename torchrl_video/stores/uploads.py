@@ -1,18 +1,130 @@
-"""The thread that empties this process's outboxes."""
+"""Empties this process's outboxes. Each has its own thread, so a store holds up no other."""
 
+import math
 import threading
 import time
+from collections.abc import Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from pathlib import Path
 
 from torchrl_video import system
 from torchrl_video._warnings import warn_from_thread
-from torchrl_video.stores.growing import growing_file, send_growing
-from torchrl_video.stores.outbox import is_outbox, send_files, waiting_files
-from torchrl_video.stores.urls import OUTBOX, StoreError, url_of
+from torchrl_video.stores import lines
+from torchrl_video.stores.outbox import is_outbox, progress, send_files, tidy, waiting_files
+from torchrl_video.stores.requests import StoreError
+from torchrl_video.stores.urls import url_of
 
-_POLL_SECONDS = 1.0
-_RETRY_SECONDS = _GROWING_SECONDS = 30.0
-_PATIENCE_SECONDS, _PATIENCE_IF_DOWN = 10.0, 2.0  # For a dump, without a file arriving.
+_LATER_SECONDS = 30.0  # Until a store that is down is asked again, and until lines are sent.
+_QUIET_SECONDS = 10 * _LATER_SECONDS  # By then, a writer that lives has sent its own lines.
+
+# How long the program waits while nothing arrives.
+_PATIENCE_SECONDS, _PATIENCE_IF_DOWN, _PATIENCE_AT_EXIT = 10.0, 2.0, 20.0
+_SLOW_BYTES_PER_SECOND, _PIECE_BYTES = 1 << 20, 100 << 20  # S3's client reports no smaller pieces.
+
+
+class _Sender:
+    """
+    Attributes:
+        is_down: The last attempt has failed or got nowhere, and the user knows.
+        is_given_up: So has one at the program's end, which the further hooks there do not repeat.
+    """
+
+    def __init__(self, outbox: Path) -> None:
+        self.outbox = outbox
+        self.is_down = self.is_given_up = self._are_lines_due = False
+        self._thread = system.Pool("uploads", 1)
+        self._attempt: Future[None] | None = None
+        self._timer: threading.Timer | None = None
+
+    def send(self, with_lines: bool) -> Future[None]:
+        """An attempt that has not begun yet."""
+        self._are_lines_due |= with_lines
+        if (attempt := self._attempt) is None or attempt.running() or attempt.done():
+            attempt = self._attempt = self._thread.submit(self._send)
+        return attempt
+
+    def send_later(self) -> None:
+        if self._timer is None:
+            self._timer = system.call_later(_LATER_SECONDS, self._wake)
+
+    def wait(self, attempt: Future[None], patience: float, since: float) -> None:
+        """For as long as files keep arriving."""
+        seen = progress(self.outbox)
+        while not wait([attempt], timeout=0.1).done:
+            if (now := progress(self.outbox)) != seen:
+                seen, since = now, time.monotonic()
+            elif time.monotonic() > since + patience:
+                self._fail(f"Nothing has reached {url_of(self.outbox)} for {patience:.0f} s")
+                return
+
+    def _wake(self) -> None:
+        self._timer = None
+        if is_outbox(self.outbox):
+            self.send(with_lines=True)
+
+    def _send(self) -> None:
+        with_lines, self._are_lines_due = self._are_lines_due, False
+        try:
+            _send(self.outbox, _QUIET_SECONDS if with_lines else None)
+            self.is_down = self.is_given_up = False
+        except Exception as error:
+            self._fail(error)
+            self.send_later()
+
+    def _fail(self, cause: object) -> None:
+        if not self.is_down:
+            self.is_down = True
+            warn_from_thread(_explain(cause, self.outbox))
+
+
+_senders: dict[Path, _Sender] = {}
+system.after_fork(_senders.clear)
+
+
+def watch(folder: Path) -> _Sender | None:
+    """Have an outbox emptied at the program's end, at the latest. Other folders are left alone."""
+    if (sender := _senders.get(folder)) is None and is_outbox(folder):
+        system.expect_the_end()
+        sender = _senders.setdefault(folder, _Sender(folder))
+    return sender
+
+
+def announce(folder: Path) -> None:
+    """It has new files."""
+    if (sender := watch(folder)) is not None:
+        sender.send_later() if sender.is_down else sender.send(with_lines=False)
+
+
+def flush(folder: Path) -> None:
+    if (sender := watch(folder)) is not None:
+        patience = _PATIENCE_IF_DOWN if sender.is_down else _PATIENCE_SECONDS
+        sender.wait(sender.send(with_lines=True), patience, time.monotonic())
+
+
+def catch_up(place: Path) -> None:
+    """Before a store is read, send what this process has written in or around that place."""
+    for outbox in (sender.outbox for sender in _current_senders()):
+        depth = min(len(outbox.parts), len(place.parts))
+        if outbox.parts[:depth] == place.parts[:depth]:
+            flush(outbox)
+
+
+def finish() -> bool:
+    """A last attempt at all that waits. Returns whether it has arrived."""
+    lines.stop_growing()
+    senders, attempts = _current_senders(), {}
+    for sender in senders:
+        if not sender.is_given_up:
+            sender.is_down = False  # So that the last word is a warning.
+            attempts[sender] = sender.send(with_lines=True)
+    began = time.monotonic()
+    for sender, attempt in attempts.items():
+        size = min(_PIECE_BYTES, sum(map(_size, waiting_files(sender.outbox))))
+        sender.wait(attempt, _PATIENCE_AT_EXIT + size / _SLOW_BYTES_PER_SECOND, began)
+        sender.is_given_up = sender.is_down
+        tidy(sender.outbox)
+    return not any(sender.is_down for sender in senders)
 
 
 def send_now(outbox: Path) -> int:
@@ -20,119 +132,54 @@ def send_now(outbox: Path) -> int:
     if not is_outbox(outbox):
         return 0
     try:
-        send_growing(outbox)
-        return send_files(outbox)
+        count = _send(outbox, quiet_seconds=-math.inf)
     except StoreError as error:
         raise StoreError(_explain(error, outbox)) from None
+    tidy(outbox)
+    return count
 
 
-class _Uploader:
-    def __init__(self) -> None:
-        self.start_over()
-
-    def start_over(self) -> None:
-        self._outboxes: dict[Path, None] = {}
-        self._down: set[Path] = set()
-        self._news = threading.Condition()
-        self._asked = self._answered = 0
-        self._sent_at = 0.0
-        self._has_failed_at_exit = False
-
-    def watch(self, folder: Path) -> Path | None:
-        """Return the outbox that it is sent with. A folder that is no outbox is left alone."""
-        if not is_outbox(folder):
-            return None
-        with self._news:
-            if not self._outboxes:
-                threading.Thread(
-                    target=self._run, name="torchrl-video-uploads", daemon=True
-                ).start()
-                system.at_exit(self.finish_at_exit)
-                system.delay_termination(self.finish)
-            outbox = next(filter(folder.is_relative_to, self._outboxes), folder)
-            self._outboxes[outbox] = None
-        return outbox
-
-    def flush(self, folder: Path) -> None:
-        """Wait for the uploads, as long as files keep arriving."""
-        if (outbox := self.watch(folder)) is not None:
-            patience = _PATIENCE_IF_DOWN if outbox in self._down else _PATIENCE_SECONDS
-            with self._news:
-                asked, self._sent_at = self._ask(), time.monotonic()
-                while self._answered < asked and time.monotonic() < self._sent_at + patience:
-                    self._news.wait(0.1)
-
-    def catch_up(self, place: Path) -> None:
-        """Before a store is read, send what this process has written in or around that place."""
-        for outbox in list(self._outboxes):
-            if outbox.is_relative_to(place) or place.is_relative_to(outbox):
-                self.flush(outbox)
-
-    def finish(self) -> bool:
-        """Wait for one more attempt, however long it takes. Return whether all has arrived."""
-        with self._news:
-            asked = self._ask()
-            self._news.wait_for(lambda: self._answered >= asked or not self._outboxes)
-        return not self._down
-
-    def finish_at_exit(self) -> None:
-        """Several hooks call this, and a store that is down takes long to say so."""
-        if not self._has_failed_at_exit:
-            self._down.clear()  # So that the last word is a warning.
-            self._has_failed_at_exit = not self.finish()
-
-    def _ask(self) -> int:
-        self._asked += 1
-        self._news.notify_all()
-        return self._asked
-
-    def _run(self) -> None:
-        grown_at = time.monotonic()
-        while True:
-            with self._news:
-                pause = _RETRY_SECONDS if self._down == self._outboxes.keys() else _POLL_SECONDS
-                is_asked = self._news.wait_for(lambda: self._asked > self._answered, pause)
-                asked, outboxes = self._asked, list(self._outboxes)
-            if is_thorough := is_asked or time.monotonic() > grown_at + _GROWING_SECONDS:
-                grown_at = time.monotonic()
-            for outbox in filter(is_outbox, outboxes):
-                if is_thorough or (outbox not in self._down and waiting_files(outbox)):
-                    self._send(outbox, is_thorough)
-            with self._news:
-                self._answered = asked
-                self._news.notify_all()
-
-    def _send(self, outbox: Path, is_thorough: bool) -> None:
-        try:
-            try:
-                send_files(outbox, self._count_sent)
-            finally:
-                if is_thorough:
-                    send_growing(outbox)
-            self._down.discard(outbox)
-        except Exception as error:
-            if outbox not in self._down:
-                self._down.add(outbox)
-                warn_from_thread(_explain(error, outbox))
-
-    def _count_sent(self) -> None:
-        self._sent_at = time.monotonic()
+@contextmanager
+def lines_file(run: Path, path: Path) -> Iterator[Path]:
+    """The file to which this process adds the lines for a path in a run."""
+    if (sender := watch(run)) is None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        yield path
+    else:
+        with lines.growing_file(path) as file:
+            yield file
+        sender.send_later()
 
 
-def lines_file(path: Path) -> Path:
-    """The file to which lines for ``path`` are added."""
-    return path if watch(path.parent) is None else growing_file(path)
+def _current_senders() -> list[_Sender]:
+    """The program may have moved the home of the outboxes."""
+    return [sender for sender in list(_senders.values()) if is_outbox(sender.outbox)]
 
 
-def _explain(error: Exception, outbox: Path) -> str:
+def _send(outbox: Path, quiet_seconds: float | None) -> int:
+    """Without ``quiet_seconds``, lines are left for later."""
+    if quiet_seconds is None:
+        return send_files(outbox)
+    lines.hand_over_lines(outbox)
+    try:
+        return send_files(outbox)
+    finally:
+        lines.send_lines(outbox, quiet_seconds)
+
+
+def _size(file: Path) -> int:
+    try:
+        return file.stat().st_size
+    except FileNotFoundError:
+        return 0
+
+
+def _explain(cause: object, outbox: Path) -> str:
     return (
-        f"{error}. The files wait in {outbox}. If this program ends before they go, run: "
-        f"torchrl-video recover {url_of(outbox, OUTBOX)}"
+        f"{cause}. The files wait in {outbox}. If this program ends before they go, run: "
+        f"torchrl-video recover {url_of(outbox)}"
     )
 
 
-_uploader = _Uploader()
-system.after_fork(_uploader.start_over)
-
-watch, flush, finish = _uploader.watch, _uploader.flush, _uploader.finish
-catch_up, finish_at_exit = _uploader.catch_up, _uploader.finish_at_exit
+system.at_exit(system.Stage.UPLOADS, finish)
+system.at_termination(system.Stage.UPLOADS, finish)

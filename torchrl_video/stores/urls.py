@@ -1,43 +1,32 @@
-"""URLs, the local paths that stand for them, and their file systems."""
+"""URLs, and the outboxes in which they are written."""
 
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote, unquote
+
+from torchrl_video import system
+from torchrl_video.paths import Parts, url_from
 
 Place = str | os.PathLike[str]
 
-OUTBOX, COPIES = "outbox", "copies"
-
 _URL = re.compile(r"([a-zA-Z][\w+.-]+):(?://?|(:))(.*)", re.DOTALL)  # A Path keeps only one slash.
 _EXTRAS = {"s3": "s3", "s3a": "s3", "gs": "gcs", "gcs": "gcs", "az": "azure", "abfs": "azure"}
-_SECRETS = re.compile(r"(?<=://)[^/\s]*@|(?<=\S)\?[^\s\"']+")
 _NOT_FOR_WINDOWS = re.compile(r'[%\\:*"<>|]')
-
-
-class StoreError(OSError):
-    pass
+_OUTBOX = "outbox"
 
 
 def is_url(place: Place) -> bool:
-    return _URL.fullmatch(os.fspath(place)) is not None
+    return _URL.fullmatch(str(place)) is not None
 
 
 def absolute(place: Place) -> str:
-    return os.fspath(place) if is_url(place) else os.path.abspath(os.path.expanduser(place))
+    return str(place) if is_url(place) else os.path.abspath(os.path.expanduser(place))
 
 
-def root(kind: str) -> Path:
-    home = os.environ.get("TORCHRL_VIDEO_HOME") or "~/.torchrl_video"
-    return Path(os.path.realpath(os.path.expanduser(home)), kind)
-
-
-def local_path(kind: str, url: Place) -> Path:
-    """The outbox or the copy of a URL. One that cannot be used is refused, without a request."""
-    match = _URL.fullmatch(os.fspath(url))
+def parse_url(url: Place) -> Parts:
+    """One that cannot be used is refused, without a request."""
+    match = _URL.fullmatch(str(url))
     assert match is not None
     protocol, parts = match[1].lower(), [part for part in match[3].split("/") if part]
     if "?" in match[3] or (re.match(r"[^/@]*:[^@]*@", match[3]) and protocol != "file"):
@@ -48,42 +37,25 @@ def local_path(kind: str, url: Place) -> Path:
     if match[2] or not parts or {".", ".."} & set(parts):
         raise ValueError(f"A URL must be a plain one, such as s3://bucket/run; got {url}.")
     _check_back_end(protocol)
-    return root(kind).joinpath(protocol, *map(escaped, parts))
+    return f"{protocol}:", *parts
 
 
-def escaped(name: str) -> str:
-    """Only Windows needs it. Elsewhere a file has the name that it has in the store."""
-    return _NOT_FOR_WINDOWS.sub(lambda m: quote(m[0]), name) if os.name == "nt" else name
+def outboxes() -> Path:
+    return system.home(_OUTBOX)
 
 
-def url_of(path: Path, kind: str) -> str | None:
-    """If the path lies in an outbox, or in a copy."""
-    if kind not in path.parts or not path.is_relative_to(top := root(kind)) or path == top:
+def outbox_of(url: Parts) -> Path:
+    """Only Windows needs escapes. Elsewhere a file has the name that it has in the store."""
+    names = (_NOT_FOR_WINDOWS.sub(lambda m: quote(m[0]), name) for name in url[1:])
+    return outboxes().joinpath(url[0][:-1], *(names if os.name == "nt" else url[1:]))
+
+
+def url_of(path: Path) -> str | None:
+    """If the path lies in an outbox."""
+    if _OUTBOX not in path.parts or not path.is_relative_to(top := outboxes()) or path == top:
         return None
     protocol, *parts = path.relative_to(top).parts
-    rest = "/".join(map(unquote, parts) if os.name == "nt" else parts)
-    return f"file:///{rest}" if protocol == "file" else f"{protocol}://{rest}"
-
-
-def shown(text: object) -> str:
-    """With URLs in place of the paths of copies."""
-    top, sep = re.escape(f"{root(COPIES)}{os.sep}"), re.escape(os.sep)
-    return re.sub(rf"{top}([\w+.-]+){sep}", r"\1://", str(text))
-
-
-@contextmanager
-def opened_store(url: str) -> Iterator[tuple[Any, str]]:
-    """The file system and the key. Its failures become a `StoreError` without credentials."""
-    from fsspec.core import url_to_fs
-
-    options = {"auto_mkdir": True} if url.startswith("file:") else {"use_listings_cache": False}
-    try:
-        yield url_to_fs(url, **options)
-    except StoreError:
-        raise
-    except Exception as error:
-        cause = _SECRETS.sub("", f"{type(error).__name__}: {error}").rstrip(".")
-        raise StoreError(f"{url} cannot be reached ({cause})") from None
+    return url_from((f"{protocol}:", *(map(unquote, parts) if os.name == "nt" else parts)))
 
 
 def _check_back_end(protocol: str) -> None:

@@ -1,29 +1,65 @@
-"""Runs code when the program ends by itself."""
+"""Runs our last work when the program has ended by itself."""
 
 import atexit
 import concurrent.futures.thread
+import gc
 import multiprocessing.util
+import os
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from enum import IntEnum, auto
 from typing import Any
 
 
-def at_exit(function: Callable[[], None]) -> None:
-    """Have ``function`` called, maybe twice, while trackers and pools of threads still work."""
+class Stage(IntEnum):
+    """The order of the last work. Each stage passes what it holds to the next."""
 
-    def unless_threads_go_on() -> None:
-        if not any(map(_is_the_programs, threading.enumerate())):
-            function()
-
-    # Before all hooks of atexit, and before concurrent.futures refuses work, which boto3 needs.
-    module: Any = threading
-    with suppress(RuntimeError):  # The main thread has ended already.
-        module._register_atexit(unless_threads_go_on)
-    atexit.register(function)
-    multiprocessing.util.Finalize(None, function, exitpriority=100)  # For a forked worker.
+    RECORDERS = auto()
+    ENCODERS = auto()
+    UPLOADS = auto()
 
 
-def _is_the_programs(thread: threading.Thread) -> bool:
-    is_in_a_pool = getattr(thread, "_target", None) is concurrent.futures.thread._worker
-    return not (thread.daemon or is_in_a_pool or thread is threading.main_thread())
+_work: dict[Stage, Callable[[], object]] = {}
+_expected_in: set[int] = set()
+
+
+def at_exit(stage: Stage, function: Callable[[], object]) -> None:
+    """It may be called several times."""
+    _work[stage] = function
+
+
+def expect_exit() -> None:
+    """There may now be work. It is best done first, while trackers and pools still take theirs."""
+    if os.getpid() not in _expected_in:
+        _expected_in.add(os.getpid())
+        multiprocessing.util.Finalize(None, _after_main_thread, exitpriority=100)  # In a worker.
+        module: Any = threading
+        with suppress(RuntimeError):  # The main thread has ended already.
+            module._register_atexit(_after_main_thread)
+        atexit.register(_run)
+
+
+def _after_main_thread() -> None:
+    if _program_goes_on():
+        atexit.register(_run)  # Python waits for the program, and then calls the newest hook first.
+    else:
+        _run()
+
+
+def _program_goes_on() -> bool:
+    pools: Any = concurrent.futures.thread
+    others = [t for t in threading.enumerate() if not t.daemon and t is not threading.main_thread()]
+    if not others or any(thread not in pools._threads_queues for thread in others):
+        return bool(others)
+    # A pool does not say whether it is idle, but each call has such an item until it is done.
+    return any(type(each) is pools._WorkItem for each in gc.get_referrers(pools._WorkItem))
+
+
+def _run() -> None:
+    with ExitStack() as each:
+        for stage in sorted(_work, reverse=True):
+            each.callback(_work[stage])
+
+
+atexit.register(_run)  # For what the program's own hooks record.

@@ -1,10 +1,14 @@
 """Locks on open files."""
 
+import socket
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO
 
 import portalocker
+
+_DAY = 24 * 3600
 
 
 def lock_file(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> None:
@@ -29,3 +33,32 @@ def lock_file(file: IO[bytes], *, shared: bool = False, wait: bool = False) -> N
 def unlock_file(file: IO[bytes]) -> None:
     with suppress(OSError, portalocker.LockException):
         portalocker.unlock(file)
+
+
+def hold(path: Path) -> IO[bytes]:
+    """Make a file that tells others, for as long as it is open, that this process lives."""
+    file = path.open("wb", buffering=0)
+    with suppress(OSError):  # Without locks, or on a full disk, only time tells.
+        lock_file(file)
+        file.write(socket.gethostname().encode())
+    return file
+
+
+def is_abandoned(held: Path, changed_at: float) -> bool:
+    """Whether the process that called `hold` is gone.
+
+    The locks of another host may not reach here, so its work must have lain still for a day.
+
+    Args:
+        changed_at: When that process last did some of its work.
+    """
+    try:
+        with held.open("rb") as file:
+            lock_file(file, shared=True)
+            if file.read() == socket.gethostname().encode():
+                return True
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:
+        pass
+    return time.time() > changed_at + _DAY

@@ -32,6 +32,10 @@ REUSE_SPARES_OPEN_PORTS = True
 """Whether a socket that may reuse an address is still refused one that a server listens on."""
 
 
+def user_id() -> int:
+    return os.getuid()
+
+
 def belongs_to_user(path: Path) -> bool:
     return path.lstat().st_uid == os.getuid()
 
@@ -169,7 +173,7 @@ def spawn_detached(
         # Ray kills the children of an actor that ends, and spares their children.
         command = ["sh", "-c", '"$@"; exit $?', "sh", *command]
     # It inherits the mask, so a job's signals cannot end it before it has come to ignore them.
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, JOB_SIGNALS)
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*JOB_SIGNALS, FINISH_SIGNAL])
     try:
         return subprocess.Popen(
             command,
@@ -196,40 +200,22 @@ JOB_SIGNALS = tuple(
 )
 """Those with which terminals, schedulers and timeouts interrupt a job."""
 
+FINISH_SIGNAL = int(signal.SIGVTALRM)
+"""One of our own, for a process of `spawn_detached`. No scheduler sends it."""
+
 _set_handler = import_module("_signal").signal  # The public one spends 10 us on enums.
 _sigaction = ctypes.PyDLL(None).sigaction
-
-if sys.platform == "darwin":
-    SA_SIGINFO, SA_RESTART, SA_NODEFER, SA_RESETHAND, _MASK_BYTES = 2**6, 2**1, 2**4, 2**2, 4
-else:
-    SA_SIGINFO, SA_RESTART, SA_NODEFER, SA_RESETHAND, _MASK_BYTES = 2**2, 2**28, 2**30, 2**31, 128
+_saved_action = ctypes.create_string_buffer(256)  # Room for C's `struct sigaction`.
 
 
-class SignalAction(ctypes.Structure):
-    """C's ``struct sigaction``. Its handler is a function's address, or None for the default."""
-
-    handler: int | None
-    flags: int
-    _fields_ = (
-        ("handler", ctypes.c_void_p),
-        ("mask", ctypes.c_byte * _MASK_BYTES),
-        ("flags", ctypes.c_uint),
-        ("restorer", ctypes.c_void_p),
-    )
-
-
-def signal_action(number: int) -> SignalAction:
-    _sigaction(number, None, ctypes.byref(action := SignalAction()))
-    return action
-
-
-def set_signal_action(number: int, action: SignalAction) -> SignalAction:
-    """Returns the one that it has replaced."""
-    _sigaction(number, ctypes.byref(action), ctypes.byref(replaced := SignalAction()))
-    return replaced
-
-
-_saved_action = ctypes.byref(SignalAction())  # One for all swaps, since a step may make several.
+def outlast_signals(on_sigterm: Callable[[], None], on_finish: Callable[[], None]) -> None:
+    """For a process of `spawn_detached`, which the signals of a job must not end."""
+    for number in JOB_SIGNALS:
+        signal.signal(
+            number, signal.SIG_IGN if number != signal.SIGTERM else lambda *_: on_sigterm()
+        )
+    signal.signal(FINISH_SIGNAL, lambda *_: on_finish())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, FINISH_SIGNAL])
 
 
 def swap_handler(number: int, handler: Callable[..., object]) -> None:

@@ -18,13 +18,18 @@ import win32api
 MAPPED_FILES_CAN_GO = False
 REUSE_SPARES_OPEN_PORTS = False
 JOB_SIGNALS = (int(signal.SIGINT), int(signal.SIGTERM), int(signal.SIGBREAK))
+FINISH_SIGNAL = 0
 
 OPEN_FILES = 8192  # The C runtime's fixed limit.
 _PIPE_BYTES = 1 << 16
 
 
+def user_id() -> int:
+    return 0  # Each user has a temporary folder of their own.
+
+
 def belongs_to_user(path: Path) -> bool:
-    return True  # Each user has a temporary folder of their own.
+    return True
 
 
 def pipe() -> tuple[int, int]:
@@ -108,8 +113,16 @@ def kill_detached(process: "subprocess.Popen[bytes]") -> None:
     process.kill()
 
 
-def delay_termination(work: Callable[[], object]) -> None:
+def outlast_signals(on_sigterm: Callable[[], None], on_finish: Callable[[], None]) -> None:
+    for number in JOB_SIGNALS:
+        signal.signal(number, signal.SIG_IGN)
+
+
+def _nothing(*_: object) -> None:
     pass  # Nothing can put off the end of a process here.
+
+
+at_termination = expect_termination = guard_termination = on_sigterm = _nothing
 
 
 def swap_handler(number: int, handler: Callable[..., object]) -> None:

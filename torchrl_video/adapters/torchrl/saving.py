@@ -16,10 +16,9 @@ from torchrl_video.data.spool import ROWS, load_plain, read_rows, stack_rows
 from torchrl_video.encoder.recovery import Recovered
 from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.tensordicts import to_tensordict
+from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.fields import sizes
-from torchrl_video.runs.folder import draft_folder
-from torchrl_video.runs.names import claim
-from torchrl_video.stores.urls import OUTBOX, url_of
+from torchrl_video.runs.folder import add_file
 
 
 def save_entries(
@@ -34,7 +33,7 @@ def save_entries(
     with draft_folder(wanted.parent) as folder:
         with (folder / "data").open("wb") as file:
             torch.save(td if dim_name is None else td.refine_names(dim_name), file)
-        return url_of(path := claim(folder / "data", wanted), OUTBOX) or path
+        return add_file(wanted.parent, folder / "data", wanted)
 
 
 def save_rows(

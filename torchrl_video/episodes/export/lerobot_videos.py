@@ -19,7 +19,7 @@ from torchrl_video.episodes.export.source import Source, Values
 from torchrl_video.episodes.export.statistics import Statistics
 from torchrl_video.episodes.pictures import pictures
 from torchrl_video.episodes.stored import StoredEpisode
-from torchrl_video.media.encoding import Encoding
+from torchrl_video.media.encoding import UNFINISHED, Encoding
 from torchrl_video.media.part import join_parts
 from torchrl_video.media.seeking import IndexedVideo
 
@@ -55,7 +55,8 @@ def write_camera(
     places = []
     for number, episodes in enumerate(_in_files(source, name, camera, fps)):
         chunk, file = divmod(number, FILES_IN_A_CHUNK)
-        path = folder / VIDEO_PATH.format(video_key=name, chunk_index=chunk, file_index=file)
+        place = VIDEO_PATH.format(video_key=name, chunk_index=chunk, file_index=file)
+        path = folder / f"{place}{UNFINISHED}"
         path.parent.mkdir(parents=True, exist_ok=True)
         counts = [episode.manifest.steps + (not camera.is_depth) for episode in episodes]
         if camera.is_depth:
@@ -114,7 +115,7 @@ def _video_of(episode: StoredEpisode, camera: Camera) -> IndexedVideo:
 
 def _encode(path: Path, frames: Iterable[Values], camera: Camera, fps: int, pix_fmt: str) -> None:
     """With a keyframe every other frame, as LeRobot's own videos have."""
-    with av.open(str(path), "w", container_options={"movflags": "+faststart"}) as container:
+    with av.open(str(path), "w", "mp4", container_options={"movflags": "+faststart"}) as container:
         stream: Any = container.add_stream("libx265" if camera.is_depth else "libx264", rate=fps)
         context = stream.codec_context
         (context.height, context.width), context.pix_fmt = camera.size, pix_fmt

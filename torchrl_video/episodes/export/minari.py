@@ -14,6 +14,7 @@ from torchrl_video._extras import require
 from torchrl_video.compat import check_minari_reads_pixels
 from torchrl_video.episode_files.layout import Key
 from torchrl_video.episodes.entries import is_member
+from torchrl_video.episodes.export.forgiving_file import ForgivingFile
 from torchrl_video.episodes.export.minari_spaces import Leaf, inside, to_space
 from torchrl_video.episodes.export.source import Piece, Source, Values
 from torchrl_video.episodes.export.target import new_dataset, staged
@@ -36,13 +37,15 @@ def write_minari(source: Source, dataset_id: str, root: str | os.PathLike[str] |
         check_minari_reads_pixels()
     with staged(target) as folder:
         (data := folder / "data").mkdir()
-        with h5py.File(path := data / "main_data.hdf5", "w") as file:
+        with ForgivingFile(path := data / "main_data.hdf5") as disk, h5py.File(disk, "w") as file:
             for number, episode in source.with_progress("steps"):
                 steps, group = episode.manifest.steps, file.create_group(f"episode_{number}")
                 group.attrs.update(id=number, total_steps=steps)
                 for piece in source.pieces(episode, plan.arrays):
                     for name, values, extra in plan.rows(piece):
                         _write_rows(group, name, values, piece.steps[-1] + 1 + extra, steps + extra)
+                        disk.check()
+        disk.check()
         specs = {episode.manifest.env.get("spec") for episode in source.episodes}
         metadata = {
             "dataset_id": dataset_id,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from tqdm import tqdm
 
+from torchrl_video._progress import Bar
 from torchrl_video.episode_files.layout import Key
 from torchrl_video.episodes.batches import in_pieces
 from torchrl_video.episodes.entries import (
@@ -135,7 +135,7 @@ class Source:
 
     def with_progress(self, what: str) -> Iterator[tuple[int, StoredEpisode]]:
         """Each episode with its number, and a bar on a terminal."""
-        with tqdm(desc=what, total=self.steps, unit="step", leave=False, disable=None) as bar:
+        with Bar(desc=what, total=self.steps, unit="step", leave=False, disable=None) as bar:
             for number, episode in enumerate(self.episodes):
                 yield number, episode
                 bar.update(episode.manifest.steps)

@@ -1,0 +1,88 @@
+"""Our threads, which neither keep the program alive nor take its signals."""
+
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+_IDLE_SECONDS = 1.0
+_FAULTS = ("SIGSEGV", "SIGBUS", "SIGFPE", "SIGILL", "SIGABRT")  # They concern the thread itself.
+_FROM_OUTSIDE = signal.valid_signals() - {getattr(signal, name, None) for name in _FAULTS}
+
+
+@contextmanager
+def _signals_blocked() -> Iterator[None]:
+    """A new thread inherits the mask, so no signal finds it unprepared."""
+    if sys.platform == "win32":
+        yield
+    else:
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, ())
+        try:
+            signal.pthread_sigmask(signal.SIG_BLOCK, _FROM_OUTSIDE)
+            yield
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _started(thread: threading.Thread, name: str) -> None:
+    thread.name, thread.daemon = f"torchrl-video-{name}", True
+    with _signals_blocked():
+        thread.start()
+
+
+def start_thread(name: str, function: Callable[[], object]) -> threading.Thread:
+    _started(thread := threading.Thread(target=function), name)
+    return thread
+
+
+def call_later(seconds: float, function: Callable[[], object]) -> threading.Timer:
+    _started(timer := threading.Timer(seconds, function), "timer")
+    return timer
+
+
+class Pool(ThreadPoolExecutor):
+    """Unlike Python's own, it takes work after the main thread has ended, and needs no shutdown.
+
+    Its threads end when they have been idle for a moment. It inherits only because asyncio wants
+    that class.
+    """
+
+    def __init__(self, name: str, size: int) -> None:
+        super().__init__(size)
+        self._name = name
+        self._vacancies = threading.Semaphore(size)
+        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
+
+    def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        self._calls.put((future := Future[T](), lambda: fn(*args, **kwargs)))
+        if self._vacancies.acquire(blocking=False):
+            try:
+                start_thread(self._name, self._work)
+            except BaseException:  # Such as that the system has no thread to spare.
+                self._vacancies.release()
+                future.cancel()
+                raise
+        return future
+
+    def _work(self) -> None:
+        while True:
+            try:
+                _fulfil(*self._calls.get(timeout=_IDLE_SECONDS))
+            except Empty:
+                self._vacancies.release()
+                if self._calls.empty() or not self._vacancies.acquire(blocking=False):
+                    return
+
+
+def _fulfil(future: Future[T], call: Callable[[], T]) -> None:
+    if future.set_running_or_notify_cancel():
+        try:
+            future.set_result(call())
+        except BaseException as error:
+            future.set_exception(error)
