@@ -4,7 +4,7 @@ import pytest
 
 from test.helpers import ROOT, has
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "Evaluator": "torchrl.collectors:Evaluator",
     "Resize": "torchvision",
