@@ -9,7 +9,15 @@ import pytest
 import torch
 from PIL import Image, ImageSequence
 
-from test.helpers import ROUNDS_WELL, duration, leftovers, mean_error, moving_ramp, noise
+from test.helpers import (
+    ROUNDS_WELL,
+    duration,
+    leftovers,
+    mean_error,
+    moving_ramp,
+    noise,
+    run_script,
+)
 from torchrl_video import VideoWriter, encode_gif, read_video, write_video
 
 NAME = "a: 100%d #" if os.name == "posix" else "a 100%d #"
@@ -32,6 +40,18 @@ def test_lossless_is_exact_at_odd_sizes(tmp_path, suffix):
     assert torch.equal(
         read_video(write_video(tmp_path / f"a.{suffix}", video, lossless=True)), video
     )
+
+
+def test_a_writer_that_an_early_exit_hook_closes():
+    source = """
+        import atexit
+        atexit.register(lambda: writer.close())
+        import numpy, torchrl_video
+        (writer := torchrl_video.VideoWriter("a.mp4")).add(numpy.zeros((16, 16, 3), "uint8"))
+    """
+    run_script(source)
+    assert len(read_video("a.mp4")) == 1
+    assert not leftovers(".")
 
 
 def test_default_mp4_is_tagged_h264_with_its_index_first(tmp_path):

@@ -131,6 +131,52 @@ def test_sigterm_while_a_slow_logger_has_its_turn(s3, loggers):
     assert sorted((clip.episode, clip.step) for clip in clips) == [(n, 1000) for n in range(3)]
 
 
+@pytest.mark.parametrize("way", ["thread", "pool", "no new threads"])
+def test_the_scalars_of_a_forked_worker_that_ends_oddly(s3, way):
+    source = """
+        import multiprocessing, sys, threading, time
+        from concurrent.futures import ThreadPoolExecutor
+        from torchrl_video import CSVLogger
+
+        def refuse(thread):
+            raise RuntimeError("can't create new thread at interpreter shutdown")
+
+        def work():
+            def train():
+                for step in range(1, 4):
+                    time.sleep(0.1)
+                    logger.log_scalar("loss", step)
+
+            (logger := CSVLogger("exp", sys.argv[1])).log_scalar("loss", 0)
+            if sys.argv[2] == "thread":
+                threading.Thread(target=train).start()
+            elif sys.argv[2] == "pool":
+                ThreadPoolExecutor(1).submit(train)
+            else:  # As in Python 3.12.0.
+                train()
+                threading.Thread.start = refuse
+
+        multiprocessing.get_context("fork").Process(target=work).start()
+    """
+    run_script(source, s3.url, way)
+    assert [len(s3.read(key).split()) for key in s3.names()] == [4]
+
+
+@pytest.mark.parametrize("format", ["mp4", "memmap"])
+def test_a_clip_is_read_before_and_after_its_upload(s3, format):
+    may_arrive = threading.Event()
+    s3.on_request = lambda method, _: method == "PUT" and not may_arrive.wait(60)
+    video = paint(0, 0, torch.arange(3)).movedim(-1, 1)
+    clip = CSVLogger("exp", s3.url, format).experiment.add_video("t", video)
+    try:
+        assert "<video" in clip._repr_html_()
+        assert steps(clip.read()) == [0, 1, 2]
+    finally:
+        may_arrive.set()
+    assert list_clips(f"{s3.url}/exp") == [clip]
+    assert steps(clip.read()) == [0, 1, 2]
+
+
 def test_each_reader_has_its_own_listing(s3):
     store_episodes(s3.url, [2, 3, 4])
     earlier = EpisodeDataset(s3.url)
@@ -192,6 +238,7 @@ def test_nothing_stays_on_the_node_and_nothing_is_open_to_others(s3, home):
         (home / name).mkdir(parents=True, mode=0o755)
     run_script(source, s3.url)
     assert files_in(home) == []
+    assert (home / "copies").stat().st_mode & 0o077 == 0
     (scalars,) = (key for key in s3.names() if "scalars/loss" in key)
     assert s3.read(scalars).split() == [b"0,0.0", b"1,1.0", b"2,2.0"]
     assert len(publish_clips(f"{s3.url}/exp", TensorLogger())) == 3

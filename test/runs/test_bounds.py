@@ -4,8 +4,9 @@ import json
 
 import pytest
 
+from test.envs import PaintedEnv
 from test.helpers import TensorLogger, all_warnings, posix_only, record_run
-from torchrl_video import list_clips, publish_clips, read_video
+from torchrl_video import EpisodeRecorder, list_clips, publish_clips, read_video
 
 pytestmark = posix_only
 
@@ -95,3 +96,12 @@ def test_a_playlist_opens_no_other_file(run):
     )
     with pytest.raises(ValueError, match="not a video"):
         read_video(playlist)
+
+
+def test_converting_a_run_follows_no_link_to_episodes(run, tmp_path, cli):
+    PaintedEnv([2]).append_transform(recorder := EpisodeRecorder(tmp_path / "mine")).rollout(2)
+    recorder.close()
+    record_run(run, steps=[0])
+    (run / "episodes").symlink_to(tmp_path / "mine/episodes")
+    assert "is a link" in cli("convert", run, "out", code=1).err
+    assert {clip.tag for clip in list_clips("out")} == {"eval"}

@@ -22,6 +22,7 @@ from torchrl_video.cli.terminal import (
 from torchrl_video.episode_files.names import episode_folders
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.paths import AnyPath, absolute, is_same, name_in
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.drafts import draft_folder
@@ -161,7 +162,10 @@ def _originals(source: AnyPath, key: str | None) -> tuple[list[Clip], list[str]]
     clips = []
     for number, folder in enumerate(episode_folders(source / "episodes")):
         try:
-            clips.append(replace(clip_of_episode(folder, key), tag=key or "episode", step=number))
+            clip = clip_of_episode(folder, key)
+            if leads_astray(source, file_of(clip)):
+                raise ValueError(astray(file_of(clip)))
+            clips.append(replace(clip, tag=key or "episode", step=number))
         except ValueError as error:
             problems.append(str(error))
     clips += [clip for clip in contents.clips if clip._file not in contents.missing]

@@ -384,12 +384,8 @@ class Delivery:
     def _resume(self, pending: Pending, stages: Iterator[Reply]) -> None:
         """On the thread that reads the encoder's replies, which must not block."""
         if not pending.needs_caller:
-            try:
-                self._thread.submit(self._advance, pending, stages)
-            except RuntimeError:
-                pass  # No thread can be started, so the caller does the work.
-            else:
-                return
+            self._thread.submit(self._advance, pending, stages)
+            return
         with self._lock:
             self._for_caller.append((pending, stages))
             self.is_due = True

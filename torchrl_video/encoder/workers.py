@@ -15,6 +15,7 @@ import psutil
 from torchrl_video import system
 
 _ENDING = "encoder-ending"
+_KEEPERS = ("tini", "docker-init", "podman-init", "catatonit", "dumb-init", "slurmstepd")
 _NOTICE_SECONDS = 1.5  # By then, a worker that has got the signal too has begun to end.
 _PATIENCE_SECONDS = 20.0
 
@@ -57,17 +58,12 @@ def _is_ending(encoder: psutil.Process) -> bool:
 
 
 def _ends_the_job() -> bool:
-    """Whether a container, or a step of SLURM's, has nothing to wait for but this process."""
-    process = psutil.Process()
+    """Whether the container or the SLURM task is sure to end with this process.
+
+    A shell may have more to do, and then the workers live on.
+    """
     with suppress(psutil.Error):
-        while process.pid != 1:
-            if (process := process.parent()) is None:
-                return False
-            if process.name() == "slurmstepd":
-                return True
-            if sum(map(_is_running, process.children())) > 1:
-                return False
-        return True
+        return os.getpid() == 1 or psutil.Process(os.getppid()).name() in _KEEPERS
     return False
 
 

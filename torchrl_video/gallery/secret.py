@@ -20,7 +20,7 @@ def _own_key() -> bytes:
     """Where it cannot be kept, each server has a new one."""
     key = secrets.token_bytes(32)
     with suppress(OSError):
-        file = system.make_private(system.home("gallery")) / "key"
+        file = system.make_home("gallery") / "key"
         if not file.exists() or file.stat().st_size != len(key):
             file.touch(mode=0o600)
             file.write_bytes(key)

@@ -7,9 +7,9 @@ import errno
 import os
 import secrets
 import shutil
+import sys
 import tempfile
 import time
-import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -53,15 +53,28 @@ def last_rescue_folder() -> Path:
 class Scratch:
     """A draft folder that goes with this object, or after a kill when another is made there."""
 
+    _maker: int | None = None
+    _held: IO[bytes] | None = None
+
     def __init__(self, parent: Path | None) -> None:
         if (began := time.monotonic()) >= _next_sweep.get(parent, 0):
             sweep(parent)
             if (seconds := time.monotonic() - began) > _QUICK_SECONDS:
                 _next_sweep[parent] = began + seconds / _SWEEP_SHARE
-        self.path, held = new_draft_path(parent), list[IO[bytes]]()
-        self.remove = weakref.finalize(self, _remove, self.path, held, os.getpid())
+        self.path = new_draft_path(parent)
         make_draft_folder(self.path)
-        held.append(system.hold(self.path / _HELD))
+        self._maker = os.getpid()
+        self._held = system.hold(self.path / _HELD)
+
+    def remove(self) -> None:
+        if self._held is not None:
+            self._held.close()
+        if os.getpid() == self._maker:  # A forked child has only a copy of this object.
+            shutil.rmtree(self.path, ignore_errors=True)
+
+    def __del__(self) -> None:
+        if not sys.is_finalizing():  # Its owner may yet finish the work.
+            self.remove()
 
 
 @contextmanager
@@ -98,10 +111,3 @@ def sweep(parent: Path | None) -> None:
 
 def _place(parent: Path | None) -> tuple[Path, str]:
     return (Path(tempfile.gettempdir()), TEMPORARY_DRAFT) if parent is None else (parent, DRAFT)
-
-
-def _remove(folder: Path, held: list[IO[bytes]], maker: int) -> None:
-    for file in held:
-        file.close()
-    if os.getpid() == maker:
-        shutil.rmtree(folder, ignore_errors=True)

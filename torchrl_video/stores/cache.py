@@ -12,7 +12,7 @@ from torchrl_video import system
 from torchrl_video._checks import gibibytes
 
 _LIMIT, _DEFAULT_GIB = "TORCHRL_VIDEO_CACHE_GIB", 10
-_SLACK = 0.1  # The share of the limit that is made free, so that the folder is seldom listed.
+_SLACK = 0.02  # The share of the limit that is made free, so that the folder is seldom listed.
 _BLOCK = 4096  # The least that a file takes of a disk.
 _ARRIVING, _ARRIVING_SECONDS = ".arriving-", 3600
 

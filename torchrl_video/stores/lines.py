@@ -15,7 +15,7 @@ from typing import IO
 
 from torchrl_video import system
 from torchrl_video.stores.outbox import send_bytes
-from torchrl_video.stores.urls import outboxes
+from torchrl_video.stores.urls import make_outboxes, outboxes
 
 _PREFIX, _SENT = ".growing-", ".sent"
 
@@ -46,7 +46,7 @@ class _Writer:
             self.step_down()  # It has been taken for dead, or the outbox was deleted.
             return self.folder_in(parent)
         if folder not in self.folders:
-            system.make_private(outboxes())
+            make_outboxes()
             self.held = self.held or system.hold(_sign_of(folder))
             folder.mkdir(parents=True, exist_ok=True)
             self.folders.add(folder)

@@ -18,7 +18,14 @@ from typing import Any
 
 from torchrl_video import system
 from torchrl_video.stores.requests import StoreError, request
-from torchrl_video.stores.urls import Place, is_url, outbox_of, outboxes, parse_url, url_of
+from torchrl_video.stores.urls import (
+    Place,
+    is_url,
+    make_outboxes,
+    outbox_of,
+    parse_url,
+    url_of,
+)
 
 IN_PARTS = "in-parts"
 """Marks an episode's folder that is not whole until its manifest is there."""
@@ -47,7 +54,7 @@ def writable(place: Place) -> Path:
             return path
         place = f"file://{path.resolve().as_posix()}"
     outbox = outbox_of(parse_url(place))
-    system.make_private(outboxes())
+    make_outboxes()
     return outbox
 
 

@@ -51,18 +51,17 @@ class _Listing:
         self._trees: dict[Parts, _Tree] = {}
 
     def status(self, file: Parts) -> Status | None:
-        found = self._tree(file).files.get(file)
+        found = self._unsent(file) or self._tree(file).files.get(file)
         return found and found.status
 
     def names(self, folder: Parts) -> Iterable[str]:
         return self._tree(folder).folders.get(folder, ())
 
     def fetch(self, file: Parts) -> Path:
-        if self._listed(file) is None:
-            with suppress(FileNotFoundError):  # It may not have left this machine yet.
-                status = (waiting := outbox_of(file)).stat()
-                name = f"{waiting} {status.st_size} {status.st_mtime_ns}"
-                return cache.cached(name, waiting.suffix, partial(_copy, waiting))
+        if (unsent := self._unsent(file)) is not None:
+            with suppress(FileNotFoundError):
+                waiting = outbox_of(file)
+                return cache.cached(unsent.version, waiting.suffix, partial(_copy, waiting))
         return cache.cached(*self._in_cache(file), partial(_download, file))
 
     def release(self, file: Parts) -> None:
@@ -71,6 +70,14 @@ class _Listing:
 
     def refresh(self, folder: Parts) -> None:
         self._trees = {folder: _list(folder)}
+
+    def _unsent(self, file: Parts) -> _File | None:
+        """A file that no listing has led to may not have left this machine yet."""
+        with suppress(OSError):
+            if self._listed(file) is None and (waiting := outbox_of(file)).is_file():
+                status = Status((found := waiting.stat()).st_size, found.st_mtime_ns)
+                return _File(status, f"{waiting} {status}")
+        return None
 
     def _in_cache(self, file: Parts) -> tuple[str, str]:
         if (found := self._tree(file).files.get(file)) is None:

@@ -38,6 +38,14 @@ def request(url: str, call: Callable[[Any, str], T]) -> T:
     return result
 
 
+def prepare(url: str) -> None:
+    """Start the thread that its requests need, while Python still starts any."""
+    import fsspec
+
+    if fsspec.get_filesystem_class(url.partition(":")[0]).async_impl:
+        _connections.running_loop()
+
+
 class _Connections:
     def __init__(self) -> None:
         self.working: dict[str, Any] = {}
@@ -58,11 +66,11 @@ class _Connections:
         if protocol == "file":
             options["auto_mkdir"] = True
         if fsspec.get_filesystem_class(protocol).async_impl:
-            options["loop"] = self._running_loop()
+            options["loop"] = self.running_loop()
         store, key = fsspec.core.url_to_fs(url, **options)
         return store, key
 
-    def _running_loop(self) -> Any:
+    def running_loop(self) -> Any:
         """fsspec's own cannot look up a host's name once the main thread has ended."""
         import asyncio
 

@@ -12,7 +12,7 @@ from torchrl_video import system
 from torchrl_video._warnings import warn_from_thread
 from torchrl_video.stores import lines
 from torchrl_video.stores.outbox import is_outbox, progress, send_files, tidy, waiting_files
-from torchrl_video.stores.requests import StoreError
+from torchrl_video.stores.requests import StoreError, prepare
 from torchrl_video.stores.urls import url_of
 
 _LATER_SECONDS = 30.0  # Until a store that is down is asked again, and until lines are sent.
@@ -86,6 +86,7 @@ def watch(folder: Path) -> _Sender | None:
     """Have an outbox emptied at the program's end, at the latest. Other folders are left alone."""
     if (sender := _senders.get(folder)) is None and is_outbox(folder):
         system.expect_the_end()
+        prepare(url_of(folder) or "")
         sender = _senders.setdefault(folder, _Sender(folder))
     return sender
 

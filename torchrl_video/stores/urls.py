@@ -44,6 +44,10 @@ def outboxes() -> Path:
     return system.home(_OUTBOX)
 
 
+def make_outboxes() -> None:
+    system.make_home(_OUTBOX)
+
+
 def outbox_of(url: Parts) -> Path:
     """Only Windows needs escapes. Elsewhere a file has the name that it has in the store."""
     names = (_NOT_FOR_WINDOWS.sub(lambda m: quote(m[0]), name) for name in url[1:])

@@ -3,7 +3,7 @@
 import sys
 
 from torchrl_video.system.ending import Stage, at_exit, expect_exit
-from torchrl_video.system.home import home, make_private
+from torchrl_video.system.home import home, make_home, make_private
 from torchrl_video.system.locks import hold, is_abandoned, lock_file, unlock_file
 from torchrl_video.system.threads import Pool, call_later, start_thread
 
@@ -23,6 +23,7 @@ __all__ = [
     "home",
     "is_abandoned",
     "lock_file",
+    "make_home",
     "make_private",
     "start_thread",
     "unlock_file",

@@ -12,6 +12,13 @@ def home(name: str) -> Path:
     return Path(os.path.realpath(os.path.expanduser(top)), name)
 
 
+def make_home(name: str) -> Path:
+    """Release 0.1 has left its downloads open to others."""
+    if (downloads := home("copies")).is_dir():
+        make_private(downloads)
+    return make_private(home(name))
+
+
 def make_private(folder: Path) -> Path:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     if folder.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):

@@ -30,14 +30,16 @@ def _signals_blocked() -> Iterator[None]:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _started(thread: threading.Thread, name: str) -> None:
-    thread.name, thread.daemon = f"torchrl-video-{name}", True
+def _started(thread: threading.Thread, name: str, daemon: bool = True) -> None:
+    thread.name, thread.daemon = f"torchrl-video-{name}", daemon
     with _signals_blocked():
         thread.start()
 
 
-def start_thread(name: str, function: Callable[[], object]) -> threading.Thread:
-    _started(thread := threading.Thread(target=function), name)
+def start_thread(
+    name: str, function: Callable[[], object], daemon: bool = True
+) -> threading.Thread:
+    _started(thread := threading.Thread(target=function), name, daemon)
     return thread
 
 
@@ -64,16 +66,17 @@ class Pool(ThreadPoolExecutor):
         if self._vacancies.acquire(blocking=False):
             try:
                 start_thread(self._name, self._work)
-            except BaseException:  # Such as that the system has no thread to spare.
+            except RuntimeError:  # Python 3.12.0 to 3.12.2 start none once the main one has ended.
+                self._work(idle_seconds=0)
+            except BaseException:
                 self._vacancies.release()
-                future.cancel()
                 raise
         return future
 
-    def _work(self) -> None:
+    def _work(self, idle_seconds: float = _IDLE_SECONDS) -> None:
         while True:
             try:
-                _fulfil(*self._calls.get(timeout=_IDLE_SECONDS))
+                _fulfil(*self._calls.get(timeout=idle_seconds))
             except Empty:
                 self._vacancies.release()
                 if self._calls.empty() or not self._vacancies.acquire(blocking=False):
