@@ -161,6 +161,17 @@ def test_an_episode_that_claims_a_huge_array(run, side):
         EpisodeDataset(run)[0]
 
 
+@needs("h5py")
+def test_an_export_builds_nothing_to_a_shape_that_is_only_claimed(run):
+    demonstrations.record(run)
+    for file in run.glob("episodes/*/episode.json"):
+        manifest = json.loads(file.read_text())
+        manifest["images"][0]["shape"] = [8000, 8000, 3]
+        file.write_text(json.dumps(manifest))
+    with pytest.raises(ValueError, match=r"does not hold what episode\.json says"):
+        EpisodeDataset(run).to_minari("a-v0", root=".")
+
+
 def test_an_episode_that_claims_countless_steps(run):
     demonstrations.record(run)
     file = min(run.glob("episodes/*/episode.json"))
@@ -188,10 +199,10 @@ def test_a_recorder_that_does_not_dump_keeps_nothing_for_each_clip(run, caption)
     record(4)
     tracemalloc.start()
     try:
-        before = record(8)
-        assert (record(20) - before) / (20 * 32) < 150
+        sizes = [record(8) for _ in range(4)]
+        assert min(np.diff(sizes)) / (8 * 32) < 150  # A table of Python's own may grow once.
     finally:
         tracemalloc.stop()
     recorder.dump(step=5000)
     found = [(clip.step, clip.caption, clip.path.exists()) for clip in list_clips(run)]
-    assert found == [(5000, caption and "5000 1.0", True)] * 32 * 32
+    assert found == [(5000, caption and "5000 1.0", True)] * 36 * 32

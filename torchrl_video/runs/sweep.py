@@ -79,7 +79,7 @@ def label_runs(runs: Sequence[AnyPath]) -> list[Label]:
     if len(runs) == 1:
         return [Label(runs[0].name, runs[0].name)]
     start = max(0, shared_depth(runs) - 1)
-    paths = ["/" + "/".join(run.parts[start:]).lstrip("/") for run in runs]
+    paths = ["/" + ("/".join(run.parts[start:]) if start else str(run)).lstrip("/") for run in runs]
     overrides = ["".join(f" {word}" for word in _overrides(run)) for run in runs]
     for places in ([""] * len(runs), paths):
         if all(names := _named(overrides, places)) and len(set(names)) == len(runs):

@@ -65,16 +65,12 @@ def growing_file(wanted: Path) -> Iterator[Path]:
 
 
 def stop_growing() -> None:
-    """This process is ending. If a signal has stopped it in mid-line, that line never comes."""
-    is_locked = _own.mutex.acquire(timeout=1)
-    try:
+    """This process is ending."""
+    with _own.mutex:
         held = _own.held
         _own.step_down()
         if held is not None:
             Path(held.name).unlink(missing_ok=True)
-    finally:
-        if is_locked:
-            _own.mutex.release()
 
 
 def hand_over_lines(outbox: Path) -> None:
@@ -83,8 +79,9 @@ def hand_over_lines(outbox: Path) -> None:
         with suppress(FileNotFoundError):  # Another process was seeing to it too.
             if folder not in _own.folders and _has_ended(folder):
                 for file in _files(folder):
-                    os.truncate(file, len(_whole_lines(file)))
-                    file.replace(_name_in_store(file))
+                    os.truncate(file, size := len(_whole_lines(file)))
+                    if _sent_size(file) != size:
+                        file.replace(_name_in_store(file))
                 shutil.rmtree(folder, ignore_errors=True)
 
 
@@ -96,13 +93,16 @@ def send_lines(outbox: Path, quiet_seconds: float) -> None:
             if is_own := folder in _own.folders:
                 os.utime(_sign_of(folder))
             for file in _files(folder):
-                (sent := file.with_name(file.name + _SENT)).touch()
                 status = file.stat()
-                if sent.read_text() != str(status.st_size) and (
-                    is_own or status.st_mtime <= latest
-                ):
+                if _sent_size(file) != status.st_size and (is_own or status.st_mtime <= latest):
                     send_bytes(_name_in_store(file), lines := _whole_lines(file))
-                    sent.write_text(str(len(lines)))
+                    file.with_name(file.name + _SENT).write_text(str(len(lines)))
+
+
+def _sent_size(file: Path) -> int:
+    with suppress(FileNotFoundError, ValueError):
+        return int(file.with_name(file.name + _SENT).read_text())
+    return 0
 
 
 def _sign_of(folder: Path) -> Path:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from torchrl_video import system
+from torchrl_video.stores.urls import bucket_of
 
 T = TypeVar("T")
 
@@ -23,7 +24,7 @@ def request(url: str, call: Callable[[Any, str], T]) -> T:
 
     A file system keeps the keys that it first read. So if one fails, a new one has a try.
     """
-    bucket = "/".join(url.split("/")[:3])
+    bucket = bucket_of(url)
     if (known := _connections.working.get(bucket)) is not None:
         with suppress(Exception):
             return call(known, known._strip_protocol(url))
@@ -42,8 +43,9 @@ def prepare(url: str) -> None:
     """Start the thread that its requests need, while Python still starts any."""
     import fsspec
 
-    if fsspec.get_filesystem_class(url.partition(":")[0]).async_impl:
-        _connections.running_loop()
+    with suppress(ImportError, ValueError):  # A request will say so.
+        if fsspec.get_filesystem_class(url.partition(":")[0]).async_impl:
+            _connections.running_loop()
 
 
 class _Connections:

@@ -40,6 +40,10 @@ def parse_url(url: Place) -> Parts:
     return f"{protocol}:", *parts
 
 
+def bucket_of(url: str) -> str:
+    return "/".join(url.split("/")[: 3 + url.startswith("file:")])
+
+
 def outboxes() -> Path:
     return system.home(_OUTBOX)
 

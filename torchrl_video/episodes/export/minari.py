@@ -29,7 +29,8 @@ def write_minari(source: Source, dataset_id: str, root: str | os.PathLike[str] |
     h5py = require("h5py")
     if not isinstance(dataset_id, str) or not _ID.fullmatch(dataset_id):
         raise ValueError(
-            f"A Minari id is like 'expert-v0' or 'pusht/expert-v0', got {dataset_id!r}."
+            "A Minari id is like 'expert-v0' or 'pusht/expert-v0', with at least two characters "
+            f"before a slash; got {dataset_id!r}."
         )
     root = Path(root or os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
     plan, target = _Plan(source), new_dataset(root / dataset_id)

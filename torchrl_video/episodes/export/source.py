@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchrl_video._progress import Bar
 from torchrl_video.episode_files.layout import Key
-from torchrl_video.episodes.batches import in_pieces
+from torchrl_video.episodes.batches import in_pieces, read_episode
 from torchrl_video.episodes.entries import (
     FLAGS,
     SUCCESS_NAMES,
@@ -52,6 +52,8 @@ class Source:
             raise ValueError("The dataset is empty, so there is nothing to export.")
         for episode in episodes:
             episode.check_sizes()
+        for episode in {id(each.manifest.layout): each for each in episodes}.values():
+            read_episode(episode, np.zeros(1, np.int64))  # Before anything is built to its shapes.
         self.episodes, manifests = episodes, [episode.manifest for episode in episodes]
         self.steps = sum(manifest.steps for manifest in manifests)
         every = (key for m in manifests for key in (*m.layout.entries, *m.objects))
