@@ -24,6 +24,7 @@ from test.helpers import (
     record_run,
     run_script,
     start_script,
+    wait_until,
 )
 from torchrl_video import (
     CSVLogger,
@@ -221,7 +222,9 @@ def test_many_trials_in_one_process_cost_the_same_each(s3):
         return len(s3.requests) - before, len(files)
 
     loggers = []
-    assert len(set(map(trial, range(12)))) == 1
+    before = threading.active_count()
+    assert len(set(map(trial, range(30)))) == 1
+    wait_until(lambda: threading.active_count() < before + 8, seconds=10)
 
 
 def test_nothing_stays_on_the_node_and_nothing_is_open_to_others(s3, home):
@@ -296,6 +299,26 @@ def test_nodes_that_share_a_home_and_not_their_locks(s3, home, cli, monkeypatch,
     assert script.returncode == 0
     files = sorted(s3.read(key).split() for key in s3.names())
     assert files == ([[b"0,1.0"], [b"1,2.0"]] if has_slept else [[b"0,1.0", b"1,2.0"]])
+
+
+def test_sigterm_uploads_with_what_the_program_has_told_fsspec(s3):
+    from test.clusters.s3 import Server
+
+    source = """
+        import os, sys, time, fsspec.config
+        from torchrl_video import CSVLogger
+
+        fsspec.config.conf["s3"] = {"endpoint_url": sys.argv[2]}
+        CSVLogger("exp", sys.argv[1]).log_scalar("loss", 1)
+        os.kill(os.getpid(), 15)
+    """
+    with Server() as other:
+        other.on_request = lambda *_: True
+        with start_script(
+            source, s3.url, s3.address, env={"AWS_ENDPOINT_URL": other.address}
+        ) as script:
+            assert script.wait() == -signal.SIGTERM
+    assert [s3.read(key) for key in s3.names()] == [b"0,1.0\n"]
 
 
 def test_the_scalars_of_a_killed_run_go_with_the_next(s3, home):

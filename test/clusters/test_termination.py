@@ -105,7 +105,7 @@ def test_a_forked_worker_that_comes_to_its_end_just_after_the_signal():
 
 def test_work_that_fails_is_reported_and_does_not_keep_the_process():
     program = (
-        "threading.excepthook = lambda failure: (time.sleep(0.1), say(failure.exc_value));"
+        "import traceback; traceback.print_exc = lambda: say(sys.exc_info()[1]);"
         "terminate(); time.sleep(10)"
     )
     assert outcomes(program, work="raise OSError('full')") == {(-signal.SIGTERM, "full")}
@@ -113,7 +113,7 @@ def test_work_that_fails_is_reported_and_does_not_keep_the_process():
 
 def test_work_that_never_ends_does_not_keep_the_process():
     program = (
-        "sys.modules['torchrl_video.system.termination']._MOST_SECONDS = 0.2;"
+        "sys.modules['torchrl_video.system.termination']._FIRST_SECONDS = 0.2;"
         "terminate(); time.sleep(10)"
     )
     assert outcomes(program, work="ready.wait()") == {(-signal.SIGTERM, "")}

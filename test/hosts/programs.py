@@ -60,7 +60,7 @@ def save(name, seconds=0.3):
         print("second half", file=file)
 
 
-def checkpoint_in_finally():
+def checkpoint_in_finally(env=None):
     def work():
         ours.close()
         env = Env("worker")
@@ -71,7 +71,7 @@ def checkpoint_in_finally():
     ours, theirs = FORK.Pipe()
     FORK.Process(target=work).start()
     theirs.close()
-    env = Env("main")
+    env = env or Env("main")
     try:
         while not is_told_to_stop():
             ours.send(True)
@@ -80,6 +80,11 @@ def checkpoint_in_finally():
     finally:
         ours.close()
         save("last.pt")
+
+
+def checkpoint_in_a_thread():
+    (thread := threading.Thread(target=checkpoint_in_finally, args=[Env("main")])).start()
+    thread.join()
 
 
 def child_that_saves_slowly():
@@ -152,21 +157,30 @@ def thread_that_is_not_joined():
     threading.Thread(target=lambda: (Env("main").run(), save("result"))).start()
 
 
-def _task():
-    with suppress(KeyboardInterrupt):
+def _task(parent):
+    """It never answers: a pool hangs if its worker is terminated as it sends a result."""
+    with suppress(KeyboardInterrupt, RuntimeError):
         Env("worker").run()
+    while os.getppid() == parent:
+        time.sleep(0.01)
+
+
+def _first_task():
+    """A worker that replaces a dead one would begin with this too."""
+    Path(f"workers-{len(list(Path().glob('workers-*')))}").touch()
 
 
 def pool_that_is_terminated():
     env = Env("main")
-    with FORK.Pool(1) as pool:
-        pool.apply_async(_task)
+    with FORK.Pool(1, _first_task) as pool:
+        pool.apply_async(_task, [os.getpid()])
         env.run()
     save("result")
 
 
 PROGRAMS = {
     checkpoint_in_finally: ["main", "worker"],
+    checkpoint_in_a_thread: ["main", "worker"],
     child_that_saves_slowly: ["main", "worker"],
     handler_that_exits: ["main"],
     handler_that_calls_the_one_before: ["main"],

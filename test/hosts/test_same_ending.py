@@ -49,11 +49,18 @@ def live(nursery, folder, program, ending, records):
     request = [program.__name__, str(folder), records, rng.randint(5, 40)]
     print(json.dumps(request), file=nursery.stdin, flush=True)
     main = psutil.Process(int(nursery.stdout.readline()))
-    wait_until(lambda: all((run / f"{env}.ready").exists() for env in programs.PROGRAMS[program]))
-    time.sleep(rng.uniform(0, 0.05))
-    processes = [main, *main.children(recursive=True)]
-    ENDINGS[ending](run, processes)
-    status = int(nursery.stdout.readline())
+    try:
+        envs = programs.PROGRAMS[program]
+        wait_until(lambda: all((run / f"{env}.ready").exists() for env in envs))
+        time.sleep(rng.uniform(0, 0.05))
+        processes = [main, *main.children(recursive=True)]
+        ENDINGS[ending](run, processes)
+        wait_until(lambda: has_ended(main))
+    except BaseException:
+        os.killpg(main.pid, signal.SIGKILL)
+        raise
+    finally:
+        status = int(nursery.stdout.readline())
     (run / "stop").touch()  # For a child that lives on.
     wait_until(lambda: all(map(has_ended, processes)))
     return status, {file.name: file.read_text() for file in folder.iterdir() if file.is_file()}

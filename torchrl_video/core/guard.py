@@ -5,7 +5,6 @@ raise or ask for a dump. So a signal waits until the recorder is done, or is in 
 second one of the same kind is let through at once.
 """
 
-import os
 import signal
 import threading
 import warnings
@@ -44,7 +43,6 @@ _local = _Local()
 _get_handler = import_module("_signal").getsignal  # The public one spends 10 us on enums.
 _handlers: dict[int, Any] = {}
 _HARMLESS = (signal.default_int_handler, system.on_sigterm)
-_MOST_HOLD_SECONDS = 5.0
 
 
 def protect(function: Callable[..., T], *arguments: Any, may_break: bool = False) -> T:
@@ -157,7 +155,6 @@ def _hold_termination(end_process: Callable[[], None]) -> None:
     """Our own handler holds itself back, which spares each step the swap."""
     _handlers[signal.SIGTERM] = lambda *_: end_process()
     _receive(signal.SIGTERM, None)
-    system.call_later(_MOST_HOLD_SECONDS, partial(os.kill, os.getpid(), signal.SIGTERM))
 
 
 def _handle(thread: _Thread, number: int, frame: FrameType | None) -> None:

@@ -12,7 +12,6 @@ from weakref import WeakSet, ref
 from torchrl_video import system
 
 _PRUNE_SECONDS = 0.5
-_SETTLE_SECONDS = 5.0
 
 _inherited: list[object] = []
 
@@ -137,4 +136,4 @@ def _close(recording: Recording, waits: bool) -> None:
 _process = _Process()
 system.after_fork(_process.start_over)
 system.at_exit(system.Stage.RECORDERS, _process.close_all)
-system.at_termination(system.Stage.RECORDERS, _process.settle_all, _SETTLE_SECONDS)
+system.at_termination(system.Stage.RECORDERS, _process.settle_all)

@@ -17,7 +17,7 @@ import numpy as np
 from torchrl_video import system
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
 from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
-from torchrl_video.encoder.workers import await_recording_workers
+from torchrl_video.encoder.workers import await_encoders
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
@@ -26,7 +26,6 @@ from torchrl_video.runs.clip import Clip, file_of
 
 MAX_OPEN_CLIPS = 256
 
-_STORING_SECONDS = 5.0
 _SPARE_FILES = 32  # What the encoder process needs, beside one for each open video.
 
 
@@ -282,16 +281,11 @@ class _Client:
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 
-    def finish_all(self) -> None:
-        """This process is about to die, and a container or a job step would end with it."""
-        workers = system.start_thread("workers", await_recording_workers)
-        self._lock.acquire()
+    def await_storing(self) -> None:
+        """The encoder is about to rescue all that is not known to be at home."""
         for reference in self.clips.valuerefs():
             if (clip := reference()) is not None:
-                clip._storing.acquire(timeout=_STORING_SECONDS)
-        if self.process is not None:
-            self.process.stop_for_good()
-        workers.join()
+                clip._storing.acquire()
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
         still_open = (reference() for reference in self.open_clips.valuerefs())
@@ -303,4 +297,5 @@ class _Client:
 _client = _Client()
 system.after_fork(_client.start_over)
 system.at_exit(system.Stage.ENCODERS, _stop_unless_in_use)
-system.at_termination(system.Stage.ENCODERS, _client.finish_all)
+system.at_termination(system.Stage.ENCODERS, _client.await_storing)
+system.after_termination(system.Stage.ENCODERS, await_encoders, list)

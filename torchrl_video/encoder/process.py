@@ -4,14 +4,12 @@ import itertools
 import json
 import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -174,12 +172,6 @@ class EncoderProcess:
             self._listener.join(0.1)
             self.check_progress()
 
-    def stop_for_good(self) -> None:
-        """Like `stop`, while other threads may be sending. They wait for ever."""
-        self._lock.acquire()
-        self._close_commits()
-        self._process.wait()
-
     def disown(self) -> None:
         """In a forked child: let go of a process that belongs to the parent."""
         self.alive = False
@@ -244,12 +236,9 @@ def _plain_frames_header(keys: tuple[int, ...], size: int) -> RecordHeader:
 
 
 def _launch(memory: int, commits: int, replies: int, is_first: bool) -> "subprocess.Popen[bytes]":
-    # The owner's search path finds the same packages, however they were installed.
-    paths = [*(path for path in sys.path if os.path.isabs(path)), str(Path(__file__).parents[2])]
-    script = (
-        "import sys; sys.path[:] = sys.argv[1:]; from torchrl_video.encoder.server import main; "
+    command = system.python_command(
+        "from torchrl_video.encoder.server import main; "
         f"main({system.inherited(memory)}, {system.inherited(replies)}, {is_first})"
     )
     env = {"OPENBLAS_NUM_THREADS": "1", "MALLOC_ARENA_MAX": "2"}
-    command = [sys.executable, "-c", script, *paths]
     return system.spawn_detached(command, commits, (memory, replies), env)

@@ -64,7 +64,7 @@ class Server:
         show_ending()
 
     def finish_soon(self) -> None:
-        """The owner's parent is dying, and the whole job will go with it."""
+        """The owner is dying, or its parent is, with which the whole job will go."""
         self._is_told_to_finish = True
 
     def serve(self, batches: Iterator[bytes]) -> None:

@@ -1,4 +1,4 @@
-"""Sees to the encoders of workers when this process dies, as a container would kill them with it.
+"""Waits for encoders when this process dies, as a container would kill them with it.
 
 The workers are the program's, and get no signal from here. Their encoders are ours.
 """
@@ -26,27 +26,26 @@ def show_ending() -> None:
         Path("/proc/self/comm").write_text(_ENDING)
 
 
-def await_recording_workers() -> None:
-    """Wait for those that are ending too. The clips of the others are saved as they stand."""
-    workers = _workers_by_encoder()
+def await_encoders() -> None:
+    """Its own, and those of workers that are ending too. The other workers' clips are saved."""
+    owners = _owners_by_encoder()
+    own = [encoder for encoder, owner in owners.items() if owner.pid == os.getpid()]
+    workers = {encoder: owner for encoder, owner in owners.items() if encoder not in own}
+    _send(system.FINISH_SIGNAL, own)  # A process that was forked may keep its pipe open.
     _wait([*workers, *workers.values()], _NOTICE_SECONDS)
     ending = [encoder for encoder in workers if _is_ending(encoder)]
-    if _ends_the_job():
-        _send(system.FINISH_SIGNAL, workers.keys() - ending)
-        _wait([*ending, *map(workers.get, ending)], _PATIENCE_SECONDS)
-        _send(system.FINISH_SIGNAL, ending)
-        _wait(workers, _PATIENCE_SECONDS)
-    else:  # The others may live on, so their clips stay open.
-        _send(signal.SIGTERM, workers.keys() - ending)
-        _wait([*ending, *map(workers.get, ending)], _PATIENCE_SECONDS)
+    ends_the_job = _ends_the_job()
+    _send(system.FINISH_SIGNAL if ends_the_job else signal.SIGTERM, workers.keys() - ending)
+    _wait([*ending, *(workers[encoder] for encoder in ending)], _PATIENCE_SECONDS)
+    _send(system.FINISH_SIGNAL, ending if ends_the_job else ())
+    _wait(owners if ends_the_job else own, _PATIENCE_SECONDS)
 
 
-def _workers_by_encoder() -> dict[psutil.Process, psutil.Process]:
+def _owners_by_encoder() -> dict[psutil.Process, psutil.Process]:
     found = {}
     for process in psutil.Process().children(recursive=True):
         with suppress(psutil.Error):
-            is_encoder = "torchrl_video.encoder.server" in "".join(process.cmdline()[2:3])
-            if is_encoder and process.ppid() != os.getpid():
+            if "torchrl_video.encoder.server" in "".join(process.cmdline()[2:3]):
                 found[process] = psutil.Process(process.ppid())
     return found
 

@@ -1,19 +1,21 @@
-"""Empties this process's outboxes. Each has its own thread, so a store holds up no other."""
+"""Empties this process's outboxes. Each store has its own threads, and holds up no other."""
 
 import math
+import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any
 
 from torchrl_video import system
 from torchrl_video._warnings import warn_from_thread
 from torchrl_video.stores import lines
 from torchrl_video.stores.outbox import is_outbox, progress, send_files, tidy, waiting_files
 from torchrl_video.stores.requests import StoreError, prepare
-from torchrl_video.stores.urls import url_of
+from torchrl_video.stores.urls import bucket_of, url_of
 
 _LATER_SECONDS = 30.0  # Until a store that is down is asked again, and until lines are sent.
 _QUIET_SECONDS = 10 * _LATER_SECONDS  # By then, a writer that lives has sent its own lines.
@@ -21,6 +23,33 @@ _QUIET_SECONDS = 10 * _LATER_SECONDS  # By then, a writer that lives has sent it
 # How long the program waits while nothing arrives.
 _PATIENCE_SECONDS, _PATIENCE_IF_DOWN, _PATIENCE_AT_EXIT = 10.0, 2.0, 20.0
 _SLOW_BYTES_PER_SECOND, _PIECE_BYTES = 1 << 20, 100 << 20  # S3's client reports no smaller pieces.
+
+_OUTBOXES_AT_ONCE = 4
+_MOST_HANDED_ON = 500  # A variable of the environment has limited room.
+
+
+class _Store:
+    """What the outboxes of one bucket share, since a sweep may have thousands.
+
+    Attributes:
+        heard_at: When it was last seen to take something.
+    """
+
+    def __init__(self) -> None:
+        self.threads = system.Pool("uploads", _OUTBOXES_AT_ONCE)
+        self.heard_at = 0.0
+        self._due: dict[Callable[[], None], None] = {}
+        self._timer: threading.Timer | None = None
+
+    def call_later(self, function: Callable[[], None]) -> None:
+        self._due[function] = None
+        if self._timer is None:
+            self._timer = system.call_later(_LATER_SECONDS, self._wake)
+
+    def _wake(self) -> None:
+        self._timer = None
+        while self._due:
+            self._due.popitem()[0]()
 
 
 class _Sender:
@@ -33,44 +62,59 @@ class _Sender:
     def __init__(self, outbox: Path) -> None:
         self.outbox = outbox
         self.is_down = self.is_given_up = self._are_lines_due = False
-        self._thread = system.Pool("uploads", 1)
-        self._attempt: Future[None] | None = None
-        self._timer: threading.Timer | None = None
+        self._store = _stores.setdefault(bucket_of(url_of(outbox) or ""), _Store())
+        self._lock = threading.RLock()
+        self._next: Future[None] | None = None
+        self._is_sending = False
 
     def send(self, with_lines: bool) -> Future[None]:
         """An attempt that has not begun yet."""
         self._are_lines_due |= with_lines
-        if (attempt := self._attempt) is None or attempt.running() or attempt.done():
-            attempt = self._attempt = self._thread.submit(self._send)
+        with self._lock:
+            is_idle = self._next is None and not self._is_sending
+            attempt = self._next = self._next or Future()
+        if is_idle:
+            self._store.threads.submit(self._send)
         return attempt
 
     def send_later(self) -> None:
-        if self._timer is None:
-            self._timer = system.call_later(_LATER_SECONDS, self._wake)
+        self._store.call_later(self._wake)
 
     def wait(self, attempt: Future[None], patience: float, since: float) -> None:
-        """For as long as files keep arriving."""
+        """For as long as its files keep arriving, or those of others while it waits its turn."""
         seen = progress(self.outbox)
         while not wait([attempt], timeout=0.1).done:
             if (now := progress(self.outbox)) != seen:
                 seen, since = now, time.monotonic()
-            elif time.monotonic() > since + patience:
+                self._store.heard_at = since
+            elif not self._is_sending:
+                since = max(since, self._store.heard_at)
+            if time.monotonic() > since + patience:
                 self._fail(f"Nothing has reached {url_of(self.outbox)} for {patience:.0f} s")
                 return
 
     def _wake(self) -> None:
-        self._timer = None
         if is_outbox(self.outbox):
             self.send(with_lines=True)
 
     def _send(self) -> None:
-        with_lines, self._are_lines_due = self._are_lines_due, False
-        try:
-            _send(self.outbox, _QUIET_SECONDS if with_lines else None)
-            self.is_down = self.is_given_up = False
-        except Exception as error:
-            self._fail(error)
-            self.send_later()
+        while attempt := self._take_next():
+            with_lines, self._are_lines_due = self._are_lines_due, False
+            try:
+                _send(self.outbox, _QUIET_SECONDS if with_lines else None)
+                self.is_down = self.is_given_up = False
+                self._store.heard_at = time.monotonic()
+            except Exception as error:
+                self._fail(error)
+                with suppress(RuntimeError):  # Python is ending.
+                    self.send_later()
+            attempt.set_result(None)
+
+    def _take_next(self) -> Future[None] | None:
+        with self._lock:
+            attempt, self._next = self._next, None
+            self._is_sending = attempt is not None
+        return attempt
 
     def _fail(self, cause: object) -> None:
         if not self.is_down:
@@ -79,7 +123,9 @@ class _Sender:
 
 
 _senders: dict[Path, _Sender] = {}
+_stores: dict[str, _Store] = {}
 system.after_fork(_senders.clear)
+system.after_fork(_stores.clear)
 
 
 def watch(folder: Path) -> _Sender | None:
@@ -128,6 +174,22 @@ def finish() -> bool:
     return not any(sender.is_down for sender in senders)
 
 
+def _left_behind() -> list[Any] | None:
+    """For `finish_for_another`."""
+    settings = getattr(sys.modules.get("fsspec.config"), "conf", {})
+    return [list(_senders)[-_MOST_HANDED_ON:], settings] if _senders else None
+
+
+def finish_for_another(outboxes: list[str], settings: dict[str, Any]) -> None:
+    """In the interpreter that has taken the program's place."""
+    import fsspec.config
+
+    fsspec.config.conf.update(settings)
+    for outbox in outboxes:
+        watch(Path(outbox))
+    finish()
+
+
 def send_now(outbox: Path) -> int:
     """Upload all that waits there, on this thread. Returns the number of files."""
     if not is_outbox(outbox):
@@ -135,7 +197,7 @@ def send_now(outbox: Path) -> int:
     try:
         count = _send(outbox, quiet_seconds=-math.inf)
     except StoreError as error:
-        raise StoreError(_explain(error, outbox)) from None
+        raise StoreError(f"{error}. The files still wait in {outbox}.") from None
     tidy(outbox)
     return count
 
@@ -183,4 +245,4 @@ def _explain(cause: object, outbox: Path) -> str:
 
 
 system.at_exit(system.Stage.UPLOADS, finish)
-system.at_termination(system.Stage.UPLOADS, finish)
+system.after_termination(system.Stage.UPLOADS, finish_for_another, _left_behind)

@@ -3,6 +3,7 @@
 import sys
 
 from torchrl_video.system.ending import Stage, at_exit, expect_exit
+from torchrl_video.system.helpers import python_command
 from torchrl_video.system.home import home, make_home, make_private
 from torchrl_video.system.locks import hold, is_abandoned, lock_file, unlock_file
 from torchrl_video.system.threads import Pool, call_later, start_thread
@@ -25,6 +26,7 @@ __all__ = [
     "lock_file",
     "make_home",
     "make_private",
+    "python_command",
     "start_thread",
     "unlock_file",
 ]
@@ -36,6 +38,7 @@ OPEN_FILES = _native.OPEN_FILES
 REUSE_SPARES_OPEN_PORTS = _native.REUSE_SPARES_OPEN_PORTS
 adopt = _native.adopt
 after_fork = _native.after_fork
+after_termination = _termination.after_termination
 at_termination = _termination.at_termination
 belongs_to_user = _native.belongs_to_user
 create_shared_memory = _native.create_shared_memory

@@ -122,7 +122,8 @@ def _nothing(*_: object) -> None:
     pass  # Nothing can put off the end of a process here.
 
 
-at_termination = expect_termination = guard_termination = on_sigterm = _nothing
+at_termination = after_termination = expect_termination = _nothing
+guard_termination = on_sigterm = _nothing
 
 
 def swap_handler(number: int, handler: Callable[..., object]) -> None:
