@@ -135,6 +135,6 @@ def test_index_files_that_cannot_be_read_are_named(page, open_gallery, cli, run)
     assert len(listing.out.splitlines()) == 3
     open_gallery(run)
     expect(page.locator(".card")).to_have_count(2)
-    for words in ("newer.jsonl has format version 99", "dangling.jsonl cannot be read"):
+    for words in ("newer.jsonl has format version 99", "dangling.jsonl is a link"):
         assert words in listing.err
         expect(page.locator("#problems")).to_contain_text(words)

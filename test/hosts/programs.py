@@ -83,8 +83,8 @@ def checkpoint_in_finally(env=None):
 
 
 def checkpoint_in_a_thread():
-    (thread := threading.Thread(target=checkpoint_in_finally, args=[Env("main")])).start()
-    thread.join()
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(checkpoint_in_finally, Env("main")).result()
 
 
 def child_that_saves_slowly():

@@ -3,7 +3,6 @@
 import itertools
 import json
 import os
-import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, wait
@@ -57,9 +56,7 @@ class Remote(Generic[JobT]):
         self._joined: WeakSet[EncoderProcess] = WeakSet()
         _client.clips[self._key] = _client.open_clips[self._key] = self
         if takes_room:
-            _client.counted.add(self._key)
-        if job.videos:
-            _client.videos[self._key] = job.videos
+            _client.counted[self._key] = self
 
     def start(self) -> None:
         """Do now what its first frame would do. That frame reports a failure."""
@@ -69,12 +66,7 @@ class Remote(Generic[JobT]):
     def close(self) -> None:
         """No more frames will come, so it leaves room for another clip."""
         _client.open_clips.pop(self._key, None)
-        _client.counted.discard(self._key)
-        _client.videos.pop(self._key, None)
-
-    def __del__(self) -> None:
-        if not sys.is_finalizing():
-            self.close()
+        _client.counted.pop(self._key, None)
 
     def discard(self) -> Reply:
         self.close()
@@ -216,7 +208,7 @@ def clip_limit(cameras: int) -> int:
 
 
 def has_room(cameras: int) -> bool:
-    videos = sum(_client.videos.copy().values())  # Other threads open clips too.
+    videos = sum([clip.job.videos for clip in _client.still_open()])
     return len(_client.counted) < MAX_OPEN_CLIPS and (
         not videos or videos + cameras <= _most_videos()
     )
@@ -264,8 +256,7 @@ class _Client:
         self.process = None
         self.clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
         self.open_clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
-        self.counted: set[int] = set()
-        self.videos: dict[int, int] = {}
+        self.counted: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
         self._has_lost_one = False
         self._lock = threading.Lock()
 
@@ -281,6 +272,10 @@ class _Client:
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 
+    def still_open(self) -> list[Remote[Any]]:
+        """A copy, since other threads open clips too."""
+        return [clip for reference in self.open_clips.valuerefs() if (clip := reference())]
+
     def await_storing(self) -> None:
         """The encoder is about to rescue all that is not known to be at home."""
         for reference in self.clips.valuerefs():
@@ -288,8 +283,7 @@ class _Client:
                 clip._storing.acquire()
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
-        still_open = (reference() for reference in self.open_clips.valuerefs())
-        for clip in still_open if key is None else [self.clips.get(key)]:
+        for clip in self.still_open() if key is None else [self.clips.get(key)]:
             if clip is not None and process in clip._joined:
                 clip._lose_frames(cause)
 
