@@ -49,6 +49,7 @@ class Remote(Generic[JobT]):
 
     def __init__(self, job: JobT, on_error: Callable[[Exception], None], takes_room: bool) -> None:
         self.job: JobT = job
+        self.videos = job.videos
         self._on_error: Callable[[Exception], None] = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
@@ -208,7 +209,7 @@ def clip_limit(cameras: int) -> int:
 
 
 def has_room(cameras: int) -> bool:
-    videos = sum([clip.job.videos for clip in _client.still_open()])
+    videos = sum([clip.videos for clip in _client.still_open()])
     return len(_client.counted) < MAX_OPEN_CLIPS and (
         not videos or videos + cameras <= _most_videos()
     )
