@@ -82,7 +82,7 @@ setup(
         "portalocker>=3",
         "psutil",
         "pyyaml",
-        "pywin32; sys_platform == 'win32'",
+        "pywin32; sys_platform == 'win32'",  # For portalocker's shared locks.
         "torch>=2.7",
         "torchrl>=0.11",
         "tqdm",

@@ -59,6 +59,13 @@ class Camera:
         """Return the rows that had no image, if there are any."""
         new, present = images.rows, images.present
         shape = (len(new if present is None else present), *new.shape[1:])
+        if self.held is not None and type(self.held.rows) is not type(new):
+            # The frames of a reset and of a step need not be in the same place.
+            if isinstance(new, Tensor):
+                self.held.rows = host.upload(self.held.rows, new.device)
+            else:
+                new = host.upload(new, self.held.rows.device)
+                images = Images(new, images.is_scene, present)
         if self.held is None or _kind(self.held.rows) != (shape, *_kind(new)[1:]):
             with torch.inference_mode(False):
                 blank = (

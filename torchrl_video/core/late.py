@@ -57,7 +57,7 @@ class LateEvents:
         table = None
         if tensors:
             device = tensors[0].device
-            dtype = torch.float32 if device.type == "mps" else torch.float64
+            dtype = host.widest_float(device)
             table = torch.stack([tensor.to(device, dtype) for tensor in tensors])
         arrive = partial(self._arrive, replay, kept, size)
         guard.protect(self._send_off, arrive, size, table, *exact, may_break=True)

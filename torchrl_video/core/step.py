@@ -129,7 +129,7 @@ class Signals(NamedTuple):
             return self
         tensors = {place: part for place, part in enumerate(self) if isinstance(part, Tensor)}
         device = next(iter(tensors.values())).device
-        dtype = torch.float32 if device.type == "mps" else torch.float64
+        dtype = host.widest_float(device)
         table = torch.stack([part.to(device, dtype) for part in tensors.values()]).cpu().numpy()
         read = dict(zip(tensors, table, strict=True))
         *flags, reward = (read.get(place, part) for place, part in enumerate(self))

@@ -16,6 +16,7 @@ from torchrl_video.core.late import LateEvents
 from torchrl_video.core.sink import Cut, Sink, Tracking
 from torchrl_video.core.step import Copies, Reset, Signals, Step, Truncation, Values
 from torchrl_video.core.summary import Readings, arrays_of, with_arrays
+from torchrl_video.core.transfer import DeviceBuffer
 from torchrl_video.frames.host import Array
 
 T = TypeVar("T")
@@ -44,6 +45,7 @@ class Stream:
         self._tracks_on_host = sink.tracking is Tracking.ON_HOST
         self._late = LateEvents(self._lose_late_events)
         self._late_steps = 0
+        self._checks = DeviceBuffer(least_bytes=0)
         self._copied: tuple[Values, Copies] | None = None
 
     @property
@@ -54,6 +56,11 @@ class Stream:
     def late_truncation(self) -> Truncation | None:
         """That of the last step, if the sink is yet to be told of it."""
         return None
+
+    def check_on_host(self, check: Callable[[Array], None], flags: Array) -> None:
+        """At once, or in a later call if they are on an accelerator."""
+        self._checks.after(check, flags)
+        self._checks.end_step()
 
     def expect_step(self) -> None:
         """The env is about to take a step."""

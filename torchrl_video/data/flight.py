@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import psutil
 import torch
 from torch import Tensor
 
-from torchrl_video import system
 from torchrl_video.core.delivery import Delivery
 from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, any_of, either, on_host, without
 from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
@@ -287,9 +287,11 @@ def _check_room(entries: Entries, steps: int) -> None:
     for value in entries.tensors.values():
         sizes[value.device] = sizes.get(value.device, 0) + steps * value.nbytes
     for device, size in sizes.items():
-        room = (
-            torch.cuda.mem_get_info(device)[1] if device.type == "cuda" else system.total_memory()
-        )
+        if device.type == "cuda":  # torch may hold more than it uses.
+            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+            room = torch.cuda.mem_get_info(device)[0] + cached
+        else:
+            room = psutil.virtual_memory().available
         if size > room:
             raise ValueError(
                 f"There is no room on {device} for {size / 1e9:.3g} GB of transitions. "

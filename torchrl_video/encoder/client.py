@@ -49,7 +49,7 @@ class Remote(Generic[JobT]):
 
     def __init__(self, job: JobT, on_error: Callable[[Exception], None], takes_room: bool) -> None:
         self.job: JobT = job
-        self.videos = job.videos
+        self.videos: int = job.videos
         self._on_error: Callable[[Exception], None] = on_error
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None

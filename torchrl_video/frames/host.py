@@ -8,6 +8,9 @@ from torch import Tensor
 
 Array = Any  # A NumPy array on the host, where that is faster; else a tensor.
 
+# CUDA cannot scatter the first kind.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def is_on_host(values: Tensor) -> bool:
     return values.is_cpu
@@ -39,6 +42,10 @@ def upload(values: Array, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if is_async else tensor).to(device, non_blocking=is_async)
 
 
+def widest_float(device: torch.device) -> torch.dtype:
+    return torch.float32 if device.type == "mps" else torch.float64
+
+
 def take(values: Array, rows: Any) -> Array:
     """``values[rows]`` for a list or a mask on the host, with which torch would wait."""
     if not isinstance(values, Tensor):
@@ -49,7 +56,11 @@ def take(values: Array, rows: Any) -> Array:
 def put(target: Array, rows: Any, values: Array) -> None:
     """``target[rows] = values``, likewise."""
     if isinstance(target, Tensor):
-        target[upload(_indices(rows), target.device)] = upload(values, target.device).to(target)
+        values, kind = (
+            upload(values, target.device).to(target),
+            _SIGNED.get(target.dtype, target.dtype),
+        )
+        target.view(kind)[upload(_indices(rows), target.device)] = values.view(kind)
     else:
         target[rows] = values.cpu().numpy() if isinstance(values, Tensor) else values
 

@@ -56,7 +56,6 @@ raise_open_file_limit = _native.raise_open_file_limit
 read_until_orphaned = _native.read_until_orphaned
 spawn_detached = _native.spawn_detached
 swap_handler = _native.swap_handler
-total_memory = _native.total_memory
 trim_heap = _native.trim_heap
 usable_cores = _native.usable_cores
 user_id = _native.user_id

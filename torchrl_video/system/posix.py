@@ -122,10 +122,6 @@ def usable_cores() -> int:
 # Memory
 
 
-def total_memory() -> int:
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-
-
 def create_shared_memory(size: int) -> int:
     """Open shared memory that has no name, so that it vanishes with its last user."""
     if hasattr(os, "memfd_create"):

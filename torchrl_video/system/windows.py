@@ -13,8 +13,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-import win32api
-
 MAPPED_FILES_CAN_GO = False
 REUSE_SPARES_OPEN_PORTS = False
 JOB_SIGNALS = (int(signal.SIGINT), int(signal.SIGTERM), int(signal.SIGBREAK))
@@ -64,10 +62,6 @@ def raise_open_file_limit() -> None:
 
 def usable_cores() -> int:
     return os.cpu_count() or 1
-
-
-def total_memory() -> int:
-    return int(win32api.GlobalMemoryStatusEx()["TotalPhys"])
 
 
 def create_shared_memory(size: int) -> int:

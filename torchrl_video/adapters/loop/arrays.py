@@ -81,9 +81,17 @@ def watched(batch: Any, envs: EnvSelection, what: str) -> Array:
     return envs.pick(array) if isinstance(array, Tensor) else take(array, envs.indices, what)
 
 
+def joined(numbers: Any) -> Any:
+    """As one array, if they are listed. Those on an accelerator stay there."""
+    if not is_per_env(numbers):
+        return numbers
+    is_on_device = len(numbers) and isinstance(numbers[0], Tensor) and not numbers[0].is_cpu
+    return torch.stack(list(numbers)) if is_on_device else np.asarray(numbers)
+
+
 def column(batch: Any, envs: EnvSelection, what: str) -> Array:
     """One number for each watched env."""
-    rows = watched(np.asarray(batch) if is_per_env(batch) else batch, envs, what)
+    rows = watched(joined(batch), envs, what)
     if rows.ndim > 1 and rows.shape[1:] != (1,) * (rows.ndim - 1):
         remedy = (
             "Reduce it, as by a sum over agents." if envs.shape else "For a batch, pass num_envs."

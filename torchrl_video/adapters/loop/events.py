@@ -3,6 +3,7 @@
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from torchrl_video.core.envs import (
     EnvSelection,
     Mask,
     all_of,
+    any_of,
     either,
     may_be_set,
     on_host,
@@ -128,8 +130,9 @@ class Loop:
                 "Only an env that resets itself in the same step has a final frame or observation "
                 "apart. Pass autoreset='same_step', or leave it out."
             )
-        if type(self._ended) is np.ndarray and self._mode is AutoReset.DISABLED:
-            self._refuse_step_after_done(self._ended)
+        is_strict = self._mode is AutoReset.DISABLED and not self._allows_steps_after_done
+        if self._ended is not None and is_strict:
+            self._stream().check_on_host(partial(_refuse_step_after_done, envs), self._ended)
         if reward is not None:
             is_plain = not envs.shape and isinstance(reward, _NUMBERS)
             reward = [reward] if is_plain else self._counted(reward)
@@ -205,8 +208,7 @@ class Loop:
         if key is None or (counted := arrays.lookup(reward, key)) is None:
             keys = ", ".join(quoted(key) for key, _ in arrays.leaves(reward))
             raise KeyError(f"reward is a dict of {keys}. Name the one that counts in reward_key.")
-        counted = np.asarray(counted) if arrays.is_per_env(counted) else counted
-        return arrays.watched(counted, envs, "reward").reshape(envs.size, -1).sum(1)
+        return arrays.watched(arrays.joined(counted), envs, "reward").reshape(envs.size, -1).sum(1)
 
     def _flag(self, value: Any, what: str) -> Array:
         envs = self._envs
@@ -216,11 +218,11 @@ class Loop:
             return envs.everyone if value else envs.nobody
         return arrays.column(value, envs, what) != 0
 
-    def _refuse_step_after_done(self, ended: Mask) -> None:
-        if self._allows_steps_after_done:
-            return
-        indices = [self._envs.indices[row] for row in ended.nonzero()[0]]
-        who = f"The envs {indices} were" if self._envs.shape else "The env was"
+
+def _refuse_step_after_done(envs: EnvSelection, ended: Mask) -> None:
+    if any_of(ended):
+        indices = [envs.indices[row] for row in ended.nonzero()[0]]
+        who = f"The envs {indices} were" if envs.shape else "The env was"
         raise RuntimeError(
             f"{who} done in the last step, and no reset has followed. Call reset(), with a mask "
             "for some envs of a batch. If the env resets itself, say how with "

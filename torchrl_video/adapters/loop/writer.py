@@ -23,6 +23,7 @@ from torchrl_video.core.step import Copies
 from torchrl_video.data.episodes import EpisodeOptions, EpisodeSink
 from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.frames import host
 
 
 class EpisodeWriter(Loop):
@@ -139,7 +140,7 @@ class EpisodeWriter(Loop):
         last, lacking = with_final(observed, final, ended, self._envs)
         if any_of(lacking):
             warnings.warn(
-                "An env has reset itself and its last observation is lost, so NaN or zeros are "
+                "When an env resets itself, its last observation is lost, so NaN or zeros are "
                 "stored in its place. Pass final_observation.",
                 stacklevel=3,
             )
@@ -162,7 +163,7 @@ class EpisodeWriter(Loop):
 def _as_floats(entries: Entries) -> Entries:
     """A number in ``info`` is often an int in one step, and a float in the next."""
     numbers = {
-        k: v.double()
+        k: v.to(host.widest_float(v.device))
         for k, v in entries.tensors.items()
         if v.ndim == 1 and v.dtype in (torch.int64, torch.int32)
     }
