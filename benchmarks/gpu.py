@@ -85,10 +85,10 @@ if __name__ == "__main__":
         "-m",
         "pytest",
         "-q",
-        "test/recorders/test_device.py",
+        "test/devices",
         "test/genrl",
         "-k",
-        "cuda",
+        "real_cuda or on_cuda",
     ]
     status = subprocess.run(tests, check=False).returncode
     compare(arguments.device, arguments.turns)

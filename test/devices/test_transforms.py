@@ -1,13 +1,12 @@
-"""The path that frames take from an accelerator. Most of it runs on the CPU too."""
+"""TorchRL envs that are on an accelerator as a whole."""
 
-import numpy as np
 import pytest
 import torch
 from tensordict import TensorDict
-from torch.overrides import TorchFunctionMode
 from torchrl.envs import DeviceCastTransform
 
 from benchmarks.batches import BankEnv
+from test.devices.pretend import sent
 from test.envs import PaintedEnv, native, paint, read, steps
 from test.helpers import needs_torchrl
 from torchrl_video import (
@@ -19,109 +18,20 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
 )
-from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.encoder import client
-from torchrl_video.frames import host
-
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
 
-@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
-def device(request, monkeypatch):
-    monkeypatch.setattr(host, "is_on_host", lambda frames: False)
-    return request.param
+@pytest.fixture
+def device(gpu):
+    return gpu.device("cuda")
 
 
-class Waits(TorchFunctionMode):
-    """Lists what would make a step wait for a GPU, in either direction.
-
-    A chunk takes until the next step to arrive, and reading it after that is no wait.
-    """
-
-    READS = (
-        "item",
-        "tolist",
-        "numpy",
-        "cpu",
-        "nonzero",
-        "__bool__",
-        "__int__",
-        "__float__",
-        "__array__",
-    )
-
-    def __init__(self, monkeypatch):
-        super().__init__()
-        self.found, self.step, self.is_watching = [], 0, False
-        launch, land = DeviceBuffer._launch, DeviceBuffer._land
-
-        def launch_slowly(buffer):
-            is_copy = buffer._filling and buffer._used
-            launch(buffer)
-            if is_copy and not buffer._chunk.is_cuda:
-                buffer._arrival = Arrival(self)
-
-        def land_unwatched(buffer):
-            if buffer._flying and buffer._arrival is not None and not buffer._arrival.query():
-                self.note("synchronize")
-            was_watching, self.is_watching = self.is_watching, False
-            land(buffer)
-            self.is_watching = was_watching
-
-        monkeypatch.setattr(DeviceBuffer, "_launch", launch_slowly)
-        monkeypatch.setattr(DeviceBuffer, "_land", land_unwatched)
-
-    def note(self, what):
-        if self.is_watching:
-            self.found.append((self.step, what))
-
-    def __torch_function__(self, func, types, args=(), kwargs=None):
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in self.READS or (name in ("tensor", "as_tensor") and "device" in kwargs):
-            self.note(name)
-        elif name in ("__getitem__", "__setitem__"):
-            for index in args[1] if isinstance(args[1], tuple) else args[1:2]:
-                if isinstance(index, list | np.ndarray) or getattr(index, "dtype", 0) is torch.bool:
-                    self.note(f"{name} by {type(index).__name__}")
-        return func(*args, **kwargs)
-
-
-class Arrival:
-    def __init__(self, waits):
-        self.waits, self.sent = waits, waits.step
-
-    def query(self):
-        return self.waits.step > self.sent
-
-    def synchronize(self):
-        pass
-
-
-def waits_in(monkeypatch, env, recorder, steps=60):
-    """Those of the recorder alone, once it has seen two steps."""
-    waits = Waits(monkeypatch)
-
-    def watched(method):
-        def call(*arguments):
-            waits.is_watching = waits.step >= 2
-            with waits:
-                result = method(*arguments)
-            waits.is_watching = False
-            return result
-
-        return call
-
-    for hook in ("_step", "_reset", "_inv_call", "_post_step_mdp_hooks", "_reset_env_preprocess"):
-        monkeypatch.setattr(
-            type(recorder), hook, watched(getattr(type(recorder), hook, None)), False
-        )
+def waits_in(gpu, env, recorder, steps=40):
     td = env.append_transform(recorder).reset()
-    for waits.step in range(steps):
-        _, td = env.step_and_maybe_reset(env.rand_action(td))
-        if torch.cuda.is_available():
-            torch.cuda.synchronize()
+    for number in range(steps):
+        with gpu.step(number):
+            _, td = env.step_and_maybe_reset(env.rand_action(td))
     env.close()
-    return waits.found
+    return gpu.waits
 
 
 def on(device, lengths=(5, 9, 14), **options):
@@ -145,7 +55,7 @@ MODES = [
 
 @pytest.mark.parametrize("resets", ["by mask", "blank", "native"])
 @pytest.mark.parametrize("options", [*MODES, "episodes", "flight"], ids=str)
-def test_no_step_waits_when_frames_are_observations(run, device, monkeypatch, options, resets):
+def test_no_step_waits_when_frames_are_observations(run, gpu, device, options, resets):
     env = on(
         device,
         resets_itself=resets != "by mask",
@@ -155,17 +65,19 @@ def test_no_step_waits_when_frames_are_observations(run, device, monkeypatch, op
     recorder = (
         kinds[options](run) if isinstance(options, str) else VideoRecorder(run, "t", **options)
     )
-    assert waits_in(monkeypatch, native(env) if resets == "native" else env, recorder) == []
+    assert waits_in(gpu, native(env) if resets == "native" else env, recorder) == []
     assert options == "flight" or (
         EpisodeDataset(run) if options == "episodes" else list_clips(run)
     )
 
 
-def test_rendering_on_demand_waits_once_a_step_and_only_while_filming(run, device, monkeypatch):
+def test_rendering_on_demand_waits_once_a_step_and_only_while_filming(
+    run, gpu, device, monkeypatch
+):
     env = on(device, [100], pixels=False).append_transform(PixelRenderTransform(on_demand=True))
-    monkeypatch.setattr(PaintedEnv, "render", lambda env: paint(env.ids, 0, env.t).to(device))
+    monkeypatch.setattr(PaintedEnv, "render", lambda env: sent(paint(env.ids, 0, env.t), device))
     recorder = VideoRecorder(run, "t", per_env=True, step_trigger=lambda n: n == 20, video_length=5)
-    found = [step for step, what in waits_in(monkeypatch, env, recorder) if what == "synchronize"]
+    found = [step for step, *_ in waits_in(gpu, env, recorder)]
     assert found == [20, 21, 22, 23, 24]
     assert [steps(clip.read()) for clip in list_clips(run)] == [[21, 22, 23, 24, 25]] * 3
 
@@ -180,15 +92,16 @@ def test_a_late_clip_has_the_step_at_which_it_ended(run, device):
     assert [clip.step for clip in list_clips(run)] == [1000, 2000]
 
 
-def test_clips_that_have_ended_leave_room_for_the_next(run, device, monkeypatch):
-    monkeypatch.setattr(client, "MAX_OPEN_CLIPS", len(client._client.counted) + 4)
-    env = on(device, [4]).append_transform(recorder := VideoRecorder(run, "t", per_env=True))
-    env.rollout(12, break_when_any_done=False)
+def test_clips_that_have_ended_leave_room_for_the_next(run, device):
+    """Twice so many cannot be open at once."""
+    env = PaintedEnv([2], (130,)).append_transform(DeviceCastTransform(device))
+    env = env.append_transform(recorder := VideoRecorder(run, "t", per_env=True))
+    env.rollout(4, break_when_any_done=False)
     env.close()
-    assert (len(list_clips(run)), recorder.stats.skipped) == (9, 0)
+    assert (len(list_clips(run)), recorder.stats.skipped) == (260, 0)
 
 
-def test_a_trigger_that_raises_late_gives_no_false_episode(run, device):
+def test_a_trigger_that_raises_late_gives_no_false_episode(run, gpu, device):
     failures = [ZeroDivisionError()]
 
     def trigger(episode):
@@ -200,7 +113,7 @@ def test_a_trigger_that_raises_late_gives_no_false_episode(run, device):
         VideoRecorder(run, "t", per_env=True, episode_trigger=trigger)
     )
     with pytest.raises(ZeroDivisionError):
-        env.rollout(12, break_when_any_done=False)
+        env.rollout(12, break_when_any_done=False, callback=lambda *_: gpu.catch_up())
     env.rollout(4)
     env.close()
     whole = [steps(clip.read()) for clip in list_clips(run) if clip.complete]
@@ -215,7 +128,7 @@ def test_a_rollout_in_inference_mode_is_dumped_outside_it(run, device):
 
 
 @needs_torchrl("0.15")
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_env_compiled_into_one_graph(run):
     class SelfResetting(BankEnv):
         def _step(self, td):
@@ -264,15 +177,11 @@ def test_episodes_through_chunks(run, device):
         assert read(clip.read()) == frames
 
 
-@needs_cuda
-def test_cuda_is_never_synchronised_between_chunks(run):
+def test_a_grid_of_floats_waits_for_no_chunk(run, gpu, device):
     recorder = VideoRecorder(run, "t", make_grid=True)
-    td = TensorDict(pixels=torch.rand(4, 3, 64, 64, device="cuda"), batch_size=[4])
-    recorder(td)
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        for _ in range(100):
+    td = TensorDict(pixels=torch.rand(4, 3, 64, 64, device=device), batch_size=[4])
+    for number in range(101):
+        with gpu.step(number):
             recorder(td)
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
+    assert gpu.waits == []
     assert recorder.dump()[0].num_frames == 101
