@@ -21,6 +21,7 @@ from benchmarks.workloads import WORKLOADS
 PARTS = {
     **{name: partial(recorders.compare, name) for name in WORKLOADS},
     "batches": batches.compare,
+    "calls": lambda _: batches.calls(),
     "summaries": summaries.compare,
     "wrappers": wrappers.compare,
     "wrappers-idle": wrappers.idle,

@@ -11,6 +11,7 @@ from torchrl.envs import EnvBase, Transform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from benchmarks.tables import print_table
+from benchmarks.yardsticks import Floor, count_calls
 from torchrl_video import EpisodeRecorder, FlightRecorder, VideoRecorder
 
 BLOCK = 50
@@ -78,49 +79,70 @@ def _video(**options):
 
 
 FOUR = {"per_env": True, "env_indices": range(4)}
-CASES = {
-    "per_env, 4 envs": (4, _video(per_env=True)),
-    "per_env, 4 of 1,024": (1024, _video(**FOUR)),
-    "The same with its trigger off": (1024, _video(**FOUR, episode_trigger=lambda n: False)),
-    "A grid of 16": (16, _video()),
+NEVER = {"episode_trigger": lambda episode: False}
+CASES = {  # The envs, those that are watched, and the recorder.
+    "One env": (1, 1, _video(skip=1)),
+    "One env, per_env": (1, 1, _video(skip=1, per_env=True)),
+    "One env with an overlay": (1, 1, _video(skip=1, overlay=True)),
+    "One env with its trigger off": (1, 1, _video(**NEVER)),
+    "per_env, 4 envs": (4, 4, _video(per_env=True)),
+    "per_env, 4 of 1,024": (1024, 4, _video(**FOUR)),
+    "The same with its trigger off": (1024, 4, _video(**FOUR, **NEVER)),
+    "A grid of 16": (16, 16, _video()),
     "TorchRL's grid of 16, before it encodes": (
+        16,
         16,
         lambda _: TorchRLVideoRecorder(Dropping(), "t"),
     ),
-    "Our grid with an overlay": (16, _video(overlay=True)),
-    "per_env, 64 envs": (64, _video(per_env=True)),
-    "EpisodeRecorder, 16 envs": (16, EpisodeRecorder),
-    "FlightRecorder, 16 envs": (16, FlightRecorder),
+    "Our grid with an overlay": (16, 16, _video(overlay=True)),
+    "per_env, 64 envs": (64, 64, _video(per_env=True)),
+    "EpisodeRecorder, 16 envs": (16, 16, EpisodeRecorder),
+    "FlightRecorder, 16 envs": (16, 16, FlightRecorder),
 }
 
 
-def compare(repeats):
+def _cases():
+    """Each one's name, and its loops: with a transform that does nothing, the floor, and itself."""
     from benchmarks.workloads import small_footage
 
     torch.set_num_threads(1)  # Else the copies of the env would be timed on other threads.
-    banks, rows = {side: small_footage(side) for side in (96, 16)}, []
-    for name, (envs, make) in CASES.items():
-        bank = banks[16 if envs > 64 else 96]
+    banks = {side: small_footage(side) for side in (96, 16)}
+    for name, (envs, watched, make) in CASES.items():
         with tempfile.TemporaryDirectory() as run:
-            unit, bare = (
-                Loop(BankEnv(4, banks[96]), Nothing()),
-                Loop(BankEnv(envs, bank), Nothing()),
-            )
-            loop = Loop(BankEnv(envs, bank), recorder := make(run))
-            rounds = []
-            for _ in range(1 + 2 * repeats):
-                # Five blocks together see a fair share of episode ends.
-                times = [[each.block() for each in (unit, bare, loop)] for _ in range(5)]
-                rounds.append([sum(column) / 5 for column in zip(*times, strict=True)])
-                if isinstance(recorder, TorchRLVideoRecorder) and not isinstance(
-                    recorder, VideoRecorder
-                ):
-                    recorder.dump()
-            loop.env.close()
-        added = [recording - idle for _, idle, recording in rounds[1:]]
-        units = [each[0] for each in rounds[1:]]
-        ratio = median(a / u for a, u in zip(added, units, strict=True))
-        rows.append(
-            (name, f"{ratio:.2f}", f"{1e6 * median(added):.0f} us", f"{1e6 * median(units):.0f} us")
+            transforms = Nothing(), Floor(watched), make(run)
+            loops = [Loop(BankEnv(envs, banks[16 if envs > 64 else 96]), t) for t in transforms]
+            yield name, loops
+            for loop in loops:
+                loop.env.close()
+
+
+def _round(loops):
+    """Five blocks together see a fair share of episode ends."""
+    times = [[loop.block() for loop in loops] for _ in range(5)]
+    if type(recorder := loops[-1].env.transform) is TorchRLVideoRecorder:
+        recorder.dump()
+    bare, floor, recording = (sum(column) / 5 for column in zip(*times, strict=True))
+    return floor - bare, recording - bare
+
+
+def compare(repeats):
+    rows = []
+    for name, loops in _cases():
+        floor, added = map(
+            median, zip(*[_round(loops) for _ in range(1 + 3 * repeats)][1:], strict=True)
         )
-    print_table(("Work", "Added, in units", "Added", "The unit"), rows)
+        rows.append(
+            (name, f"{added / floor:.1f}", f"{1e6 * added:.0f} us", f"{1e6 * floor:.0f} us")
+        )
+    print_table(("Work", "Times the floor", "Added", "The floor"), rows)
+
+
+def calls(blocks=15):
+    rows = []
+    for name, (bare, _, recording) in _cases():
+        counts = []
+        for loop in (bare, recording):
+            loop.block()  # The first steps find out what the data are.
+            counts.append(sum(count_calls(loop.block) for _ in range(blocks)) / (blocks * BLOCK))
+        rows.append((name, f"{counts[1] - counts[0]:.1f}"))
+    print_table(("Work", "Calls added to a step"), rows)
