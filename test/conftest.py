@@ -1,4 +1,5 @@
 import gc
+import multiprocessing
 import os
 import re
 import secrets
@@ -48,6 +49,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    gc.freeze()  # Each `gc.collect()` would go through all the libraries.
     if config.getoption("--few-seeds"):
         seeds = (
             getattr(getattr(item, "callspec", None), "params", {}).get("seed", 0) for item in items
@@ -72,9 +74,22 @@ def pytest_configure(config):
     os.environ["TORCHRL_VIDEO_HOME"] = os.path.join(home.name, "stores")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _warm_workers():
+    """They are pickled as under spawn, TorchRL's default, and do not import it again."""
+    if sys.platform == "linux":
+        multiprocessing.set_forkserver_preload(["torchrl.collectors", "gymnasium", "pytest"])
+        multiprocessing.set_start_method("forkserver", force=True)
+
+
+@pytest.fixture(scope="session")
+def _folders(tmp_path_factory):
+    return tmp_path_factory.mktemp("cwd")
+
+
 @pytest.fixture(autouse=True)
-def _in_empty_folder(tmp_path_factory, monkeypatch):
-    monkeypatch.chdir(tmp_path_factory.mktemp("cwd"))
+def _in_empty_folder(_folders, monkeypatch):
+    monkeypatch.chdir(tempfile.mkdtemp(dir=_folders))
 
 
 @pytest.fixture
@@ -100,7 +115,8 @@ def virtual_screen():
 
 @pytest.fixture(scope="session")
 def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
+    names = ("chromium-headless-shell", "chromium", "chromium-browser")  # The first is quickest.
+    program = next(filter(None, map(shutil.which, names)), None)
     if program is None:
         pytest.skip("needs chromium on the PATH: the browser tests were NOT run")
     from playwright.sync_api import sync_playwright

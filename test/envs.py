@@ -13,13 +13,14 @@ from torchrl_video import compat
 BLOCK = 4
 HEIGHT, WIDTH = 3 * BLOCK, 8 * BLOCK
 
+_BITS = (torch.arange(256)[:, None] >> torch.arange(8).repeat_interleave(BLOCK)) & 1
+_ROWS = (150 * _BITS[:, None, :, None] + torch.tensor([70, 60, 50])).byte().repeat(1, BLOCK, 1, 1)
+
 
 def paint(env, episode, step):
     """Three rows of eight bits, in blocks that survive lossy encoding."""
     numbers = torch.stack(torch.broadcast_tensors(*map(torch.as_tensor, (env, episode, step))), -1)
-    bits = (numbers[..., None] >> torch.arange(8)) & 1
-    grey = (60 + 150 * bits).repeat_interleave(BLOCK, -1).repeat_interleave(BLOCK, -2)
-    return (grey[..., None] + torch.tensor([10, 0, -10])).to(torch.uint8)
+    return _ROWS[numbers & 255].flatten(-4, -3)
 
 
 def read(frames):
@@ -102,7 +103,7 @@ class PaintedEnv(EnvBase):
         mask = None if td is None else td.get(key, None)
         if mask is None:
             return torch.ones(self.batch_size, dtype=torch.bool)
-        return mask.reshape(*self.batch_size, -1).any(-1)
+        return mask.cpu().reshape(*self.batch_size, -1).any(-1)
 
     def _result(self, done, reward=None):
         td = TensorDict(

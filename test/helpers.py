@@ -1,8 +1,8 @@
 import os
-import shutil
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 import warnings
 from contextlib import contextmanager, suppress
@@ -19,8 +19,9 @@ from packaging.version import Version
 from tensordict import TensorDict
 
 from test.envs import PaintedEnv, paint, read
+from test.namespaces import need_namespaces
+from test.nursery import Script
 from torchrl_video import Recorder, VideoRecorder, compat, list_clips
-from torchrl_video.encoder import client
 
 ROOT = Path(__file__).parents[1]
 ROUNDS_WELL = Version(av.__version__).major >= 18
@@ -130,10 +131,10 @@ def encoder():
 
 def kill_encoder():
     """Returns once this process knows. The system may count the encoder as gone well before."""
-    listener = client._client.process._listener
     wait_until(encoder)
+    listening = [each for each in threading.enumerate() if each.name == "torchrl-video-replies"]
     encoder().kill()
-    wait_until(lambda: not listener.is_alive())
+    wait_until(lambda: not any(each.is_alive() for each in listening))
 
 
 def has_ended(process):
@@ -160,28 +161,31 @@ def wait_until(condition, seconds=30):
         time.sleep(0.02)
 
 
-def start_script(source, *arguments, env=None, **options):
-    """Run Python source as a script file, with the test helpers importable."""
+def start_script(source, *arguments, env=None, fresh=False, **options):
+    """Run Python source as a script file, in a session of its own, with the test helpers at hand.
+
+    Args:
+        fresh: In a new interpreter, which a test of imports or of the exit needs.
+    """
     script = Path(f"script_{time.monotonic_ns()}.py").absolute()
     script.write_text(textwrap.dedent(source))
-    return subprocess.Popen(
-        [sys.executable, script, *map(str, arguments)],
-        env=os.environ | {"PYTHONPATH": str(ROOT)} | (env or {}),
-        stdout=subprocess.PIPE,
-        text=True,
-        **options,
-    )
+    command = [str(word) for word in (script, *arguments)]
+    env = os.environ | {"PYTHONPATH": str(ROOT)} | (env or {})
+    if not fresh and sys.platform == "linux":
+        return Script(command, env, **options)
+    options |= {"stdout": subprocess.PIPE, "text": True, "start_new_session": os.name == "posix"}
+    return subprocess.Popen([sys.executable, *command], env=env, **options)
 
 
 def run_script(source, *arguments, **options):
     with start_script(source, *arguments, **options) as process:
-        output, _ = process.communicate(timeout=200)
+        output, _ = process.communicate()
     assert process.returncode == 0, output
     return output
 
 
 PRELUDE = """
-import os, resource, subprocess, sys, time
+import os, resource, shutil, subprocess, sys, time
 import psutil, pytest, torch
 from tensordict import TensorDict
 from test.envs import *
@@ -192,21 +196,12 @@ def sh(command):
     subprocess.run(command, shell=True, check=True)
 """
 
-UNSHARE = ["unshare", "--map-root-user"]
-
-
-def need_namespaces():
-    trial = [*UNSHARE, "--mount", "--pid", "--fork", "true"]
-    if not shutil.which("unshare") or subprocess.run(trial, check=False).returncode:
-        pytest.skip("needs Linux namespaces")
-
 
 def with_own_mounts(source):
     """Run a script that may mount file systems, which nothing else sees."""
     need_namespaces()
-    Path("script.py").write_text(PRELUDE + textwrap.dedent(source))
-    command = [*UNSHARE, "--mount", "env", f"PYTHONPATH={ROOT}", sys.executable, "script.py"]
-    subprocess.run(command, check=True)
+    first = "from test.namespaces import own_mounts; own_mounts()"
+    run_script(first + PRELUDE + textwrap.dedent(source))
 
 
 def record_run(run, steps=(0, 100, 200), tag="eval", fps=10, stretch=1):
@@ -235,3 +230,13 @@ def record_outcomes(run, outcomes, **options):
 
 def read_enlarged(frames):
     return read(frames[..., 2::4, 2::4])
+
+
+def tutorial(name, *arguments, smaller=None, **options):
+    """Run one as it is, or with the texts in ``smaller`` replaced, such as a number of steps."""
+    source = (file := ROOT / "tutorials" / name).read_text()
+    for large, small in (smaller or {}).items():
+        assert large in source
+        source = source.replace(large, small)
+    options["env"] = {"PYTHONPATH": f"{ROOT}{os.pathsep}{file.parent}"} | options.get("env", {})
+    return run_script(source, *arguments, **options)

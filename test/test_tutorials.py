@@ -7,26 +7,32 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from test.helpers import ROOT, mean_error, needs, run_script
+from test.helpers import ROOT, mean_error, needs, run_script, tutorial
 from test.loggers.stores import tensorboard_videos
 from torchrl_video import list_clips
 
 pytestmark = pytest.mark.slow
 
 
-def tutorial(name, *arguments):
-    return run_script((ROOT / "tutorials" / name).read_text(), *arguments)
-
-
 def test_cartpole():
-    output = tutorial("cartpole.py")
+    output = tutorial("cartpole.py", smaller={"150": "12"})
     clips, page = list_clips("runs/demo"), Path("runs/demo/gallery.html").absolute()
     assert Counter(clip.tag for clip in clips) == {"episode": 20, "grid": 5}
-    assert {clip.episode_return for clip in clips if clip.step == 4000} == {150, None}
+    assert {clip.episode_return for clip in clips if clip.step == 4000} == {12, None}
     assert all(clip.path.name in output and clip.path.name in page.read_text() for clip in clips)
     assert output.splitlines()[-1].endswith(page.as_uri())
 
 
+def test_ppo_films_each_evaluation():
+    tutorial(
+        "ppo_eval.py",
+        "--short",
+        smaller={"BATCH = 1024": "BATCH = 32", "range(10)": "[0]", "(500,": "(20,"},
+    )
+    assert [clip.step for clip in list_clips("runs/ppo")] == [0, 0, 320, 320]
+
+
+@pytest.mark.long
 def test_ppo_learns_and_films_each_evaluation():
     tutorial("ppo_eval.py", "--short")
     clips = {(clip.tag, clip.step): clip for clip in list_clips("runs/ppo")}
@@ -39,7 +45,10 @@ def test_ppo_learns_and_films_each_evaluation():
 
 
 def test_collector_workers():
-    tutorial("collector_workers.py", "--short")
+    forked = "import multiprocessing; multiprocessing.set_start_method('fork', force=True)"
+    tutorial(
+        "collector_workers.py", "--short", smaller={"import argparse": f"import argparse; {forked}"}
+    )
     found = {(clip.source.worker, clip.episode) for clip in list_clips("runs/workers")}
     assert found >= {(0, 0), (0, 10), (1, 0), (1, 10)}
     assert all(episode % 10 == 0 for _, episode in found)
@@ -67,24 +76,31 @@ def test_sample_videos():
     assert mean_error(still[0], still[-1]) < 1 < 5 < mean_error(moving[0], moving[-1])
 
 
+def test_behaviour_cloning_runs():
+    smaller = {"(1500, 15)": "(100, 1)", "rollout(99,": "rollout(3,"}
+    assert tutorial("behaviour_cloning.py", "--short", smaller=smaller).count("%") == 2
+
+
+@pytest.mark.long
 def test_behaviour_cloning():
     before, after = map(int, re.findall(r"(\d+)%", tutorial("behaviour_cloning.py", "--short")))
     assert before < 20 < 60 < after
 
 
-def test_genrl():
-    folder = ROOT / "tutorials/genrl"
-    path = {"PYTHONPATH": f"{ROOT}:{folder}"}
-    output = run_script((folder / "train.py").read_text(), "--short", "--seeds", 0, env=path)
+@pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_genrl(is_tiny):
+    tiny = {"Effort(32, 40, 5)": "Effort(16, 20, 1)", "48, 64, 8": "48, 4, 8", '"spawn"': '"fork"'}
+    output = tutorial("genrl/train.py", "--short", "--seeds", 0, smaller=tiny if is_tiny else {})
     clips = {clip.tag: clip for clip in list_clips("runs/genrl/seed0")}
     assert {"openl_pixels", "video_clip_pred", "spin_left/result"} < clips.keys()
     assert clips["spin_left"].read().shape == (16, 3, 96, 3 * 96)
     rows = map(json.loads, Path("runs/genrl/seed0/metrics.jsonl").read_text().splitlines())
     losses = [row["model_image_loss"] for row in rows if "model_image_loss" in row]
-    assert losses[-1] < losses[0]
+    assert is_tiny or losses[-1] < losses[0]
     assert re.search(r"spin_right( +-?\d+){4}", output)
 
 
+@pytest.mark.long
 @needs("transformers")
 def test_the_pretrained_encoder_tells_a_movement_from_its_reverse():
     source = """
@@ -101,7 +117,7 @@ def test_the_pretrained_encoder_tells_a_movement_from_its_reverse():
         print(one.dot(again) / one.dot(one) > 0.9 > one.dot(back) / one.dot(one) + 0.2)
     """
     env = {"PYTHONPATH": f"{ROOT}:{ROOT}/tutorials/genrl", "HF_HUB_OFFLINE": "0"}
-    assert run_script(source, env=env).split() == ["tensor(True)"]
+    assert run_script(source, env=env, fresh=True).split() == ["tensor(True)"]
 
 
 def test_notebook():

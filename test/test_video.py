@@ -49,7 +49,7 @@ def test_a_writer_that_an_early_exit_hook_closes():
         import numpy, torchrl_video
         (writer := torchrl_video.VideoWriter("a.mp4")).add(numpy.zeros((16, 16, 3), "uint8"))
     """
-    run_script(source)
+    run_script(source, fresh=True)
     assert len(read_video("a.mp4")) == 1
     assert not leftovers(".")
 

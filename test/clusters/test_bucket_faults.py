@@ -76,7 +76,7 @@ def test_a_store_that_never_answers_holds_up_neither_the_exit_nor_another(s3, ho
     with start_script(source, s3.url, stdin=-1, stderr=-1) as script:
         script.stdout.readline()
         assert len(list_clips(f"{s3.url}/healthy")) == 1
-        complaint = script.communicate("\n", timeout=30)[1]
+        complaint = script.communicate("\n")[1]
     is_over.set()
     assert script.returncode == 0
     assert f"torchrl-video recover {s3.url}/hung" in complaint

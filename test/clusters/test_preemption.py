@@ -3,8 +3,6 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 from pathlib import Path
 from textwrap import dedent
@@ -14,20 +12,19 @@ import pytest
 
 from test.envs import PaintedEnv, steps
 from test.helpers import (
-    ROOT,
-    UNSHARE,
     has_ended,
     kill_together,
     leftovers,
-    need_namespaces,
     start_script,
     wait_until,
 )
+from test.namespaces import need_namespaces
 from torchrl_video import EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
 from torchrl_video.encoder.client import stop_encoder
 
 pytestmark = pytest.mark.slow
 
+IN_CONTAINER = "from test.namespaces import enter_container; enter_container({})\n"
 TRAINER = """
 import signal, sys, time
 from test.envs import PaintedEnv
@@ -51,13 +48,7 @@ time.sleep(100)
 def test_sigterm_loses_nothing_where_all_processes_end_with_the_trainer(handler, status, to_all):
     """The namespace's first process only waits for the trainer, as a container's init does."""
     need_namespaces()
-    Path("train.py").write_text(TRAINER)
-    command = [*UNSHARE, "--pid", "--fork", "sh", "-c", '"$@"; exit $?', "sh"]
-    with subprocess.Popen(
-        [*command, sys.executable, "train.py", handler],
-        env=os.environ | {"PYTHONPATH": str(ROOT)},
-        stdout=subprocess.PIPE,
-    ) as job:
+    with start_script(IN_CONTAINER.format(True) + TRAINER, handler) as job:
         job.stdout.readline()
         _, trainer, encoder = psutil.Process(job.pid).children(recursive=True)
         encoder.suspend()  # So it cannot win a race by luck.
@@ -71,8 +62,11 @@ def test_sigterm_loses_nothing_where_all_processes_end_with_the_trainer(handler,
     assert not leftovers("run")
 
 
-@pytest.mark.parametrize(("workers", "swallow"), [(0, False), (2, False), (2, True)])
-def test_sigterm_to_the_first_process_of_a_container(workers, swallow):
+@pytest.mark.parametrize(
+    ("workers", "swallow", "with_init"),
+    [(0, False, False), (2, False, False), (2, True, False), (2, False, True)],
+)
+def test_sigterm_to_the_first_process_of_a_container(workers, swallow, with_init):
     need_namespaces()
     source = f"""
         import os, signal, time
@@ -92,12 +86,10 @@ def test_sigterm_to_the_first_process_of_a_container(workers, swallow):
         print(flush=True)
         time.sleep(100)
     """
-    command = [*UNSHARE, "--pid", "--fork", "--mount-proc", sys.executable, "-c", dedent(source)]
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
-    with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as job:
+    with start_script(IN_CONTAINER.format(with_init) + dedent(source)) as job:
         while job.stdout.readline().strip():  # TorchRL logs there too.
             pass
-        psutil.Process(job.pid).children()[0].terminate()
+        psutil.Process(job.pid).children(recursive=True)[with_init].terminate()
     assert job.returncode == 143
     assert [steps(clip.read()) for clip in list_clips("run")] == [[*range(51)]] * (workers or 1)
 
@@ -161,6 +153,7 @@ def test_a_killed_clip_has_the_latest_known_step(cli, with_encoder):
     assert [clip.step for clip in list_clips("run")] == [300]
 
 
+@pytest.mark.long
 def test_an_encoder_that_cannot_keep_up_is_not_left_with_a_long_backlog(cli):
     source = """
         import time, torch

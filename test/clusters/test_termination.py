@@ -68,7 +68,7 @@ DELAYED = (-signal.SIGTERM, "work")
 def outcomes(program, times=1, work="pass", before="pass"):
     """The exit statuses of processes that run this line, each with whether its work was done."""
     source = CHILDREN.format(program=program, times=times, work=work, before=before)
-    return set(map(tuple, json.loads(run_script(source))))
+    return set(map(tuple, json.loads(run_script(source, fresh=True))))
 
 
 @pytest.mark.parametrize("other_thread", ["compute", "start_threads"])

@@ -73,7 +73,7 @@ RECORDING = """
 def test_a_killed_process_leaves_a_whole_video_and_nothing_else(
     tmp_path, ending, arguments, folder
 ):
-    options = {"env": {"TMPDIR": str(tmp_path)}, "start_new_session": True}
+    options = {"env": {"TMPDIR": str(tmp_path)}}
     with start_script(RECORDING, *arguments, **options) as trainer:
         assert trainer.stdout.readline() == "recorded\n"
         children = psutil.Process(trainer.pid).children()
@@ -107,7 +107,7 @@ def test_a_script_that_just_ends_delivers_to_its_logger():
         env = PaintedEnv().append_transform(VideoRecorder(Logger(), "t", skip=1))
         env.rollout(6)
     """
-    assert run_script(source) == "7\n"
+    assert run_script(source, fresh=True) == "7\n"
 
 
 def test_a_logger_that_raises_loses_nothing():

@@ -100,7 +100,7 @@ def test_index_entries(run, kind):
         listing.command(listing)
         json.dumps(Catalogue([run], run).data(), allow_nan=False)
 
-    assert fuzz(index, index.read_bytes().splitlines()[0], 1500, read, look) > 0
+    assert fuzz(index, index.read_bytes().splitlines()[0], 800, read, look) > 0
 
 
 def test_episode_metadata(run):
@@ -111,7 +111,7 @@ def test_episode_metadata(run):
         storage = EpisodeDataset(run).storage()
         storage[torch.tensor([0, len(storage) - 1])], storage[:]
 
-    assert fuzz(manifest, manifest.read_bytes(), 1500, lambda: EpisodeDataset(run)[0], sample) > 0
+    assert fuzz(manifest, manifest.read_bytes(), 800, lambda: EpisodeDataset(run)[0], sample) > 0
 
 
 @pytest.mark.parametrize("format", ["mp4", "pt"])

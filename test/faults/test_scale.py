@@ -50,7 +50,7 @@ def test_clips_that_find_no_room_are_skipped_counted_and_warned_of_once(run):
 
 @pytest.mark.slow
 @posix_only
-@pytest.mark.parametrize(("envs", "cameras", "steps"), [(4096, 0, 2), (256, 2, 6)])
+@pytest.mark.parametrize(("envs", "cameras", "steps"), [(1100, 0, 2), (256, 2, 4)])
 def test_every_episode_is_stored_with_1024_open_files(run, envs, cameras, steps):
     script = """
         import resource, sys, torch

@@ -85,6 +85,7 @@ def trained():
     return agent
 
 
+@pytest.mark.long
 def test_it_learns_each_prompt_in_turn_and_then_the_envs_reward(trained):
     agent = copy.deepcopy(trained)
     for level, sign in ((0.9, 1), (0.1, -1)):

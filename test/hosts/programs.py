@@ -1,6 +1,7 @@
 """Small programs that record or not, and a warm parent that forks them on request."""
 
 import asyncio
+import gc
 import json
 import multiprocessing
 import os
@@ -196,6 +197,7 @@ PROGRAMS = {
 
 def serve():
     """For each line, print a child's pid and then its exit status. The child ends as scripts do."""
+    gc.freeze()  # Else each exit would go through all of torch.
     for line in sys.stdin:
         name, folder, Env.records, Env.warm_up = json.loads(line)
         if not (child := os.fork()):

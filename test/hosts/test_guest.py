@@ -58,7 +58,7 @@ def test_a_script_without_torchrl_keeps_its_start_method(run):
     demonstrations.record(run)
     for folder, use in {"a": "dataset.storage()", "b": "torchrl_video.CSVLogger"}.items():
         (cwd := run.with_name(folder)).mkdir()
-        run_script(source, run, use, cwd=cwd)
+        run_script(source, run, use, cwd=cwd, fresh=True)
 
 
 def test_threads_with_a_recorder_each(run):

@@ -38,7 +38,9 @@ def nursery(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("nursery"))
         source = "from test.hosts.programs import serve; serve()"
-        with start_script(source, stdin=-1, env={"OPENBLAS_NUM_THREADS": "1"}) as process:
+        with start_script(
+            source, fresh=True, stdin=-1, env={"OPENBLAS_NUM_THREADS": "1"}
+        ) as process:
             yield process
 
 

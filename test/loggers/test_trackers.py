@@ -1,6 +1,7 @@
 """Each real tracker, offline: what goes in is read back from its own store."""
 
 import io
+import multiprocessing
 import pickle
 import sys
 import threading
@@ -91,7 +92,8 @@ def test_every_way_in(tmp_path, run, store):
 
 @pytest.mark.parametrize("store", stores.STORES)
 def test_behind_the_process_back_end(tmp_path, store):
-    store = store(tmp_path, service_backend="process")
+    options = {"mp_context": multiprocessing.get_context()}  # CSVLogger's own test spawns.
+    store = store(tmp_path, service_backend="process", service_backend_options=options)
     try:
         record(store.logger.with_prefix("a"), 4, step=30, caption="owner")
         record(store.logger.client(), 3, step=20, tag="client")
@@ -242,7 +244,7 @@ def test_no_tracker_is_imported_until_it_is_used():
         VideoRecorder(CSVLogger("exp"), "t")
         print(sys.modules.keys() & {"mlflow", "tensorboard", "trackio", "wandb"})
     """
-    assert run_script(source) == "set()\n"
+    assert run_script(source, fresh=True) == "set()\n"
 
 
 def test_wandb_videos_and_scalars_keep_their_own_steps(tmp_path):
@@ -315,7 +317,7 @@ def test_wandb_that_starts_after_a_recorder_has_run_gets_its_clips_at_exit(tmp_p
         recorder = VideoRecorder(WandB(Path(sys.argv[1])).logger, "eval", skip=1)
         (env := PaintedEnv().append_transform(recorder)).rollout(3)
     """
-    run_script(source, tmp_path, env=OWN_SERVICE)
+    run_script(source, tmp_path, env=OWN_SERVICE, fresh=True)
     assert [steps(video.frames) for video in stores.wandb_videos(tmp_path)] == [[0, 1, 2, 3]]
 
 

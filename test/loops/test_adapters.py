@@ -209,7 +209,7 @@ def test_none_of_it_needs_torchrl_or_tensordict(run):
         env = RecordVectorVideo(gymnasium.vector.SyncVectorEnv([make]), run, name_prefix="vector")
         env.reset(), env.step([0]), env.close()
     """
-    run_script(script, run)
+    run_script(script, run, fresh=True)
     frames = {clip.tag: len(clip.read()) for clip in list_clips(run)}
     assert frames == {"loop": 4, "rl-video": 4, "vector": 2}
     assert [len(episode) for episode in EpisodeDataset(run)] == [3]

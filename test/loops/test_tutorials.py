@@ -6,18 +6,16 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from test.helpers import ROOT, mean_error, needs, run_script
+from test.helpers import mean_error, needs, tutorial
 from torchrl_video import EpisodeDataset, list_clips
-
-
-def tutorial(name, *arguments):
-    return run_script((ROOT / "tutorials" / name).read_text(), *arguments)
 
 
 @pytest.mark.slow
 @needs("stable_baselines3")
 def test_sb3s_ppo_in_worker_processes():
-    tutorial("sb3_ppo.py", "--steps", 3000)
+    smaller = {"% 1000": "% 100", "n_steps=512": "n_steps=64"}
+    smaller["SubprocVecEnv)"] = "SubprocVecEnv, vec_env_kwargs={'start_method': 'fork'})"
+    tutorial("sb3_ppo.py", "--steps", 300, smaller=smaller)
     clips = list_clips("runs/sb3")
     assert sorted(clip.env_index for clip in clips) == [0, 0, 1, 1]
     assert all(len(clip.read()) == clip.episode_length == clip.episode_return for clip in clips)
@@ -25,7 +23,8 @@ def test_sb3s_ppo_in_worker_processes():
 
 @pytest.mark.slow
 def test_atari_in_an_async_vector_env():
-    tutorial("atari_loop.py", "--steps", 300)
+    forked = {"[make_env] * ENVS": "[make_env] * ENVS, context='fork'"}
+    tutorial("atari_loop.py", "--steps", 300, smaller=forked)
     clips = [clip for clip in list_clips("runs/atari") if clip.complete]
     assert len(clips) >= 3
     for clip in clips:
@@ -39,8 +38,10 @@ def test_atari_in_an_async_vector_env():
 
 
 @pytest.mark.slow
-def test_a_goal_task():
-    output = tutorial("goal_task.py", "--episodes", 500)
+@pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.long)])
+def test_a_goal_task(is_tiny):
+    smaller = {"range(300)": "range(2)", "range(100)": "range(2)"} if is_tiny else {}
+    output = tutorial("goal_task.py", "--episodes", 8 if is_tiny else 500, smaller=smaller)
     failures, dataset = list_clips("runs/fetch"), EpisodeDataset("runs/fetch")
     assert {(clip.success, clip.terminated) for clip in failures} >= {(False, True)}
     assert not any(clip.success for clip in failures)
@@ -49,7 +50,7 @@ def test_a_goal_task():
     for episode in dataset.filter(lambda clip: clip.success):
         assert episode["next", "reward"].sum() > 0
     everything, successes = map(int, re.findall(r"the clone succeeds in (\d+)%", output))
-    assert successes > everything + 10
+    assert is_tiny or successes > everything + 10
 
 
 def test_a_jax_env():

@@ -3,6 +3,7 @@
 import gc
 import json
 import re
+import threading
 
 import pytest
 import torch
@@ -27,7 +28,6 @@ from torchrl_video import (
     list_clips,
     publish_clips,
 )
-from torchrl_video.core import numbering
 from torchrl_video.episode_files.names import episode_folders
 
 
@@ -125,7 +125,8 @@ def test_a_damaged_correction_is_left_out(run):
 
 @pytest.mark.prompt
 def test_a_tracker_waits_for_a_dump_only_so_long_unless_one_has_come(monkeypatch):
-    monkeypatch.setattr(numbering, "WAIT_SECONDS", 0.05)
+    timer = threading.Timer.__init__  # A minute passes in 60 ms.
+    monkeypatch.setattr(threading.Timer, "__init__", lambda t, s, f: timer(t, s / 1000, f))
     recorder = VideoRecorder(logger := TensorLogger(), "t", per_env=True)
     env = PaintedEnv([3]).append_transform(recorder)
     env.rollout(3)
@@ -140,11 +141,11 @@ def test_a_tracker_waits_for_a_dump_only_so_long_unless_one_has_come(monkeypatch
     assert [call.step for call in logger.calls] == [0, 6, 6]
 
 
-def test_too_many_waiting_clips_are_sent_with_a_warning(monkeypatch):
-    monkeypatch.setattr(numbering, "MAX_WAITING", 3)
+def test_too_many_waiting_clips_are_sent_with_a_warning():
     recorder = VideoRecorder(logger := TensorLogger(), "t", per_env=True)
+    env = PaintedEnv([2], (130,)).append_transform(recorder)
     with pytest.warns(RuntimeWarning, match="step_fn"):
-        PaintedEnv([2]).append_transform(recorder).rollout(8, break_when_any_done=False)
+        env.rollout(8, break_when_any_done=False)
     recorder.dump(step=9)
     assert [call.step for call in logger.calls][:: len(logger.calls) - 1] == [0, 9]
 
@@ -278,14 +279,15 @@ def test_the_manuals_recipes_give_a_trainers_step(run):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.prompt
-def test_clips_that_are_not_kept_do_not_wait(monkeypatch):
-    monkeypatch.setattr(numbering, "MAX_WAITING", 3)
-    asked = []
-    recorder = VideoRecorder(
-        logger := TensorLogger(), "t", keep=lambda clip: asked.append(clip) or not clip.episode
-    )
-    env = PaintedEnv([2]).append_transform(recorder)
-    for count in range(1, 6):
+def test_clips_that_are_not_kept_do_not_wait():
+    def keep(clip):
+        asked.append(clip)
+        return not (clip.episode or clip.env_index)
+
+    asked, logger = [], TensorLogger()
+    recorder = VideoRecorder(logger, "t", per_env=True, keep=keep)
+    env = PaintedEnv([2], (130,)).append_transform(recorder)
+    for count in range(130, 521, 130):
         env.rollout(2)
         wait_until(lambda count=count: env.reset() is not None and len(asked) == count)
     recorder.dump(step=9)

@@ -64,7 +64,7 @@ def test_in_keys_and_non_tensor_entries_open_in_another_process():
         print(sorted(rows.keys()), list(rows["info", "text"]), rows["reward"].flatten().tolist())
     """
     assert (
-        run_script(source, compat.PLAIN_LOAD.is_present)
+        run_script(source, compat.PLAIN_LOAD.is_present, fresh=True)
         == "['action', 'info', 'reward'] ['at 0', 'at 1', 'at 2'] [0.0, 0.25, 0.0]\n"
     )
 

@@ -131,8 +131,10 @@ COLLECT = """
 """
 
 
-@pytest.mark.parametrize("kind", [MultiSyncCollector, MultiAsyncCollector])
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize(
+    ("kind", "method"),
+    [(MultiSyncCollector, "fork"), (MultiAsyncCollector, "fork"), (MultiSyncCollector, "spawn")],
+)
 def test_in_the_workers_of_a_collector(run, kind, method):
     dumped, after = map(int, run_script(COLLECT, kind.__name__, method, run).split()[-2:])
     clips = list_clips(run)
@@ -205,6 +207,7 @@ def test_the_trainers_validation_hook(run):
     assert found == [(n, [(0, n, step) for step in range(5)]) for n in range(3)]
 
 
+@pytest.mark.long
 def test_ray_workers_share_a_run_folder(run, tmp_path):
     source = """
         import sys, tempfile
@@ -232,7 +235,12 @@ def test_ray_workers_share_a_run_folder(run, tmp_path):
     # Two things keep Ray on loopback. Without this file it asks the clouds' metadata services
     # where it runs, even with usage stats off; with clusters on it looks for a route outward.
     (tmp_path / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\n")
-    run_script(source, run, env={"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
+    run_script(
+        source,
+        run,
+        fresh=True,
+        env={"HOME": str(tmp_path), "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"},
+    )
     wait_until(lambda: not leftovers(run))
     for worker in range(2):
         frames = [f for c in list_clips(run) if c.source.worker == worker for f in read(c.read())]

@@ -112,4 +112,4 @@ def test_listing_and_encoding_need_no_torch(run):
         import sys, torchrl_video, torchrl_video.encoder.server, torchrl_video.encoder.client
         print(len(torchrl_video.list_clips(sys.argv[1])), "torch" in sys.modules)
     """
-    assert run_script(source, run).split() == ["1", "False"]
+    assert run_script(source, run, fresh=True).split() == ["1", "False"]
