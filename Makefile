@@ -2,16 +2,26 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
+.PHONY: demo test quick test-long test-release test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 -ra $(ARGS)
+	$(BIN)/python -m pytest -n 2 -ra -m "not long" $(ARGS)
 
 quick: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 -ra -m "not slow" $(ARGS)
+	$(BIN)/python -m pytest -n 2 -ra -m "not slow and not long" $(ARGS)
+
+test-long: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 -ra -m long
+	.ci/stack oldest
+	.ci/stack newest --device-path
+	.ci/stack lerobot
+	.ci/stack windows
+
+test-release: $(VENV)/.test
+	$(BIN)/python -m pytest -n 2 -ra test/release/compare.py $(ARGS)
 
 test-oldest test-newest test-lerobot test-windows: test-%:
 	.ci/stack $* $(ARGS)
