@@ -5,6 +5,7 @@ import signal
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import psutil
@@ -36,10 +37,11 @@ from torchrl_video import (
 
 @pytest.mark.slow
 @needs("h5py")
+@posix_only
 @needs("pyarrow")
 def test_a_script_without_torchrl_keeps_its_start_method(run):
     source = """
-        import multiprocessing, sys
+        import multiprocessing, os, sys
         import torchrl_video
         from torchrl_video.cli.main import main
 
@@ -49,18 +51,19 @@ def test_a_script_without_torchrl_keeps_its_start_method(run):
         assert main(["export", sys.argv[1], "--lerobot", "other", "--fps", "10"]) == 0
         assert not {"torchrl", "tensordict"} & sys.modules.keys()
         assert len(dataset[0]) == 5 and "torchrl" not in sys.modules
-        eval(sys.argv[2])
+        if child := os.fork():
+            assert os.waitpid(child, 0)[1] == 0
+        dataset.storage() if child else torchrl_video.CSVLogger
         assert "torchrl" in sys.modules
         assert multiprocessing.get_start_method(allow_none=True) is None
         torchrl_video.VideoRecorder  # So it is a program of TorchRL's after all.
         assert multiprocessing.get_start_method(allow_none=True) == "spawn"
     """
     demonstrations.record(run)
-    for folder, use in {"a": "dataset.storage()", "b": "torchrl_video.CSVLogger"}.items():
-        (cwd := run.with_name(folder)).mkdir()
-        run_script(source, run, use, cwd=cwd, fresh=True)
+    run_script(source, run, fresh=True)
 
 
+@pytest.mark.slow
 def test_threads_with_a_recorder_each(run):
     def train(tag):
         frames, ends = np.zeros((12, 16, 16, 3), np.uint8), np.ones(12, bool)
@@ -185,3 +188,27 @@ def test_a_swallowed_sigterm_makes_the_kill_after_it_cheap(cli, is_running):
     cli("recover", "run")
     least = 115 - 5 if is_running else 11  # Otherwise a fragment of 30 frames is the unit.
     assert [steps >= least for steps in recorded_steps()] == [True] * 3
+
+
+@pytest.mark.slow
+@posix_only
+def test_a_sigterm_at_any_line_of_a_step_ends_the_program_with_that_step():
+    source = """
+        import os, signal, sys
+        import numpy as np
+        from test.faults.test_signals import Interrupt
+        from torchrl_video import Recorder
+
+        frame = np.zeros((16, 16, 3), np.uint8)
+        for line in range(0, 400, 57):
+            if not os.fork():
+                (recorder := Recorder(f"run{line}", "t", per_env=True, skip=1)).reset(frame)
+                recorder.step(frame)
+                sys.settrace(Interrupt(line, signal.SIGTERM, times=2).trace)
+                recorder.step(frame, 1.0, terminated=True)
+                os._exit(0)
+            print(os.waitstatus_to_exitcode(os.wait()[1]))
+    """
+    assert run_script(source).split() == ["-15"] * 8
+    for run in Path().glob("run*"):
+        assert list_clips(run)[0].num_frames >= 2

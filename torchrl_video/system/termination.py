@@ -44,6 +44,7 @@ class _Termination:
         self._first: dict[Stage, Callable[[], object]] = {}
         self._later: dict[Stage, tuple[str, Callable[[], list[Any] | None]]] = {}
         self._installed: int | None = None
+        self._has_begun = False
         self._forking = threading.local()
 
     def add_first(self, stage: Stage, work: Callable[[], object]) -> None:
@@ -64,8 +65,11 @@ class _Termination:
                 self._installed = _native_handler(signal.SIGTERM)
 
     def begin(self) -> None:
+        if self._has_begun:
+            return
+        self._has_begun = True
         sys.setswitchinterval(_FIRST_SECONDS)
-        for number in signal.valid_signals():
+        for number in signal.valid_signals() - {signal.SIGTERM}:
             if callable(signal.getsignal(number)):
                 signal.signal(number, lambda *_: None)
         signal.signal(signal.SIGALRM, lambda *_: self._replace_program())
@@ -101,6 +105,7 @@ class _Termination:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._forking.mask)
 
     def in_child(self) -> None:
+        self._has_begun = False
         is_ours = signal.getsignal(signal.SIGTERM) is on_sigterm
         if is_ours and _native_handler(signal.SIGTERM) == self._installed:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
