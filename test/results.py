@@ -12,7 +12,7 @@ _FACTS = (
 )
 
 
-def results(run):
+def results(run, leave_out=None):
     """Each clip's line in the index with its frames and numbers, each episode, and all rows."""
     lines = (line for file in run.glob("index/*.jsonl") for line in file.read_text().splitlines())
     curves = sorted({name for line in lines for name in json.loads(line).get("curves", ())})
@@ -21,11 +21,11 @@ def results(run):
         numbers = {"rewards": clip.rewards(), **{name: _curve(clip, name) for name in curves}}
         numbers = {name: repr(each.tolist()) for name, each in numbers.items() if each is not None}
         name = clip.path.name if clip.path.parent == run else None  # Others go by tag and step.
-        found.append(("clip", _facts(clip), name, numbers, _digest(clip.read())))
+        found.append(("clip", _facts(clip, leave_out), name, numbers, _digest(clip.read())))
     if (run / "episodes").is_dir():
         dataset = EpisodeDataset(run)
         for clip, episode in zip(dataset.episodes, dataset, strict=True):
-            found.append(("episode", _facts(clip), _digests(episode)))
+            found.append(("episode", _facts(clip, leave_out), _digests(episode)))
     for file in (*run.glob("data/*.pt"), *run.glob("*.t")):
         found.append((file.name, _digests(load(file))))
     return sorted(found, key=repr)
@@ -38,8 +38,8 @@ def _curve(clip, name):
         return None
 
 
-def _facts(clip):
-    return {name: repr(getattr(clip, name)) for name in _FACTS}
+def _facts(clip, leave_out):
+    return {name: repr(getattr(clip, name)) for name in _FACTS if name != leave_out}
 
 
 def _digest(tensor):

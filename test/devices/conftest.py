@@ -55,21 +55,34 @@ def _pretended():
 
 @contextmanager
 def _real():
-    def synchronize(event):
-        if not event.query():
-            gpu.note_wait("an event")
-        wait(event)
+    """An idle GPU wins most races. So here too, an event passes only at the next `catch_up`."""
+
+    class Event(torch.cuda.Event):
+        def query(self):
+            return self not in pending and super().query()
+
+        def synchronize(self):
+            if self in pending:
+                pending.remove(self)
+                gpu.note_wait("an event")
+            super().synchronize()
+
+    def record_event(stream):
+        pending.append(event := Event())
+        event.record(stream)
+        return event
 
     def catch_up():
         for index in range(torch.cuda.device_count()):
             torch.cuda.synchronize(index)
+        pending.clear()
 
-    gpu, wait = Gpu(torch.cuda.device_count()), torch.cuda.Event.synchronize
+    gpu, pending = Gpu(torch.cuda.device_count()), []
     gpu.catch_up = catch_up
     with warnings.catch_warnings(), pytest.MonkeyPatch.context() as patch:
         warnings.filterwarnings("always", ".*synchronizing")
         warnings.showwarning = lambda text, *_: "synchronizing" in str(text) and gpu.note_wait(text)
-        patch.setattr(torch.cuda.Event, "synchronize", synchronize)
+        patch.setattr(torch.cuda.Stream, "record_event", record_event)
         torch.cuda.set_sync_debug_mode("warn")
         try:
             yield gpu

@@ -24,7 +24,7 @@ _NEED_NO_VALUES = {
     *("is_floating_point", "is_complex", "is_contiguous", "is_shared", "is_inference"),
     *("untyped_storage", "__len__", "__hash__", "__repr__", "__format__"),
 }
-_NO_INDEX_PUT = (torch.uint16, torch.uint32, torch.uint64)
+_FEW_KERNELS = (torch.uint16, torch.uint32, torch.uint64)
 
 
 def device_of(tensor):
@@ -79,6 +79,7 @@ class PretendCuda(TorchFunctionMode):
         functions = {
             "current_stream": lambda device=None: stream,
             "current_device": lambda: 0,
+            "is_initialized": lambda: True,
             "stream": lambda _: nullcontext(),
             "device": lambda _: nullcontext(),
             "mem_get_info": lambda device=None: (FREE_BYTES, TOTAL_BYTES),
@@ -118,6 +119,8 @@ class PretendCuda(TorchFunctionMode):
             raise RuntimeError(f"Expected all tensors to be on the same device, in {name}")
         if name in ("numpy", "__array__") or any(isinstance(a, np.ndarray) for a in arguments):
             raise TypeError(f"can't convert cuda device type tensor to numpy, in {name}")
+        if name == "where" and any(tensor.dtype in _FEW_KERNELS for tensor in tensors):
+            raise NotImplementedError("where is not implemented for unsigned types")
         if name in _READS:
             self.on_wait(name)
         return _placed(function(*arguments, **options), devices.pop())
@@ -172,7 +175,7 @@ class PretendCuda(TorchFunctionMode):
 
     def _on_setitem(self, put, tensor, index, values):
         device, is_scattered = device_of(tensor), self._check_index(tensor, index)
-        if is_scattered and device != HOST and tensor.dtype in _NO_INDEX_PUT:
+        if is_scattered and device != HOST and tensor.dtype in _FEW_KERNELS:
             raise NotImplementedError(f"index_put is not implemented for {tensor.dtype}")
         if isinstance(values, Tensor) and values.ndim and device_of(values) != device:
             if is_scattered:

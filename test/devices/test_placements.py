@@ -10,6 +10,7 @@ from torchrl.envs import Transform
 
 from test.devices.pretend import FREE_BYTES, sent
 from test.envs import PaintedEnv, paint, read, reward_of
+from test.helpers import leftovers
 from test.results import results
 from torchrl_video import (
     Best,
@@ -23,6 +24,8 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
 )
+
+pytestmark = pytest.mark.slow
 
 LENGTHS, STEPS, DUMP_AT = np.array([5, 7, 11]), 24, 13
 HOST = ("cpu", "cpu", "cpu")
@@ -52,12 +55,16 @@ IN_ALL_PLACEMENTS = ("episodes", "facts", "stored episodes", "flight", "rows")
 _on_the_host = {}
 
 
+def known(fault, condition=True):
+    return pytest.mark.xfail(condition, reason=fault, raises=AssertionError, strict=True)
+
+
 @pytest.fixture
 def known_fault(request):
     """From where it is called, the test must fail if the condition holds."""
 
     def expect(condition, reason):
-        request.applymarker(pytest.mark.xfail(condition, reason=reason, strict=True))
+        request.applymarker(known(reason, condition))
 
     return expect
 
@@ -126,7 +133,7 @@ def loop(gpu, placement, mode, reset, step, dump):
         if mode != "next_step":
             envs.restart(done)
         if mode.startswith("same_step"):
-            frames, final = envs.frames(), frames if mode.endswith("final") else None
+            frames, final = envs.frames(), frames if mode.endswith("final") and done.any() else None
         flags, first = envs.flags(done), (envs.frames(), envs.flags(done), envs.info())
         with gpu.step(number):
             step(frames, reward, flags, info, final)
@@ -166,10 +173,9 @@ def film_a_loop(gpu, tmp_path, kind, placement, mode):
     assert gpu.waits == []
 
 
-@pytest.mark.filterwarnings("ignore:.*observation is lost")
 @placements
 @pytest.mark.parametrize("mode", MODES)
-def test_an_episode_writer(gpu, tmp_path, known_fault, placement, mode):
+def test_an_episode_writer(gpu, tmp_path, recwarn, known_fault, placement, mode):
     def live(run, placement):
         def step(frames, reward, done, info, final):
             writer.step(reward, frames, reward, done, info=info, final_observation=final)
@@ -182,6 +188,7 @@ def test_an_episode_writer(gpu, tmp_path, known_fault, placement, mode):
             loop(gpu, placement, mode, reset, step, writer.dump)
 
     compare(gpu, tmp_path, placement, live, ("writer", None, mode))
+    assert any("is lost" in str(each.message) for each in recwarn) == (mode == "same_step")
     is_merged_by_flags = mode.startswith("same_step") and placement[:2] == ("cpu", "cuda:0")
     known_fault(is_merged_by_flags, "The flags are read to merge observations on the host.")
     assert gpu.waits == []
@@ -273,12 +280,15 @@ def wrapped(gpu, run, placement, steps, **options):
 @placements
 @pytest.mark.parametrize("per_env", [False, True])
 def test_a_vector_wrapper(gpu, tmp_path, known_fault, placement, per_env):
+    host, run = tmp_path / "host", tmp_path / "run"
+    wrapped(gpu, host, HOST, STEPS, per_env=per_env)
+    wrapped(gpu, run, placement, STEPS, per_env=per_env)
+    assert results(run, leave_out="step") == results(host, leave_out="step") != []
     known_fault(placement[0] != "cpu", "A clip gets the step at which its frames have arrived.")
-    live = partial(wrapped, gpu, steps=STEPS, per_env=per_env)
-    compare(gpu, tmp_path, placement, live, ("wrapper", per_env))
+    assert results(run) == results(host)
 
 
-@pytest.mark.xfail(reason="Gymnasium's schedule reads env 0's flags in each step.", strict=True)
+@known("Gymnasium's schedule reads env 0's flags in each step.")
 def test_a_vector_wrapper_that_films_nothing_does_not_wait(gpu, run):
     wrapped(gpu, run, PLACEMENTS[0], steps=40)
     assert len(list_clips(run)) == 2  # Env 0's episodes 0 and 1; the next would be 8.
@@ -301,6 +311,15 @@ def test_depth_in_any_dtype(gpu, run, dtype):
     assert levels == [[0, 40, 60], [0, 40, 80], [60, 80]]
 
 
+def test_final_frames_of_depth(gpu, run):
+    first, last = (torch.full((1, 16, 16), n).to(gpu.device("cuda"), torch.uint16) for n in (9, 70))
+    options = {"per_env": True, "value_range": (0, 255), "lossless": True}
+    with Recorder(run, "t", num_envs=1, autoreset="same_step", **options) as recorder:
+        recorder.reset(first)
+        recorder.step(first, terminated=torch.tensor([True]).cuda(), final_frames=last)
+    assert list_clips(run)[0].read()[:, 0, 0, 0].tolist() == [9, 70]
+
+
 def frames_on_the_host_and_flags_on_the_device(run, steps):
     envs, options = np.arange(2), {"per_env": True, "skip": 2, "autoreset": "same_step"}
     with Recorder(run, "t", num_envs=2, **options) as recorder:
@@ -319,7 +338,7 @@ def test_a_clip_that_a_dump_cuts_ends_on_its_last_frame(gpu, run):
     ]
 
 
-@pytest.mark.xfail(reason="They are merged with the final frames on the device.", strict=True)
+@known("They are merged with the final frames on the device.")
 def test_frames_on_the_host_stay_there(gpu, run, monkeypatch):
     def pin_memory(tensor):
         uploaded.append(tensor.ndim)
@@ -338,7 +357,7 @@ def test_a_list_of_scalars_on_the_device(gpu, run):
     frames = paint(np.arange(2), 0, 0).cuda()
     with Recorder(run, "t", num_envs=2, per_env=True) as recorder:
         recorder.reset(frames)
-        recorder.step(frames, scalars(1.5, 2.5), scalars(True, True))
+        recorder.step(frames, [1.5, *scalars(2.5)], scalars(True, True))
     assert [(clip.episode_return, clip.complete) for clip in list_clips(run)] == [
         (1.5, True),
         (2.5, True),
@@ -358,11 +377,19 @@ def test_a_step_after_done_is_refused_as_on_the_host(gpu, run):
     with pytest.raises(RuntimeError, match=r"The envs \[1\] were done .* no reset"):
         go_on()
     assert gpu.waits == []
-    recorder.close()
+    recorder.reset(frames)
+    for number in range(4):
+        with gpu.step(number):
+            recorder.step(frames, done.float(), done & (number == 3))
+    recorder.step(frames)
+    with pytest.raises(RuntimeError, match="no reset"):
+        recorder.close()
+    assert not leftovers(run)
 
 
-def test_a_step_in_a_cuda_graph_is_refused(pretend, run):
-    (recorder := Recorder(run, "t")).reset(frame := paint(0, 0, 0).cuda())
+@pytest.mark.parametrize("options", [{"skip": 1}, {"step_trigger": lambda step: False}])
+def test_a_step_in_a_cuda_graph_is_refused(pretend, run, options):
+    (recorder := Recorder(run, "t", **options)).reset(frame := paint(0, 0, 0).cuda())
     pretend.is_capturing = True
     with pytest.raises(RuntimeError, match="CUDA graph"):
         recorder.step(frame)

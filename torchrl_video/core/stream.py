@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from torchrl_video.core import guard
@@ -45,7 +46,8 @@ class Stream:
         self._tracks_on_host = sink.tracking is Tracking.ON_HOST
         self._late = LateEvents(self._lose_late_events)
         self._late_steps = 0
-        self._checks = DeviceBuffer(least_bytes=0)
+        self._checks: DeviceBuffer | None = None
+        self._has_cuda = torch.cuda.is_initialized()
         self._copied: tuple[Values, Copies] | None = None
 
     @property
@@ -59,8 +61,16 @@ class Stream:
 
     def check_on_host(self, check: Callable[[Array], None], flags: Array) -> None:
         """At once, or in a later call if they are on an accelerator."""
-        self._checks.after(check, flags)
-        self._checks.end_step()
+        checks, self._checks = self._checks, None  # One that raises takes the later ones along.
+        checks = checks or DeviceBuffer(least_bytes=0)
+        checks.after(check, flags)
+        checks.end_step()
+        self._checks = checks
+
+    def finish_checks(self) -> None:
+        checks, self._checks = self._checks, None
+        if checks is not None:
+            checks.drain()
 
     def expect_step(self) -> None:
         """The env is about to take a step."""
@@ -69,6 +79,11 @@ class Stream:
         self._is_step_due = True
 
     def begin(self, is_step: bool = False) -> None:
+        if self._has_cuda and torch.cuda.is_current_stream_capturing():
+            raise RuntimeError(
+                "A recorder cannot be part of a CUDA graph, whose replays would record nothing. "
+                "Capture the env without it, and give each replay's results to a Recorder."
+            )
         if self._began is not None or (self._is_step_due and not is_step):
             self.miss()
         self._began, self._is_step_due = time.perf_counter(), False

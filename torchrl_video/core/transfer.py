@@ -97,11 +97,6 @@ class DeviceBuffer:
 
     def _make_room(self, tensors: list[Tensor]) -> None:
         needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
-        if device.type == "cuda" and torch.cuda.is_current_stream_capturing():
-            raise RuntimeError(
-                "A recorder cannot be part of a CUDA graph, whose replays would record nothing. "
-                "Capture the env without it, and give each replay's results to a Recorder."
-            )
         if _LEAST_SENDS * needed > len(self._chunk):
             usual = max(self._least_bytes, min(_CHUNK_BYTES, 4 * _CHUNK_STEPS * needed))
             guard.protect(self._grow, max(usual, _LEAST_SENDS * needed), device)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 Array = Any  # A NumPy array on the host, where that is faster; else a tensor.
 
-# CUDA cannot scatter the first kind.
+# CUDA can neither scatter the first kind nor choose between two.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
@@ -56,10 +56,8 @@ def take(values: Array, rows: Any) -> Array:
 def put(target: Array, rows: Any, values: Array) -> None:
     """``target[rows] = values``, likewise."""
     if isinstance(target, Tensor):
-        values, kind = (
-            upload(values, target.device).to(target),
-            _SIGNED.get(target.dtype, target.dtype),
-        )
+        values = upload(values, target.device).to(target)
+        kind = _SIGNED.get(target.dtype, target.dtype)
         target.view(kind)[upload(_indices(rows), target.device)] = values.view(kind)
     else:
         target[rows] = values.cpu().numpy() if isinstance(values, Tensor) else values
@@ -69,7 +67,10 @@ def where(rows: Array, chosen: Tensor, others: Tensor) -> Tensor:
     """The rows of ``chosen`` that are in a mask, and those of ``others`` elsewhere."""
     mask = upload(rows, chosen.device)
     if chosen.dtype is not others.dtype or not isinstance(source := as_array(chosen), np.ndarray):
-        return chosen.where(mask.view(-1, *[1] * (chosen.ndim - 1)), others)
+        mask = mask.view(-1, *[1] * (chosen.ndim - 1))
+        if chosen.dtype is others.dtype and (kind := _SIGNED.get(chosen.dtype)):
+            return chosen.view(kind).where(mask, others.view(kind)).view(chosen.dtype)
+        return chosen.where(mask, others)
     merged, picked = as_array(others).copy(), mask.numpy()  # Many times quicker for images.
     merged[picked] = source[picked]
     return torch.from_numpy(merged)

@@ -85,8 +85,9 @@ def joined(numbers: Any) -> Any:
     """As one array, if they are listed. Those on an accelerator stay there."""
     if not is_per_env(numbers):
         return numbers
-    is_on_device = len(numbers) and isinstance(numbers[0], Tensor) and not numbers[0].is_cpu
-    return torch.stack(list(numbers)) if is_on_device else np.asarray(numbers)
+    if devices := [each.device for each in numbers if isinstance(each, Tensor) and not each.is_cpu]:
+        return torch.stack([host.upload(torch.as_tensor(each), devices[0]) for each in numbers])
+    return np.asarray(numbers)
 
 
 def column(batch: Any, envs: EnvSelection, what: str) -> Array:

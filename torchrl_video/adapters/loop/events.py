@@ -74,10 +74,12 @@ class Loop:
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
         self._core.flush()
+        self._finish_checks()
 
     def close(self) -> None:
         """A last ``dump``. Recording may go on after it."""
         self._core.close()
+        self._finish_checks()
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -100,6 +102,10 @@ class Loop:
             stream.sees_every_call = self._sees_every_call
         stream.is_closed = False
         return stream
+
+    def _finish_checks(self) -> None:
+        if (stream := self._core.streams.get(None)) is not None:
+            stream.finish_checks()
 
     def _reset_rows(self, mask: Any) -> Array:
         if mask is None:

@@ -62,8 +62,8 @@ def with_final(
     is_listed = bool(envs.shape) and arrays.is_per_env(final) and not isinstance(final, tuple)
     if final is not None and not is_listed:
         return _put(observed, ended, read_observation(final, envs)), envs.nobody
-    if final is None and isinstance(ended, Tensor):  # Any may lack one, for all that is known here.
-        return _put(observed, ended, _blank(observed)), envs.everyone
+    if final is None and isinstance(ended, Tensor):
+        return _put(observed, ended, _blank(observed)), ended
     if final is not None:
         arrays.check_batch(final, envs, "final_observation")
     ended = on_host(ended)

@@ -138,12 +138,7 @@ class EpisodeWriter(Loop):
 
     def _last_observations(self, observed: Entries, final: Any, ended: Mask) -> Entries:
         last, lacking = with_final(observed, final, ended, self._envs)
-        if any_of(lacking):
-            warnings.warn(
-                "When an env resets itself, its last observation is lost, so NaN or zeros are "
-                "stored in its place. Pass final_observation.",
-                stacklevel=3,
-            )
+        self._stream().check_on_host(_warn_of_lost_observations, lacking)
         return last
 
     def _read_info(self, info: Any, ended: Mask | None = None) -> Entries:
@@ -158,6 +153,15 @@ class EpisodeWriter(Loop):
                 final = _as_floats(read(value, key, self._envs))
                 entries = entries.filled(final, len(ended)).with_rows(torch.as_tensor(ended), final)
         return entries
+
+
+def _warn_of_lost_observations(lacking: Mask) -> None:
+    if any_of(lacking):
+        warnings.warn(
+            "An env has reset itself and its last observation is lost, so NaN or zeros are "
+            "stored in its place. Pass final_observation.",
+            stacklevel=1,
+        )
 
 
 def _as_floats(entries: Entries) -> Entries:
