@@ -13,6 +13,8 @@ from importlib.util import find_spec
 
 import pytest
 
+gc.disable()  # Until the tests are collected. It slows the imports by a third.
+
 os.environ.update(
     SDL_VIDEODRIVER="dummy",
     SDL_AUDIODRIVER="dummy",
@@ -49,6 +51,7 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
+    gc.enable()
     gc.freeze()  # Each `gc.collect()` would go through all the libraries.
     if config.getoption("--few-seeds"):
         seeds = (

@@ -232,6 +232,11 @@ def read_enlarged(frames):
     return read(frames[..., 2::4, 2::4])
 
 
+tiny_and_whole = pytest.mark.parametrize(
+    "is_tiny", [True, pytest.param(False, marks=pytest.mark.long)]
+)
+
+
 def tutorial(name, *arguments, smaller=None, **options):
     """Run one as it is, or with the texts in ``smaller`` replaced, such as a number of steps."""
     source = (file := ROOT / "tutorials" / name).read_text()

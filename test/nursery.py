@@ -1,5 +1,6 @@
 """Runs scripts in forks of one warm interpreter, which spares each some seconds of imports."""
 
+import atexit
 import gc
 import json
 import multiprocessing
@@ -93,7 +94,7 @@ def _nursery(root):
     """It ends when this process does."""
     ours, theirs = socket.socketpair()
     with theirs:
-        _nursery.process = subprocess.Popen(
+        process = subprocess.Popen(
             [sys.executable, "-c", "__import__('test.nursery').nursery.serve()"],
             stdin=theirs,
             stdout=subprocess.DEVNULL,
@@ -101,6 +102,7 @@ def _nursery(root):
             env=_FIRST_ENVIRONMENT | {"OPENBLAS_NUM_THREADS": "1"},
             start_new_session=True,
         )
+    atexit.register(lambda: (ours.close(), process.kill(), process.wait()))
     return ours
 
 
@@ -108,10 +110,12 @@ _FIRST_ENVIRONMENT = dict(os.environ)
 
 
 def serve():
+    gc.disable()
     for name in WARM:
         import_module(name)
     exec("from torchrl_video import *", {})
     gc.freeze()
+    gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     requests, parent = socket.socket(fileno=os.dup(0)), os.getppid()
     requests.settimeout(1)  # A worker that a test has forked may keep the socket open.

@@ -7,18 +7,22 @@ import nbformat
 import pytest
 from nbclient import NotebookClient
 
-from test.helpers import ROOT, mean_error, needs, run_script, tutorial
+from test.helpers import ROOT, mean_error, needs, run_script, tiny_and_whole, tutorial
 from test.loggers.stores import tensorboard_videos
 from torchrl_video import list_clips
 
 pytestmark = pytest.mark.slow
 
 
-def test_cartpole():
-    output = tutorial("cartpole.py", smaller={"150": "12"})
+@tiny_and_whole
+def test_cartpole(is_tiny):
+    output = tutorial("cartpole.py", smaller={"150": "12"} if is_tiny else {})
     clips, page = list_clips("runs/demo"), Path("runs/demo/gallery.html").absolute()
     assert Counter(clip.tag for clip in clips) == {"episode": 20, "grid": 5}
-    assert {clip.episode_return for clip in clips if clip.step == 4000} == {12, None}
+    assert {clip.episode_return for clip in clips if clip.step == 4000} == {
+        12 if is_tiny else 150,
+        None,
+    }
     assert all(clip.path.name in output and clip.path.name in page.read_text() for clip in clips)
     assert output.splitlines()[-1].endswith(page.as_uri())
 
@@ -44,11 +48,11 @@ def test_ppo_learns_and_films_each_evaluation():
     assert len(after.read()) == (after.episode_length + 1) // 2 + 1
 
 
-def test_collector_workers():
+@tiny_and_whole
+def test_collector_workers(is_tiny):
     forked = "import multiprocessing; multiprocessing.set_start_method('fork', force=True)"
-    tutorial(
-        "collector_workers.py", "--short", smaller={"import argparse": f"import argparse; {forked}"}
-    )
+    tiny = {"import argparse": f"import argparse; {forked}"}
+    tutorial("collector_workers.py", "--short", smaller=tiny if is_tiny else {})
     found = {(clip.source.worker, clip.episode) for clip in list_clips("runs/workers")}
     assert found >= {(0, 0), (0, 10), (1, 0), (1, 10)}
     assert all(episode % 10 == 0 for _, episode in found)
@@ -87,9 +91,9 @@ def test_behaviour_cloning():
     assert before < 20 < 60 < after
 
 
-@pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.long)])
+@tiny_and_whole
 def test_genrl(is_tiny):
-    tiny = {"Effort(32, 40, 5)": "Effort(16, 20, 1)", "48, 64, 8": "48, 4, 8", '"spawn"': '"fork"'}
+    tiny = {"Effort(32, 40, 5)": "Effort(16, 5, 5)", "48, 64, 8": "48, 4, 8", '"spawn"': '"fork"'}
     output = tutorial("genrl/train.py", "--short", "--seeds", 0, smaller=tiny if is_tiny else {})
     clips = {clip.tag: clip for clip in list_clips("runs/genrl/seed0")}
     assert {"openl_pixels", "video_clip_pred", "spin_left/result"} < clips.keys()

@@ -42,6 +42,7 @@ def test_lossless_is_exact_at_odd_sizes(tmp_path, suffix):
     )
 
 
+@pytest.mark.slow
 def test_a_writer_that_an_early_exit_hook_closes():
     source = """
         import atexit

@@ -45,6 +45,7 @@ def test_a_missing_folder_is_one_line(cli, command):
     assert not Path("nowhere").exists()
 
 
+@pytest.mark.slow
 def test_the_installed_command_lists_and_builds_without_torch(run):
     record_run(run)
     (run / "videos/unindexed_3.mp4").hardlink_to(run / "videos/eval_0.mp4")
@@ -269,6 +270,7 @@ def test_publish_to_the_other_trackers(cli, run, tmp_path, monkeypatch):
         assert (video.name, video.step, steps(video.frames)) == ("t", 5, list(range(6)))
 
 
+@pytest.mark.slow
 @posix_only
 def test_long_work_shows_progress_on_a_terminal(run):
     record_run(run)

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import threading
+from functools import partial
 from pathlib import Path
 
 import fsspec
@@ -19,6 +20,7 @@ from test.envs import PaintedEnv, paint, steps
 from test.helpers import (
     TensorLogger,
     all_warnings,
+    has_ended,
     moving_ramp,
     noise,
     record_run,
@@ -76,7 +78,9 @@ def test_a_store_that_never_answers_holds_up_neither_the_exit_nor_another(s3, ho
     with start_script(source, s3.url, stdin=-1, stderr=-1) as script:
         script.stdout.readline()
         assert len(list_clips(f"{s3.url}/healthy")) == 1
-        complaint = script.communicate("\n")[1]
+        print(file=script.stdin, flush=True)
+        wait_until(partial(has_ended, psutil.Process(script.pid)), seconds=30)
+        complaint = script.stderr.read()
     is_over.set()
     assert script.returncode == 0
     assert f"torchrl-video recover {s3.url}/hung" in complaint

@@ -312,6 +312,7 @@ def test_workers_share_a_folder(run):
         assert len(dataset.filter(lambda e: e.source.worker == 1 and e.episode_length == 3)) == 2
 
 
+@pytest.mark.slow
 def test_a_kill_leaves_the_episodes_and_nothing_else(run):
     source = """
         import sys, time

@@ -218,6 +218,7 @@ def test_wrong_arguments(dataset):
         dataset[:0].to_lerobot("out")
 
 
+@pytest.mark.slow
 def test_a_long_episode_goes_in_pieces(run):
     with EpisodeWriter(run) as writer:
         writer.reset(0.0)

@@ -185,7 +185,13 @@ def test_an_episode_that_claims_countless_steps(run):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("caption", [None, lambda clip: f"{clip.step} {clip.rewards().sum()}"])
+@pytest.mark.parametrize(
+    "caption",
+    [
+        pytest.param(None, marks=pytest.mark.long),
+        lambda clip: f"{clip.step} {clip.rewards().sum()}",
+    ],
+)
 def test_a_recorder_that_does_not_dump_keeps_nothing_for_each_clip(run, caption):
     def record(rounds):
         for _ in range(rounds):

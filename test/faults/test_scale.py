@@ -96,6 +96,7 @@ def test_a_trackers_outage_loses_no_clip_with_few_open_files():
     assert run_script(script).strip() == "400"
 
 
+@pytest.mark.slow
 def test_a_row_larger_than_the_ring(run):
     depth = torch.rand(2160, 3840)
     with EpisodeWriter(run) as writer:

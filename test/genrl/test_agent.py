@@ -140,6 +140,7 @@ def test_the_actor_imitates_the_data_until_it_learns_from_a_reward(spec):
     assert torch.equal(weights(agent, "_behaviour"), before)
 
 
+@pytest.mark.slow
 def test_terminal_starts_weigh_nothing(trained):
     results = []
     for seed in (1, 2):

@@ -3,6 +3,7 @@
 import json
 import struct
 import tempfile
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,9 +113,21 @@ class WandB:
         return wandb_videos(self.folder)
 
 
+@cache
+def _empty_mlflow_database():
+    """Its migrations take seconds."""
+    import mlflow
+
+    with tempfile.TemporaryDirectory() as folder:
+        mlflow.MlflowClient(f"sqlite:///{folder}/mlflow.db").search_experiments()
+        return Path(folder, "mlflow.db").read_bytes()
+
+
 class MLflow:
     def __init__(self, folder, **options):
         self.folder = folder
+        Path(folder).mkdir(parents=True, exist_ok=True)
+        Path(folder, "mlflow.db").write_bytes(_empty_mlflow_database())
         uri, artifacts = f"sqlite:///{folder}/mlflow.db", str(folder / "artifacts")
         self.logger = loggers.MLFlowLogger("exp", uri, artifact_location=artifacts, **options)
 

@@ -173,6 +173,7 @@ def test_torchrls_pt_logger_and_overriding_subclasses_get_the_exact_tensor(tmp_p
     assert steps(torch.load(tmp_path / "exp/videos/eval_20-1.pt")[0]) == list(range(10))
 
 
+@pytest.mark.slow
 @needs_torchrl("0.14")
 def test_the_process_back_end(tmp_path):
     logger = CSVLogger("exp", tmp_path, video_format="mp4", video_fps=10, service_backend="process")

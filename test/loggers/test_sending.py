@@ -93,6 +93,7 @@ def test_a_failure_or_a_missing_file_holds_up_no_other_clip(run):
     assert [call.step for call in logger.calls] == [1, 0, 2]
 
 
+@pytest.mark.slow
 def test_other_jobs_send_only_what_is_new(run, tmp_path):
     source = """
         import sys

@@ -273,7 +273,7 @@ def test_any_tag_arrives_and_can_be_downloaded(tmp_path, store):
     assert [steps(video.frames) for video in videos] == [[number] for number in range(len(tags))]
 
 
-@pytest.mark.parametrize("start", ["fork", "spawn"])
+@pytest.mark.parametrize("start", ["fork", pytest.param("spawn", marks=pytest.mark.long)])
 def test_workers_share_a_wandb_run_and_leave_its_step_alone(tmp_path, start):
     source = """
         import sys

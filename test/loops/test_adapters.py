@@ -94,6 +94,7 @@ if has("stable_baselines3"):
     ADAPTERS += [partial(through_sb3, in_keys=keys) for keys in (None, ["observation"])]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_every_adapter_gives_the_same_clips(tmp_path, seed):
     rng = random.Random(seed)
@@ -191,6 +192,7 @@ def test_extend_stores_what_the_transform_stores(tmp_path, source, batch):
             assert torch.equal(theirs[key], ours[key]), key
 
 
+@pytest.mark.slow
 def test_none_of_it_needs_torchrl_or_tensordict(run):
     script = """
         import sys

@@ -100,6 +100,7 @@ def test_several_loggers_get_the_step_of_the_next_dump(tmp_path):
     assert [*found, (logger.calls[0].step, steps(logger.videos[0]))] == [(70, [0, 1])] * 3
 
 
+@pytest.mark.slow
 def test_a_kill_loses_no_frame(run):
     script = """
         import sys, time, numpy

@@ -6,25 +6,27 @@ from importlib.util import find_spec
 import pytest
 import torch
 
-from test.helpers import mean_error, needs, tutorial
+from test.helpers import mean_error, needs, tiny_and_whole, tutorial
 from torchrl_video import EpisodeDataset, list_clips
 
 
 @pytest.mark.slow
 @needs("stable_baselines3")
-def test_sb3s_ppo_in_worker_processes():
+@tiny_and_whole
+def test_sb3s_ppo_in_worker_processes(is_tiny):
     smaller = {"% 1000": "% 100", "n_steps=512": "n_steps=64"}
     smaller["SubprocVecEnv)"] = "SubprocVecEnv, vec_env_kwargs={'start_method': 'fork'})"
-    tutorial("sb3_ppo.py", "--steps", 300, smaller=smaller)
+    tutorial("sb3_ppo.py", "--steps", 300 if is_tiny else 3000, smaller=smaller if is_tiny else {})
     clips = list_clips("runs/sb3")
     assert sorted(clip.env_index for clip in clips) == [0, 0, 1, 1]
     assert all(len(clip.read()) == clip.episode_length == clip.episode_return for clip in clips)
 
 
 @pytest.mark.slow
-def test_atari_in_an_async_vector_env():
+@tiny_and_whole
+def test_atari_in_an_async_vector_env(is_tiny):
     forked = {"[make_env] * ENVS": "[make_env] * ENVS, context='fork'"}
-    tutorial("atari_loop.py", "--steps", 300, smaller=forked)
+    tutorial("atari_loop.py", "--steps", 300, smaller=forked if is_tiny else {})
     clips = [clip for clip in list_clips("runs/atari") if clip.complete]
     assert len(clips) >= 3
     for clip in clips:
@@ -38,7 +40,7 @@ def test_atari_in_an_async_vector_env():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("is_tiny", [True, pytest.param(False, marks=pytest.mark.long)])
+@tiny_and_whole
 def test_a_goal_task(is_tiny):
     smaller = {"range(300)": "range(2)", "range(100)": "range(2)"} if is_tiny else {}
     output = tutorial("goal_task.py", "--episodes", 8 if is_tiny else 500, smaller=smaller)

@@ -94,6 +94,7 @@ def test_a_display_matrix(matrix, turn):
     assert torch.equal(read_video(path), turn(plain))
 
 
+@pytest.mark.slow
 def test_hlg_is_tone_mapped():
     green = torch.tensor([120, 180, 110], dtype=torch.uint8).expand(2, 32, 32, 3)
     tags = {"color_trc": 18, "color_primaries": 9, "colorspace": 9}

@@ -141,6 +141,7 @@ def test_a_tracker_waits_for_a_dump_only_so_long_unless_one_has_come(monkeypatch
     assert [call.step for call in logger.calls] == [0, 6, 6]
 
 
+@pytest.mark.slow
 def test_too_many_waiting_clips_are_sent_with_a_warning():
     recorder = VideoRecorder(logger := TensorLogger(), "t", per_env=True)
     env = PaintedEnv([2], (130,)).append_transform(recorder)
@@ -277,6 +278,7 @@ def test_the_manuals_recipes_give_a_trainers_step(run):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 @pytest.mark.prompt
 def test_clips_that_are_not_kept_do_not_wait():
@@ -324,6 +326,7 @@ def test_a_close_right_after_a_dump_that_did_not_wait(run, length):
     assert not leftovers(run)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("split", [True, False])
 def test_a_dump_ends_the_episodes_of_an_env_that_is_gone(run, split):
     recorder = EpisodeRecorder(run)

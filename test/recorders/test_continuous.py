@@ -269,6 +269,7 @@ def test_a_copy_has_a_state_of_its_own(run, duplicate):
     assert [(clip.num_frames, clip.step) for clip in list_clips(run)] == [(5, 7), (3, 7)]
 
 
+@pytest.mark.slow
 def test_a_dropped_recorder_still_saves_its_clip(run):
     PaintedEnv().append_transform(VideoRecorder(run, "t", skip=1)).rollout(3)
     gc.collect()
@@ -397,6 +398,7 @@ def test_inference_mode_may_come_and_go(run):
     assert len(list_clips(run)) == 4
 
 
+@pytest.mark.slow
 def test_a_compiled_env(run):
     env = PaintedEnv([3]).append_transform(recorder := VideoRecorder(run, "t", skip=1))
     env = env.compile(backend="eager") or env

@@ -51,6 +51,7 @@ def test_skip_reset_deletes_no_step_and_no_dump_overwrites():
     assert [steps(load(path)["pixels"].movedim(-1, 1)) for path in paths] == [[3, 7]] * 3
 
 
+@pytest.mark.slow
 def test_in_keys_and_non_tensor_entries_open_in_another_process():
     def narrate(td):
         return td.set(("info", "text"), NonTensorData(f"at {td['who'][2]}"))

@@ -133,7 +133,12 @@ COLLECT = """
 
 @pytest.mark.parametrize(
     ("kind", "method"),
-    [(MultiSyncCollector, "fork"), (MultiAsyncCollector, "fork"), (MultiSyncCollector, "spawn")],
+    [
+        (MultiSyncCollector, "fork"),
+        (MultiAsyncCollector, "fork"),
+        (MultiSyncCollector, "spawn"),
+        pytest.param(MultiAsyncCollector, "spawn", marks=pytest.mark.long),
+    ],
 )
 def test_in_the_workers_of_a_collector(run, kind, method):
     dumped, after = map(int, run_script(COLLECT, kind.__name__, method, run).split()[-2:])
@@ -247,6 +252,7 @@ def test_ray_workers_share_a_run_folder(run, tmp_path):
         assert frames[:12] == [(worker, n // 4, n % 4) for n in range(12)]
 
 
+@pytest.mark.long
 def test_torchrun_ranks_share_a_run_folder(run):
     Path("rank.py").write_text(
         "import os, sys\n"

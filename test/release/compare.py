@@ -4,6 +4,7 @@
 """
 
 import io
+import json
 import os
 import subprocess
 import tarfile
@@ -35,9 +36,19 @@ def packages(tmp_path_factory):
         yield found
 
 
+def index_lines(run):
+    """Without the values that depend on which of two clips is finished first."""
+    vary = {"time_us", "original", "file", "rewards", "curves"}
+    lines = (line for file in run.glob("index/*.jsonl") for line in file.read_text().splitlines())
+    entries = (json.loads(line).items() for line in lines)
+    return sorted(repr({key: key in vary or value for key, value in entry}) for entry in entries)
+
+
 @pytest.mark.parametrize("seed", range(int(os.environ.get("LIVES", "400"))))
 def test_the_same_life_leaves_the_same_files(packages, tmp_path, seed):
     for name, process in packages.items():
         print(seed, tmp_path / name, file=process.stdin, flush=True)
     assert [process.stdout.readline().strip() for process in packages.values()] == ["", ""]
-    assert results(tmp_path / "today") == results(tmp_path / "released")
+    today, released = tmp_path / "today", tmp_path / "released"
+    assert results(today) == results(released) != []
+    assert index_lines(today) == index_lines(released)

@@ -50,6 +50,7 @@ def test_threads_never_overwrite_each_other(run, monkeypatch, hard_links):
     assert len(os.listdir(run / "videos")) == 120
 
 
+@pytest.mark.slow
 def test_eight_processes_share_one_tag(run):
     source = """
         import sys, pathlib
