@@ -26,7 +26,7 @@ def keep(rng):
     return rng.choice([package.Best(2), package.Worst(1), lambda clip: clip.episode % 2 == 0])
 
 
-def video_options(rng, count, info_key):
+def video_options(rng, count, info_key, has_facts=True):
     schedule = rng.choice(
         [
             *({}, {"per_env": True}, {"dump_on_reset": True}, {"dump_on_done": True}),
@@ -38,7 +38,7 @@ def video_options(rng, count, info_key):
     options |= {"skip": rng.choice([1, 2, 3]), "lossless": True}
     options |= rng.choice([{}, {}, {"overlay": True}, {"overlay": ["return", info_key]}])
     options |= rng.choice([{}, {}, {"max_frames": 4}, {"resize": 2}])
-    if options["per_env"]:
+    if options["per_env"] and has_facts:
         facts = {"info_keys": {"most": (info_key, "max")}, "success_key": "terminated"}
         options |= rng.choice([{}, {"curves": [info_key]}, facts])
     return options | watched(rng, count)
@@ -75,8 +75,12 @@ def in_torchrl(rng, run):
     count, agents = batch[0] if batch else 1, rng.choice([0, 0, 0, 2]) * (resets == "mask")
     recorder = rng.choice(
         [
-            lambda: package.VideoRecorder(run, "t", **video_options(rng, count, "action")),
-            lambda: package.VideoRecorder(run, "t", **video_options(rng, count, "action")),
+            lambda: package.VideoRecorder(
+                run, "t", **video_options(rng, count, "reward", not agents)
+            ),
+            lambda: package.VideoRecorder(
+                run, "t", **video_options(rng, count, "reward", not agents)
+            ),
             lambda: package.EpisodeRecorder(run, **data_options(rng, count)),
             lambda: package.FlightRecorder(run, last=4, when=lambda td: td["who"][..., 2] == 3),
             lambda: package.TensorDictRecorder(run / "rows", rng.random() < 0.5, rng.randint(1, 3)),
@@ -132,8 +136,8 @@ def in_a_loop(rng, run):
     recorder.close()
 
 
-def wrapper_options(rng, count):
-    options = rng.choice([{}, {"per_env": True}, {"per_env": True, "keep": keep(rng)}])
+def wrapper_options(rng, **schedule):
+    options = rng.choice([{}, {"per_env": True}]) | schedule
     options |= rng.choice([{}, {"in_keys": ["observation"]}])
     options |= rng.choice([{}, {"overlay": True}])
     return options | {"skip": rng.choice([1, 1, 2]), "lossless": True}
@@ -142,12 +146,13 @@ def wrapper_options(rng, count):
 def in_gymnasium(rng, run):
     count, mode = rng.randint(0, 3), rng.choice([*MODES])
     env = vector(lengths(rng, count), mode) if count else Painted(*lengths(rng, 1))
-    triggers = rng.choice([{}, {"episode_trigger": 2}, {"step_trigger": 9, "video_length": 4}])
+    windows, kept = {"step_trigger": 9, "video_length": 4}, {"per_env": True, "keep": keep(rng)}
+    schedule = rng.choice([{}, {"episode_trigger": 2}, windows, kept])
     if rng.random() < 0.3:
         env = package.RecordEpisodes(env, run, **data_options(rng, count))
     else:
         wrap = package.RecordVectorVideo if count else package.RecordVideo
-        env = wrap(env, run, **triggers, **wrapper_options(rng, count))
+        env = wrap(env, run, **wrapper_options(rng, **schedule))
 
     def step():
         done = np.logical_or(*env.step(np.zeros(count, int) if count else 0)[2:4])
@@ -160,7 +165,7 @@ def in_gymnasium(rng, run):
 
 def in_sb3(rng, run):
     count = rng.randint(1, 3)
-    env, options = DummyVecEnv(makers(lengths(rng, count))), wrapper_options(rng, count)
+    env, options = DummyVecEnv(makers(lengths(rng, count))), wrapper_options(rng)
     env = package.VecVideoRecorder(env, run, lambda step: step % 11 == 0, 5, **options)
     live(rng, env, env.reset, lambda: env.step(np.zeros(count, int)))
     env.close()
