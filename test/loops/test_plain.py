@@ -244,3 +244,15 @@ def test_a_lost_last_observation_is_warned_of_and_never_the_next_episodes(run):
             writer.step([0, 1], np.ones((2, 1)), [1, 1], [True, False])
     episode, _ = EpisodeDataset(run)
     assert episode["next", "observation"].isnan().all()
+
+
+@pytest.mark.parametrize("env_ids", [torch.arange(4), [3, 1], np.array([0])], ids=str)
+def test_indices_are_not_taken_for_a_mask(run, env_ids):
+    frames = np.zeros((4, 16, 16, 3), np.uint8)
+    with Recorder(run, "t", num_envs=4, per_env=True) as recorder:
+        recorder.reset(frames)
+        recorder.step(frames)
+        with pytest.raises(ValueError, match="not their indices"):
+            recorder.reset(frames, env_ids)
+        recorder.reset(frames, torch.tensor([0, 1, 1, 0]))
+    assert [clip.episode_length for clip in list_clips(run)] == [1] * 4

@@ -90,6 +90,13 @@ def joined(numbers: Any) -> Any:
     return np.asarray(numbers)
 
 
+def whole_numbers(values: Any) -> Array:
+    """As an array, if they are a row of integers; else ``None``."""
+    values = joined(values)
+    is_row = "int" in str(getattr(values, "dtype", "")) and values.ndim == 1
+    return _numbers(values, "mask") if is_row else None
+
+
 def column(batch: Any, envs: EnvSelection, what: str) -> Array:
     """One number for each watched env."""
     rows = watched(joined(batch), envs, what)

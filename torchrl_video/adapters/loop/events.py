@@ -110,6 +110,8 @@ class Loop:
     def _reset_rows(self, mask: Any) -> Array:
         if mask is None:
             return None
+        if (numbers := arrays.whole_numbers(mask)) is not None:
+            self._stream().check_on_host(partial(_refuse_indices, self._envs.total), numbers)
         rows = host.copy(self._flag(mask, "mask"))
         if not (self._has_begun or all_of(on_host(rows))):
             raise RuntimeError("The first reset must be of all envs. Leave out its mask.")
@@ -223,6 +225,15 @@ class Loop:
         if not envs.shape and isinstance(value, _FLAGS):
             return envs.everyone if value else envs.nobody
         return arrays.column(value, envs, what) != 0
+
+
+def _refuse_indices(envs: int, mask: Array) -> None:
+    """Those of one or two envs look like flags."""
+    if len(mask) < envs or (envs > 2 and np.array_equal(np.sort(mask), range(envs))):
+        raise ValueError(
+            f"mask must have a flag for each of the {envs} envs, and not their indices. "
+            "Set mask[env_ids] = True in an array of False."
+        )
 
 
 def _refuse_step_after_done(envs: EnvSelection, ended: Mask) -> None:
