@@ -246,6 +246,7 @@ def test_a_lost_last_observation_is_warned_of_and_never_the_next_episodes(run):
     assert episode["next", "observation"].isnan().all()
 
 
+@pytest.mark.prompt
 @pytest.mark.parametrize("env_ids", [torch.arange(4), [3, 1], np.array([0])], ids=str)
 def test_indices_are_not_taken_for_a_mask(run, env_ids):
     frames = np.zeros((4, 16, 16, 3), np.uint8)
