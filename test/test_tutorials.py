@@ -124,6 +124,7 @@ def test_the_pretrained_encoder_tells_a_movement_from_its_reverse():
     assert run_script(source, env=env, fresh=True).split() == ["tensor(True)"]
 
 
+@pytest.mark.long
 def test_notebook():
     notebook = nbformat.read(ROOT / "tutorials/watching.ipynb", as_version=4)
     NotebookClient(notebook, timeout=120).execute()

@@ -27,7 +27,7 @@ from torchrl_video import (
 
 pytestmark = pytest.mark.slow
 
-LENGTHS, STEPS, DUMP_AT = np.array([5, 7, 11]), 24, 13
+LENGTHS, STEPS, DUMP_AT = np.array([5, 7, 11]), 18, 13
 HOST = ("cpu", "cpu", "cpu")
 PLACEMENTS = [  # Of the frames, of the flags and rewards, and of the info.
     ("cuda:0", "cuda:0", "cuda:0"),

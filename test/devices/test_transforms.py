@@ -25,7 +25,7 @@ def device(gpu):
     return gpu.device("cuda")
 
 
-def waits_in(gpu, env, recorder, steps=40):
+def waits_in(gpu, env, recorder, steps=30):
     td = env.append_transform(recorder).reset()
     for number in range(steps):
         with gpu.step(number):

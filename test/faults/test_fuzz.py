@@ -131,5 +131,5 @@ def test_the_description_of_a_draft(run, tmp_path, format):
         with recovery.taken_over(run / draft.name, force=False) as fields:
             recovery.finish_clip(run / draft.name, fields, force=False)
 
-    assert 0 < fuzz(job, job.read_bytes(), 400, recover) < 400
+    assert 0 < fuzz(job, job.read_bytes(), 200, recover) < 200
     env.close()

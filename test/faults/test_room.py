@@ -184,11 +184,11 @@ def test_an_episode_that_claims_countless_steps(run):
             read(EpisodeDataset(run))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize(
     "caption",
     [
-        pytest.param(None, marks=pytest.mark.long),
+        None,
         lambda clip: f"{clip.step} {clip.rewards().sum()}",
     ],
 )

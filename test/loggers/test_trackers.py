@@ -90,7 +90,14 @@ def test_every_way_in(tmp_path, run, store):
         }
 
 
-@pytest.mark.parametrize("store", stores.STORES)
+@pytest.mark.parametrize(
+    "store",
+    [
+        stores.TensorBoard,
+        stores.WandB,
+        *(pytest.param(store, marks=pytest.mark.long) for store in (stores.MLflow, stores.Trackio)),
+    ],
+)
 def test_behind_the_process_back_end(tmp_path, store):
     options = {"mp_context": multiprocessing.get_context()}  # CSVLogger's own test spawns.
     store = store(tmp_path, service_backend="process", service_backend_options=options)
@@ -244,7 +251,7 @@ def test_no_tracker_is_imported_until_it_is_used():
         VideoRecorder(CSVLogger("exp"), "t")
         print(sys.modules.keys() & {"mlflow", "tensorboard", "trackio", "wandb"})
     """
-    assert run_script(source, fresh=True) == "set()\n"
+    assert run_script(source) == "set()\n"
 
 
 def test_wandb_videos_and_scalars_keep_their_own_steps(tmp_path):

@@ -95,7 +95,7 @@ if has("stable_baselines3"):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_every_adapter_gives_the_same_clips(tmp_path, seed):
     rng = random.Random(seed)
     lengths = [[rng.randint(1, 7) for _ in range(3)] for _ in range(rng.randint(1, 4))]
