@@ -10,6 +10,7 @@ import random
 import re
 import secrets
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from itertools import compress, filterfalse
@@ -40,6 +41,8 @@ _UNFINISHED = re.compile(
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOTSUP, errno.EPERM, errno.EXDEV, errno.EMLINK)
 
 _is_bucket: dict[int, bool] = {}
+
+_refusals: Counter[Path] = Counter()
 
 
 def is_outbox(path: Path) -> bool:
@@ -112,12 +115,14 @@ def send_files(outbox: Path) -> int:
                 send(path)
             except StoreError as error:
                 errors.append(error)
+                _refusals[path] += 1
                 return False
+            del _refusals[path]
             on_sent()
             return True
 
-        # A store that is down is asked only twice.
-        paths = random.Random().sample(paths, len(paths))
+        # A store that is down is asked only twice, so what it has refused least goes first.
+        paths = sorted(random.Random().sample(paths, len(paths)), key=_refusals.__getitem__)
         if (first := next(filter(attempt, paths[:2]), None)) is None:
             return []
         rest = paths[paths.index(first) + 1 :]
