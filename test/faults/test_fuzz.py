@@ -1,6 +1,7 @@
 """Damaged metadata gives a clear error or a warning: no other exception, hang or allocation."""
 
 import copy
+import gc
 import json
 import random
 import shutil
@@ -61,6 +62,14 @@ def _capped_memory():
         resource.setrlimit(resource.RLIMIT_DATA, (cap, limits[1]))
     yield
     resource.setrlimit(resource.RLIMIT_DATA, limits)
+
+
+@pytest.fixture(autouse=True)
+def _no_collections():
+    """Deep JSON reaches the recursion limit, where the finalizers of any garbage would fail."""
+    gc.disable()
+    yield
+    gc.enable()
 
 
 def fuzz(file, content, rounds, *readers):
