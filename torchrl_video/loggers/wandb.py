@@ -38,9 +38,8 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
         run = handle if is_bare else handle.experiment
         send, run_id = partial(_join_open_row, run, None if is_bare else handle), run.id
         is_disabled = run.disabled
-    if (
-        is_disabled
-    ):  # Without an identity, so that `publish_clips` still owes the real run its clips.
+    if is_disabled:
+        # Without an identity, so that `publish_clips` still owes the real run its clips.
         return Destination(format or "mp4", send=drop, any_thread=True, also_takes=FORMATS)
     send = partial(send_playable, send)
     return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"wandb {run_id}")

@@ -24,10 +24,8 @@ RESCUE_FOLDER = "undelivered_videos"
 
 _HELD = "held"
 _ID = "[0-9a-f]" * 16
-_SWEEP_SHARE, _QUICK_SECONDS = (
-    0.02,
-    0.005,
-)  # Of the time, at most, goes into sweeping a large folder.
+_SWEEP_SHARE = 0.02  # Of the time, at most, goes into sweeping a large folder.
+_QUICK_SECONDS = 0.005
 
 _next_sweep: dict[Path | None, float] = {}
 

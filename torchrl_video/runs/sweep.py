@@ -45,9 +45,8 @@ def find_runs(folders: Sequence[AnyPath]) -> list[AnyPath]:
 
 
 def _runs_in(folder: AnyPath, seen: set[str]) -> list[AnyPath]:
-    if (
-        real := str(folder) if isinstance(folder, RemotePath) else os.path.realpath(folder)
-    ) in seen:
+    real = str(folder) if isinstance(folder, RemotePath) else os.path.realpath(folder)
+    if real in seen:
         return []
     seen.add(real)
     inside = _subfolders(folder)

@@ -12,6 +12,7 @@ from typing import Any
 
 from torchrl_video import system
 from torchrl_video._warnings import warn_from_thread
+from torchrl_video.paths import is_inside
 from torchrl_video.stores import lines
 from torchrl_video.stores.outbox import is_outbox, progress, send_files, tidy, waiting_files
 from torchrl_video.stores.requests import StoreError, prepare
@@ -152,8 +153,7 @@ def flush(folder: Path) -> None:
 def catch_up(place: Path) -> None:
     """Before a store is read, send what this process has written in or around that place."""
     for outbox in (sender.outbox for sender in _current_senders()):
-        depth = min(len(outbox.parts), len(place.parts))
-        if outbox.parts[:depth] == place.parts[:depth]:
+        if is_inside(outbox, place) or is_inside(place, outbox):
             flush(outbox)
 
 
