@@ -65,7 +65,7 @@ def _device_path(request, monkeypatch):
     if request.config.getoption("--device-path"):
         if request.node.get_closest_marker("prompt"):
             pytest.skip("on an accelerator, steps reach the recorder late")
-        monkeypatch.setattr("torchrl_video.frames.host.is_on_host", lambda values: False)
+        monkeypatch.setattr("torchrl_video.arrays.host.is_on_host", lambda values: False)
 
 
 def pytest_configure(config):

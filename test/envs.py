@@ -8,7 +8,7 @@ from tensordict import TensorDict
 from torchrl.data import Categorical, Composite, Unbounded
 from torchrl.envs import EnvBase
 
-from torchrl_video import compat
+from torchrl_video.compat.features import NATIVE_RESETS
 
 BLOCK = 4
 HEIGHT, WIDTH = 3 * BLOCK, 8 * BLOCK
@@ -144,8 +144,8 @@ class PaintedEnv(EnvBase):
 
 def native(env):
     """Mark a self-resetting env as TorchRL marks Isaac Lab's."""
-    if not compat.NATIVE_RESETS.is_present:
-        pytest.skip(compat.NATIVE_RESETS.reason)
+    if not NATIVE_RESETS.is_present:
+        pytest.skip(NATIVE_RESETS.reason)
     env._torchrl_native_autoreset = True
     return env
 

@@ -21,7 +21,8 @@ from tensordict import TensorDict
 from test.envs import PaintedEnv, paint, read
 from test.namespaces import need_namespaces
 from test.nursery import Script
-from torchrl_video import Recorder, VideoRecorder, compat, list_clips
+from torchrl_video import Recorder, VideoRecorder, list_clips
+from torchrl_video.compat.features import PLAIN_LOAD
 
 ROOT = Path(__file__).parents[1]
 ROUNDS_WELL = Version(av.__version__).major >= 18
@@ -50,7 +51,7 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a POSIX system
 
 def load(path):
     """As the manual says to open saved rows."""
-    return torch.load(path, weights_only=compat.PLAIN_LOAD.is_present)
+    return torch.load(path, weights_only=PLAIN_LOAD.is_present)
 
 
 @contextmanager

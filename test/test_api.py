@@ -127,7 +127,7 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_the_core_and_the_data_sinks_know_no_torchrl():
     graph = imports()
     del graph["torchrl_video"]
-    reached = [module for module in graph if module.split(".")[1] in ("core", "data")]
+    reached = [module for module in graph if module.split(".")[1] in ("core", "delivery", "sinks")]
     for module in reached:
         reached += graph.get(module, set()).difference(reached)
     assert "torch" in reached

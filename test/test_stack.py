@@ -15,12 +15,12 @@ from test.helpers import ROOT, posix_only, run_script
 from torchrl_video import (
     CSVLogger,
     VideoRecorder,
-    compat,
     dump_recorders,
     list_clips,
     read_video,
     write_video,
 )
+from torchrl_video.compat.features import COLLECTOR_WORKERS, lack_of
 
 # Red, green and blue, with Y, Cb and Cr in BT.709 of limited range.
 KNOWN = {
@@ -103,7 +103,7 @@ def test_a_missing_hook_is_named_with_the_release(run, cli, monkeypatch):
 @pytest.mark.parametrize("name", ["log_metrics", "state_dict", "with_prefix"])
 def test_the_csv_logger_has_a_method_or_names_the_release_that_has_it(name):
     logger = CSVLogger("exp")
-    if (reason := compat.lack_of(f"CSVLogger.{name}")) is None:
+    if (reason := lack_of(f"CSVLogger.{name}")) is None:
         assert callable(getattr(logger, name))
     else:
         with pytest.raises(AttributeError, match=r"It is in torchrl 0\.1\d") as caught:
@@ -111,7 +111,7 @@ def test_the_csv_logger_has_a_method_or_names_the_release_that_has_it(name):
         assert str(caught.value) == reason
 
 
-@pytest.mark.skipif(compat.COLLECTOR_WORKERS.is_present, reason="this TorchRL can reach them")
+@pytest.mark.skipif(COLLECTOR_WORKERS.is_present, reason="this TorchRL can reach them")
 def test_workers_that_cannot_be_reached_are_named():
     collector = MultiSyncCollector([PaintedEnv], frames_per_batch=2)
     try:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _MODULES = {
-    "Best": "core.keep",
+    "Best": "delivery.keep",
     "CSVLogger": "loggers.csv",
     "Clip": "runs.clip",
     "Connector": "genrl.connector",
@@ -38,7 +38,7 @@ _MODULES = {
     "VideoRecorder": "adapters.torchrl.video",
     "VideoWriter": "video",
     "WorldModel": "reports.world_model",
-    "Worst": "core.keep",
+    "Worst": "delivery.keep",
     "dump_recorders": "adapters.torchrl.dumping",
     "encode_gif": "video",
     "list_clips": "runs.index_reader",
@@ -79,8 +79,8 @@ if TYPE_CHECKING:
     )
     from torchrl_video.adapters.wrappers.gymnasium_video import RecordVideo as RecordVideo
     from torchrl_video.adapters.wrappers.sb3 import VecVideoRecorder as VecVideoRecorder
-    from torchrl_video.core.keep import Best as Best
-    from torchrl_video.core.keep import Worst as Worst
+    from torchrl_video.delivery.keep import Best as Best
+    from torchrl_video.delivery.keep import Worst as Worst
     from torchrl_video.episodes.dataset import EpisodeDataset as EpisodeDataset
     from torchrl_video.genrl.agent import GenRLAgent as GenRLAgent
     from torchrl_video.genrl.connector import Connector as Connector
@@ -114,7 +114,7 @@ def __getattr__(name: str) -> object:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name in _EXTRAS and not find_spec(extra := _EXTRAS[name]):
         raise ImportError(f"{name} needs {extra}. Install it with: pip install {extra}")
-    compat = import_module(f"{__name__}.compat")
+    compat = import_module(f"{__name__}.compat.start_method")
     with compat.same_start_method():
         value = globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
     if _MODULES[name].startswith(_FOR_TORCHRL):

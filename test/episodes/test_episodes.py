@@ -44,7 +44,7 @@ from torchrl_video import (
     list_clips,
     read_video,
 )
-from torchrl_video.frames import host
+from torchrl_video.arrays import host
 
 IMAGES = [
     (9, 13, 3),

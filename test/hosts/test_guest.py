@@ -136,7 +136,7 @@ TRAINER = """
     import os, signal, sys, time
     from test.envs import PaintedEnv
     from torchrl_video import EpisodeRecorder, VideoRecorder
-    from torchrl_video.frames import host
+    from torchrl_video.arrays import host
 
     if "swallows" in sys.argv:
         signal.signal(signal.SIGTERM, lambda *_: None)

@@ -13,7 +13,7 @@ from test.envs import HEIGHT, WIDTH, PaintedEnv, UnlockedEnv, native, paint, rea
 from test.helpers import TensorLogger, all_warnings, mean_error, noise, start_script, wait_until
 from test.overlays.reading import marks, numbers, painted, texts
 from torchrl_video import VideoRecorder, list_clips
-from torchrl_video.frames import host
+from torchrl_video.arrays import host
 from torchrl_video.media.lettering import BLUE
 from torchrl_video.overlays.widgets import format_number
 

@@ -15,7 +15,7 @@ from torchrl.envs import (
 from test.envs import PaintedEnv, read, steps
 from test.helpers import load
 from torchrl_video import FlightRecorder, list_clips
-from torchrl_video.frames import host
+from torchrl_video.arrays import host
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* at step")
 

@@ -10,7 +10,7 @@ from torchrl.envs import StepCounter
 from test.envs import PaintedEnv, native, read, read_tiles, reward_of, steps
 from test.helpers import TensorLogger, leftovers
 from torchrl_video import Best, EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
-from torchrl_video.frames import host
+from torchrl_video.arrays import host
 
 SCHEDULES = [
     {},

@@ -8,7 +8,8 @@ from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from test.envs import PaintedEnv, UnlockedEnv, read, steps
 from test.helpers import load, run_script
-from torchrl_video import TensorDictRecorder, VideoRecorder, compat, list_clips
+from torchrl_video import TensorDictRecorder, VideoRecorder, list_clips
+from torchrl_video.compat.features import PLAIN_LOAD
 
 
 @pytest.mark.parametrize("batch", [(), (2, 3)])
@@ -65,7 +66,7 @@ def test_in_keys_and_non_tensor_entries_open_in_another_process():
         print(sorted(rows.keys()), list(rows["info", "text"]), rows["reward"].flatten().tolist())
     """
     assert (
-        run_script(source, compat.PLAIN_LOAD.is_present, fresh=True)
+        run_script(source, PLAIN_LOAD.is_present, fresh=True)
         == "['action', 'info', 'reward'] ['at 0', 'at 1', 'at 2'] [0.0, 0.25, 0.0]\n"
     )
 

@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from functools import partial
 from importlib import metadata
 
-from torchrl_video import __version__, compat, system
+from torchrl_video import __version__, system
 from torchrl_video.cli.terminal import print_table
+from torchrl_video.compat.features import FEATURES
 from torchrl_video.media.encoding import FORMATS
 from torchrl_video.runs.index_reader import list_clips
 from torchrl_video.stores.requests import StoreError, request
@@ -46,7 +47,7 @@ def run(options: argparse.Namespace) -> bool:
         except Exception as error:
             rows.append(("FAILED", name, f"{type(error).__name__}: {error}"))
     print_table(rows, [False] * 3)
-    if lacking := [feature for feature in compat.FEATURES if not feature.is_present]:
+    if lacking := [feature for feature in FEATURES if not feature.is_present]:
         print("\nThis stack lacks:", *(f"- {feature.reason}" for feature in lacking), sep="\n")
     return all(status == "ok" for status, *_ in rows)
 

@@ -7,53 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array, as_array, as_numbers, upload
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array, as_array, as_numbers, upload
+from torchrl_video.arrays.keys import Key
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
-
-Mask = NDArray[np.bool_]
-
-
-def any_of(mask: Mask) -> bool:
-    """Many times faster than ``mask.any()`` on the short masks of every step."""
-    return 1 in mask.tobytes()
-
-
-def all_of(mask: Mask) -> bool:
-    return 0 not in mask.tobytes()
-
-
-def may_be_set(rows: Array) -> bool:
-    """False only if that is known without reading from an accelerator."""
-    return type(rows) is not np.ndarray or any_of(rows)
-
-
-def without(rows: Array, others: Array) -> Array:
-    """A new mask, on an accelerator if either of the two is."""
-    if not may_be_set(others):
-        return host.copy(rows)
-    if isinstance(rows, Tensor):
-        return rows & ~host.upload(others, rows.device)
-    return (
-        without(host.upload(rows, others.device), others)
-        if isinstance(others, Tensor)
-        else rows & ~others
-    )
-
-
-def either(first: Array, second: Array) -> Array:
-    if isinstance(second, Tensor):
-        return second | upload(first, second.device)
-    return either(second, first) if isinstance(first, Tensor) else first | second
-
-
-def on_host(rows: Array) -> Mask:
-    return np.array(rows.cpu().numpy() if isinstance(rows, Tensor) else rows)
 
 
 @dataclass(frozen=True)

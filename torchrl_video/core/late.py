@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core import guard
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
+from torchrl_video.system import guard
 
 _MOST_BYTES = 256 << 20
 

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core.envs import all_of, may_be_set, on_host, without
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import all_of, may_be_set, on_host, without
 
 
 class Reading(NamedTuple):

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from typing import Any, Generic
 
 from torchrl_video import system
-from torchrl_video.core import guard
-from torchrl_video.core.delivery import Dump
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.lifetime import Recording, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
 from torchrl_video.core.stream import Stream
+from torchrl_video.delivery.queue import Dump
+from torchrl_video.system import guard
 
 
 @dataclass(frozen=True)

@@ -4,11 +4,12 @@ import enum
 from abc import ABC, abstractmethod
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
-from torchrl_video.core.delivery import Delivery
-from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.options import Options
 from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
 from torchrl_video.core.summary_reader import SummaryReader
+from torchrl_video.delivery.queue import Delivery
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 

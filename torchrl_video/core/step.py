@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core.envs import EnvSelection, Mask
+from torchrl_video.arrays import host
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Readable, Reading, StepInfo
 from torchrl_video.core.summary import Readings
-from torchrl_video.episodes.entries import Entries, Key
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
 
 _HOST_TYPES = {np.ndarray, list, type(None)}
 

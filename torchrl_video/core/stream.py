@@ -11,14 +11,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core import guard
-from torchrl_video.core.envs import EnvSelection, any_of
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.masks import any_of
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.late import LateEvents
 from torchrl_video.core.sink import Cut, Sink, Tracking
 from torchrl_video.core.step import Copies, Reset, Signals, Step, Truncation, Values
 from torchrl_video.core.summary import Readings, arrays_of, with_arrays
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.frames.host import Array
+from torchrl_video.system import guard
 
 T = TypeVar("T")
 

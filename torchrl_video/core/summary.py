@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_video.core.envs import Mask
-from torchrl_video.episodes.entries import Key, as_key, outside_next
-from torchrl_video.frames.host import Array
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, as_key, outside_next
+from torchrl_video.arrays.masks import Mask
 
 HOWS = ("first", "last", "any", "sum", "mean", "min", "max")
 CHOICES = ("first", "last")  # These take text, and the value that a reset gives.
@@ -52,6 +52,10 @@ class SummaryOptions:
             () if info_keys is None else _parse_fields(info_keys),
             None if reward_key is None else _parse_key("reward_key", reward_key),
         )
+
+    @property
+    def names(self) -> list[str]:
+        return [field.name for field in self.fields]
 
     @property
     def is_asked(self) -> bool:

@@ -3,13 +3,14 @@
 import numpy as np
 from torch import Tensor
 
-from torchrl_video.core.envs import EnvInfo, any_of, may_be_set
-from torchrl_video.core.keep import Keep, Ranking
+from torchrl_video.arrays import host
+from torchrl_video.arrays.keys import SUCCESS_NAMES, Key, quoted
+from torchrl_video.arrays.masks import any_of, may_be_set
+from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.readings import Readable, Reading
 from torchrl_video.core.step import Reset, Step
 from torchrl_video.core.summary import CHOICES, HOWS, SUCCESS, Field, Readings, SummaryOptions
-from torchrl_video.episodes.entries import SUCCESS_NAMES, Key, quoted
-from torchrl_video.frames import host
+from torchrl_video.delivery.keep import Keep, Ranking
 
 _USUAL = tuple(Field(SUCCESS, (name,), "any") for name in SUCCESS_NAMES)
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_video.core.envs import Mask, all_of, any_of
+from torchrl_video.arrays.masks import Mask, all_of, any_of
 from torchrl_video.core.step import Signals
 from torchrl_video.core.summary import CHOICES, SUCCESS, Field, Readings, Tally
 

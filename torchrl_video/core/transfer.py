@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core import guard
-from torchrl_video.frames.host import Array, as_array
+from torchrl_video.arrays.host import Array, as_array
+from torchrl_video.system import guard
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_STEPS = 64

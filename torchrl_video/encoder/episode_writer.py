@@ -6,10 +6,10 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
+from torchrl_video.arrays.keys import Key
 from torchrl_video.encoder.job import EpisodeJob
 from torchrl_video.encoder.writer import Received, Writer, encoder_threads
 from torchrl_video.episode_files.draft import EpisodeDraft, LostStepsError
-from torchrl_video.episode_files.layout import Key
 from torchrl_video.episode_files.manifest import Changes, Manifest
 from torchrl_video.episode_files.names import final_name, folder_name
 from torchrl_video.runs.drafts import draft_folder

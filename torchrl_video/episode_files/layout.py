@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from torchrl_video.arrays.keys import Key
 from torchrl_video.frames.layout import guess_layout
 from torchrl_video.media.encoding import MAX_SIDE, Size
 from torchrl_video.media.pixels import Pixels
-
-Key = tuple[str, ...]
 
 ROWS = "rows.bin"
 

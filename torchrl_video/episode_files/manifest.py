@@ -10,7 +10,8 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from torchrl_video._checks import check_read_size
-from torchrl_video.episode_files.layout import ROWS, Column, Image, Key, Layout, Series
+from torchrl_video.arrays.keys import Key
+from torchrl_video.episode_files.layout import ROWS, Column, Image, Layout, Series
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torchrl_video.episode_files.layout import Key
+from torchrl_video.arrays.keys import Key
 
 Space = dict[str, Any]
 """Has the ``key`` of an entry, or of a ``Dict`` or ``Tuple`` of them, and a ``type``."""

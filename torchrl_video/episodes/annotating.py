@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episodes.batches import read_episode
-from torchrl_video.episodes.entries import Entries, Key, quoted
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media import lettering
 from torchrl_video.media.encoding import check_size

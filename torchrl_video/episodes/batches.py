@@ -12,10 +12,11 @@ from torch import Tensor
 
 from torchrl_video import system
 from torchrl_video._checks import check_read_size
-from torchrl_video.episode_files.layout import Column, Key, Layout, Series
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.keys import Key
+from torchrl_video.episode_files.layout import Column, Layout, Series
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.columns import from_bytes
-from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.kinds import all_kinds
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media.pixels import Pixels

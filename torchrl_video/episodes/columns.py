@@ -6,10 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.episode_files.layout import Column, Image, Key
-from torchrl_video.frames import host
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key
+from torchrl_video.episode_files.layout import Column, Image
 from torchrl_video.frames.geometry import tile
-from torchrl_video.frames.host import Array
 from torchrl_video.frames.layout import guess_layout, is_stacked_last
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.runs.tensors import plain_dtype

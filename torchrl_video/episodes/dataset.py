@@ -17,20 +17,20 @@ import numpy as np
 import torch
 from typing_extensions import Self
 
-from torchrl_video import compat
+from torchrl_video.arrays.keys import as_key
+from torchrl_video.compat.start_method import same_start_method
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.episodes.annotating import annotated
 from torchrl_video.episodes.batches import read_episode
-from torchrl_video.episodes.entries import as_key
 from torchrl_video.episodes.export.lerobot import Task, write_lerobot
 from torchrl_video.episodes.export.minari import write_minari
 from torchrl_video.episodes.export.source import Source
-from torchrl_video.episodes.keys import parse_overlay
 from torchrl_video.episodes.pictures import picture_keys, pictures
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.lettering import check_font
+from torchrl_video.overlays.keys import parse_overlay
 from torchrl_video.paths import fetch_all
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_local_folder
@@ -121,7 +121,7 @@ class EpisodeDataset:
         if not episodes:
             raise ValueError("The dataset is empty, so there is nothing to sample.")
         folder = None if cache is None else make_local_folder(cache, "cache")
-        with compat.same_start_method():
+        with same_start_method():
             from torchrl_video.episodes.storage import EpisodeStorage
 
             return EpisodeStorage(episodes, folder)

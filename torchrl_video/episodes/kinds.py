@@ -5,9 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from torchrl_video.episode_files.layout import Key
+from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episodes.columns import dtype_of
-from torchrl_video.episodes.entries import quoted
 from torchrl_video.episodes.stored import StoredEpisode
 
 

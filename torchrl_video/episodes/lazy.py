@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.compat import map_tensors, tensor_without_data
+from torchrl_video.compat.tensors import map_tensors, tensor_without_data
 from torchrl_video.episodes.batches import Steps
 
 _NEEDS_NO_VALUES = {

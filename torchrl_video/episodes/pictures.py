@@ -4,10 +4,9 @@ from collections.abc import Iterator
 
 import torch
 
-from torchrl_video.episode_files.layout import Key
+from torchrl_video.arrays.keys import Key, outside_next
 from torchrl_video.episodes.batches import in_pieces
 from torchrl_video.episodes.columns import to_pictures
-from torchrl_video.episodes.entries import outside_next
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media.pixels import Pixels
 

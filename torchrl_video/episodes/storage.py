@@ -10,8 +10,9 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.data import LazyStackStorage, Storage
 
+from torchrl_video.arrays.entries import Entries, concatenate
+from torchrl_video.arrays.keys import Key, is_member
 from torchrl_video.episodes.batches import Steps, read_steps
-from torchrl_video.episodes.entries import Entries, Key, concatenate, is_member
 from torchrl_video.episodes.kinds import Kind, all_kinds, check_nesting
 from torchrl_video.episodes.lazy import LazyTensor
 from torchrl_video.episodes.stored import StoredEpisode

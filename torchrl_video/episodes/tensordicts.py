@@ -10,7 +10,8 @@ from tensordict import (
     TensorDictBase,
 )
 
-from torchrl_video.episodes.entries import Entries, Key, PerMember, is_member, member_number
+from torchrl_video.arrays.entries import Entries, PerMember
+from torchrl_video.arrays.keys import Key, is_member, member_number
 
 
 def to_tensordict(entries: Entries, length: int, batch: tuple[int, ...] = ()) -> TensorDict:

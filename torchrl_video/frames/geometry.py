@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate, pad
 
 from torchrl_video._checks import positive_number, whole_number
-from torchrl_video.frames.host import as_array
+from torchrl_video.arrays.host import as_array
 from torchrl_video.media.encoding import Size
 
 

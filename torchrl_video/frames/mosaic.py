@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
 from torchrl_video.media import lettering
 from torchrl_video.media.encoding import Size, check_size
 

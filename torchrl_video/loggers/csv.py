@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrl.record.loggers.csv import CSVLogger as TorchRLCSVLogger
 
 from torchrl_video._checks import parse_fps, parse_step, text
-from torchrl_video.compat import lack_of
+from torchrl_video.compat.features import lack_of
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.media.encoding import FORMATS, TENSOR_FORMATS

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import PurePosixPath
 from typing import Any
 
-from torchrl_video import compat
 from torchrl_video._extras import require
+from torchrl_video.compat.loggers import MLFLOW_LOGGER
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.media.encoding import FORMATS, suffix_of
@@ -21,7 +21,7 @@ _MARKER = "torchrl_video/marker"
 
 
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
-    if not logger.logs_like(compat.MLFLOW_LOGGER):
+    if not logger.logs_like(MLFLOW_LOGGER):
         return None
     handle = logger.handle
     run_id = _find_run(handle) if logger.remote else handle.experiment.info.run_id

@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from torchrl_video import compat
 from torchrl_video._checks import parse_fps
+from torchrl_video.compat.loggers import CSV_LOGGER
 from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
 from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.tensor_files import store_tensor
@@ -68,7 +68,7 @@ def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
 
 def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
     ours = logger.logs_like("torchrl_video.loggers.csv.CSVLogger")
-    if not (ours or logger.logs_like(compat.CSV_LOGGER)):
+    if not (ours or logger.logs_like(CSV_LOGGER)):
         return None
     own_format = logger.setting("video_format")
     if own_format is None:

@@ -13,8 +13,8 @@ from weakref import WeakKeyDictionary
 
 from PIL import Image
 
-from torchrl_video import compat
 from torchrl_video._extras import require
+from torchrl_video.compat.loggers import TENSORBOARD_LOGGER
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.unwrap import Unwrapped
 from torchrl_video.runs.clip import Clip
@@ -28,7 +28,7 @@ _lock = threading.Lock()
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     if logger.is_bare("torch.utils.tensorboard.SummaryWriter"):
         writer = logger.handle
-    elif logger.logs_like(compat.TENSORBOARD_LOGGER):
+    elif logger.logs_like(TENSORBOARD_LOGGER):
         writer = None if logger.remote else logger.handle.experiment
     else:
         return None

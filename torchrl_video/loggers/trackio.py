@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from torchrl_video import compat
 from torchrl_video._extras import require
+from torchrl_video.compat.loggers import TRACKIO_LOGGER
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -20,7 +20,7 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
     if logger.is_bare("trackio.run.Run"):
         send, place = partial(_log, handle), _place(handle)
-    elif logger.logs_like(compat.TRACKIO_LOGGER):
+    elif logger.logs_like(TRACKIO_LOGGER):
         require("trackio")
         if logger.remote:  # It cannot tell its run, so it counts as new in each job.
             send, place = partial(_log_remotely, handle), ""

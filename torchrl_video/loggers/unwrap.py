@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from torchrl_video import compat, system
+from torchrl_video import system
+from torchrl_video.compat.loggers import service_of, split_prefix
+from torchrl_video.compat.modules import loaded
 from torchrl_video.runs.drafts import RESCUE_FOLDER, last_rescue_folder
 
 _tokens: dict[int, tuple[str, object]] = {}
@@ -33,7 +35,7 @@ class Unwrapped:
 
     def logs_like(self, path: str) -> bool:
         """Whether this is a logger of the class ``path``, whose ``log_video`` nobody replaced."""
-        stock = compat.loaded(path)
+        stock = loaded(path)
         return (
             stock is not None
             and issubclass(self.kind, stock)
@@ -43,7 +45,7 @@ class Unwrapped:
 
     def is_bare(self, path: str) -> bool:
         """Whether this is a tracker's own object, of the class ``path``."""
-        kind = compat.loaded(path)
+        kind = loaded(path)
         return (
             kind is not None and issubclass(self.kind, kind) and not hasattr(self.kind, "log_video")
         )
@@ -79,8 +81,8 @@ class Unwrapped:
 def unwrap(logger: Any) -> Unwrapped:
     if not hasattr(logger, "log_video") and callable(getattr(type(logger), "client", None)):
         logger = logger.client()
-    prefix, logger = compat.split_prefix(logger)
-    service = compat.service_of(logger)
+    prefix, logger = split_prefix(logger)
+    service = service_of(logger)
     is_service = service is not None or hasattr(type(logger), "service_backend")
     return Unwrapped(
         original=logger,

@@ -11,8 +11,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from torchrl_video import compat, system
+from torchrl_video import system
 from torchrl_video._extras import require
+from torchrl_video.compat.loggers import WANDB_LOGGER, has_step_metrics
 from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -26,7 +27,7 @@ _JOB = secrets.token_hex(8)
 def route(logger: Unwrapped, format: str | None) -> Destination | None:
     handle = logger.handle
     is_bare = logger.is_bare("wandb.Run")
-    if not (is_bare or logger.logs_like(compat.WANDB_LOGGER)):
+    if not (is_bare or logger.logs_like(WANDB_LOGGER)):
         return None
     if logger.remote:
         require("wandb")
@@ -62,7 +63,7 @@ def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
         _find_files(run, logger)
     with _open_row(run) as counts:
         # A trainer that logs TorchRL's way has step metrics, and no use for the global step.
-        if counts[name] and is_trainer and logger is not None and compat.has_step_metrics(logger):
+        if counts[name] and is_trainer and logger is not None and has_step_metrics(logger):
             run.log({}, commit=True)
             counts.clear()
         key = f"{name}/{counts[name] + 1}" if counts[name] else name

@@ -4,12 +4,12 @@ import os
 import socket
 import sys
 
-from torchrl_video import compat
+from torchrl_video.compat.workers import process_worker
 from torchrl_video.runs.clip import Source
 
 
 def current_source(worker: int | None = None) -> Source:
-    worker = compat.process_worker() if worker is None else worker
+    worker = process_worker() if worker is None else worker
     return Source(socket.gethostname(), current_rank(), worker)
 
 

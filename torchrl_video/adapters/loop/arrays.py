@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core.envs import EnvSelection, Mask
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array, as_numbers
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array, as_numbers
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.frames.rgb import as_tensor
 
 

@@ -12,23 +12,14 @@ from typing_extensions import Self
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.info import Info
-from torchrl_video.core.envs import (
-    EnvInfo,
-    EnvSelection,
-    Mask,
-    all_of,
-    any_of,
-    either,
-    may_be_set,
-    on_host,
-    without,
-)
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import quoted
+from torchrl_video.arrays.masks import Mask, all_of, any_of, either, may_be_set, on_host, without
+from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Reset, Signals, Step, Values
 from torchrl_video.core.stream import Stream
-from torchrl_video.episodes.entries import quoted
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
 
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.number)

@@ -8,11 +8,13 @@ from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.info import Info
-from torchrl_video.core.envs import EnvSelection, Mask, all_of, any_of
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.arrays.masks import Mask, all_of, any_of
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading
 from torchrl_video.core.step import Images, Values
-from torchrl_video.episodes.entries import Entries, Key, quoted
-from torchrl_video.frames.host import Array
 
 DEFAULT_KEYS = (("pixels",),)
 

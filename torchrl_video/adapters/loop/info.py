@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.core.envs import EnvSelection, may_be_set
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.arrays.masks import may_be_set
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading, choose
-from torchrl_video.episodes.entries import Key, quoted
-from torchrl_video.frames.host import Array
 
 _FINAL = ("final_info",)
 _STATISTICS = ("episode", "_episode")  # RecordEpisodeStatistics adds these outside final_info.

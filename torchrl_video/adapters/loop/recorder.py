@@ -13,13 +13,13 @@ from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import Loop
 from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
 from torchrl_video.adapters.loop.info import Info
-from torchrl_video.core.envs import Mask, on_host
-from torchrl_video.core.options import VideoOptions
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import parse_keys
+from torchrl_video.arrays.masks import Mask, on_host
 from torchrl_video.core.recorder import RecorderCore, Stats
-from torchrl_video.core.video import VideoSink
-from torchrl_video.episodes.keys import parse_keys
-from torchrl_video.frames.host import Array
 from torchrl_video.runs.clip import Clip
+from torchrl_video.sinks.video.options import VideoOptions
+from torchrl_video.sinks.video.sink import VideoSink
 
 
 class Recorder(Loop):

@@ -9,10 +9,12 @@ import torch
 from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.core.envs import EnvSelection, Mask, on_host
+from torchrl_video.arrays import host
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.keys import FLAGS, Key, quoted
+from torchrl_video.arrays.masks import Mask, on_host
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.step import Signals
-from torchrl_video.episodes.entries import FLAGS, Entries, Key, quoted
-from torchrl_video.frames import host
 
 RESERVED = {"action", "reward", "next", "info", *FLAGS}
 

@@ -17,13 +17,13 @@ from torchrl_video.adapters.loop.records import (
     shapes,
     with_final,
 )
-from torchrl_video.core.envs import Mask, any_of, may_be_set
+from torchrl_video.arrays import host
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.keys import parse_keys
+from torchrl_video.arrays.masks import Mask, any_of, may_be_set
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Copies
-from torchrl_video.data.episodes import EpisodeOptions, EpisodeSink
-from torchrl_video.episodes.entries import Entries
-from torchrl_video.episodes.keys import parse_keys
-from torchrl_video.frames import host
+from torchrl_video.sinks.episodes import EpisodeOptions, EpisodeSink
 
 
 class EpisodeWriter(Loop):

@@ -12,17 +12,18 @@ from torch.compiler import disable, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
 from typing_extensions import Self
 
-from torchrl_video import compat
 from torchrl_video.adapters.torchrl import checkpoint
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.compiled import Operator
 from torchrl_video.adapters.torchrl.data_stream import DataStream
 from torchrl_video.adapters.torchrl.env_stream import EnvStream
 from torchrl_video.adapters.torchrl.inspect_env import Specs, env_of
-from torchrl_video.core.keep import Ranking
+from torchrl_video.compat.features import HOOKS
+from torchrl_video.compat.workers import is_probing
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Progress
 from torchrl_video.core.stream import Stream
+from torchrl_video.delivery.keep import Ranking
 
 EnvReference = weakref.ref[EnvBase]
 
@@ -68,7 +69,7 @@ class Recorder(StrictTransform):
         handle, stream = self._handle, self._handle.find(self)
         # Closing one env leaves the recorder's other envs alone.
         handle.core.close(None if env_of(self) is None else [stream] if stream else [])
-        if handle.is_unused and not compat.is_probing():
+        if handle.is_unused and not is_probing():
             handle.is_unused = False
             warnings.warn(
                 f"This {type(self).__name__} was closed without having seen a frame, so it has "
@@ -138,7 +139,7 @@ class Recorder(StrictTransform):
 
     def _start(self, core: RecorderCore[Any]) -> None:
         """The last thing that a constructor does."""
-        for hook in compat.HOOKS:
+        for hook in HOOKS:
             hook.require()
         self._handle = Handle(core)
         self._is_built = True

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 import torch
 
-from torchrl_video import compat
+from torchrl_video.compat.tensors import module_metadata
+from torchrl_video.compat.workers import is_state_for_parent
 from torchrl_video.core.sink import Progress
 from torchrl_video.runs.fields import check_version
 
@@ -29,8 +30,8 @@ class Counters(NamedTuple):
 
 def save(state_dict: dict[str, Any], prefix: str, kind: str, counters: Counters) -> None:
     clips, (steps, episodes), last_step = counters
-    metadata = compat.module_metadata(state_dict, prefix)
-    if metadata is not None and not compat.is_state_for_parent():
+    metadata = module_metadata(state_dict, prefix)
+    if metadata is not None and not is_state_for_parent():
         metadata[_NAME] = {"version": VERSION, "kind": kind, "counters": [clips, steps, *episodes]}
         metadata[_NAME]["step"] = last_step
     elif steps:  # The metadata would be lost on the way.

@@ -7,7 +7,7 @@ import torch
 from tensordict import TensorDict, TensorDictBase, is_leaf_nontensor
 from torch import Tensor
 
-from torchrl_video.episodes.entries import as_key
+from torchrl_video.arrays.keys import as_key
 
 _BETWEEN_NAMES, _BETWEEN_KEYS = "\x1f", "\x1e"
 

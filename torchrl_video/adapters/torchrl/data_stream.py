@@ -7,14 +7,15 @@ from tensordict import TensorDictBase
 
 from torchrl_video.adapters.torchrl.steps import StepReader
 from torchrl_video.adapters.torchrl.values import TensorDictValues
-from torchrl_video.core.envs import EnvInfo, EnvSelection, may_be_set
-from torchrl_video.core.options import VideoOptions
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import may_be_set
+from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Reset, Signals, Step
 from torchrl_video.core.stream import Stream
-from torchrl_video.episodes.entries import Key
 from torchrl_video.frames.levels import Bounds
+from torchrl_video.sinks.video.options import VideoOptions
 
 
 class DataStream(Stream):

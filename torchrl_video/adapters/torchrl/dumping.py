@@ -12,14 +12,10 @@ from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import all_transforms, innermost
-from torchrl_video.compat import (
-    COLLECTOR_WORKERS,
-    EVALUATOR,
-    evaluated_by,
-    has_workers,
-    in_workers,
-    is_a,
-)
+from torchrl_video.compat.envs import EVALUATOR, evaluated_by
+from torchrl_video.compat.features import COLLECTOR_WORKERS
+from torchrl_video.compat.modules import is_a
+from torchrl_video.compat.workers import has_workers, in_workers
 from torchrl_video.runs.clip import Clip
 
 

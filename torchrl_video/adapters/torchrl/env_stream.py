@@ -28,16 +28,18 @@ from torchrl_video.adapters.torchrl.values import (
     RenderedValues,
     TensorDictValues,
 )
-from torchrl_video.compat import get_entry, is_inverse_of_step
-from torchrl_video.core.envs import EnvSelection, may_be_set, on_host, without
-from torchrl_video.core.options import VideoOptions
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import may_be_set, on_host, without
+from torchrl_video.compat.envs import is_inverse_of_step
+from torchrl_video.compat.tensors import get_entry
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Tracking
 from torchrl_video.core.step import Reset, Signals, Step, Truncation
 from torchrl_video.core.stream import Stream
-from torchrl_video.data.episodes import EpisodeSink
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames.host import Array
+from torchrl_video.sinks.episodes import EpisodeSink
+from torchrl_video.sinks.video.options import VideoOptions
 
 _NEXT_STEP = (
     "This Gymnasium vector env has autoreset_mode NEXT_STEP, as from GymEnv(num_envs=). TorchRL "

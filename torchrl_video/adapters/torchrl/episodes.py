@@ -8,10 +8,10 @@ from tensordict.utils import NestedKey
 
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.spaces import describe_specs
-from torchrl_video.core.keep import Keep
-from torchrl_video.core.options import Trigger
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.data.episodes import EpisodeOptions, EpisodeSink
+from torchrl_video.core.triggers import Trigger
+from torchrl_video.delivery.keep import Keep
+from torchrl_video.sinks.episodes import EpisodeOptions, EpisodeSink
 
 
 class EpisodeRecorder(Recorder):

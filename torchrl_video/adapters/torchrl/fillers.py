@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core.envs import may_be_set, on_host
-from torchrl_video.core.options import VideoOptions
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.arrays.masks import may_be_set, on_host
 from torchrl_video.core.step import Values
-from torchrl_video.episodes.entries import Key, quoted
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
 from torchrl_video.frames.layout import as_views, find_layout
+from torchrl_video.sinks.video.options import VideoOptions
 
 
 def filler_rows(values: Values, done: Array, options: VideoOptions) -> Array:

@@ -14,12 +14,12 @@ from torchrl_video._checks import optional_whole_number, whole_number
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.adapters.torchrl.values import TensorDictValues
+from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
-from torchrl_video.data.flight import FlightOptions, FlightSink, SaveRequest
-from torchrl_video.data.incidents import MAX_AT_ONCE
-from torchrl_video.episodes.keys import parse_keys
 from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.sinks.flight import FlightOptions, FlightSink, SaveRequest
+from torchrl_video.sinks.incidents import MAX_AT_ONCE
 
 
 class FlightRecorder(Recorder):

@@ -23,12 +23,18 @@ from torchrl.envs import (
 )
 from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
-from torchrl_video import compat
 from torchrl_video.adapters.torchrl import simulators
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
+from torchrl_video.arrays.keys import Key, as_key
+from torchrl_video.compat.envs import (
+    container_of,
+    is_plain_function,
+    may_cancel_steps,
+    resets_natively,
+)
+from torchrl_video.compat.workers import calling_worker, has_workers, in_workers
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episode_files.spaces import Space, describe_env
-from torchrl_video.episodes.entries import Key, as_key
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.overlays.numbers import MAX_VALUES
@@ -81,7 +87,7 @@ def inspect_env(
     on_demand_keys: Sequence[Key],
 ) -> tuple[EnvInfo, Habits]:
     """Describe the env as ``recorder`` sees it."""
-    env = compat.container_of(recorder)
+    env = container_of(recorder)
     base, earlier = innermost(env), transforms_before(recorder)
     later = list(all_transforms(env))[len(earlier) + 1 :]
     renderers = [t for t in earlier if isinstance(t, PixelRenderTransform)]
@@ -104,7 +110,7 @@ def inspect_env(
         stacked_keys=_keys(*(t.out_keys for t in earlier if isinstance(t, CatFrames))),
         description=_description(base, specs),
         frame_rate=frame_rate,
-        worker=compat.calling_worker(lambda member: innermost(member) is base),
+        worker=calling_worker(lambda member: innermost(member) is base),
     )
     done_keys = tuple(key for key in _keys(env.done_keys) if key[-1] == "done")
     rewritten = {key for t in later for key in _written(t, info.observation_keys)}
@@ -116,7 +122,7 @@ def inspect_env(
         frozenset(_keys(env.observation_keys, env.done_keys)),
         frozenset(rewritten.difference(info.action_keys)),
         frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
-        any(compat.may_cancel_steps(t) and not isinstance(t, StrictTransform) for t in earlier),
+        any(may_cancel_steps(t) and not isinstance(t, StrictTransform) for t in earlier),
         auto_reset is not None and not any(isinstance(t, VecGymEnvTransform) for t in earlier),
     )
 
@@ -145,7 +151,7 @@ def declared_bounds(spec: Any) -> Bounds | None:
 
 def env_of(transform: Transform | None) -> EnvBase | None:
     """The env under all transforms, which a transform and its clones have in common."""
-    container = compat.container_of(transform)
+    container = container_of(transform)
     return None if container is None else innermost(container)
 
 
@@ -156,7 +162,7 @@ def innermost(env: EnvBase) -> EnvBase:
 
 
 def transforms_before(transform: Transform | None) -> list[Transform]:
-    chain = list(all_transforms(compat.container_of(transform)))
+    chain = list(all_transforms(container_of(transform)))
     return chain[: next((i for i, other in enumerate(chain) if other is transform), 0)]
 
 
@@ -178,7 +184,7 @@ def _flatten(transform: Transform) -> Iterator[Transform]:
 def _written(transform: Transform, observations: tuple[Key, ...]) -> tuple[Key, ...]:
     if isinstance(transform, VideoRecorder | TensorDictRecorder):
         return ()
-    return observations if compat.is_plain_function(transform) else _keys(transform.out_keys)
+    return observations if is_plain_function(transform) else _keys(transform.out_keys)
 
 
 def _keys(*lists: Sequence[Any]) -> tuple[Key, ...]:
@@ -206,8 +212,8 @@ def _habits(
     earlier = list(all_transforms(env)) if earlier is None else earlier
     base = innermost(env)
     auto_reset = rate = None
-    if compat.has_workers(base):
-        auto_reset, rate = compat.in_workers(base, partial(_worker_habits, rendered=rendered))[0]
+    if has_workers(base):
+        auto_reset, rate = in_workers(base, partial(_worker_habits, rendered=rendered))[0]
     else:
         rate = simulators.steps_per_second(base)
         if simulators.resets_in_next_step(base):
@@ -221,7 +227,7 @@ def _habits(
             auto_reset = AutoReset.FIRST
         elif isinstance(transform, AutoResetTransform | VecGymEnvTransform):
             auto_reset = AutoReset.FIRST if rendered else AutoReset.BLANK
-    if compat.resets_natively(env):
+    if resets_natively(env):
         auto_reset = AutoReset.NATIVE
     return auto_reset, rate if rate is not None and 0.1 <= rate <= 10_000 else None
 

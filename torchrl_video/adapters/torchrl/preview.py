@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.core.clips import OpenClip
+from torchrl_video.sinks.video.clips import OpenClip
 
 
 class Frames(Sequence[Tensor]):

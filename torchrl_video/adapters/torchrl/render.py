@@ -17,11 +17,11 @@ from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.inspect_env import env_of, innermost
 from torchrl_video.adapters.torchrl.simulators import ModeProblem, render_mode_problem
-from torchrl_video.compat import has_workers, in_workers
-from torchrl_video.core.guard import is_interrupt
-from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.arrays.keys import parse_keys
+from torchrl_video.compat.workers import has_workers, in_workers
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
+from torchrl_video.system.guard import is_interrupt
 
 
 class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):

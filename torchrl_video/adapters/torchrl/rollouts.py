@@ -9,11 +9,12 @@ from tensordict import TensorDictBase
 
 from torchrl_video.adapters.torchrl.steps import StepReader
 from torchrl_video.adapters.torchrl.values import InputValues, TensorDictValues
-from torchrl_video.core.envs import EnvInfo, EnvSelection, Mask, any_of, on_host
+from torchrl_video.arrays.keys import FLAGS, Key, as_key
+from torchrl_video.arrays.masks import Mask, any_of, on_host
+from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Reset, Step
 from torchrl_video.core.stream import Stream
-from torchrl_video.episodes.entries import FLAGS, Key, as_key
 
 _IDS = ("collector", "traj_ids")
 _MASK = ("collector", "mask")

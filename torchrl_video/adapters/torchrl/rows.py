@@ -13,12 +13,11 @@ from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 from torchrl_video._checks import whole_number
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_rows
+from torchrl_video.arrays.keys import outside_next, parse_keys
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.data.rows import RowOptions, RowSink
-from torchrl_video.episodes.entries import outside_next
-from torchrl_video.episodes.keys import parse_keys
 from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.sinks.rows import RowOptions, RowSink
 
 
 class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from torchrl_video.data.rows import rows_path
-from torchrl_video.data.spool import ROWS, load_plain, read_rows, stack_rows
+from torchrl_video.arrays.entries import Entries
 from torchrl_video.encoder.recovery import Recovered
-from torchrl_video.episodes.entries import Entries
 from torchrl_video.episodes.tensordicts import to_tensordict
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.fields import sizes
 from torchrl_video.runs.folder import add_file
+from torchrl_video.sinks.rows import rows_path
+from torchrl_video.sinks.spool import ROWS, load_plain, read_rows, stack_rows
 
 
 def save_entries(

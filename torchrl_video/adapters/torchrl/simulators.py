@@ -6,7 +6,8 @@ from contextlib import suppress
 from statistics import mean
 from typing import Any, NamedTuple
 
-from torchrl_video import compat
+from torchrl_video.compat.envs import simulator_of, wrapper_frame_skip
+from torchrl_video.compat.modules import is_a
 
 _ATARI_RATE = 60.0  # Its metadata says 30, whatever it skips.
 _ATARI = "AtariEnv"
@@ -23,21 +24,21 @@ _REPEATS = {
 def steps_per_second(env: Any) -> float | None:
     # These attributes belong to other libraries. A surprise only means that there is no rate.
     with suppress(Exception):
-        layers = list(_layers(compat.simulator_of(env)))
+        layers = list(_layers(simulator_of(env)))
         rate = _ATARI_RATE if any(name == _ATARI for name, _ in layers) else _declared_rate(env)
         repeats = (_repeats(name, settings) for name, settings in layers if name in _REPEATS)
-        return rate / math.prod(repeats) / compat.wrapper_frame_skip(env)
+        return rate / math.prod(repeats) / wrapper_frame_skip(env)
     return None
 
 
 def gymnasium_spec(env: Any) -> Any:
-    return getattr(getattr(compat.simulator_of(env), "unwrapped", None), "spec", None)
+    return getattr(getattr(simulator_of(env), "unwrapped", None), "spec", None)
 
 
 def resets_in_next_step(env: Any) -> bool:
     """Whether a Gymnasium vector env spends the step after an episode's end on its reset."""
-    simulator = compat.simulator_of(env)
-    if not compat.is_a(simulator, "gymnasium.vector.VectorEnv"):
+    simulator = simulator_of(env)
+    if not is_a(simulator, "gymnasium.vector.VectorEnv"):
         return False
     mode = getattr(simulator, "autoreset_mode", None) or simulator.metadata.get("autoreset_mode")
     return getattr(mode, "name", None) == "NEXT_STEP"
@@ -57,9 +58,9 @@ class ModeProblem(NamedTuple):
 
 def render_mode_problem(env: Any) -> ModeProblem | None:
     """What speaks against a Gymnasium env's render mode, if anything does."""
-    simulator = compat.simulator_of(env)
+    simulator = simulator_of(env)
     kinds = ("gymnasium.Env", "gymnasium.vector.VectorEnv", "gym.Env")
-    if not any(compat.is_a(simulator, kind) for kind in kinds):
+    if not any(is_a(simulator, kind) for kind in kinds):
         return None
     mode = getattr(simulator, "render_mode", None)
     return None if mode in ("rgb_array", "depth_array") else ModeProblem(mode)
@@ -69,7 +70,7 @@ def _declared_rate(env: Any) -> float:
     metadata = getattr(env, "metadata", None)
     if isinstance(metadata, dict) and metadata.get("render_fps"):
         return float(metadata["render_fps"])
-    simulator = compat.simulator_of(env)
+    simulator = simulator_of(env)
     for owner in (env, getattr(simulator, "unwrapped", simulator)):
         if hasattr(owner, "control_timestep"):
             period = owner.control_timestep
@@ -84,7 +85,7 @@ def _declared_rate(env: Any) -> float:
 def _layers(simulator: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
     """The class and settings of each wrapper and of the env inside, or of the first of many."""
     while simulator is not None:
-        if compat.is_a(simulator, "gymnasium.vector.AsyncVectorEnv"):
+        if is_a(simulator, "gymnasium.vector.AsyncVectorEnv"):
             if (spec := simulator.get_attr("spec")[0]) is not None:
                 yield from ((layer.name, layer.kwargs or {}) for layer in spec.additional_wrappers)
                 yield str(spec.entry_point).rpartition(":")[2], spec.kwargs

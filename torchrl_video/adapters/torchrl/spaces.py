@@ -6,8 +6,8 @@ from typing import Any
 
 from torchrl.data import Binary, Categorical, MultiCategorical, OneHot
 
+from torchrl_video.arrays.keys import Key, as_key
 from torchrl_video.episode_files.spaces import Space, box, space
-from torchrl_video.episodes.entries import Key, as_key
 
 
 def describe_specs(specs: Any) -> Iterator[Space]:

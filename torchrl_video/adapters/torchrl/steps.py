@@ -4,12 +4,13 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrl_video.compat import get_entry, write_count
-from torchrl_video.core.envs import EnvSelection, Mask, may_be_set, on_host
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import Mask, may_be_set, on_host
+from torchrl_video.compat.tensors import get_entry, write_count
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.step import Signals
-from torchrl_video.episodes.entries import Key
-from torchrl_video.frames import host
-from torchrl_video.frames.host import Array
 
 
 class StepReader:

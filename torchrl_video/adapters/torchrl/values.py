@@ -16,20 +16,14 @@ from tensordict import (
 from torch import Tensor
 
 from torchrl_video.adapters.torchrl.render import is_scene
-from torchrl_video.compat import get_entry
-from torchrl_video.core.envs import EnvSelection, Mask
+from torchrl_video.arrays.entries import Entries, PerMember
+from torchrl_video.arrays.host import as_numbers, copy, upload
+from torchrl_video.arrays.keys import Key, as_key, member_key, quoted, without_member
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.compat.tensors import get_entry
+from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading
 from torchrl_video.core.step import Images, Values
-from torchrl_video.episodes.entries import (
-    Entries,
-    Key,
-    PerMember,
-    as_key,
-    member_key,
-    quoted,
-    without_member,
-)
-from torchrl_video.frames.host import as_numbers, copy, upload
 from torchrl_video.frames.rgb import as_tensor
 
 Render = Callable[[TensorDictBase], Tensor | None]

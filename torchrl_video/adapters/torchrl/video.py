@@ -18,21 +18,17 @@ from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl import preview
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
-from torchrl_video.compat import container_of
-from torchrl_video.core.keep import Keep, Ranking
-from torchrl_video.core.options import (
-    Trigger,
-    VideoOptions,
-    route_to,
-)
+from torchrl_video.arrays.keys import as_key, parse_keys
+from torchrl_video.compat.envs import container_of
 from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.stream import Stream
 from torchrl_video.core.summary import SummaryOptions
-from torchrl_video.core.video import VideoSink
-from torchrl_video.episodes.entries import as_key
-from torchrl_video.episodes.keys import parse_keys
+from torchrl_video.core.triggers import Trigger
+from torchrl_video.delivery.keep import Keep, Ranking
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.runs.clip import Clip
+from torchrl_video.sinks.video.options import VideoOptions, route_to
+from torchrl_video.sinks.video.sink import VideoSink
 
 
 class VideoRecorder(Recorder, TorchRLVideoRecorder):

@@ -13,12 +13,12 @@ from torchrl_video.adapters.loop.frames import Frames
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.adapters.wrappers.spaces import action_fields
-from torchrl_video.core.cued import Cue
-from torchrl_video.core.envs import on_host
-from torchrl_video.core.options import Timing
+from torchrl_video.arrays.masks import on_host
 from torchrl_video.core.recorder import Stats
-from torchrl_video.core.video import VideoSink
 from torchrl_video.runs.clip import Clip
+from torchrl_video.sinks.video.cued import Cue
+from torchrl_video.sinks.video.options import Timing
+from torchrl_video.sinks.video.sink import VideoSink
 
 
 class StepCount:

@@ -18,8 +18,8 @@ from torchrl_video.adapters.wrappers.filming import (
     check_render_mode,
     follows_episodes,
 )
-from torchrl_video.core.cued import Cue
-from torchrl_video.core.options import Trigger, parse_trigger
+from torchrl_video.core.triggers import Trigger, parse_trigger
+from torchrl_video.sinks.video.cued import Cue
 from torchrl_video.stores.urls import absolute
 
 

@@ -21,8 +21,9 @@ from torchrl_video.adapters.wrappers.filming import (
     follows_episodes,
 )
 from torchrl_video.adapters.wrappers.subenvs import catching_last_frames
-from torchrl_video.core.cued import Cue
-from torchrl_video.core.options import NextEpisodes, Trigger, parse_env_indices, parse_trigger
+from torchrl_video.core.options import parse_env_indices
+from torchrl_video.core.triggers import NextEpisodes, Trigger, parse_trigger
+from torchrl_video.sinks.video.cued import Cue
 from torchrl_video.stores.urls import absolute, is_url
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from torchrl_video.arrays.keys import Key
 from torchrl_video.episode_files import spaces as stored
 from torchrl_video.episode_files.spaces import Space
-from torchrl_video.episodes.entries import Key
 from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.overlays.numbers import MAX_VALUES
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
-from torchrl_video import compat
+from torchrl_video.compat.workers import call_some_workers
 
 
 def renders_singly(env: Any) -> bool:
@@ -21,7 +21,7 @@ def render(env: Any, indices: list[int]) -> Any:
     if len(indices) < env.num_envs and renders_singly(env):
         if isinstance(base := env.unwrapped, SyncVectorEnv):
             return [base.envs[index].render() for index in indices]
-        return compat.call_some_workers(base, "render", indices)
+        return call_some_workers(base, "render", indices)
     frames = env.render()
     if frames is None or indices == list(range(len(frames))):
         return frames

@@ -7,10 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_video.episode_files.layout import Image, Key
-from torchrl_video.episodes.entries import as_key, quoted
+from torchrl_video.arrays.keys import Key, as_key, parse_keys, quoted
+from torchrl_video.episode_files.layout import Image
 from torchrl_video.episodes.export.source import Source, Values, names
-from torchrl_video.episodes.keys import parse_keys
 
 TASK = "task"
 INDICES = ("frame_index", "episode_index", "index", "task_index")

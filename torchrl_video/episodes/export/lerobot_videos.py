@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
+from torchrl_video.arrays.keys import quoted
 from torchrl_video.episodes.batches import read_episode
 from torchrl_video.episodes.columns import to_pictures
-from torchrl_video.episodes.entries import quoted
 from torchrl_video.episodes.export.lerobot_features import Camera
 from torchrl_video.episodes.export.source import Source, Values
 from torchrl_video.episodes.export.statistics import Statistics

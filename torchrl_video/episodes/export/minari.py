@@ -11,9 +11,8 @@ from typing import Any
 import numpy as np
 
 from torchrl_video._extras import require
-from torchrl_video.compat import check_minari_reads_pixels
-from torchrl_video.episode_files.layout import Key
-from torchrl_video.episodes.entries import is_member
+from torchrl_video.arrays.keys import Key, is_member
+from torchrl_video.compat.features import check_minari_reads_pixels
 from torchrl_video.episodes.export.forgiving_file import ForgivingFile
 from torchrl_video.episodes.export.minari_spaces import Leaf, inside, to_space
 from torchrl_video.episodes.export.source import Piece, Source, Values

@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_video.episode_files.layout import Key
+from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episode_files.spaces import Space
-from torchrl_video.episodes.entries import quoted
 from torchrl_video.episodes.export.source import Values
 
 

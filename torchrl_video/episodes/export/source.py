@@ -9,16 +9,9 @@ import torch
 from numpy.typing import NDArray
 
 from torchrl_video._progress import Bar
-from torchrl_video.episode_files.layout import Key
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.keys import FLAGS, SUCCESS_NAMES, Key, is_member, quoted, without_member
 from torchrl_video.episodes.batches import in_pieces, read_episode
-from torchrl_video.episodes.entries import (
-    FLAGS,
-    SUCCESS_NAMES,
-    Entries,
-    is_member,
-    quoted,
-    without_member,
-)
 from torchrl_video.episodes.kinds import all_kinds
 from torchrl_video.episodes.stored import StoredEpisode
 

@@ -1,0 +1,109 @@
+"""Nested data as flat dicts with a row for each env or step."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torchrl_video.arrays.host import where
+from torchrl_video.arrays.keys import Key
+
+
+class PerMember(list[Any]):
+    """One object for each member of a group, as opposed to one object that is a list."""
+
+
+@dataclass
+class Entries:
+    """Its tensors are never changed in place, so several `Entries` can share them.
+
+    Attributes:
+        objects: The entries that are no tensors.
+        groups: The dimensions, after the rows, that all entries under a key have, as agents do.
+    """
+
+    tensors: dict[Key, Tensor] = field(default_factory=dict)
+    objects: dict[Key, list[Any]] = field(default_factory=dict)
+    groups: dict[Key, tuple[int, ...]] = field(default_factory=dict)
+
+    def __or__(self, other: "Entries") -> "Entries":
+        return Entries(
+            self.tensors | other.tensors, self.objects | other.objects, self.groups | other.groups
+        )
+
+    def __contains__(self, key: Key) -> bool:
+        return key in self.tensors or key in self.objects
+
+    def all_keys(self) -> list[Key]:
+        return [*self.tensors, *self.objects]
+
+    def select(self, wanted: Callable[[Key], bool]) -> "Entries":
+        tensors = {key: value for key, value in self.tensors.items() if wanted(key)}
+        objects = {key: value for key, value in self.objects.items() if wanted(key)}
+        groups = {
+            group: shape
+            for group, shape in self.groups.items()
+            if any(key[: len(group)] == group for key in (*tensors, *objects))
+        }
+        return Entries(tensors, objects, groups)
+
+    def under(self, name: str) -> "Entries":
+        return Entries(
+            {(name, *key): value for key, value in self.tensors.items()},
+            {(name, *key): value for key, value in self.objects.items()},
+            {(name, *key): shape for key, shape in self.groups.items()},
+        )
+
+    def row(self, index: int) -> "Entries":
+        return Entries(
+            {key: value[index : index + 1] for key, value in self.tensors.items()},
+            {key: value[index : index + 1] for key, value in self.objects.items()},
+            self.groups,
+        )
+
+    def rows(self, indices: list[int]) -> "Entries":
+        return Entries(
+            {key: value[indices] for key, value in self.tensors.items()},
+            {key: [value[index] for index in indices] for key, value in self.objects.items()},
+            self.groups,
+        )
+
+    def cpu(self) -> "Entries":
+        tensors = {key: value.cpu() for key, value in self.tensors.items()}
+        return Entries(tensors, self.objects, self.groups)
+
+    def filled(self, like: "Entries", rows: int) -> "Entries":
+        """With all keys of ``like``. What is missing is zero, or ``None``."""
+        tensors = {
+            key: example.new_zeros(rows, *example.shape[1:])
+            for key, example in like.tensors.items()
+            if key not in self.tensors
+        }
+        objects = {key: [None] * rows for key in like.objects if key not in self.objects}
+        return Entries(tensors, objects, like.groups) | self
+
+    def with_rows(self, rows: Tensor, source: "Entries") -> "Entries":
+        """With the values of ``source`` in the rows of a mask, wherever the two are alike."""
+        tensors, objects = dict(self.tensors), dict(self.objects)
+        for key, new in source.tensors.items():
+            if key in tensors and tensors[key].shape == new.shape:
+                tensors[key] = where(rows, new, tensors[key].to(new))
+        for key in objects.keys() & source.objects.keys():
+            choices = zip(rows.tolist(), source.objects[key], objects[key], strict=True)
+            objects[key] = [new if is_new else old for is_new, new, old in choices]
+        return Entries(tensors, objects, self.groups)
+
+
+def concatenate(parts: Sequence[Entries], lengths: Sequence[int]) -> Entries:
+    """The rows of all parts, which may differ in their keys and dtypes, but not in shapes."""
+    examples = Entries()
+    for part in parts:
+        examples |= part
+    parts = [part.filled(examples, rows) for part, rows in zip(parts, lengths, strict=True)]
+    return Entries(
+        {key: torch.cat([part.tensors[key] for part in parts]) for key in examples.tensors},
+        {key: [item for part in parts for item in part.objects[key]] for key in examples.objects},
+        examples.groups,
+    )

@@ -1,0 +1,60 @@
+"""The functions with which users choose episodes and steps."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from torchrl_video._checks import whole_number
+
+Trigger = Callable[[int], bool]
+
+
+def parse_trigger(name: str, trigger: Any) -> Trigger | None:
+    if trigger is None or callable(trigger):
+        return trigger  # type: ignore[no-any-return]
+    try:
+        return partial(_every, whole_number(name, trigger, 1))
+    except TypeError:
+        raise TypeError(
+            f"{name} must be a function from an int to a bool, or an int for every n-th; "
+            f"got {trigger!r}."
+        ) from None
+
+
+def _every(period: int, number: int) -> bool:
+    return number % period == 0
+
+
+class NextEpisodes:
+    """An episode trigger that, after each `arm`, wants the next episode of every env."""
+
+    def __init__(self) -> None:
+        self._served: set[int] | None = None
+
+    def arm(self) -> None:
+        self._served = set()
+
+    def __call__(self, row: int) -> bool:
+        if self._served is None or row in self._served:
+            return False
+        self._served.add(row)
+        return True
+
+
+class EpisodeChoice:
+    """Asks a trigger once for each episode, since it may be random or keep a count."""
+
+    def __init__(self, trigger: Trigger | None, default: bool = True) -> None:
+        self._trigger = trigger
+        self._default = default
+        self._answers: dict[int, tuple[int, bool]] = {}
+
+    def ask(self, row: int, number: int) -> bool:
+        if self._trigger is not None and self._answers.get(row, (None,))[0] != number:
+            question = row if isinstance(self._trigger, NextEpisodes) else number
+            self._answers[row] = (number, bool(self._trigger(question)))
+        return self.answer(row, number)
+
+    def answer(self, row: int, number: int) -> bool:
+        """What `ask` was told. This runs no code of the user's."""
+        return self._default if self._trigger is None else self._answers.get(row) == (number, True)

@@ -1,1 +1,0 @@
-"""The sinks that store data and not video. Nothing here knows TorchRL."""

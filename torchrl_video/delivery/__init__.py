@@ -1,0 +1,1 @@
+"""Names, chooses and delivers what a recorder has finished."""

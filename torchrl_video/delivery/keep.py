@@ -1,0 +1,97 @@
+"""Keeping only the best or worst episodes."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from torchrl_video._checks import whole_number
+from torchrl_video.runs.clip import Clip
+
+_OWN_FIELDS = ("episode_return", "episode_length", "success")
+
+Score = tuple[bool, bool, float]
+
+
+@dataclass(frozen=True)
+class Ranking:
+    k: int = 1
+    by: str | Callable[[Clip], Any] | None = None
+    _sign: ClassVar[int]
+
+    def __post_init__(self) -> None:
+        name = type(self).__name__
+        object.__setattr__(self, "k", whole_number(f"k of {name}", self.k, 1))
+        if not (self.by is None or isinstance(self.by, str) or callable(self.by)):
+            raise TypeError(f"by of {name} must be a name or a function of a Clip: {self.by!r}.")
+
+    def _score(self, clip: Clip) -> Score:
+        """Higher wins. Part of an episode never beats a whole one, and NaN is the worst value."""
+        if (by := self.by) is None:
+            value = math.nan if clip.episode_return is None else clip.episode_return
+        elif by == "success" and by not in clip.info:
+            value = bool(clip.success)  # Some envs say nothing until their first success.
+        elif isinstance(by, str):
+            value = clip.info.get(by, getattr(clip, by) if by in _OWN_FIELDS else None)
+        else:
+            value = by(clip)
+        if value is None:
+            return unranked(clip)
+        if not hasattr(value, "__float__"):
+            raise TypeError(f"by of {type(self).__name__} must give a number, got {value!r:.60}.")
+        return clip.complete, True, self._sign * (-math.inf if math.isnan(value) else float(value))
+
+
+def unranked(clip: Clip) -> Score:
+    """For an episode without a value, which only fills a place that is empty."""
+    return clip.complete, False, 0.0
+
+
+class Best(Ranking):
+    """For ``keep``: the ``k`` episodes between two dumps with the highest return, or other value.
+
+    ``by`` is a name in ``info_keys``, ``"episode_length"``, ``"success"``, or a function from a
+    `Clip` to a number.
+    """
+
+    _sign = 1
+
+
+class Worst(Ranking):
+    """For ``keep``: like `Best`, with the lowest values."""
+
+    _sign = -1
+
+
+Predicate = Callable[[Clip], bool]
+Keep = Ranking | Predicate | None
+T = TypeVar("T")
+
+
+class TopK(Generic[T]):
+    """The leaders so far, best first. Of two equals, the earlier stays."""
+
+    def __init__(self, rule: Ranking) -> None:
+        self.rule = rule
+        self._leaders: list[tuple[Score, T]] = []
+
+    def enter(self, score: Score, entry: T) -> T | None:
+        """Add an entry, and return the one that has now lost, if any."""
+        self._leaders.append((score, entry))
+        self._leaders.sort(key=lambda leader: leader[0], reverse=True)
+        return self._leaders.pop()[1] if len(self._leaders) > self.rule.k else None
+
+    def take_winners(self) -> list[T]:
+        leaders, self._leaders = self._leaders, []
+        return [entry for _, entry in leaders]
+
+
+def parse_keep(keep: Any, info_names: Iterable[str]) -> Keep:
+    if isinstance(keep, type) or not (keep is None or isinstance(keep, Ranking) or callable(keep)):
+        raise TypeError(
+            f"keep must be Best(k), Worst(k) or a function from a Clip to a bool, got {keep!r}."
+        )
+    names = [*_OWN_FIELDS, *info_names]
+    if isinstance(keep, Ranking) and isinstance(keep.by, str) and keep.by not in names:
+        raise ValueError(f"keep ranks by {keep.by!r}, and a clip has {names}. Add it to info_keys.")
+    return keep  # type: ignore[no-any-return]

@@ -1,0 +1,90 @@
+"""Which training step each clip is logged under."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from torchrl_video import system
+from torchrl_video._checks import parse_step
+from torchrl_video.delivery.period import Period
+from torchrl_video.system import guard
+
+WAIT_SECONDS = 60.0
+MAX_WAITING = 512
+MAX_WAITING_BYTES = 4 << 30  # Those for a logger that takes tensors are not compressed.
+
+
+class Numbering:
+    """A dump's step comes first, then that of ``step_fn``, then the count of clips and dumps.
+
+    Args:
+        follows_dumps: A clip that ends between two dumps gets its step from the second.
+
+    Attributes:
+        count: The clips and empty dumps so far.
+        last_step: The latest that ``step_fn`` gave or, if clips follow dumps, that a dump gave.
+        seen_step: The latest that was given in any way.
+    """
+
+    def __init__(self, step_fn: Callable[[], int] | None = None, follows_dumps: bool = False):
+        self.count = 0
+        self.last_step: int | None = None
+        self.seen_step: int | None = None
+        self.period = Period()
+        self.follows_dumps = follows_dumps and step_fn is None
+        self.step_fn = step_fn
+        self._lock = threading.Lock()
+        self._released: Future[Any] = Future()
+        self._waiting: dict[int, int] = {}
+        self._timer: threading.Timer | None = None
+
+    @property
+    def known_step(self) -> int:
+        """For a clip that a kill ends."""
+        return next(s for s in (self.seen_step, self.last_step, self.count) if s is not None)
+
+    @property
+    def is_crowded(self) -> bool:
+        sizes = [*self._waiting.values()]
+        return len(sizes) >= MAX_WAITING or sum(sizes) > MAX_WAITING_BYTES
+
+    def read_step(self) -> None:
+        if self.step_fn is not None:
+            self.last_step = parse_step(guard.call_user(self.step_fn), "What step_fn returns")
+
+    def peek(self) -> int | None:
+        """What ``step_fn`` gives now. Its failures are left for `read_step` to report."""
+        try:
+            return None if self.step_fn is None else parse_step(self.step_fn())
+        except Exception as error:
+            if guard.is_interrupt(error):
+                raise
+            return None
+
+    def end_period(self, step: int | None) -> Period:
+        ended, self.period = self.period, Period()
+        ended.end(step)
+        if step is not None:
+            self.last_step = step
+        return ended
+
+    def hold(self, clip: object, size: int) -> Future[Any]:
+        """For a clip whose step cannot be corrected: a future that is done once it may be sent."""
+        with self._lock:
+            self._waiting[id(clip)] = size
+            if self._timer is None and self.last_step is None:  # No dump may ever come.
+                self._timer = system.call_later(WAIT_SECONDS, self.release)
+            return self._released
+
+    def forget(self, clip: object) -> None:
+        """A clip that was held is not wanted after all."""
+        self._waiting.pop(id(clip), None)
+
+    def release(self) -> None:
+        with self._lock:
+            released, timer = self._released, self._timer
+            self._released, self._timer, self._waiting = Future(), None, {}
+        if timer is not None:
+            timer.cancel()
+        released.set_result(None)

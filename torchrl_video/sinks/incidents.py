@@ -1,0 +1,99 @@
+"""Saves the last steps of envs in which something went wrong, as data and as video."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from torchrl_video.arrays.entries import Entries
+from torchrl_video.delivery.parcel import Outcome, Pending
+from torchrl_video.encoder.process import Reply
+from torchrl_video.episodes.columns import to_pictures
+from torchrl_video.frames.levels import Levels
+from torchrl_video.loggers.destination import Destination
+from torchrl_video.loggers.sending import send_frames
+from torchrl_video.runs.clip import Clip
+from torchrl_video.system import guard
+
+MAX_AT_ONCE = 16
+"""How many envs are saved when many fail together, as they do when the policy is the cause."""
+
+_NO_IMAGES = (
+    "The FlightRecorder has saved no clip, because a PixelRenderTransform with on_demand=True "
+    "stores no images, and past steps cannot be rendered. Leave on_demand out to get one."
+)
+
+Save = Callable[[Entries, int, Path], Path | str]
+"""Writes entries with so many steps under a name like the one given, and returns the place."""
+
+
+@dataclass
+class History:
+    clip: Clip
+    entries: Entries
+    steps: int
+    is_rendered_on_demand: bool
+    path: Path | str | None = None
+
+
+class PendingHistories(Pending):
+    """``news`` is what the user is warned of, together with where it has been saved."""
+
+    def __init__(
+        self, histories: list[History], run: Path, save: Save, news: str | None = None
+    ) -> None:
+        super().__init__()
+        self.histories = histories
+        self._run, self._save, self._news = run, save, news
+
+    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+        news, self._news = self._news, None
+        try:
+            while self.histories:
+                self.results.append(guard.call_user(self._write, self.histories[0], outcome))
+                del self.histories[0]
+            result = f"Saved {', '.join(map(str, self.results)) or 'nothing more'}."
+        except BaseException as error:
+            result = f"Saving failed ({error}); save() and close() try again."
+            raise
+        finally:
+            if news is not None:
+                outcome.warn(RuntimeWarning(f"{news} {result}"))
+        if news is not None:
+            self.results = []
+        yield from ()
+
+    def _write(self, history: History, outcome: Outcome) -> Path | str:
+        clip = history.clip
+        wanted = self._run / "data" / f"{clip.tag}_{clip.step}.pt"
+        history.path = history.path or self._save(history.entries, history.steps, wanted)
+        if (frames := _frames(history)) is not None:
+            send_frames(Destination("mp4", self._run), clip, frames.numpy())
+        elif history.is_rendered_on_demand:
+            outcome.warn(UserWarning(_NO_IMAGES))
+        return history.path
+
+
+def _frames(history: History) -> Tensor | None:
+    """The image after each step that returned: ``"pixels"``, or else the first uint8 image."""
+    tensors = history.entries.tensors
+    steps = history.steps - (("completed",) in tensors)
+    results = [
+        (key, values[:steps]) for key, values in tensors.items() if key[0] == "next" and steps
+    ]
+    for key, values in sorted(results, key=lambda item: item[0][-1] != "pixels"):
+        if values.dtype != torch.uint8 and key[-1] == "pixels":
+            values = _to_uint8(values)
+        if (frames := to_pictures(values)) is not None:
+            return frames
+    return None
+
+
+def _to_uint8(values: Tensor) -> Tensor:
+    """A fault may have put anything in the last frames, so the first one sets the range."""
+    try:
+        return torch.stack(list(map(Levels(None, None, "pixels"), values)))
+    except ValueError:
+        return torch.stack(list(map(Levels("auto", None, "pixels"), values)))

@@ -1,0 +1,201 @@
+"""Turns the images of the watched envs into the pictures of a clip."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.arrays.masks import Mask, all_of, any_of
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.core.step import Images
+from torchrl_video.encoder.job import Shape
+from torchrl_video.frames.geometry import grid_shape, grid_size, tile
+from torchrl_video.frames.layout import as_views, find_layout, is_stacked_last
+from torchrl_video.frames.rgb import RGBConverter, Style
+from torchrl_video.media.encoding import Size, check_size
+from torchrl_video.overlays.layout import OverlayField, OverlayLayout
+from torchrl_video.sinks.video.options import VideoOptions
+
+Warn = Callable[[Warning], None]
+
+_UINT8 = np.dtype(np.uint8)
+_PLAYS_EVERYWHERE = (2304, 4096)
+
+
+class Camera:
+    """One key of the observation.
+
+    An env has several *views* when its image has leading dimensions, such as one for each agent.
+
+    Attributes:
+        held: A copy of each env's last true image, for clips that learn later that they need it.
+    """
+
+    def __init__(self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn) -> None:
+        self.key, self._style = key, options.styles.of(key)
+        self.to_rgb = RGBConverter(self._style, quoted(key), info.bounds.get(key))
+        self.held: Images | None = None
+        self.shape: Shape = (0, 0)
+        self.watched = 1
+        self._options = options
+        self._is_grid = options.grid.is_used(info.in_env)
+        self._fields: tuple[OverlayField, ...] = ()
+        self._learnt: tuple[int, ...] | None = None
+        self._layout = ""
+        self._columns: int | None = None
+        self._cells: tuple[int, ...] | None = None
+        self._is_plain = self._is_ready = self._has_doubted_size = False
+        self._is_stacked = key in info.stacked_keys
+        self._warn = warn
+
+    def show(self, fields: tuple[OverlayField, ...]) -> None:
+        """Make room for this overlay, from the next picture on."""
+        self._fields, self._learnt = fields, self._learnt and (0,)
+
+    def hold(self, images: Images, rows: Mask) -> Mask | None:
+        """Return the rows that had no image, if there are any."""
+        new, present = images.rows, images.present
+        shape = (len(new if present is None else present), *new.shape[1:])
+        if self.held is not None and type(self.held.rows) is not type(new):
+            # The frames of a reset and of a step need not be in the same place.
+            if isinstance(new, Tensor):
+                self.held.rows = host.upload(self.held.rows, new.device)
+            else:
+                new = host.upload(new, self.held.rows.device)
+                images = Images(new, images.is_scene, present)
+        if self.held is None or _kind(self.held.rows) != (shape, *_kind(new)[1:]):
+            with torch.inference_mode(False):
+                blank = (
+                    new.new_zeros(shape) if isinstance(new, Tensor) else np.zeros(shape, new.dtype)
+                )
+            self.held = Images(blank, images.is_scene)
+            if not self._options.timing.per_env:  # A grid needs every tile.
+                rows = rows | (present is None)
+        target, missing = self.held.rows, None
+        if present is not None:
+            rows, missing = rows & present, rows & ~present
+        if present is None and (all_of(rows) or (len(new) == 1 and any_of(rows))):
+            target[...] = new
+        elif any_of(rows):
+            host.put(target, rows, images.of(rows))
+        return missing if missing is not None and any_of(missing) else None
+
+    def views(self, images: Images) -> Tensor:
+        """``(envs, views, H, W, C)``, with the values that the env gave."""
+        if images.rows.shape != self._learnt:
+            self._learn(images)
+        return as_views(torch.as_tensor(images.rows), self._layout)
+
+    def pictures(self, images: Images, rows: Sequence[int] | None) -> Array:
+        """uint8 ``(frames, H, W, 3)``: one for each env in ``rows``, one grid, or one a view."""
+        values = images.rows
+        if values.shape != self._learnt:
+            self._learn(images)
+        if rows is not None and len(rows) < len(values):
+            values = images.of(rows)
+        if self._is_ready and (values.dtype is _UINT8 or values.dtype is torch.uint8):
+            return values
+        if self._cells is not None and values.dtype is _UINT8:
+            # The bytes of the grid, in order. The one copy, into the encoder's ring, tiles them.
+            return values.reshape(self._cells).swapaxes(2, 3)
+        views = self.to_rgb(as_views(torch.as_tensor(values), self._layout))
+        if self._options.timing.per_env:
+            return tile(views)
+        if not self._is_grid:
+            return views.flatten(0, 1)
+        return tile(views.flatten(0, 1).unsqueeze(0), self._columns, self._options.grid.padding)
+
+    def each_env(self, images: Images, rows: Sequence[int] | None) -> Array:
+        """uint8 ``(envs, H, W, 3)``, with an env's views tiled."""
+        if images.rows.shape != self._learnt:
+            self._learn(images)
+        values = images.rows if rows is None or len(rows) == len(images.rows) else images.of(rows)
+        if self._is_plain and (values.dtype is _UINT8 or values.dtype is torch.uint8):
+            return values
+        return tile(self.to_rgb(as_views(torch.as_tensor(values), self._layout)))
+
+    def _learn(self, images: Images) -> None:
+        """Find the layout of images of a new shape, and refuse what cannot be recorded."""
+        style, grid, per_env = self._style, self._options.grid, self._options.timing.per_env
+        name, values = quoted(self.key), torch.as_tensor(images.rows)
+        if images.is_scene and self.watched > 1 and (per_env or self._options.overlay):
+            raise ValueError(
+                f"{name} is one image for the whole batch, so per_env and overlay cannot tell the "
+                "envs apart. Name the env that it shows in env_indices, as in env_indices=[0]."
+            )
+        layout = find_layout(values.shape[1:], style.layout, name)
+        if style.layout is None and self._learnt is None:
+            self._doubt_channels(values, layout)
+        elif layout == "hw" and self._learnt is None and is_stacked_last(values.shape[1:]):
+            self._warn(
+                UserWarning(
+                    f"layout='hw' shows {name} as images of {tuple(values.shape[-2:])} pixels. If "
+                    "its frames are stacked on the last dimension, put that dimension first."
+                )
+            )
+        envs, views, height, width, _ = as_views(values, layout).shape
+        tiles = 1 if not self._is_grid else views if per_env else envs * views
+        check_size((height, width), f"Make {name} smaller before the recorder.")
+        size = style.converted_size((height, width))
+        self._columns = grid.columns_for(tiles, size)
+        sent = grid_size(tiles, size, self._columns, grid.padding)
+        if envs * views > 1 and not self._is_grid and (self._fields or self._options.curves):
+            raise ValueError(
+                f"{name} has {envs * views} images for each step, and an overlay or curves cannot "
+                "follow them if they take turns in one clip. Pass make_grid=True or per_env=True."
+            )
+        overlay = self._lay_out(envs, views, size, sent) if self._fields else None
+        check_size(
+            sent if overlay is None else overlay.size,
+            "Record fewer envs with env_indices, or smaller images with resize.",
+        )
+        self._doubt_size(sent if overlay is None else overlay.size)
+        is_rgb = layout == "hwc" and values.shape[1:] == (height, width, 3)
+        is_plain = self._is_plain = is_rgb and style == Style(layout=style.layout)
+        self._is_ready, self._cells = is_plain and tiles == 1, None
+        lines, columns = grid_shape(tiles, self._columns)
+        if is_plain and lines * columns == tiles > 1 and not grid.padding:
+            self._cells = (1, lines, columns, height, width, 3)
+        self._learnt, self._layout, self.shape = tuple(values.shape), layout, overlay or sent
+
+    def _doubt_size(self, size: Size) -> None:
+        is_large = size[0] > _PLAYS_EVERYWHERE[0] or size[1] > _PLAYS_EVERYWHERE[1]
+        if is_large and self._options.encoding.format == "mp4" and not self._has_doubted_size:
+            self._has_doubted_size = True
+            self._warn(
+                UserWarning(
+                    f"The video of {quoted(self.key)} is {size[1]}x{size[0]} pixels, and Firefox "
+                    "on Windows plays none above 4096x2304. Record fewer envs with env_indices, or "
+                    "smaller images with resize."
+                )
+            )
+
+    def _doubt_channels(self, values: Tensor, layout: str) -> None:
+        """Three or four grey frames have the shape of one in colour."""
+        channels = values.movedim(-3, -1) if layout == "chw" else values
+        count = 1 if layout == "hw" else channels.shape[-1]
+        is_stack = self._is_stacked and count > 1 and channels.ndim == 4
+        if is_stack or (count == 4 and (channels[..., 3] != channels[..., :1, :1, 3]).any()):
+            order = "" if layout == "chw" else "put that dimension first and "
+            self._warn(
+                UserWarning(
+                    f"The {count} channels of {quoted(self.key)} are shown as {'RGBA'[:count]}, "
+                    f"but may be a stack of grey frames. To see each frame, {order}pass "
+                    f"layout='hw'. If they are colours, pass layout={layout!r}."
+                )
+            )
+
+    def _lay_out(self, envs: int, views: int, picture: Size, sent: Size) -> OverlayLayout:
+        count, grid, font = envs * views, self._options.grid, self._options.font
+        if self._options.timing.per_env or envs == 1:
+            return OverlayLayout(self._fields, sent, sent, font=font)
+        columns = grid_shape(count, self._columns)[1]
+        return OverlayLayout(self._fields, picture, sent, count, columns, grid.padding, font)
+
+
+def _kind(images: Array) -> tuple[object, ...]:
+    return images.shape, images.dtype, getattr(images, "device", None)
