@@ -1,6 +1,22 @@
-"""Warnings from background threads."""
+"""Warnings that point at the user's line."""
 
+import sys
 import warnings
+from types import FrameType
+
+# A warning's way from us to the user's program leads through these.
+_LIBRARIES = {
+    *("torchrl_video", "torchrl", "tensordict", "torch"),
+    *("gymnasium", "stable_baselines3", "contextlib"),
+}
+
+
+def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
+    frame: FrameType | None = sys._getframe()
+    level = 1
+    while frame is not None and frame.f_globals.get("__name__", "").split(".")[0] in _LIBRARIES:
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
 
 
 def warn_from_thread(message: str) -> None:

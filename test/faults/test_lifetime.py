@@ -53,19 +53,18 @@ def test_a_program_that_drops_its_env_exits_with_everything_delivered(run):
 
 
 class Trainer:
-    def __init__(self, run, has_keep):
+    def __init__(self, run):
         self.step = 5
+        options = {"keep": lambda clip: self.step}
         self.env = PaintedEnv([3]).append_transform(
-            VideoRecorder(run, "t", per_env=True, step_fn=lambda: self.step)
+            VideoRecorder(run, "t", per_env=True, step_fn=lambda: self.step, **options)
         )
-        keep = (lambda clip: self.step) if has_keep else None
-        self.env.append_transform(EpisodeRecorder(run, keep=keep))
+        self.env.append_transform(EpisodeRecorder(run, **options))
 
 
 @pytest.mark.parametrize("is_closed", [True, False])
 def test_a_dropped_recorder_holds_nothing(run, is_closed):
-    # An open recorder's `keep` waits for the user's thread, which it gets only at exit.
-    trainer = Trainer(run, has_keep=is_closed)
+    trainer = Trainer(run)
     trainer.env.rollout(5, break_when_any_done=False)
     for recorder in trainer.env.transform:
         recorder.flush()  # This has started its thread, which must outlast the collection.

@@ -1,11 +1,11 @@
 """What a release of TorchRL, tensordict or Minari may lack."""
 
 import re
-import warnings
 from importlib import metadata
 from pkgutil import resolve_name
 from typing import NamedTuple
 
+from torchrl_video._warnings import warn
 from torchrl_video.compat.loggers import LOGGERS
 from torchrl_video.compat.start_method import same_start_method
 
@@ -91,8 +91,7 @@ def lack_of(name: str) -> str | None:
 def check_minari_reads_pixels() -> None:
     """One release of Minari takes every image for a JPEG file, whatever the dataset says."""
     if any(found.version == "0.5.3" for found in metadata.distributions(name="minari")):
-        warnings.warn(
+        warn(
             "The installed Minari 0.5.3 reads images only as JPEG, so it cannot read the exact "
-            "pixels of this export. Other releases can: pip install 'minari!=0.5.3'",
-            stacklevel=4,
+            "pixels of this export. Other releases can: pip install 'minari!=0.5.3'"
         )

@@ -2,13 +2,13 @@
 
 import multiprocessing
 import sys
-import warnings
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pkgutil import resolve_name
 from types import FrameType
 from typing import Any, TypeVar
 
+from torchrl_video._warnings import warn
 from torchrl_video.compat.features import ENV_WORKERS
 from torchrl_video.compat.modules import is_a
 
@@ -120,10 +120,9 @@ def process_worker() -> int | None:
     """This process's number, if a ParallelEnv or a collector has started it as a worker."""
     arguments: dict[str, int] = getattr(multiprocessing.current_process(), "_kwargs", {})
     if "worker_idx" not in arguments and "env_fun" in arguments:
-        warnings.warn(
+        warn(
             f"TorchRL {metadata.version('torchrl')} does not tell the workers of a ParallelEnv "
             "their numbers, so source.worker is None. It does in 0.12 to 0.15. Append the recorder "
-            "to the ParallelEnv itself to tell its envs apart.",
-            stacklevel=1,
+            "to the ParallelEnv itself to tell its envs apart."
         )
     return arguments.get("worker_idx")

@@ -12,7 +12,6 @@ from torch import Tensor
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.system import guard
 
 _MOST_BYTES = 256 << 20
 
@@ -60,13 +59,13 @@ class LateEvents:
             dtype = host.widest_float(device)
             table = torch.stack([tensor.to(device, dtype) for tensor in tensors])
         arrive = partial(self._arrive, replay, kept, size)
-        guard.protect(self._send_off, arrive, size, table, *exact, may_break=True)
+        self._send_off(arrive, size, table, *exact)
 
     def replay_arrived(self) -> None:
-        guard.protect(self._replay, self._take_arrived, may_break=True)
+        self._replay(self._take_arrived)
 
     def replay_all(self) -> None:
-        guard.protect(self._replay, self._buffer.drain, may_break=True)
+        self._replay(self._buffer.drain)
 
     def _send_off(self, arrive: Callable[..., None], size: int, *arrays: Array) -> None:
         with self._lock:

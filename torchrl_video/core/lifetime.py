@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,6 +9,7 @@ from queue import Empty, SimpleQueue
 from weakref import WeakSet, ref
 
 from torchrl_video import system
+from torchrl_video._warnings import warn
 
 _PRUNE_SECONDS = 0.5
 
@@ -48,10 +48,9 @@ class Recording(ABC):
     def settle(self) -> None:
         """Give the encoder all that still waits, as on an accelerator. The process is dying."""
 
-    @property
     @abstractmethod
-    def is_idle(self) -> bool:
-        """Whether all that has ended has been delivered."""
+    def deliver_in_background(self) -> bool:
+        """Do what does not need the user's thread, and return whether nothing is left."""
 
     def mark_open(self, needs: object) -> None:
         """``needs`` is kept from the collector, which would close a logger."""
@@ -104,9 +103,10 @@ class _Process:
         try:
             recording = self._to_close.get(timeout=_PRUNE_SECONDS if self._abandoned else None)
         except Empty:
-            for idle in [r for r in self._abandoned.copy() if r.is_idle and self._to_close.empty()]:
-                idle.mark_closed()
-                self._abandoned.discard(idle)
+            for dropped in self._abandoned.copy():
+                if self._to_close.empty() and dropped.deliver_in_background():
+                    dropped.mark_closed()
+                    self._abandoned.discard(dropped)
         else:
             _close(recording, waits=False)
 
@@ -130,7 +130,7 @@ def _close(recording: Recording, waits: bool) -> None:
     try:
         recording.close() if waits else recording.close_in_background()
     except Exception as error:
-        warnings.warn(f"While closing a recorder that was left open: {error}", stacklevel=1)
+        warn(f"While closing a recorder that was left open: {error}")
 
 
 _process = _Process()

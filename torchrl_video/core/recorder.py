@@ -12,8 +12,8 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.lifetime import Recording, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
 from torchrl_video.core.stream import Stream
-from torchrl_video.delivery.queue import Dump
-from torchrl_video.system import guard
+from torchrl_video.delivery.delivery import Dump
+from torchrl_video.system import busy
 
 
 @dataclass(frozen=True)
@@ -65,20 +65,20 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def __deepcopy__(self, memo: dict[int, Any]) -> "RecorderCore[OptionsT]":
         return RecorderCore(self.sink_type, self.options)
 
-    @property
-    def is_idle(self) -> bool:
-        return self.delivery.is_idle
+    def deliver_in_background(self) -> bool:
+        self.delivery.pump(is_user=False)
+        return all(parcel.task is None for parcel in list(self.delivery.queue.parcels))
 
     @property
     def stats(self) -> Stats:
-        return Stats(**vars(self.delivery.totals))
+        return Stats(**vars(self.delivery.log.totals))
 
     def new_sink(self, info: EnvInfo) -> Sink[OptionsT]:
         return self.sink_type(self.options, info, self.delivery)
 
     def open(self) -> None:
         """Call this before an event, if the recorder is not open."""
-        guard.protect(self.mark_open, getattr(self.options, "destination", None))
+        self.mark_open(getattr(self.options, "destination", None))
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -88,7 +88,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         finally:
             self.pauses.discard(token)
 
-    @guard.between_steps(list)
+    @busy.queued_if_busy(list)
     def dump(
         self,
         suffix: str | None = None,
@@ -100,9 +100,9 @@ class RecorderCore(Recording, Generic[OptionsT]):
         """End what is open, and return what that has delivered."""
         dump = Dump(suffix, step, request, is_asked=True, splits=splits)
         self._end(list(self.streams.values()), Cut.DUMP, dump, lambda: self.delivery.flush(waits))
-        return [result for pending in dump.pendings for result in pending.results if waits]
+        return [result for parcel in dump.parcels for result in parcel.results if waits]
 
-    @guard.between_steps()
+    @busy.queued_if_busy()
     def close(self, streams: Sequence[Stream] | None = None) -> None:
         """A last dump of some streams, or of all."""
         everyone = list(self.streams.values())
@@ -119,24 +119,24 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def settle(self) -> None:
         for stream in list(self.streams.values()):
             stream.settle()
-        self.delivery.start_noted()
+        self.delivery.pump(is_user=False)
 
-    @guard.between_steps()
+    @busy.queued_if_busy()
     def discard(self) -> None:
         """Throw away what is open."""
         for stream in list(self.streams.values()):
             stream.settle()
             stream.cut(Cut.DISCARD)
-        guard.protect(self.delivery.pump)
+        self.delivery.pump()
 
-    @guard.between_steps()
+    @busy.queued_if_busy()
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
         with self._timed():
             for stream in list(self.streams.values()):
                 stream.settle()
-            guard.protect(self.delivery.retry)
-            guard.protect(self.delivery.flush)
+            self.delivery.retry()
+            self.delivery.flush()
 
     def _end(
         self, streams: Sequence[Stream], why: Cut, dump: Dump, deliver: Callable[[], None]
@@ -144,21 +144,18 @@ class RecorderCore(Recording, Generic[OptionsT]):
         with self._timed():
             for stream in streams:
                 stream.prepare_cut(why, dump.splits)
-            guard.protect(self._cut, streams, why, dump)
-            guard.protect(deliver)
+            self._cut(streams, why, dump)
+            deliver()
 
     def _cut(self, streams: Sequence[Stream], why: Cut, dump: Dump) -> None:
         delivery = self.delivery
-        with self.lock:
-            dump.pendings += delivery.retry(everything=why is not Cut.DUMP)
+        with busy.this_thread.recording, self.lock:
+            dump.parcels |= dict.fromkeys(delivery.retry(everything=why is not Cut.DUMP))
             count = delivery.numbering.count
             gone = [stream for stream in streams if stream.is_gone]
-            try:
-                delivery.dump = dump
+            with delivery.naming(dump):
                 for stream in streams:
                     stream.cut(why, dump.splits)
-            finally:
-                delivery.dump = None
             delivery.end_dump(dump)
             self.known.clear()
             if why is Cut.DUMP and delivery.numbering.count == count:
@@ -173,4 +170,4 @@ class RecorderCore(Recording, Generic[OptionsT]):
         try:
             yield
         finally:
-            self.delivery.totals.seconds += time.perf_counter() - began
+            self.delivery.log.totals.seconds += time.perf_counter() - began

@@ -9,7 +9,7 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.options import Options
 from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
 from torchrl_video.core.summary_reader import SummaryReader
-from torchrl_video.delivery.queue import Delivery
+from torchrl_video.delivery.delivery import Delivery
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 

@@ -19,7 +19,7 @@ from torchrl_video.core.sink import Cut, Sink, Tracking
 from torchrl_video.core.step import Copies, Reset, Signals, Step, Truncation, Values
 from torchrl_video.core.summary import Readings, arrays_of, with_arrays
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.system import guard
+from torchrl_video.system import busy
 
 T = TypeVar("T")
 
@@ -95,10 +95,12 @@ class Stream:
             self._late.replay_arrived()
         began, self._began = self._began, None
         delivery = self.sink.delivery
-        if delivery.is_due:
-            guard.protect(delivery.pump)
+        if delivery.notes or delivery.queue.needs_caller or delivery.log.news:
+            delivery.pump()
+        if busy.this_thread.queued:
+            busy.run_queued()
         if began is not None:
-            delivery.totals.seconds += time.perf_counter() - began
+            delivery.log.totals.seconds += time.perf_counter() - began
         if (summary := self.sink.summary) is not None and summary.problem is not None:
             problem, summary.problem = summary.problem, None
             raise problem
@@ -172,7 +174,7 @@ class Stream:
                 truncation if self._prepare_truncation(truncation, is_env_unchanged) else None
             )
         if (summary := self.sink.summary) is not None and (doubt := summary.doubt()) is not None:
-            self.sink.delivery.warn(doubt)
+            self.sink.delivery.log.warn(doubt)
         if self.sink.envs is not None and splits:
             self.sink.prepare_end(None, is_env_unchanged)
 
@@ -188,18 +190,14 @@ class Stream:
 
     def locked(self, method: Callable[..., T], *arguments: Any) -> T:
         """Call a method of the sink, safe from other threads and from signals."""
-        result: T = guard.protect(self._call, method, arguments)
-        return result
-
-    def _call(self, method: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        with self._lock:
-            try:
+        try:
+            with busy.this_thread.recording, self._lock:
                 if self._is_broken:
                     self._repair()
                 return method(*arguments)
-            except BaseException:
-                self._is_broken = True
-                raise
+        except BaseException:
+            self._is_broken = True
+            raise
 
     def _reset(self, reset: Reset) -> None:
         self.watch(reset.envs)
@@ -215,7 +213,7 @@ class Stream:
                 self._miss()
         if self.sink.prepares_steps:
             self.sink.prepare_step(step)
-        guard.protect(self._call, self.sink.step, (step,), may_break=self.sink.may_break)
+        self.locked(self.sink.step, step)
         if (summary := self.sink.summary) is not None and summary.unseen:
             summary.check_end(step)
 

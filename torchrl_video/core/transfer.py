@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 from torchrl_video.arrays.host import Array, as_array
-from torchrl_video.system import guard
 
 _CHUNK_BYTES = 16 << 20
 _CHUNK_STEPS = 64
@@ -83,25 +82,25 @@ class DeviceBuffer:
             self._steps += 1
             is_full = self._steps >= _CHUNK_STEPS or self._host_bytes >= _CHUNK_BYTES
             if is_full or ((self._is_urgent or not self._used) and not self._flying):
-                guard.protect(self._launch)
+                self._launch()
 
     def land(self) -> None:
         """Wait for the chunk that is on its way."""
-        guard.protect(self._land)
+        self._land()
 
     def drain(self) -> None:
         """Make every call that waits."""
         if self._filling or self._flying:
-            guard.protect(self._launch)
+            self._launch()
             self.land()
 
     def _make_room(self, tensors: list[Tensor]) -> None:
         needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
         if _LEAST_SENDS * needed > len(self._chunk):
             usual = max(self._least_bytes, min(_CHUNK_BYTES, 4 * _CHUNK_STEPS * needed))
-            guard.protect(self._grow, max(usual, _LEAST_SENDS * needed), device)
+            self._grow(max(usual, _LEAST_SENDS * needed), device)
         elif self._used + needed > len(self._chunk):
-            guard.protect(self._launch)
+            self._launch()
         if self._chunk.is_cuda:
             earlier, self._stream = self._stream, torch.cuda.current_stream(self._chunk.device)
             if earlier is not None and earlier != self._stream:

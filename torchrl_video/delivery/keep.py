@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar
 
 from torchrl_video._checks import whole_number
 from torchrl_video.runs.clip import Clip
@@ -65,25 +65,6 @@ class Worst(Ranking):
 
 Predicate = Callable[[Clip], bool]
 Keep = Ranking | Predicate | None
-T = TypeVar("T")
-
-
-class TopK(Generic[T]):
-    """The leaders so far, best first. Of two equals, the earlier stays."""
-
-    def __init__(self, rule: Ranking) -> None:
-        self.rule = rule
-        self._leaders: list[tuple[Score, T]] = []
-
-    def enter(self, score: Score, entry: T) -> T | None:
-        """Add an entry, and return the one that has now lost, if any."""
-        self._leaders.append((score, entry))
-        self._leaders.sort(key=lambda leader: leader[0], reverse=True)
-        return self._leaders.pop()[1] if len(self._leaders) > self.rule.k else None
-
-    def take_winners(self) -> list[T]:
-        leaders, self._leaders = self._leaders, []
-        return [entry for _, entry in leaders]
 
 
 def parse_keep(keep: Any, info_names: Iterable[str]) -> Keep:

@@ -2,13 +2,11 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import Any
 
 from torchrl_video import system
 from torchrl_video._checks import parse_step
 from torchrl_video.delivery.period import Period
-from torchrl_video.system import guard
+from torchrl_video.system.busy import is_interrupt
 
 WAIT_SECONDS = 60.0
 MAX_WAITING = 512
@@ -35,7 +33,8 @@ class Numbering:
         self.follows_dumps = follows_dumps and step_fn is None
         self.step_fn = step_fn
         self._lock = threading.Lock()
-        self._released: Future[Any] = Future()
+        self.on_release: Callable[[int], None] = lambda number: None
+        self._releases = 0
         self._waiting: dict[int, int] = {}
         self._timer: threading.Timer | None = None
 
@@ -46,36 +45,34 @@ class Numbering:
 
     @property
     def is_crowded(self) -> bool:
-        sizes = [*self._waiting.values()]
-        return len(sizes) >= MAX_WAITING or sum(sizes) > MAX_WAITING_BYTES
+        return len(self._waiting) >= MAX_WAITING or sum(self._waiting.values()) > MAX_WAITING_BYTES
 
     def read_step(self) -> None:
         if self.step_fn is not None:
-            self.last_step = parse_step(guard.call_user(self.step_fn), "What step_fn returns")
+            self.last_step = parse_step(self.step_fn(), "What step_fn returns")
 
     def peek(self) -> int | None:
         """What ``step_fn`` gives now. Its failures are left for `read_step` to report."""
         try:
             return None if self.step_fn is None else parse_step(self.step_fn())
         except Exception as error:
-            if guard.is_interrupt(error):
+            if is_interrupt(error):
                 raise
             return None
 
-    def end_period(self, step: int | None) -> Period:
-        ended, self.period = self.period, Period()
-        ended.end(step)
+    def end_period(self, period: Period, step: int | None) -> None:
+        period.end(step)
+        self.period = Period() if self.period is period else self.period
         if step is not None:
             self.last_step = step
-        return ended
 
-    def hold(self, clip: object, size: int) -> Future[Any]:
-        """For a clip whose step cannot be corrected: a future that is done once it may be sent."""
+    def hold(self, clip: object, size: int) -> int:
+        """For a clip whose step cannot be corrected: the number of the release that lets it go."""
         with self._lock:
             self._waiting[id(clip)] = size
             if self._timer is None and self.last_step is None:  # No dump may ever come.
                 self._timer = system.call_later(WAIT_SECONDS, self.release)
-            return self._released
+            return self._releases + 1
 
     def forget(self, clip: object) -> None:
         """A clip that was held is not wanted after all."""
@@ -83,8 +80,8 @@ class Numbering:
 
     def release(self) -> None:
         with self._lock:
-            released, timer = self._released, self._timer
-            self._released, self._timer, self._waiting = Future(), None, {}
+            timer, self._timer, self._waiting = self._timer, None, {}
+            self._releases += 1
         if timer is not None:
             timer.cancel()
-        released.set_result(None)
+        self.on_release(self._releases)

@@ -1,58 +1,69 @@
-"""What has ended and is on its way, as a series of stages."""
+"""Something that has ended and is on its way."""
 
+import enum
 import shutil
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
+from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.period import Period
-from torchrl_video.encoder.client import Remote
-from torchrl_video.encoder.process import Reply
+from torchrl_video.encoder.client import Remote, wait_for
+from torchrl_video.encoder.reply import EncoderError, Reply
 from torchrl_video.runs.clip import Clip
 
 
-class Outcome(Protocol):
-    """Where the stages say how it went. ``accepted`` counts the clips that loggers have taken."""
-
-    accepted: int
-
-    def count_delivered(self, size: int) -> None: ...
-
-    def warn(self, warning: Warning) -> None: ...
-
-    def report(self, error: Exception) -> None: ...
+class Thread(enum.Enum):
+    DELIVERY = "the recorder's own, which may block"
+    CALLER = "the one that steps or dumps, or any once the recorder has been dropped"
+    USER = "the one that steps or dumps, and no other"
 
 
-class Pending(ABC):
-    """Something that has ended and is on its way.
+class Task(NamedTuple):
+    """``run`` is plain blocking code, which returns the next task if there is one."""
+
+    run: Callable[[], "Task | None"]
+    thread: Thread
+    needs_step: bool = False
+
+
+class Parcel(ABC):
+    """A task that fails, or that an interrupt cuts short, is run again.
 
     Attributes:
         files: What it has in the encoder process.
         clip: What ``keep`` judges it by.
-        needs_caller: Its next stage runs code that is only safe on the user's thread.
+        task: What is to be done next. Without one, it has arrived.
         results: What a dump returns for it.
-        refused_at: If a logger has refused it, how many clips loggers had accepted by then.
-        strikes: How much speaks for giving it up.
+        release: If it has to wait for the step of a dump, the `Numbering.release` that lets it go.
+        refusals: How often a logger has refused it.
+        refused_at: How many clips loggers had accepted when one last did.
     """
 
-    def __init__(self, files: Sequence[Remote[Any]] = (), clip: Clip | None = None) -> None:
-        self.files = files
-        self.clip = clip
-        self.step = 0
+    def __init__(self, log: Log, files: Sequence[Remote[Any]] = (), clip: Clip | None = None):
+        self.log, self.files, self.clip = log, files, clip
+        self.step = self.release = self.refusals = 0
         self.suffix: str | None = None
-        self.needs_caller = False
-        self.results: list[Any] = []
+        self.task: Task | None = Task(self.start, Thread.CALLER)
+        self.has_failed = False
         self.refused_at: int | None = None
-        self.strikes = 0
+        self.results: list[Any] = []
+        self._reply: Reply | None = None
 
     @abstractmethod
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        """Deliver it, yielding each reply that must be there to go on. A retry calls this anew."""
+    def start(self) -> Task | None: ...
 
-    def dropped(self) -> Iterator[Reply]:
-        """The stages that take the place of `stages` if it is not wanted."""
-        return remove(self.files)
+    def drop(self) -> Task | None:
+        """Takes the place of `start` if it is not wanted."""
+        replies = [Reply() for _ in self.files]
+        for file, reply in zip(self.files, replies, strict=True):
+            file.discard(reply)
+        return Task(partial(self._see_removed, replies), Thread.DELIVERY)
+
+    def set_aside(self) -> None:
+        """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         """Take the step of the next dump, or only keep its turn if a dump has named it."""
@@ -60,32 +71,42 @@ class Pending(ABC):
     def end_period(self, period: Period) -> None:
         """A dump has come, which may give it its step."""
 
-    def set_aside(self) -> None:
-        """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
+    def ask(
+        self, command: Callable[[Reply], None], then: Callable[[dict[str, Any]], Task | None]
+    ) -> Task:
+        """Send a command to the encoder now, and take its answer on the delivery thread."""
+        reply = self._reply = self._reply or Reply()
+        if reply.answer is None:
+            command(reply)
+        return Task(partial(self._take_answer, command, then), Thread.DELIVERY)
+
+    def _take_answer(
+        self, command: Callable[[Reply], None], then: Callable[[dict[str, Any]], Task | None]
+    ) -> Task | None:
+        if (reply := self._reply) is None:  # The last answer was a failure.
+            return self.ask(command, then)
+        self._reply = None
+        return then(wait_for(reply))
+
+    def _see_removed(self, replies: list[Reply]) -> None:
+        for file, reply in zip(self.files, replies, strict=True):
+            try:
+                wait_for(reply)
+            except EncoderError:
+                shutil.rmtree(file.job.folder, ignore_errors=True)
 
 
-class Discarded(Pending):
-    def __init__(self, removal: Callable[[], Iterator[Reply]]) -> None:
-        super().__init__()
-        self._removal = removal
-
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        return self._removal()
+class Unwanted(Parcel):
+    def start(self) -> Task | None:
+        return self.drop()
 
 
-class Corrections(Pending):
-    def __init__(self, period: Period, step: int) -> None:
-        super().__init__()
-        self._period, self.step = period, step
+class Corrections(Parcel):
+    """Gives a dump's step to the clips that a run folder has listed since the dump before."""
 
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
-        self._period.correct_all(self.step)
-        yield from ()
+    def __init__(self, log: Log, period: Period, step: int) -> None:
+        super().__init__(log)
+        self._correct = partial(period.correct_all, step)
 
-
-def remove(files: Sequence[Remote[Any]]) -> Iterator[Reply]:
-    """The stages that delete files from the encoder process."""
-    for file, reply in [(file, file.discard()) for file in files]:
-        yield reply
-        if reply.exception() is not None:
-            shutil.rmtree(file.job.folder, ignore_errors=True)
+    def start(self) -> Task:
+        return Task(self._correct, Thread.DELIVERY)  # No interrupt reaches it there.

@@ -5,7 +5,6 @@ import json
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Generic, TypeVar
@@ -15,13 +14,15 @@ import numpy as np
 
 from torchrl_video import system
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
-from torchrl_video.encoder.process import EncoderError, EncoderProcess, Reply
+from torchrl_video.encoder.process import EncoderProcess
+from torchrl_video.encoder.reply import EncoderError, Reply
 from torchrl_video.encoder.workers import await_encoders
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.system.busy import this_thread
 
 MAX_OPEN_CLIPS = 256
 
@@ -69,22 +70,20 @@ class Remote(Generic[JobT]):
         _client.open_clips.pop(self._key, None)
         _client.counted.pop(self._key, None)
 
-    def discard(self) -> Reply:
+    def discard(self, reply: Reply) -> None:
         self.close()
-        return self._request("discard", self.job)
+        self._request("discard", self.job, reply)
 
     def _join(self, process: EncoderProcess) -> None:
         self._joined.add(process)
         process.send_command("open", self._key, self.job)
         self._process = process
 
-    def _request(self, op: str, job: JobT) -> Reply:
+    def _request(self, op: str, job: JobT, reply: Reply) -> None:
         try:
-            return _client.running().request(op, self._key, job)
+            _client.running().request(op, self._key, job, reply)
         except EncoderError as error:
-            failed: Reply = Future()
-            failed.set_exception(error)
-            return failed
+            reply.give({"error": str(error)})
 
     def _lose_frames(self, cause: object) -> None:
         self.has_lost_frames = True
@@ -94,7 +93,7 @@ class Remote(Generic[JobT]):
 class RemoteClip(Remote[Job]):
     def take_home(self, store: Callable[[], Clip | None]) -> Clip | None:
         """Have ``store`` put it into the job's home, where no rescue then puts it again."""
-        with self._storing:
+        with this_thread.recording, self._storing:
             if (stored := store()) is not None:
                 with suppress(OSError):
                     (self.job.folder / DELIVERED).write_bytes(os.fsencode(str(file_of(stored))))
@@ -104,30 +103,22 @@ class RemoteClip(Remote[Job]):
         """Give an overlay the numbers that follow its last frame."""
         send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
 
-    def seal(self, clip: Clip) -> Reply:
-        """Make the file in the draft folder. The reply has its path, num_frames and bytes."""
-        return self._end("seal", clip)
+    def end(self, op: str, clip: Clip, reply: Reply) -> None:
+        """The reply has the file's path, num_frames and bytes.
 
-    def publish(self, clip: Clip) -> Reply:
-        """Like `seal`, and move the file into the job's run folder."""
-        return self._end("publish", clip)
-
-    def rescue(self, clip: Clip) -> Reply:
-        """Like `publish`, and as a playable file, as after a kill."""
-        return self._end("rescue", clip)
+        Args:
+            op: "seal" makes the file in the draft folder, "publish" also moves it into the job's
+                run folder, and "rescue" does that with a playable file, as after a kill.
+        """
+        self.close()
+        self.job = replace(self.job, clip=clip)
+        self._request(op, self.job, reply)
 
     def read(self) -> Iterator[Pixels]:
         """The frames sent so far."""
-        reply = self._request("cut", self.job)
-        while not wait([reply], timeout=0.1).done:
-            check_progress()
-        reply.result()
+        self._request("cut", self.job, reply := Reply())
+        wait_for(reply)
         return Draft(self.job.folder, self.job.encoding, self.job.size).frames()
-
-    def _end(self, op: str, clip: Clip) -> Reply:
-        self.close()
-        self.job = replace(self.job, clip=clip)
-        return self._request(op, self.job)
 
 
 class RemoteEpisode(Remote[EpisodeJob]):
@@ -150,20 +141,22 @@ class RemoteEpisode(Remote[EpisodeJob]):
         """Add to its journal."""
         self._tell("note", line)
 
-    def copy(self, manifest: Manifest, name: str) -> Reply:
-        job, self.job = self.job, replace(self.job, copies=(*self.job.copies, name))
-        return self._request("copy", replace(job, manifest=manifest, name=name, has_gap=True))
+    def copy(self, manifest: Manifest, name: str, reply: Reply) -> None:
+        copies = tuple(other for other in self.job.copies if other != name)
+        self.job = replace(self.job, copies=(*copies, name))
+        job = replace(self.job, manifest=manifest, name=name, copies=copies, has_gap=True)
+        self._request("copy", job, reply)
 
-    def end(self, op: str, manifest: Manifest, name: str) -> Reply:
+    def end(self, op: str, manifest: Manifest, name: str, reply: Reply) -> None:
         """With "publish" it is stored, and with "seal" only if this process is killed."""
         self.has_ended = True
         self.job = replace(self.job, manifest=manifest, name=name)
-        return self._request(op, self.job)
+        self._request(op, self.job, reply)
 
-    def discard(self) -> Reply:
+    def discard(self, reply: Reply) -> None:
         self.has_ended = True
         self.job = self.job if self.drops_copies else replace(self.job, copies=())
-        return super().discard()
+        super().discard(reply)
 
     def _join(self, process: EncoderProcess) -> None:
         if self._process is not None or self.has_lost_frames:
@@ -225,10 +218,12 @@ def _most_videos() -> int:
     return min(system.hard_open_file_limit() or system.OPEN_FILES, system.OPEN_FILES) - _SPARE_FILES
 
 
-def check_progress() -> None:
-    """Call this often while waiting for a reply, so that a hang ends the wait."""
-    if _client.process is not None and _client.process.owes_replies:
-        _client.process.check_progress()
+def wait_for(reply: Reply) -> dict[str, Any]:
+    """A process that hangs is killed, which fails the reply."""
+    while (answer := reply.wait(0.1)) is None:
+        if (process := _client.process) is not None:
+            process.check_progress()
+    return answer
 
 
 def stop_encoder() -> None:

@@ -1,13 +1,11 @@
 """The recording process's end of one encoder process."""
 
-import itertools
 import json
 import os
 import subprocess
 import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from contextlib import ExitStack, suppress
 from functools import lru_cache
 from typing import Any
@@ -17,6 +15,7 @@ import numpy as np
 from torchrl_video import system
 from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import EpisodeJob, Job
+from torchrl_video.encoder.reply import Reply
 from torchrl_video.encoder.ring import (
     COMMIT,
     RecordHeader,
@@ -26,6 +25,7 @@ from torchrl_video.encoder.ring import (
 )
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
+from torchrl_video.system.busy import is_interrupt, this_thread
 
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
@@ -35,13 +35,7 @@ _NAP_SECONDS = (
     0.01  # A full ring keeps the encoder busy for longer, and each waking costs CPU time.
 )
 
-Reply = Future[dict[str, Any]]
-
 _never_freed: list[Ring] = []
-
-
-class EncoderError(RuntimeError):
-    pass
 
 
 class EncoderProcess:
@@ -65,7 +59,6 @@ class EncoderProcess:
         self._on_error = on_error
         self._lock = threading.RLock()
         self._requests: dict[int, Reply] = {}
-        self._request_numbers = itertools.count()
         self._cause: str | None = None
         self._is_stopped = threading.Event()
         self._seen: tuple[tuple[int, int] | None, float, float] = (None, 0.0, 0.0)
@@ -83,10 +76,6 @@ class EncoderProcess:
             self._process = _launch(memory, self._their_commits, their_replies, is_first)
             ours.pop_all()
         self._listener = system.start_thread("replies", self._listen)
-
-    @property
-    def owes_replies(self) -> bool:
-        return bool(self._requests)
 
     def send_frames(self, keys: tuple[int, ...], frames: Pixels, numbers: Numbers | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
@@ -118,24 +107,24 @@ class EncoderProcess:
     def _write_pieces(self, header_of: Callable[[int], bytes], payload: Pixels) -> None:
         """A large frame, or a job with long curves, does not fit in one record."""
         flat, most = payload.reshape(-1), self._ring.max_payload // 2
-        with self._lock:
+        with this_thread.recording, self._lock:
             for number, start in enumerate(range(0, flat.size, most)):
                 piece, goes_on = flat[start : start + most], start + most < flat.size
                 self.write(make_record_header(header_of(number), piece.size, goes_on), piece)
 
-    def request(self, op: str, key: int, job: Job | EpisodeJob) -> Reply:
+    def request(self, op: str, key: int, job: Job | EpisodeJob, reply: Reply) -> None:
         """Send a command whose reply matters. The reply fails if the process dies first."""
-        reply: Reply = Future()
-        number = next(self._request_numbers)
-        self._requests[number] = reply
+        self._requests[reply.number] = reply
         try:
-            self.send_command(op, key, job, number)
-        except BaseException:
-            self._requests.pop(number, None)
+            self.send_command(op, key, job, reply.number)
+        except Exception as error:
+            if not is_interrupt(error):
+                self._requests.pop(reply.number, None)
             raise
+        if reply.answer is not None:
+            self._requests.pop(reply.number, None)
         if not self.alive:
             self._fail_requests()
-        return reply
 
     def write(self, start: RecordHeader, payload: Pixels) -> None:
         """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
@@ -205,17 +194,14 @@ class EncoderProcess:
                 self._is_stopped.wait(HANG_SECONDS)
         elif "request" not in reply:
             self._on_error(self, reply["clip"], reply["error"])
-        elif (future := self._requests.pop(reply["request"], None)) is not None:
-            if "error" in reply:
-                future.set_exception(EncoderError(reply["error"]))
-            else:
-                future.set_result(reply)
+        elif (awaited := self._requests.pop(reply["request"], None)) is not None:
+            awaited.give(reply)
 
     def _fail_requests(self) -> None:
         with suppress(KeyError):
             while True:
-                _, future = self._requests.popitem()
-                future.set_exception(EncoderError(f"the encoder process {self._cause or 'ended'}"))
+                _, reply = self._requests.popitem()
+                reply.give({"error": f"the encoder process {self._cause or 'ended'}"})
 
     def _close_commits(self) -> None:
         with self._lock:

@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import time
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -47,6 +47,7 @@ class Server:
         self._leftovers = Leftovers() if is_first else None
         self._records = self._seconds = 0.0
         self._unfinished: set[int] = set()
+        self._requests: deque[int] = deque(maxlen=MOST_RECORDS)
         self._folders: set[Path] = set()
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
@@ -129,14 +130,14 @@ class Server:
         command = json.loads(record.header)
         if (payload := self._whole_payload(record, command["piece"])) is None:
             return
+        if (request := command["request"]) is not None:
+            if request in self._requests:  # The owner was interrupted, and has sent it again.
+                return
+            self._requests.append(request)
         try:
             self._carry_out(command, payload.tobytes())
         except Exception as error:  # One bad job fails alone.
-            to = (
-                {"clip": command["clip"]}
-                if command["request"] is None
-                else {"request": command["request"]}
-            )
+            to = {"clip": command["clip"]} if request is None else {"request": request}
             self._reply(to | {"error": _explain(error)})
 
     def _carry_out(self, command: dict[str, Any], content: bytes) -> None:

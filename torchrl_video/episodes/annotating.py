@@ -2,13 +2,13 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 
+from torchrl_video._warnings import warn
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episodes.batches import read_episode
@@ -75,7 +75,7 @@ def _shown(
 ) -> tuple[OverlayField, Numbers]:
     if texts := {value for value in values if isinstance(value, str)}:
         if (warning := lettering.glyph_warning("".join(set("".join(texts))), font)) is not None:
-            warnings.warn(warning, stacklevel=2)
+            warn(warning)
         packed = {text: numbers.pack_text(text) for text in texts}
         blank = np.full(numbers.TEXT_VALUES, ABSENT)
         block = np.array([packed[v] if isinstance(v, str) else blank for v in values])

@@ -8,7 +8,6 @@ from __future__ import annotations
 import copy
 import operator
 import os
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
@@ -17,6 +16,7 @@ import numpy as np
 import torch
 from typing_extensions import Self
 
+from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import as_key
 from torchrl_video.compat.start_method import same_start_method
 from torchrl_video.episode_files.manifest import NAME
@@ -211,7 +211,7 @@ class EpisodeDataset:
             try:
                 episode.check_sizes()
             except ValueError as error:
-                warnings.warn(f"An episode is left out: {error}", stacklevel=3)
+                warn(f"An episode is left out: {error}")
             else:
                 readable.append(episode)
         return readable

@@ -1,11 +1,12 @@
 """Maps pixel values of any dtype and range to 0..255."""
 
 import math
-import warnings
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
+
+from torchrl_video._warnings import warn
 
 Bounds = tuple[float, float]
 ValueRange = Bounds | Literal["auto"] | None
@@ -93,7 +94,7 @@ class Levels:
 
     def warn_of_range(self) -> None:
         if (warning := self.range_warning()) is not None:
-            warnings.warn(warning, stacklevel=2)
+            warn(warning)
 
     def _note_extremes(self, scaled: Tensor) -> None:
         least, most = torch.aminmax(scaled)

@@ -1,6 +1,5 @@
 """The actor, and the policy that runs it in a real env."""
 
-import warnings
 from typing import Any
 
 import torch
@@ -12,6 +11,7 @@ from torchrl.data import Bounded, Categorical, OneHot
 from torchrl.envs import ExplorationType, exploration_type
 from torchrl.modules import OneHotCategorical, TanhNormal
 
+from torchrl_video._warnings import warn
 from torchrl_video.genrl.networks import mlp
 from torchrl_video.reports.eval_mode import not_training
 from torchrl_video.reports.sequences import unit_frames
@@ -110,10 +110,9 @@ class Policy(TensorDictModule):
         if tensordict.get(key := self.in_keys[0], None) is None:
             raise KeyError(f"The policy sees no {key!r}. Name the images in the world model's key.")
         if tensordict.get("is_init", None) is None:
-            warnings.warn(
+            warn(
                 "The policy cannot tell when an episode begins, so it may remember the last one. "
-                "Append an InitTracker to the env.",
-                stacklevel=1,
+                "Append an InitTracker to the env."
             )
         with not_training(self.module):
             return super().forward(tensordict)

@@ -1,7 +1,6 @@
 """The embedding of a prompt."""
 
 import os
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -9,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
+from torchrl_video._warnings import warn
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.reports.eval_mode import eval_mode
 from torchrl_video.reports.rollouts import embed_chunks
@@ -42,10 +42,9 @@ def embed_prompt(
 def _read(prompt: Any) -> Tensor:
     if isinstance(prompt, Clip):
         if prompt.num_frames < (prompt.episode_length or 0):
-            warnings.warn(
+            warn(
                 f"The prompt has {prompt.num_frames} frames of {prompt.episode_length} steps, so "
-                "it shows a faster movement than it was. Record prompts with skip=1.",
-                stacklevel=4,
+                "it shows a faster movement than it was. Record prompts with skip=1."
             )
         return prompt.read()
     if isinstance(prompt, str) and not os.path.splitext(prompt)[1][1:].isalnum():

@@ -3,7 +3,6 @@
 import hashlib
 import json
 import os
-import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video import system
+from torchrl_video._warnings import warn
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import send_clip
@@ -38,7 +38,7 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
     clips, problems = read_index(folder := existing_run(run))
     for problem in problems:
-        warnings.warn(problem, stacklevel=2)
+        warn(problem)
     destination = find_destination(logger, {}, describe=True)
     if destination.flush is not None:
         raise TypeError(
@@ -47,11 +47,10 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
         )
     sent, failures = send_new(folder, clips, destination)
     if failures:
-        warnings.warn(
+        warn(
             f"{len(failures)} clip(s) were not sent, and are left for the next publish_clips. "
             f"The first was {failures[0]}",
             RuntimeWarning,
-            stacklevel=2,
         )
     return sent
 

@@ -1,6 +1,5 @@
 """Any video that FFmpeg knows, as a player shows it: in duration, shape, orientation and colour."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, cast
@@ -11,6 +10,7 @@ from av.container import InputContainer
 from av.video.reformatter import VideoReformatter
 
 from torchrl_video._checks import check_read_size
+from torchrl_video._warnings import warn
 from torchrl_video.media.encoding import suffix_of
 from torchrl_video.media.part import MAX_REORDERING
 from torchrl_video.media.pixels import Pixels
@@ -102,10 +102,7 @@ def _timed_frames(path: AnyPath) -> Iterator[tuple[float, Pixels]]:
     if errors and show is None:
         raise ValueError(f"{path} is damaged: {errors[0]}.")
     if errors:
-        warnings.warn(
-            f"{path} is cut short or damaged ({errors[0]}). The frames that decode were taken.",
-            stacklevel=1,
-        )
+        warn(f"{path} is cut short or damaged ({errors[0]}). The frames that decode were taken.")
 
 
 def _packets(container: InputContainer, errors: list[str]) -> Iterator[Any]:
@@ -138,10 +135,7 @@ def _screen(path: AnyPath, stream: Any, first: av.VideoFrame) -> Callable[[av.Vi
     reformatter, to_sdr = VideoReformatter(), None
     is_hdr = stream.codec_context.color_trc in _HDR_TRANSFERS
     if is_hdr and (to_sdr := tone_mapper(stream)) is None:
-        warnings.warn(
-            f"{path} is HDR, and will look washed out. To tone-map it, install av>=17.",
-            stacklevel=1,
-        )
+        warn(f"{path} is HDR, and will look washed out. To tone-map it, install av>=17.")
 
     def show(frame: av.VideoFrame) -> Pixels:
         frame = frame if to_sdr is None else to_sdr(frame)

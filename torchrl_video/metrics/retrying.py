@@ -1,10 +1,11 @@
 """Calls one output, and keeps what it fails to take."""
 
-import warnings
 from collections.abc import Callable
 from typing import Any
 
 from numpy.typing import NDArray
+
+from torchrl_video._warnings import warn
 
 Metric = tuple[int, str, NDArray[Any]]
 Output = Callable[[list[Metric]], object]
@@ -72,11 +73,10 @@ class RetryingOutput:
     def _report(self) -> None:
         name = getattr(self._output, "__name__", type(self._output).__name__)
         if self._backlog and not self._warned:
-            warnings.warn(
+            warn(
                 f"The output {name} failed ({self._error!r}). Its values are kept, and each "
                 "write() tries them again.",
                 RuntimeWarning,
-                stacklevel=4,
             )
         self._warned = bool(self._backlog)
         sizes = [sum(v.nbytes + _OVERHEAD_BYTES for *_, v in batch) for batch in self._backlog]
@@ -84,9 +84,8 @@ class RetryingOutput:
         while total > MAX_BACKLOG_BYTES and len(self._backlog) > 1:
             total -= sizes.pop(0)
             step = self._backlog.pop(0)[0][0]
-            warnings.warn(
+            warn(
                 f"The output {name} is over {MAX_BACKLOG_BYTES >> 20} MiB behind, so its values "
                 f"from step {step} are dropped. Its last error was {self._error!r}.",
                 RuntimeWarning,
-                stacklevel=4,
             )

@@ -1,12 +1,12 @@
 """Logs the videos that a policy samples, as a callback in the manner of FastVideo's."""
 
 import os
-import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_video._checks import whole_number
+from torchrl_video._warnings import warn
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.loggers.sending import log_video
@@ -147,4 +147,4 @@ def _cast(name: str, value: Any, minimum: int | None) -> int:
 
 
 def _warn(what: str, error: Exception) -> None:
-    warnings.warn(f"{what}: {type(error).__name__}: {error}", RuntimeWarning, stacklevel=3)
+    warn(f"{what}: {type(error).__name__}: {error}", RuntimeWarning)

@@ -1,11 +1,11 @@
 """A recorded video and what is known about it."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from torchrl_video._warnings import warn
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
 from torchrl_video.paths import AnyPath, RemotePath, name_in
 from torchrl_video.runs.curves import Curve
@@ -122,7 +122,7 @@ class Clip:
             curves = {name: curve.loaded() for name, curve in self._curves.items()}
             return replace(self, _rewards=self._rewards and self._rewards.loaded(), _curves=curves)
         except (FileNotFoundError, ValueError) as error:
-            warnings.warn(f"A video goes on without its curves: {error}", RuntimeWarning, 2)
+            warn(f"A video goes on without its curves: {error}", RuntimeWarning)
             return self._without_curves()
 
     def _without_curves(self) -> "Clip":

@@ -2,11 +2,11 @@
 
 import json
 import os
-import warnings
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchrl_video._warnings import warn
 from torchrl_video.paths import AnyPath, fetch_all
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip
@@ -154,7 +154,7 @@ def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
     """
     clips, problems = read_index(existing_run(run))
     for problem in problems:
-        warnings.warn(problem, stacklevel=2)
+        warn(problem)
     return clips
 
 

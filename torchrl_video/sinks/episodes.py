@@ -20,8 +20,9 @@ from torchrl_video.core.summary_reader import SummaryReader
 from torchrl_video.core.tracker import EpisodeTracker
 from torchrl_video.core.transfer import DeviceBuffer
 from torchrl_video.core.triggers import EpisodeChoice, Trigger, parse_trigger
+from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.keep import Keep, Ranking, parse_keep
-from torchrl_video.delivery.queue import Delivery, check_could_fit
+from torchrl_video.delivery.room import check_could_fit, find_room
 from torchrl_video.encoder.client import RemoteEpisode, send_frames
 from torchrl_video.encoder.job import EpisodeJob
 from torchrl_video.episode_files.layout import Layout
@@ -34,7 +35,7 @@ from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.layouts import lay_out, widened
-from torchrl_video.sinks.storing import PendingCopy, PendingEpisode
+from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
 from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder
 
 
@@ -203,7 +204,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
         for episode in [episode for episode in self._open.values() if episode.steps]:
             if why is Cut.DUMP:
                 if episode.copied < episode.steps:
-                    self._store(PendingCopy, episode)
+                    self._store(CopyParcel, episode)
                     episode.copied = episode.steps
                 continue
             if why is Cut.DISCARD or (
@@ -261,7 +262,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
         if videos and options.trigger is None:
             check_could_fit(len(self._indices), videos)
         for episode in episodes:
-            if videos and not self.delivery.has_room(videos, self.drain):
+            if videos and not find_room(videos, self.drain, self.delivery.log):
                 del self._open[episode.row]
                 continue
             episode.manifest = Manifest(
@@ -273,7 +274,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
                 env=self.info.description,
             )
             job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
-            episode.file = RemoteEpisode(job, self.delivery.report, takes_room=bool(videos))
+            episode.file = RemoteEpisode(job, self.delivery.log.report, takes_room=bool(videos))
             self.delivery.open(self, [episode.file])
             started.append(episode)
         if started:
@@ -313,13 +314,13 @@ class EpisodeSink(Sink[EpisodeOptions]):
     def _warn(self, key: Key, problem: str) -> None:
         if key not in self._warned:
             self._warned.add(key)
-            self.delivery.warn(UserWarning(f"The entry {key} {problem}."))
+            self.delivery.log.warn(UserWarning(f"The entry {key} {problem}."))
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
             settled = episode.file.settled if episode.steps else 0
             if episode.steps > settled or (episode.steps and self._is_over(episode)):
-                self._store(PendingEpisode, episode, is_truncated)
+                self._store(EpisodeParcel, episode, is_truncated)
             elif episode.steps:  # Its copy has it all.
                 self._discard(episode)
             del self._open[episode.row]
@@ -332,13 +333,15 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _store(
         self,
-        kind: type[PendingCopy | PendingEpisode],
+        kind: type[CopyParcel | EpisodeParcel],
         episode: _Episode,
         is_truncated: bool = False,
     ) -> None:
         keep, clip = self.options.keep, self._clip_so_far(episode)
         manifest = replace(episode.manifest, clip=clip, steps=episode.steps, truncated=is_truncated)
-        pending = kind(episode.file, manifest, None if isinstance(keep, Ranking) else keep)
+        pending = kind(
+            self.delivery.log, episode.file, manifest, None if isinstance(keep, Ranking) else keep
+        )
         self._buffer.after(partial(self.delivery.finish, pending))
 
     def _clip_so_far(self, episode: _Episode) -> Clip:

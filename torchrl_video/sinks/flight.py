@@ -21,11 +21,11 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Reset, Step, Truncation, Values
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.delivery.queue import Delivery
+from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.source import current_source
-from torchrl_video.sinks.incidents import MAX_AT_ONCE, History, PendingHistories, Save
+from torchrl_video.sinks.incidents import MAX_AT_ONCE, HistoriesParcel, History, Save
 from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder
 
 MOST_STEPS_LATE = 32
@@ -159,9 +159,11 @@ class FlightSink(Sink[FlightOptions]):
         step = self._steps - (self._builder.inputs is None)
         incidents = [_Incident(row, step, reason) for row in range(len(self._faulty))]
         if histories := self._histories(incidents[:limit]):
-            self.delivery.finish(PendingHistories(histories, self.options.run, self.options.save))
+            self.delivery.finish(
+                HistoriesParcel(self.delivery.log, histories, self.options.run, self.options.save)
+            )
             if limit is not None and len(incidents) > limit:
-                self.delivery.warn(
+                self.delivery.log.warn(
                     RuntimeWarning(
                         f"Only {limit} of {len(incidents)} envs are saved for the exception. "
                         "The recorder's save() saves them all."
@@ -183,7 +185,7 @@ class FlightSink(Sink[FlightOptions]):
         if incidents and most is not None and self._saves >= most:
             if self._saves == most:
                 self._saves += 1
-                self.delivery.warn(
+                self.delivery.log.warn(
                     RuntimeWarning(
                         f"{incidents[0].reason} at step {step}. The FlightRecorder has made its "
                         f"max_saves of {most}, and saves no more faults. Its save() still works."
@@ -193,8 +195,8 @@ class FlightSink(Sink[FlightOptions]):
             # What could not be saved stays in memory, so that has the same limit.
             unsaved = sum(
                 len(p.histories)
-                for p in self.delivery.undelivered
-                if isinstance(p, PendingHistories)
+                for p in list(self.delivery.queue.parcels)
+                if isinstance(p, HistoriesParcel)
             )
             room = min(
                 MAX_AT_ONCE - unsaved, len(incidents) if most is None else most - self._saves
@@ -205,7 +207,9 @@ class FlightSink(Sink[FlightOptions]):
             others = f" and in {len(incidents) - 1} more" if len(incidents) > 1 else ""
             news = f"{first.reason} at step {first.step} in env {first.row}{others}."
             self.delivery.finish(
-                PendingHistories(histories, self.options.run, self.options.save, news)
+                HistoriesParcel(
+                    self.delivery.log, histories, self.options.run, self.options.save, news
+                )
             )
 
     def _histories(self, incidents: list[_Incident]) -> list[History]:

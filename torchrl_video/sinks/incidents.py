@@ -1,6 +1,6 @@
 """Saves the last steps of envs in which something went wrong, as data and as video."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,14 +8,13 @@ import torch
 from torch import Tensor
 
 from torchrl_video.arrays.entries import Entries
-from torchrl_video.delivery.parcel import Outcome, Pending
-from torchrl_video.encoder.process import Reply
+from torchrl_video.delivery.log import Log
+from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.episodes.columns import to_pictures
 from torchrl_video.frames.levels import Levels
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.sending import send_frames
 from torchrl_video.runs.clip import Clip
-from torchrl_video.system import guard
 
 MAX_AT_ONCE = 16
 """How many envs are saved when many fail together, as they do when the policy is the cause."""
@@ -38,21 +37,21 @@ class History:
     path: Path | str | None = None
 
 
-class PendingHistories(Pending):
+class HistoriesParcel(Parcel):
     """``news`` is what the user is warned of, together with where it has been saved."""
 
     def __init__(
-        self, histories: list[History], run: Path, save: Save, news: str | None = None
+        self, log: Log, histories: list[History], run: Path, save: Save, news: str | None = None
     ) -> None:
-        super().__init__()
+        super().__init__(log)
         self.histories = histories
         self._run, self._save, self._news = run, save, news
 
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+    def start(self) -> None:
         news, self._news = self._news, None
         try:
             while self.histories:
-                self.results.append(guard.call_user(self._write, self.histories[0], outcome))
+                self.results.append(self._write(self.histories[0]))
                 del self.histories[0]
             result = f"Saved {', '.join(map(str, self.results)) or 'nothing more'}."
         except BaseException as error:
@@ -60,19 +59,18 @@ class PendingHistories(Pending):
             raise
         finally:
             if news is not None:
-                outcome.warn(RuntimeWarning(f"{news} {result}"))
+                self.log.warn(RuntimeWarning(f"{news} {result}"))
         if news is not None:
             self.results = []
-        yield from ()
 
-    def _write(self, history: History, outcome: Outcome) -> Path | str:
+    def _write(self, history: History) -> Path | str:
         clip = history.clip
         wanted = self._run / "data" / f"{clip.tag}_{clip.step}.pt"
         history.path = history.path or self._save(history.entries, history.steps, wanted)
         if (frames := _frames(history)) is not None:
             send_frames(Destination("mp4", self._run), clip, frames.numpy())
         elif history.is_rendered_on_demand:
-            outcome.warn(UserWarning(_NO_IMAGES))
+            self.log.warn(UserWarning(_NO_IMAGES))
         return history.path
 
 

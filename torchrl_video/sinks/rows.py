@@ -11,14 +11,13 @@ from torchrl_video.arrays.keys import FLAGS, Key, quoted
 from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.sink import Cut, Sink
 from torchrl_video.core.step import Reset, Step, Truncation, Values
-from torchrl_video.delivery.parcel import Outcome, Pending
-from torchrl_video.delivery.queue import Delivery
-from torchrl_video.encoder.process import Reply
+from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.log import Log
+from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.runs.names import safe_path
 from torchrl_video.sinks.spool import Spool
 from torchrl_video.sinks.transitions import DataOptions
 from torchrl_video.sinks.video.schedule import is_a_frame
-from torchrl_video.system import guard
 
 _CHUNK_ROWS = 64
 _LOSING = (
@@ -119,11 +118,15 @@ class RowSink(Sink[RowOptions]):
     def _finish(self) -> None:
         self.drain()
         while self._spools:
-            self.delivery.finish(_PendingRows(self._spools[0], self._batch.shape, self.options))
+            self.delivery.finish(
+                _RowsParcel(self.delivery.log, self._spools[0], self._batch.shape, self.options)
+            )
             del self._spools[0]
         if lost := self._lost:
             self._lost = 0
-            self.delivery.report(OSError(f"{lost:,} rows were lost while the disk took no more."))
+            self.delivery.log.report(
+                OSError(f"{lost:,} rows were lost while the disk took no more.")
+            )
 
     def _counts(self) -> bool:
         self._count += 1
@@ -161,7 +164,7 @@ class RowSink(Sink[RowOptions]):
                 return
             if not self._spools[-1].has_caught_up():
                 if not self._lost:
-                    self.delivery.warn(
+                    self.delivery.log.warn(
                         RuntimeWarning(_LOSING.format(failure, self.options.base.parent))
                     )
                 self._lost += 1
@@ -175,13 +178,12 @@ def rows_path(base: Path, suffix: str | None) -> Path:
     return base.with_name(f"{base.name}{label}_tensordict.t")
 
 
-class _PendingRows(Pending):
-    def __init__(self, spool: Spool, batch: tuple[int, ...], options: RowOptions) -> None:
-        super().__init__()
+class _RowsParcel(Parcel):
+    def __init__(self, log: Log, spool: Spool, batch: tuple[int, ...], options: RowOptions):
+        super().__init__(log)
         self._spool, self._batch, self._options = spool, batch, options
 
-    def stages(self, outcome: Outcome) -> Iterator[Reply]:
+    def start(self) -> None:
         wanted = rows_path(self._options.base, self.suffix)
-        self.results = [guard.call_user(self._options.save, self._spool.rows, self._batch, wanted)]
+        self.results = self.results or [self._options.save(self._spool.rows, self._batch, wanted)]
         self._spool.remove()
-        yield from ()

@@ -32,7 +32,6 @@ __all__ = [
 ]
 
 FINISH_SIGNAL = _native.FINISH_SIGNAL
-JOB_SIGNALS = _native.JOB_SIGNALS
 MAPPED_FILES_CAN_GO = _native.MAPPED_FILES_CAN_GO
 OPEN_FILES = _native.OPEN_FILES
 REUSE_SPARES_OPEN_PORTS = _native.REUSE_SPARES_OPEN_PORTS
@@ -48,14 +47,12 @@ guard_termination = _termination.guard_termination
 hard_open_file_limit = _native.hard_open_file_limit
 inherited = _native.inherited
 kill_detached = _native.kill_detached
-on_sigterm = _termination.on_sigterm
 open_file_limit = _native.open_file_limit
 outlast_signals = _native.outlast_signals
 pipe = _native.pipe
 raise_open_file_limit = _native.raise_open_file_limit
 read_until_orphaned = _native.read_until_orphaned
 spawn_detached = _native.spawn_detached
-swap_handler = _native.swap_handler
 trim_heap = _native.trim_heap
 usable_cores = _native.usable_cores
 user_id = _native.user_id

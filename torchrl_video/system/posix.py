@@ -15,7 +15,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 
 OPEN_FILES = 8192  # macOS refuses more than 10,240, even where the hard limit is infinite.
@@ -199,10 +198,6 @@ JOB_SIGNALS = tuple(
 FINISH_SIGNAL = int(signal.SIGVTALRM)
 """One of our own, for a process of `spawn_detached`. No scheduler sends it."""
 
-_set_handler = import_module("_signal").signal  # The public one spends 10 us on enums.
-_sigaction = ctypes.PyDLL(None).sigaction
-_saved_action = ctypes.create_string_buffer(256)  # Room for C's `struct sigaction`.
-
 
 def outlast_signals(on_sigterm: Callable[[], None], on_finish: Callable[[], None]) -> None:
     """For a process of `spawn_detached`, which the signals of a job must not end."""
@@ -212,16 +207,3 @@ def outlast_signals(on_sigterm: Callable[[], None], on_finish: Callable[[], None
         )
     signal.signal(FINISH_SIGNAL, lambda *_: on_finish())
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM, FINISH_SIGNAL])
-
-
-def swap_handler(number: int, handler: Callable[..., object]) -> None:
-    """Change which Python function a signal runs, and nothing else. For the main thread only.
-
-    ``signal.signal`` alone would remove a handler that native code has put over Python's, as
-    ``faulthandler.register`` does, and would forget ``signal.siginterrupt``.
-    """
-    _sigaction(number, None, _saved_action)
-    try:
-        _set_handler(number, handler)
-    finally:
-        _sigaction(number, _saved_action, None)

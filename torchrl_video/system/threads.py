@@ -5,7 +5,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -57,30 +57,29 @@ class Pool(ThreadPoolExecutor):
 
     def __init__(self, name: str, size: int) -> None:
         super().__init__(size)
-        self._name = name
+        self._name, self._size = name, size
         self._vacancies = threading.Semaphore(size)
+        self._workers: set[int] = set()
         self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = SimpleQueue()
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
+        """It takes no lock, so a KeyboardInterrupt can leave none taken."""
         self._calls.put((future := Future[T](), lambda: fn(*args, **kwargs)))
-        if self._vacancies.acquire(blocking=False):
+        if len(self._workers) < self._size:
             try:
                 start_thread(self._name, self._work)
             except RuntimeError:  # Python 3.12.0 to 3.12.2 start none once the main one has ended.
                 self._work(idle_seconds=0)
-            except BaseException:
-                self._vacancies.release()
-                raise
         return future
 
     def _work(self, idle_seconds: float = _IDLE_SECONDS) -> None:
-        while True:
-            try:
-                _fulfil(*self._calls.get(timeout=idle_seconds))
-            except Empty:
-                self._vacancies.release()
-                if self._calls.empty() or not self._vacancies.acquire(blocking=False):
-                    return
+        while not self._calls.empty() and self._vacancies.acquire(blocking=False):
+            self._workers.add(threading.get_ident())
+            with suppress(Empty):
+                while True:
+                    _fulfil(*self._calls.get(timeout=idle_seconds))
+            self._workers.discard(threading.get_ident())
+            self._vacancies.release()
 
 
 def _fulfil(future: Future[T], call: Callable[[], T]) -> None:

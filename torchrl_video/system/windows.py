@@ -117,8 +117,4 @@ def _nothing(*_: object) -> None:
 
 
 at_termination = after_termination = expect_termination = _nothing
-guard_termination = on_sigterm = _nothing
-
-
-def swap_handler(number: int, handler: Callable[..., object]) -> None:
-    signal.signal(number, handler)
+guard_termination = _nothing

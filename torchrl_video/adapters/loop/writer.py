@@ -1,12 +1,12 @@
 """Stored episodes from a plain loop."""
 
 import os
-import warnings
 from functools import partial
 from typing import Any
 
 import torch
 
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop
 from torchrl_video.adapters.loop.info import Info
@@ -157,10 +157,9 @@ class EpisodeWriter(Loop):
 
 def _warn_of_lost_observations(lacking: Mask) -> None:
     if any_of(lacking):
-        warnings.warn(
+        warn(
             "An env has reset itself and its last observation is lost, so NaN or zeros are "
-            "stored in its place. Pass final_observation.",
-            stacklevel=1,
+            "stored in its place. Pass final_observation."
         )
 
 

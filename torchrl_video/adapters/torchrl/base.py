@@ -1,6 +1,5 @@
 """What all the transforms have in common: they pass TorchRL's calls to a core."""
 
-import warnings
 import weakref
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -12,6 +11,7 @@ from torch.compiler import disable, is_dynamo_compiling
 from torchrl.envs import EnvBase, Transform
 from typing_extensions import Self
 
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl import checkpoint
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.compiled import Operator
@@ -71,10 +71,9 @@ class Recorder(StrictTransform):
         handle.core.close(None if env_of(self) is None else [stream] if stream else [])
         if handle.is_unused and not is_probing():
             handle.is_unused = False
-            warnings.warn(
+            warn(
                 f"This {type(self).__name__} was closed without having seen a frame, so it has "
-                "recorded nothing. Append it to the env that is reset and stepped.",
-                stacklevel=2,
+                "recorded nothing. Append it to the env that is reset and stepped."
             )
 
     @contextmanager
@@ -97,11 +96,10 @@ class Recorder(StrictTransform):
     def _check_batched_worker_compat(self) -> None:
         """A recorder in a worker cannot know of a dump that misses it, so it must say so now."""
         if self._waits_for_dumps():
-            warnings.warn(
+            warn(
                 f"A {type(self).__name__} inside the workers of a batched env delivers at a dump, "
                 "and neither an Evaluator nor a dump of the outer env's transforms reaches it "
-                "there. Call dump_recorders(env), or append the recorder to the batched env.",
-                stacklevel=1,
+                "there. Call dump_recorders(env), or append the recorder to the batched env."
             )
 
     def transform_output_spec(self, output_spec: Any) -> Any:

@@ -1,6 +1,5 @@
 """Dumps recorders wherever they are."""
 
-import warnings
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from torchrl.envs import AsyncEnvPool, EnvBase, SerialEnv, ThreadingAsyncEnvPool
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_step
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import all_transforms, innermost
 from torchrl_video.compat.envs import EVALUATOR, evaluated_by
@@ -68,10 +68,9 @@ def _dump(target: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
 
 def _dump_workers(pool: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
     if isinstance(pool, AsyncEnvPool):
-        warnings.warn(
+        warn(
             "dump_recorders cannot reach the processes of an AsyncEnvPool. Let the recorders there "
-            "end their own clips, with per_env=True and step_fn, or use backend='threading'.",
-            stacklevel=4,
+            "end their own clips, with per_env=True and step_fn, or use backend='threading'."
         )
         return []
     if isinstance(pool, MultiCollector) and not COLLECTOR_WORKERS.is_present:

@@ -1,7 +1,6 @@
 """The FlightRecorder transform."""
 
 import os
-import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 
 from torchrl_video._checks import optional_whole_number, whole_number
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.adapters.torchrl.values import TensorDictValues
@@ -82,7 +82,7 @@ class FlightRecorder(Recorder):
         try:
             self._save(f"{type(error).__name__}: {error}", MAX_AT_ONCE)
         except Exception as failure:  # It must not hide the exception that is on its way.
-            warnings.warn(f"The last steps could not be saved: {failure}", RuntimeWarning, 2)
+            warn(f"The last steps could not be saved: {failure}", RuntimeWarning)
 
     def _save(self, reason: str, limit: int | None) -> list[Path]:
         return self._handle.core.dump(request=SaveRequest(reason, limit))

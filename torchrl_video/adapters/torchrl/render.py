@@ -21,7 +21,7 @@ from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.compat.workers import has_workers, in_workers
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
-from torchrl_video.system.guard import is_interrupt
+from torchrl_video.system.busy import is_interrupt
 
 
 class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):

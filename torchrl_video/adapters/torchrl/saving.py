@@ -2,7 +2,6 @@
 
 import math
 import pickle
-import warnings
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from torchrl_video._warnings import warn
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.encoder.recovery import Recovered
 from torchrl_video.episodes.tensordicts import to_tensordict
@@ -57,7 +57,7 @@ def _plain_or_none(content: bytes) -> Any:
     try:
         return load_plain(content)
     except pickle.UnpicklingError as error:
-        warnings.warn(f"An entry is left out, since {error}, and no code is loaded.", stacklevel=1)
+        warn(f"An entry is left out, since {error}, and no code is loaded.")
         return None
 
 

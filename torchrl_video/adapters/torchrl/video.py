@@ -1,7 +1,6 @@
 """The VideoRecorder transform: a thin handle that passes TorchRL's calls to its core."""
 
 import os
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -15,6 +14,7 @@ from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_step
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl import preview
 from torchrl_video.adapters.torchrl.base import Recorder
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
@@ -246,7 +246,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
                 "recorder.logger, or set it before the rollout."
             )
         core = RecorderCore(VideoSink, replace(self._options, **route_to(logger, self._kwargs)))
-        core.delivery.totals, core.pauses = handle.core.delivery.totals, handle.core.pauses
+        core.delivery.log.totals, core.pauses = handle.core.delivery.log.totals, handle.core.pauses
         core.delivery.numbering.count = self.iter
         if (stream := self._shown()) is not None:
             handle.resumed = stream.locked(stream.sink.progress)
@@ -310,7 +310,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         for name, remedy in unused.items():
             if getattr(type(self), name) is not getattr(VideoRecorder, name):
                 message = f"{type(self).__name__}.{name} is not called while an env is recorded."
-                warnings.warn(f"{message} {remedy}", stacklevel=3)
+                warn(f"{message} {remedy}")
 
     # What TorchRL calls
 

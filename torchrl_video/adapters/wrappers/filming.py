@@ -1,13 +1,13 @@
 """What the three video wrappers have in common: a run folder, their file names, and cues."""
 
 import os
-import warnings
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
 from functools import partial
 from typing import Any, cast
 
+from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.loop.frames import Frames
 from torchrl_video.adapters.loop.info import Info
@@ -172,10 +172,9 @@ class EnvRecorder(Recorder):
             )
         is_window = cue.name is not None and (cue.episode is None or cue.frames is not None)
         if is_window and self._core.options.summary.is_asked:
-            warnings.warn(
+            warn(
                 "success_key and info_keys describe one episode, and this video is a window of "
-                "steps. Pass per_env=True to get clips of episodes.",
-                stacklevel=2,
+                "steps. Pass per_env=True to get clips of episodes."
             )
         stream = self._stream()
         stream.watch(self._envs)
@@ -193,11 +192,10 @@ class EnvRecorder(Recorder):
 
     def warn_of_lost_last_frames(self) -> None:
         if self.renders_final_frames:
-            warnings.warn(
+            warn(
                 "These envs reset themselves where their last frame cannot be rendered, so each "
                 "clip will lack it. To get it, put RecordVideo around the single envs, or film an "
-                "observation, as with in_keys=['observation'].",
-                stacklevel=3,
+                "observation, as with in_keys=['observation']."
             )
 
 

@@ -13,8 +13,9 @@ from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
 from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
 from torchrl_video.core.summary_reader import SummaryReader
 from torchrl_video.core.transfer import DeviceBuffer
+from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.numbering import Numbering
-from torchrl_video.delivery.queue import Delivery, check_could_fit
+from torchrl_video.delivery.room import check_could_fit, find_room
 from torchrl_video.encoder.client import RemoteClip
 from torchrl_video.encoder.job import Job, Shape
 from torchrl_video.media.encoding import Encoding
@@ -30,7 +31,7 @@ from torchrl_video.sinks.video.numbers import NumbersReader
 from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.schedule import CounterSchedule, Counts, Plan, Schedule, Span
 from torchrl_video.sinks.video.video_output import VideoOutput
-from torchrl_video.system import guard
+from torchrl_video.system import busy
 
 
 class VideoSink(Sink[VideoOptions]):
@@ -53,7 +54,7 @@ class VideoSink(Sink[VideoOptions]):
         self._schedule: Schedule = CounterSchedule(
             timing, info, EnvSelection((), None), self.counts
         )
-        self._cameras = Cameras(options, info, delivery.warn)
+        self._cameras = Cameras(options, info, delivery.log.warn)
         self._buffer = DeviceBuffer()
         self._output = VideoOutput(options, self._buffer, delivery)
         self._clips: dict[Span, OpenClip] = {}
@@ -252,7 +253,7 @@ class VideoSink(Sink[VideoOptions]):
     def _start_output(self, envs: EnvSelection) -> None:
         options, buffer, numbers, lone = self.options, self._buffer, None, None
         if options.overlay or options.curves:
-            numbers = NumbersReader(options, self.info, envs, buffer, self.delivery.warn)
+            numbers = NumbersReader(options, self.info, envs, buffer, self.delivery.log.warn)
             self._cameras.show(numbers.fields())
         if self._may_be_lone and envs.size == 1 and not options.timing.is_episodic:
             lone = LoneEpisode(buffer, envs.indices[0])
@@ -267,16 +268,16 @@ class VideoSink(Sink[VideoOptions]):
     def _warn_of_ranges(self) -> None:
         for camera in self._cameras.each:
             if (warning := camera.to_rgb.levels.range_warning()) is not None:
-                self.delivery.warn(warning)
+                self.delivery.log.warn(warning)
 
     def _render(self, values: Values, rows: Mask) -> None:
         """A renderer that fails at the start is set up wrongly. Later it must not end the run."""
         try:
             values.render(rows)
         except Exception as error:
-            if self.counts.steps <= 1 or guard.is_interrupt(error):
+            if self.counts.steps <= 1 or busy.is_interrupt(error):
                 raise
-            self.delivery.report(error)
+            self.delivery.log.report(error)
 
     def _check(self, values: Values) -> None:
         self._cameras.check(values)
@@ -299,7 +300,7 @@ class VideoSink(Sink[VideoOptions]):
                 if tails:
                     self._write(tails, None)
                 for span in close:
-                    guard.protect(self._finish, span, span.is_complete)
+                    self._finish(span, span.is_complete)
             for span in drop:
                 if span in self._clips:
                     self._buffer.after(partial(self.delivery.discard, self._clips.pop(span).files))
@@ -329,7 +330,7 @@ class VideoSink(Sink[VideoOptions]):
         found = list(map(self._clips.get, spans))
         for place, clip in enumerate(found):
             if (clip is None or clip.shapes != shapes) and not spans[place].is_full:
-                found[place] = guard.protect(self._open, spans[place], shapes)
+                found[place] = self._open(spans[place], shapes)
         if None in found:  # Some have found no room.
             if not (places := [place for place, clip in enumerate(found) if clip is not None]):
                 return
@@ -348,8 +349,8 @@ class VideoSink(Sink[VideoOptions]):
         if len(clips) < len(pictures[0]):
             pictures = [frames[: len(clips)] for frames in pictures]
         self._output.send(clips, pictures, rows, is_fresh)
-        (delivery := self.delivery).totals.frames += len(clips) * len(pictures)
-        if delivery.totals.frames >= delivery.next_look:
+        (delivery := self.delivery).log.totals.frames += len(clips) * len(pictures)
+        if delivery.log.totals.frames >= delivery.next_look:
             delivery.look_at_step()
 
     def _open(self, span: Span, shapes: list[Shape]) -> OpenClip | None:
@@ -360,7 +361,7 @@ class VideoSink(Sink[VideoOptions]):
             span.is_whole = False
             if span.row is not None:
                 span.start_return = self._schedule.returns_so_far()[span.row]
-        if not self.delivery.has_room(len(shapes), self.drain):
+        if not find_room(len(shapes), self.drain, self.delivery.log):
             span.is_full = True  # So it asks for no more frames.
             return None
         clip = Clip(
@@ -380,7 +381,7 @@ class VideoSink(Sink[VideoOptions]):
             Job(new_draft_path(home), home, encoding, shape, replace(clip, tag=tag), name)
             for tag, name, shape in zip(options.tags(), names, shapes, strict=True)
         ]
-        files = [RemoteClip(job, self.delivery.report, job is jobs[0]) for job in jobs]
+        files = [RemoteClip(job, self.delivery.log.report, job is jobs[0]) for job in jobs]
         self.delivery.open(self, files)
         opened = self._clips[span] = OpenClip(files, shapes, [span.start_return])
         return opened

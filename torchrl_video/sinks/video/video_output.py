@@ -7,14 +7,15 @@ from typing import Any
 
 from torchrl_video.arrays.host import Array
 from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.delivery.queue import Delivery
+from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.encoder.client import send_frames
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import EPISODE
-from torchrl_video.sinks.video.clips import OpenClip, PendingClip
+from torchrl_video.sinks.video.clips import OpenClip
 from torchrl_video.sinks.video.lone_episode import LoneEpisode
 from torchrl_video.sinks.video.numbers import NumbersReader
 from torchrl_video.sinks.video.options import VideoOptions
+from torchrl_video.sinks.video.parcel import ClipParcel
 from torchrl_video.sinks.video.schedule import Span
 
 
@@ -94,5 +95,8 @@ class VideoOutput:
                 file.annotate(numbers)
 
     def _deliver(self, clip: OpenClip, fields: dict[str, Any], step: int | None) -> None:
-        group = [PendingClip(f, replace(f.job.clip, **fields), self._options) for f in clip.files]
+        group = [
+            ClipParcel(self._delivery.log, f, replace(f.job.clip, **fields), self._options)
+            for f in clip.files
+        ]
         self._delivery.finish(*group, step=step)

@@ -1,0 +1,274 @@
+"""Gives what has ended its step, lets ``keep`` choose, and sends it on its way."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from torchrl_video import system
+from torchrl_video.delivery.keep import Keep, Ranking, Score, unranked
+from torchrl_video.delivery.log import Log, failure
+from torchrl_video.delivery.numbering import Numbering
+from torchrl_video.delivery.parcel import Corrections, Parcel, Task, Thread, Unwanted
+from torchrl_video.delivery.period import Period
+from torchrl_video.delivery.queue import ParcelQueue
+from torchrl_video.encoder.client import Remote, RemoteClip, tell_step
+from torchrl_video.stores import uploads
+from torchrl_video.system.busy import is_interrupt, this_thread
+
+_CROWDED = (
+    "So many clips wait for the step of a dump that they are sent without it. "
+    "Call dump(step=..., split=False) more often, or pass step_fn."
+)
+_FRAMES_BETWEEN_LOOKS = 32
+
+Group = tuple[Parcel, ...]
+"""What has ended together, such as the clips of several cameras."""
+
+
+@dataclass(eq=False)
+class Dump:
+    """The names that a dump gives, what else it asks of the sinks, and all that it delivers.
+
+    Attributes:
+        is_asked: It is the user's, and not that of a `close`.
+        splits: It also ends the clips of running episodes.
+    """
+
+    suffix: str | None = None
+    step: int | None = None
+    request: object = None
+    is_asked: bool = False
+    splits: bool = True
+    parcels: dict[Parcel, None] = field(default_factory=dict)
+    period: Period | None = None
+
+
+class Delivery:
+    """Shared by all sinks of one recorder, and by no other, so a slow logger holds up no other.
+
+    Sinks call `open`, `finish` and `discard` under the recorder's lock, and these only take note.
+    `pump` acts on the notes once that is released. It forgets a note only after that, and each is
+    safe to act on twice, so an interrupt loses nothing.
+
+    Args:
+        complete: Completes what the logger has begun. It is called at the end of a flush.
+        raises_plainly: A failure is raised as it is, by the flush whose attempt fails.
+        folders: Those that it writes to. A flush waits for the uploads of any that is an outbox.
+
+    Attributes:
+        dump: The dump that the sinks are being cut for.
+        next_look: The count of frames at which a sink is to call `look_at_step`.
+    """
+
+    def __init__(
+        self,
+        keep: Keep = None,
+        numbering: Numbering | None = None,
+        complete: Callable[[], None] | None = None,
+        raises_plainly: bool = False,
+        folders: Sequence[Path] = (),
+    ) -> None:
+        self.log = Log(warns_of_errors=not raises_plainly)
+        self.queue = ParcelQueue(self.log, folders)
+        self.numbering = numbering or Numbering()
+        self.numbering.on_release = self.queue.release
+        self.dump: Dump | None = None
+        self.notes: dict[object, Callable[[], None]] = {}
+        self.next_look = _FRAMES_BETWEEN_LOOKS if self.numbering.step_fn else math.inf
+        self._looked_at = time.monotonic()
+        self._ranking = keep if isinstance(keep, Ranking) else None
+        self._leaders: dict[Group, Score] = {}
+        self._complete, self._folders = complete, folders
+        self._open: dict[Remote[Any], object] = {}
+        self._reading_notes = threading.RLock()
+
+    # For sinks
+
+    def open(self, owner: object, files: Sequence[Remote[Any]]) -> None:
+        """The files of one clip or episode."""
+        system.expect_the_end()
+        for folder in self._folders:
+            uploads.watch(folder)
+        self._open |= dict.fromkeys(files, owner)
+        for file in files:
+            file.start()
+
+    def finish(self, *group: Parcel, step: int | None = None) -> None:
+        """``step`` is what ``step_fn`` gave when they ended, if that was some time ago."""
+        for parcel in group:
+            parcel.step = self.numbering.count
+        files = [file for parcel in group for file in parcel.files]
+        if self._end(files, partial(self._admit, group, self.dump, step)):
+            self.numbering.count += 1
+
+    def discard(self, files: Sequence[Remote[Any]]) -> None:
+        self._end(files, partial(self.queue.add, Unwanted(self.log, files)))
+
+    def discard_all_of(self, owner: object) -> None:
+        for file, its_owner in list(self._open.items()):
+            if its_owner is owner:
+                self.discard([file])
+
+    def look_at_step(self) -> None:
+        """Ask ``step_fn`` about once a second, for the clips that a kill may end."""
+        self.next_look = self.log.totals.frames + _FRAMES_BETWEEN_LOOKS
+        if (now := time.monotonic()) > self._looked_at + 1:
+            self._looked_at = now
+            self.notes["look"] = lambda: self._see_step(self.numbering.peek())
+
+    @contextmanager
+    def naming(self, dump: Dump) -> Iterator[None]:
+        """What ends inside the block is ended by this dump."""
+        try:
+            self.dump = dump
+            yield
+        finally:
+            self.dump = None
+
+    def end_dump(self, dump: Dump) -> None:
+        self.notes[dump] = partial(self._end_dump, dump)
+
+    # For the recorder, outside its lock
+
+    def pump(self, is_user: bool = True) -> None:
+        """Do all that needs no waiting. Only the user's thread calls loggers, and warns."""
+        with this_thread.delivering:
+            self._read_notes()
+            self.queue.serve(is_user)
+            if is_user and self.log.news:
+                self.log.tell()
+
+    def retry(self, everything: bool = False) -> list[Parcel]:
+        """Return all that had failed, also what is put off until a logger takes a clip again."""
+        failed = self.queue.failed
+        if not self.log.warns_of_errors:
+            self.log.error = None
+        self.queue.retry(everything)
+        return failed
+
+    def start_all(self) -> None:
+        """Send off all that has ended, also what waits for a dump's step."""
+        self.pump(is_user=False)
+        self.numbering.release()
+
+    def flush(self, waits: bool = True) -> None:
+        """Deliver all that has ended, and raise if anything has failed since the last flush."""
+        self.start_all()
+        if waits:
+            self.queue.wait()
+            self.queue.retry_put_off()
+            self.queue.wait()
+            if self._complete is not None:
+                self._complete()
+            for folder in self._folders:
+                uploads.flush(folder)
+        error, self.log.error = self.log.error, None
+        self.log.tell()
+        if error is not None and not self.log.warns_of_errors:
+            raise error
+        if error is not None:
+            raise RuntimeError(failure(error, self._outlook())) from error
+
+    def _end(self, files: Sequence[Remote[Any]], note: Callable[[], None]) -> bool:
+        """A sink that is cut after an exception may end files again, which does nothing."""
+        if files and (files[0] not in self._open or files[0] in self.notes):
+            return False
+        self.notes.update(dict.fromkeys(files[1:], _nothing) | {files[0] if files else note: note})
+        for file in files:
+            file.close()
+        return True
+
+    def _read_notes(self) -> None:
+        with this_thread.recording, self._reading_notes:
+            for key, note in list(self.notes.items()):
+                note()
+                self._open.pop(key, None)  # type: ignore[call-overload]
+                del self.notes[key]
+
+    def _see_step(self, step: int | None) -> None:
+        if step is not None and step != self.numbering.seen_step:
+            self.numbering.seen_step = step
+            files = (file for file in list(self._open) if file not in self.notes)
+            tell_step([file for file in files if isinstance(file, RemoteClip)], step)
+
+    def _admit(self, group: Group, dump: Dump | None, step: int | None) -> None:
+        numbering = self.numbering
+        if step is not None:
+            numbering.last_step = step
+        elif numbering.step_fn is not None and (dump is None or dump.step is None):
+            self._reporting(numbering.read_step)
+        for parcel in group if numbering.last_step is not None else ():
+            parcel.step = numbering.last_step or 0
+        if self._ranking is None:
+            self._send(group, dump)
+        else:
+            self._compete(self._ranking, group)
+        if numbering.step_fn is not None:
+            self._see_step(numbering.last_step)
+
+    def _compete(self, ranking: Ranking, group: Group) -> None:
+        """Of two equals, the earlier stays."""
+        clip, leaders = group[0].clip, self._leaders
+        assert clip is not None
+        if group[0] not in self.queue.parcels:
+            leaders[group] = self._reporting(partial(ranking._score, clip)) or unranked(clip)
+        while len(leaders) > ranking.k:
+            losers = min(reversed(leaders), key=leaders.__getitem__)
+            for parcel in losers:
+                parcel.task = Task(parcel.drop, Thread.CALLER)
+                self.queue.add(parcel)
+            del leaders[losers]
+        for parcel in group if group in leaders else ():
+            parcel.set_aside()
+
+    def _send(self, group: Sequence[Parcel], dump: Dump | None) -> None:
+        for parcel in group:
+            if dump is not None:
+                dump.parcels[parcel], parcel.suffix = None, dump.suffix
+                parcel.step = parcel.step if dump.step is None else dump.step
+            if self.numbering.follows_dumps:
+                parcel.follow_dump(self.numbering, dump is not None and dump.is_asked)
+            self.queue.add(parcel)
+        if dump is None and self.numbering.is_crowded:
+            self.log.warn(RuntimeWarning(_CROWDED))
+            self.numbering.release()
+
+    def _end_dump(self, dump: Dump) -> None:
+        self._see_step(dump.step)
+        for winners in sorted(self._leaders, key=self._leaders.__getitem__, reverse=True):
+            self._send(winners, dump)
+        self._leaders = {}
+        if dump.is_asked and self.numbering.follows_dumps:
+            period = dump.period = dump.period or self.numbering.period
+            self.numbering.end_period(period, dump.step)
+            for parcel in list(self.queue.parcels):
+                parcel.end_period(period)
+            if dump.step is not None and period.has_listed:
+                self.queue.add(Corrections(self.log, period, dump.step))
+
+    def _reporting(self, users_code: Callable[[], Any]) -> Any:
+        try:
+            return users_code()
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            self.log.report(error)
+
+    def _outlook(self) -> str:
+        kept = self.queue.failed
+        for file in (file for parcel in kept for file in parcel.files):
+            file.is_loss_told = file.has_lost_frames
+        if kept:
+            remedy = "call dump() or flush() once that is mended"
+            return f"{len(kept)} undelivered clip(s) are kept; {remedy}."
+        return "All that could be kept has been delivered since."
+
+
+def _nothing() -> None:
+    pass
