@@ -6,9 +6,7 @@ import pytest
 import torch
 from tensordict import TensorDict
 from torchrl.data import Categorical, Composite, Unbounded
-from torchrl.envs import EnvBase
-
-from torchrl_video.compat.features import NATIVE_RESETS
+from torchrl.envs import EnvBase, Transform
 
 BLOCK = 4
 HEIGHT, WIDTH = 3 * BLOCK, 8 * BLOCK
@@ -144,8 +142,8 @@ class PaintedEnv(EnvBase):
 
 def native(env):
     """Mark a self-resetting env as TorchRL marks Isaac Lab's."""
-    if not NATIVE_RESETS.is_present:
-        pytest.skip(NATIVE_RESETS.reason)
+    if not hasattr(Transform, "_reset_on_native_autoreset"):
+        pytest.skip("this TorchRL leaves no env to reset itself")
     env._torchrl_native_autoreset = True
     return env
 

@@ -25,7 +25,7 @@ from torchrl_video.gallery.server import open_server
 TRAINER = """
     import sys, time
     import numpy as np
-    from torchrl_video.encoder.client import RemoteClip, send_frames
+    from torchrl_video.encoder.client import Feed, RemoteClip
     from torchrl_video.encoder.job import Job
     from torchrl_video.media.encoding import Encoding
     from torchrl_video.runs.clip import Clip
@@ -37,7 +37,7 @@ TRAINER = """
     clip = Clip(tag="t", step=0, fps=10, complete=False, source=current_source(None))
     file = RemoteClip(Job(new_draft_path(run), run, Encoding(fps=10), (16, 16), clip), print, True)
     for level in range(50):
-        send_frames([file], np.full((1, 16, 16, 3), 5 * level, np.uint8))
+        Feed([file]).send(np.full((1, 16, 16, 3), 5 * level, np.uint8))
     file.read()
     print(flush=True)
     time.sleep(100)

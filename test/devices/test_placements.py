@@ -55,20 +55,6 @@ IN_ALL_PLACEMENTS = ("episodes", "facts", "stored episodes", "flight", "rows")
 _on_the_host = {}
 
 
-def known(fault, condition=True):
-    return pytest.mark.xfail(condition, reason=fault, raises=AssertionError, strict=True)
-
-
-@pytest.fixture
-def known_fault(request):
-    """From where it is called, the test must fail if the condition holds."""
-
-    def expect(condition, reason):
-        request.applymarker(known(reason, condition))
-
-    return expect
-
-
 def cases(kinds):
     """The other kinds of video take the first placement, and one more in turn."""
     return [
@@ -175,7 +161,7 @@ def film_a_loop(gpu, tmp_path, kind, placement, mode):
 
 @placements
 @pytest.mark.parametrize("mode", MODES)
-def test_an_episode_writer(gpu, tmp_path, recwarn, known_fault, placement, mode):
+def test_an_episode_writer(gpu, tmp_path, recwarn, placement, mode):
     def live(run, placement):
         def step(frames, reward, done, info, final):
             writer.step(reward, frames, reward, done, info=info, final_observation=final)
@@ -189,8 +175,6 @@ def test_an_episode_writer(gpu, tmp_path, recwarn, known_fault, placement, mode)
 
     compare(gpu, tmp_path, placement, live, ("writer", None, mode))
     assert any("is lost" in str(each.message) for each in recwarn) == (mode == "same_step")
-    is_merged_by_flags = mode.startswith("same_step") and placement[:2] == ("cpu", "cuda:0")
-    known_fault(is_merged_by_flags, "The flags are read to merge observations on the host.")
     assert gpu.waits == []
 
 
@@ -224,7 +208,7 @@ RECORDERS = {
 
 @pytest.mark.filterwarnings("ignore:when.. was true")
 @pytest.mark.parametrize(("kind", "placement"), cases(RECORDERS))
-def test_a_transform(gpu, tmp_path, known_fault, placement, kind):
+def test_a_transform(gpu, tmp_path, placement, kind):
     def live(run, placement):
         env = PaintedEnv(LENGTHS.tolist(), (3,))
         env = env.append_transform(Placing(list(map(gpu.device, placement))))
@@ -238,9 +222,6 @@ def test_a_transform(gpu, tmp_path, known_fault, placement, kind):
         env.close()
 
     compare(gpu, tmp_path, placement, live, ("transform", kind))
-    is_episodic = VIDEOS.get(kind, {}).keys() & {"per_env", "dump_on_done", "step_trigger"}
-    is_mixed = placement == ("cpu", "cpu", "cuda:0")
-    known_fault(bool(is_episodic) and is_mixed, "An episode's end is checked for a filler.")
     if kind == "flight":  # It waits only to save a fault.
         assert len({step for step, *_ in gpu.waits}) <= len(list(tmp_path.glob("run/data/*")))
     else:
@@ -279,16 +260,13 @@ def wrapped(gpu, run, placement, steps, **options):
 
 @placements
 @pytest.mark.parametrize("per_env", [False, True])
-def test_a_vector_wrapper(gpu, tmp_path, known_fault, placement, per_env):
+def test_a_vector_wrapper(gpu, tmp_path, placement, per_env):
     host, run = tmp_path / "host", tmp_path / "run"
     wrapped(gpu, host, HOST, STEPS, per_env=per_env)
     wrapped(gpu, run, placement, STEPS, per_env=per_env)
-    assert results(run, leave_out="step") == results(host, leave_out="step") != []
-    known_fault(placement[0] != "cpu", "A clip gets the step at which its frames have arrived.")
-    assert results(run) == results(host)
+    assert results(run) == results(host) != []
 
 
-@known("Gymnasium's schedule reads env 0's flags in each step.")
 def test_a_vector_wrapper_that_films_nothing_does_not_wait(gpu, run):
     wrapped(gpu, run, PLACEMENTS[0], steps=40)
     assert len(list_clips(run)) == 2  # Env 0's episodes 0 and 1; the next would be 8.
@@ -338,7 +316,6 @@ def test_a_clip_that_a_dump_cuts_ends_on_its_last_frame(gpu, run):
     ]
 
 
-@known("They are merged with the final frames on the device.")
 def test_frames_on_the_host_stay_there(gpu, run, monkeypatch):
     def pin_memory(tensor):
         uploaded.append(tensor.ndim)

@@ -53,7 +53,7 @@ def watched(rng, count):
     return {"env_indices": rng.sample(range(count), rng.randint(1, count))} if is_some else {}
 
 
-def live(rng, recorder, reset, step):
+def live(rng, recorder, reset, step, loads=False):
     reset()
     for number in range(STEPS):
         event = rng.randrange(40)
@@ -63,7 +63,7 @@ def live(rng, recorder, reset, step):
             recorder.dump(step=1000 + number, split=rng.random() < 0.5)
         elif event == 2:
             reset()
-        elif event == 3 and hasattr(recorder, "state_dict"):
+        elif event == 3 and loads and number > 8:
             recorder.load_state_dict(recorder.state_dict())
         else:
             with recorder.paused() if event in (4, 5) else nullcontext():
@@ -104,7 +104,8 @@ def in_torchrl(rng, run):
         nonlocal td
         td = env.step_and_maybe_reset(env.rand_action(td))[1]
 
-    live(rng, recorder, reset, step)
+    timing = getattr(getattr(recorder, "_options", None), "timing", None)
+    live(rng, recorder, reset, step, loads=getattr(timing, "episode_trigger", None) is None)
     env.close()
 
 

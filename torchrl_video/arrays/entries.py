@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrl_video.arrays.host import where
+from torchrl_video.arrays.host import Array, where
 from torchrl_video.arrays.keys import Key
 
 
@@ -40,14 +40,13 @@ class Entries:
         return [*self.tensors, *self.objects]
 
     def select(self, wanted: Callable[[Key], bool]) -> "Entries":
-        tensors = {key: value for key, value in self.tensors.items() if wanted(key)}
-        objects = {key: value for key, value in self.objects.items() if wanted(key)}
-        groups = {
-            group: shape
-            for group, shape in self.groups.items()
-            if any(key[: len(group)] == group for key in (*tensors, *objects))
-        }
-        return Entries(tensors, objects, groups)
+        selected = Entries({key: value for key, value in self.tensors.items() if wanted(key)})
+        if self.objects:
+            selected.objects = {key: value for key, value in self.objects.items() if wanted(key)}
+        for group, shape in self.groups.items():
+            if any(key[: len(group)] == group for key in selected.all_keys()):
+                selected.groups[group] = shape
+        return selected
 
     def under(self, name: str) -> "Entries":
         return Entries(
@@ -76,6 +75,12 @@ class Entries:
 
     def filled(self, like: "Entries", rows: int) -> "Entries":
         """With all keys of ``like``. What is missing is zero, or ``None``."""
+        has_all = (
+            like.tensors.keys() <= self.tensors.keys()
+            and like.objects.keys() <= self.objects.keys()
+        )
+        if has_all and like.groups.keys() <= self.groups.keys():
+            return self
         tensors = {
             key: example.new_zeros(rows, *example.shape[1:])
             for key, example in like.tensors.items()
@@ -84,7 +89,7 @@ class Entries:
         objects = {key: [None] * rows for key in like.objects if key not in self.objects}
         return Entries(tensors, objects, like.groups) | self
 
-    def with_rows(self, rows: Tensor, source: "Entries") -> "Entries":
+    def with_rows(self, rows: Array, source: "Entries") -> "Entries":
         """With the values of ``source`` in the rows of a mask, wherever the two are alike."""
         tensors, objects = dict(self.tensors), dict(self.objects)
         for key, new in source.tensors.items():

@@ -1,5 +1,7 @@
 """Tells tensors in the host's memory from those on an accelerator."""
 
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -12,8 +14,7 @@ Array = Any  # A NumPy array on the host, where that is faster; else a tensor.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-def is_on_host(values: Tensor) -> bool:
-    return values.is_cpu
+is_on_host: Callable[[Tensor], bool] = attrgetter("is_cpu")
 
 
 def as_array(values: Tensor) -> Array:
@@ -65,15 +66,15 @@ def put(target: Array, rows: Any, values: Array) -> None:
 
 def where(rows: Array, chosen: Tensor, others: Tensor) -> Tensor:
     """The rows of ``chosen`` that are in a mask, and those of ``others`` elsewhere."""
-    mask = upload(rows, chosen.device)
-    if chosen.dtype is not others.dtype or not isinstance(source := as_array(chosen), np.ndarray):
-        mask = mask.view(-1, *[1] * (chosen.ndim - 1))
-        if chosen.dtype is others.dtype and (kind := _SIGNED.get(chosen.dtype)):
-            return chosen.view(kind).where(mask, others.view(kind)).view(chosen.dtype)
-        return chosen.where(mask, others)
-    merged, picked = as_array(others).copy(), mask.numpy()  # Many times quicker for images.
-    merged[picked] = source[picked]
-    return torch.from_numpy(merged)
+    is_plain = chosen.dtype is others.dtype and type(rows) is np.ndarray
+    if is_plain and isinstance(source := as_array(chosen), np.ndarray):
+        merged = others.numpy().copy()  # Many times quicker for images.
+        merged[rows] = source[rows]
+        return torch.from_numpy(merged)
+    mask = upload(rows, chosen.device).view(-1, *[1] * (chosen.ndim - 1))
+    if chosen.dtype is others.dtype and (kind := _SIGNED.get(chosen.dtype)):
+        return chosen.view(kind).where(mask, others.view(kind)).view(chosen.dtype)
+    return chosen.where(mask, others)
 
 
 def _indices(rows: Any) -> Array:

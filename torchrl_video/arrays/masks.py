@@ -20,7 +20,12 @@ def all_of(mask: Mask) -> bool:
 
 def may_be_set(rows: Array) -> bool:
     """False only if that is known without reading from an accelerator."""
-    return type(rows) is not np.ndarray or any_of(rows)
+    return type(rows) is not np.ndarray or 1 in rows.tobytes()
+
+
+def unless_empty(rows: Array) -> Array:
+    """``None`` for a mask that is known to have no env."""
+    return rows if type(rows) is not np.ndarray or 1 in rows.tobytes() else None
 
 
 def without(rows: Array, others: Array) -> Array:

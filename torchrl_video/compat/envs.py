@@ -1,9 +1,12 @@
 """What is private to TorchRL's envs and transforms."""
 
+import dis
 import sys
+import traceback
+from types import FrameType
 from typing import Any
 
-from torchrl_video.compat.modules import is_a, loaded
+from torchrl_video.compat.modules import is_a
 
 EVALUATOR = "torchrl.collectors.Evaluator"
 
@@ -22,20 +25,20 @@ def is_plain_function(transform: Any) -> bool:
     return type(transform).__name__ == "_CallableTransform"
 
 
-def may_cancel_steps(transform: Any) -> bool:
-    """Whether a transform's inverse pass is its own, and so may mask a step away."""
-    is_own = type(transform)._inv_call is not loaded("torchrl.envs.Transform")._inv_call
-    return is_own and not is_plain_function(transform)
+def was_step_broken_off(inverse: FrameType) -> bool:
+    """Whether an exception has ended the env's step that an inverse pass was made for.
 
-
-def is_inverse_of_step() -> bool:
-    """Whether the inverse pass that is running is an env's, and not ``transform.inv`` by hand."""
-    frame: Any = sys._getframe(3)
-    while frame is not None and frame.f_code.co_name != "inv":
-        frame = frame.f_back
+    A pass that no step has followed may also have been one by hand, or have cancelled its step.
+    """
+    callers = [frame for frame, _ in traceback.walk_stack(inverse)]
+    names = [frame.f_code.co_name for frame in callers]
     # Between `inv` and its caller is the wrapper of a decorator.
-    caller = frame and frame.f_back and frame.f_back.f_back
-    return bool(caller) and caller.f_code.co_name == "_step"
+    place = names.index("inv") + 2 if "inv" in names else len(names)
+    if names[place : place + 1] != ["_step"]:
+        return False
+    step = callers[place]
+    is_running = any(frame is step for frame, _ in traceback.walk_stack(sys._getframe()))
+    return not (is_running or "RETURN" in dis.opname[step.f_code.co_code[step.f_lasti]])
 
 
 def resets_natively(env: Any) -> bool:

@@ -5,6 +5,9 @@ from typing import Any
 
 from torchrl_video.compat.modules import loaded
 
+OWN_DICT = "_tensordict"
+"""``getattr(td, OWN_DICT, td).get(name, None)`` spares the microseconds of ``td.get``."""
+
 
 def tensor_without_data(kind: Any, shape: tuple[int, ...], dtype: Any) -> Any:
     """An instance of a tensor subclass that handles every operation itself."""
@@ -13,16 +16,6 @@ def tensor_without_data(kind: Any, shape: tuple[int, ...], dtype: Any) -> Any:
 
 def map_tensors(kind: type, function: Callable[[Any], Any], nested: Any) -> Any:
     return loaded("torch.utils._pytree.tree_map_only")(kind, function, nested)
-
-
-def get_entry(td: Any, key: tuple[str, ...]) -> Any:
-    """``td.get(key, None)``, without the microseconds that it spends on its arguments."""
-    return td._get_str(key[0], None) if len(key) == 1 else td.get(key, None)
-
-
-def write_count(tensor: Any) -> int | None:
-    """How often a tensor has been changed in place, unless torch does not count that."""
-    return None if tensor.is_inference() else int(tensor._version)
 
 
 def module_metadata(state_dict: Any, prefix: str) -> dict[str, Any] | None:

@@ -12,6 +12,7 @@ from torch import Tensor
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array, as_array, as_numbers, upload
 from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.masks import unless_empty
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
 
@@ -23,6 +24,7 @@ class EnvInfo:
     Attributes:
         count: The envs in the batch.
         resets_itself: The observation of a done step may be lost.
+        loses_last: The env itself, and not only its renderer, shows nothing of a last step.
         hides_episodes: Its resets cannot be told from its steps.
         omits_frames: A step may have no image for some of the envs.
         on_demand_keys: The images that exist only once `Values.render` has been called.
@@ -38,6 +40,7 @@ class EnvInfo:
     is_batched: bool = False
     count: int = 1
     resets_itself: bool = False
+    loses_last: bool = False
     hides_episodes: bool = False
     omits_frames: bool = False
     on_demand_keys: tuple[Key, ...] = ()
@@ -82,6 +85,13 @@ class EnvSelection:
             self._slice = slice(first, first + self.size)  # A view costs less than a copy.
         elif env_indices is not None and shape:
             self._coordinates = np.unravel_index(self.indices, shape)
+        # How NumPy picks them from (*shape, ...), and the one value of each from (*shape, 1).
+        axes = self._coordinates or (self._slice,)
+        if len(shape) > 1 and self._coordinates is None:
+            axes = np.unravel_index(self.indices, shape)
+        self._rows: Any = axes if shape else None
+        self._column: Any = (*axes, 0) if shape else slice(None)
+        self._column_shape = (*shape, 1)
         self._on_device: dict[torch.device, tuple[Tensor, ...]] = {}
 
     def pick(self, values: Tensor) -> Tensor:
@@ -102,31 +112,47 @@ class EnvSelection:
 
     def rows(self, values: Tensor) -> Array:
         """Like `pick`, but in NumPy if the values are on the host, which is much quicker."""
+        if (
+            host.is_on_host(values)
+            and values.dtype is not torch.bfloat16
+            and not values.requires_grad
+        ):
+            return values.numpy()[self._rows]
         array = as_numbers(values)
-        if type(array) is not np.ndarray:
-            return self.pick(array)
-        if not self.shape:
-            return array[None]
-        if self._coordinates is not None:
-            return array[self._coordinates]
-        if len(self.shape) == 1:
-            return array[self._slice]
-        return array.reshape(self.total, *array.shape[len(self.shape) :])
+        return array[self._rows] if type(array) is np.ndarray else self.pick(array)
 
     def copy_rows(self, values: Tensor) -> Tensor:
         """Like `pick`, in memory of its own and with the same dtype."""
-        if values.dtype is torch.bfloat16 or not host.is_on_host(values):
-            return self.pick(values.detach()).clone()
-        return torch.from_numpy(self.rows(values).copy())
+        if (
+            host.is_on_host(values)
+            and values.dtype is not torch.bfloat16
+            and not values.requires_grad
+        ):
+            return torch.from_numpy(values.numpy()[self._rows].copy())
+        return self.pick(values.detach()).clone()
 
     def table(self, values: Tensor) -> Array:
         """``(size, values for each env)``, as `rows` gives them."""
-        rows = self.rows(values)
-        return rows if rows.ndim == 2 else rows.reshape(self.size, -1)
+        return self.rows(values).reshape(self.size, -1)
 
     def flags(self, values: Tensor, every: bool) -> Array:
-        """For each watched env, whether all or any of its values are set."""
+        """The watched envs that have all or any of their values set, or ``None`` for no env."""
+        is_column = values.shape == self._column_shape and values.dtype is torch.bool
+        if is_column and host.is_on_host(values):
+            rows = values.numpy()[self._column]
+            return rows if 1 in rows.tobytes() else None
         table = self.table(values)
-        if table.shape[1] == 1 and values.dtype is torch.bool:
-            return table[:, 0]
-        return table.all(1) if every else table.any(1)
+        table = table if values.dtype is torch.bool else table != 0
+        return unless_empty(table[:, 0] if is_column else table.all(1) if every else table.any(1))
+
+    def sums(self, values: Tensor) -> Array:
+        """Of each watched env's values."""
+        is_column = values.shape == self._column_shape
+        if (
+            is_column
+            and host.is_on_host(values)
+            and values.dtype is torch.float32
+            and not values.requires_grad
+        ):
+            return values.numpy()[self._column]
+        return self.table(values)[:, 0] if is_column else self.table(values).sum(1)

@@ -6,7 +6,7 @@ from typing import Any
 import cloudpickle
 
 from torchrl_video._checks import whole_number
-from torchrl_video.core.summary import SummaryOptions
+from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.loggers.destination import Destination
 
 

@@ -1,6 +1,6 @@
 """What the watched envs give under one key: numbers, flags or text."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -49,9 +49,6 @@ class Reading(NamedTuple):
     def has_objects(self) -> bool:
         return type(self.values) is np.ndarray and self.values.dtype.kind == "O"
 
-    def copy(self) -> "Reading":
-        return Reading(host.copy(self.values), host.copy(self.present))
-
     def less(self, rows: Array) -> "Reading":
         """Without the values of these envs."""
         if not may_be_set(rows):
@@ -62,11 +59,10 @@ class Reading(NamedTuple):
 class Readable(Protocol):
     def reading(self, key: Key) -> Reading | None: ...
 
+    def may_have(self, names: Collection[str]) -> bool:
+        """False if that is quickly told: no key begins with one of these."""
+
     def all_keys(self) -> list[Key]: ...
-
-
-class StepInfo(Readable, Protocol):
-    def reward(self, key: Key) -> Reading | None: ...
 
 
 def choose(rows: Array, chosen: Reading | None, others: Reading | None) -> Reading | None:

@@ -11,7 +11,7 @@ from torchrl_video import system
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.lifetime import Recording, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
-from torchrl_video.core.stream import Stream
+from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.delivery.delivery import Dump
 from torchrl_video.system import busy
 
@@ -73,8 +73,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def stats(self) -> Stats:
         return Stats(**vars(self.delivery.log.totals))
 
-    def new_sink(self, info: EnvInfo) -> Sink[OptionsT]:
-        return self.sink_type(self.options, info, self.delivery)
+    def new_stream(self, info: EnvInfo, adapter: Adapter) -> Stream:
+        return Stream(self.sink_type(self.options, info, self.delivery), self.lock, adapter)
 
     def open(self) -> None:
         """Call this before an event, if the recorder is not open."""
@@ -98,8 +98,11 @@ class RecorderCore(Recording, Generic[OptionsT]):
         splits: bool = True,
     ) -> list[Any]:
         """End what is open, and return what that has delivered."""
-        dump = Dump(suffix, step, request, is_asked=True, splits=splits)
-        self._end(list(self.streams.values()), Cut.DUMP, dump, lambda: self.delivery.flush(waits))
+        dump, why = (
+            Dump(suffix, step, request, is_asked=True),
+            Cut.DUMP if splits else Cut.DUMP_ENDED,
+        )
+        self._end(list(self.streams.values()), why, dump, lambda: self.delivery.flush(waits))
         return [result for parcel in dump.parcels for result in parcel.results if waits]
 
     @busy.queued_if_busy()
@@ -117,52 +120,54 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_all)
 
     def settle(self) -> None:
-        for stream in list(self.streams.values()):
-            stream.settle()
+        self._settle(list(self.streams.values()))
         self.delivery.pump(is_user=False)
 
     @busy.queued_if_busy()
     def discard(self) -> None:
         """Throw away what is open."""
-        for stream in list(self.streams.values()):
-            stream.settle()
-            stream.cut(Cut.DISCARD)
+        with busy.this_thread.recording, self.lock:
+            for stream in list(self.streams.values()):
+                stream.cut(Cut.DISCARD)
         self.delivery.pump()
 
     @busy.queued_if_busy()
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
         with self._timed():
-            for stream in list(self.streams.values()):
-                stream.settle()
+            self._settle(list(self.streams.values()))
             self.delivery.retry()
             self.delivery.flush()
+
+    def _settle(self, streams: Sequence[Stream]) -> None:
+        with busy.this_thread.recording, self.lock:
+            for stream in streams:
+                stream.settle()
 
     def _end(
         self, streams: Sequence[Stream], why: Cut, dump: Dump, deliver: Callable[[], None]
     ) -> None:
         with self._timed():
-            for stream in streams:
-                stream.prepare_cut(why, dump.splits)
-            self._cut(streams, why, dump)
+            with busy.this_thread.recording, self.lock:
+                self._settle(streams)  # What has ended by itself is not this dump's.
+                self._cut(streams, why, dump)
             deliver()
 
     def _cut(self, streams: Sequence[Stream], why: Cut, dump: Dump) -> None:
         delivery = self.delivery
-        with busy.this_thread.recording, self.lock:
-            dump.parcels |= dict.fromkeys(delivery.retry(everything=why is not Cut.DUMP))
-            count = delivery.numbering.count
-            gone = [stream for stream in streams if stream.is_gone]
-            with delivery.naming(dump):
-                for stream in streams:
-                    stream.cut(why, dump.splits)
-            delivery.end_dump(dump)
-            self.known.clear()
-            if why is Cut.DUMP and delivery.numbering.count == count:
-                delivery.numbering.count += 1
-            for key, stream in list(self.streams.items()):
-                if stream in gone and not stream.sink.outlives_env:
-                    del self.streams[key]
+        dump.parcels |= dict.fromkeys(delivery.retry(everything=not why.is_dump))
+        count = delivery.numbering.count
+        gone = [stream for stream in streams if stream.adapter.is_gone]
+        with delivery.naming(dump):
+            for stream in streams:
+                stream.cut(why)
+        delivery.end_dump(dump)
+        self.known.clear()
+        if why.is_dump and delivery.numbering.count == count:
+            delivery.numbering.count += 1
+        for key, stream in list(self.streams.items()):
+            if stream in gone and not stream.sink.outlives_env:
+                del self.streams[key]
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

@@ -1,35 +1,38 @@
-"""What a recorder does with the events of one env, or of one batch of envs."""
+"""What a recorder does with the steps of one env, or of one batch of envs."""
 
 import enum
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sized
+from itertools import zip_longest
 from typing import ClassVar, Generic, NamedTuple, TypeVar
 
+from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.column_reader import ColumnReader
 from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.options import Options
-from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
-from torchrl_video.core.summary_reader import SummaryReader
+from torchrl_video.core.step import Step
+from torchrl_video.core.tracker import Tracker
+from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 
 OptionsT = TypeVar("OptionsT", bound=Options)
-
-
-class Tracking(enum.Enum):
-    """Which `Signals` a sink needs."""
-
-    NONE = "none"
-    ON_DEVICE = "wherever they are, so that a step never waits for an accelerator"
-    ON_HOST = "on the host"
 
 
 class Cut(enum.Enum):
     """Why what is open must end now."""
 
     DUMP = "the user asks"
+    DUMP_ENDED = "the user asks, and wants running episodes left alone"
+    DUMP_LAST = "the user asks, and the env is gone"
     CLOSE = "the recorder is closed, and what has only one step was a trial"
     EXIT = "the program is stopped, perhaps one step into an episode"
     DISCARD = "the user does not want it"
     ERROR = "an exception may have left the sink half changed"
+
+    @property
+    def is_dump(self) -> bool:
+        return self in (Cut.DUMP, Cut.DUMP_ENDED, Cut.DUMP_LAST)
 
 
 class Progress(NamedTuple):
@@ -38,43 +41,34 @@ class Progress(NamedTuple):
     steps: int = 0
     episodes: tuple[int, ...] = ()
 
+    def at_least(self, other: "Progress") -> "Progress":
+        episodes = map(max, zip_longest(self.episodes, other.episodes, fillvalue=0))
+        return Progress(max(self.steps, other.steps), tuple(episodes))
+
 
 class Sink(ABC, Generic[OptionsT]):
-    """Its methods are called under the recorder's lock, and must not call the user's code.
+    """Gets each step with its flags on the host, around the tracker's two changes.
 
-    The ``prepare`` methods are for that. Each is called without the lock, just before its event.
+    The order is `prepare`, `Tracker.advance`, `add`, and if episodes begin, `Tracker.begin` and
+    `begin`. So `add` still sees the episodes that are ending.
 
     Attributes:
         kind: Names it in checkpoints.
-        envs: The batch that it watches. With ``None``, the next event is preceded by `watch`.
-        summary: Reads what its episodes say, if it follows any.
-        late_step: While it takes a late event, the training step at which that happened.
-        follows_episodes: What it records ends without a dump.
-        keeps_flags: It wants every `Truncation`, also one in which no env is done.
-        reads_inputs: It may look at a `Step`'s inputs.
-        keeps_inputs: `take_inputs` is worth calling.
-        may_break: A cut after an exception in `step` loses nothing but that step.
-        prepares_steps: `prepare_step` is worth calling.
-        reads_reset_rows: It needs the mask of a reset on the host.
+        outlives_env: It is still of use after a dump, once its env is gone.
+        columns: Reads what its episodes say, if it cares.
+        read: Adds `Step.extras`, while the env's values are still there.
+        waiting: What it still has on a device.
     """
 
     kind: ClassVar[str]
-    tracking = Tracking.NONE
-    follows_episodes = False
-    keeps_flags = False
-    reads_inputs = True
-    keeps_inputs = False
-    may_break = False
-    prepares_steps = False
-    reads_reset_rows = True
+    outlives_env: ClassVar[bool] = False
 
     def __init__(self, options: OptionsT, info: EnvInfo, delivery: Delivery) -> None:
-        self.options = options
-        self.info = info
-        self.delivery = delivery
-        self.envs: EnvSelection | None = None
-        self.summary: SummaryReader | None = None
-        self.late_step: int | None = None
+        self.options, self.info, self.delivery = options, info, delivery
+        self.tracker = Tracker()
+        self.columns: ColumnReader | None = None
+        self.read: Callable[[Step], None] | None = None
+        self.waiting: Sized = ()
 
     @classmethod
     @abstractmethod
@@ -82,69 +76,45 @@ class Sink(ABC, Generic[OptionsT]):
 
     @abstractmethod
     def watch(self, envs: EnvSelection) -> None:
-        """The events from now on are of this batch."""
+        """The steps from now on are of this batch. The tracker starts over after this."""
 
     @abstractmethod
-    def reset(self, reset: Reset) -> None: ...
+    def prepare(self, step: Step) -> None: ...
 
     @abstractmethod
-    def step(self, step: Step) -> None: ...
+    def add(self, step: Step, ended: Mask | None) -> None: ...
 
-    @abstractmethod
-    def truncate(self, truncation: Truncation) -> None: ...
+    def begin(self, step: Step) -> None:
+        pass
 
     @abstractmethod
     def cut(self, why: Cut) -> None: ...
 
-    def miss(self) -> None:
-        """The envs may have taken steps that were not seen."""
-
-    def lose_env(self) -> None:
-        """The cut that follows is the last, since the env is gone."""
-
     def progress(self) -> Progress:
-        return Progress()
+        return Progress(self.tracker.steps)
 
     def resume(self, progress: Progress) -> None:
-        """Number on from a checkpoint."""
+        """Number on from a checkpoint, and never backwards."""
+        self.tracker.steps = max(self.tracker.steps, progress.steps)
 
-    def can_wait(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
-        """Whether it can take an event late, from copies. This is called without the lock.
+    # For envs on a device
 
-        Args:
-            steps_before: The recorded steps that are still waiting.
-        """
-        return False
-
-    def copy(self, values: Values, is_input: bool) -> Copies:
-        """What it may read of the values of an event that can wait."""
-        raise NotImplementedError
+    @abstractmethod
+    def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        """What it may read of the frames or inputs of a step that is delayed."""
 
     def drain(self) -> None:
-        """Pass on what is still on an accelerator."""
+        """Pass on what is `waiting`."""
+
+    # For frames that are rendered on demand
+
+    def may_render(self, step: Step, moves_before: int) -> bool:
+        """Whether it might, so that this step cannot be delayed like so many before it."""
+        return False
 
     @property
     def lacks_last_frames(self) -> bool:
-        """Whether `prepare_end` may have to render."""
         return False
 
-    def take_inputs(self, inputs: Values) -> None:
-        """See what the policy wrote, before the env can overwrite it."""
-
-    def prepare_reset(self, reset: Reset) -> None:
-        pass
-
-    def prepare_step(self, step: Step) -> None:
-        pass
-
-    def prepare_end(self, rows: Mask | None, is_env_unchanged: bool) -> None:
-        """The episodes in ``rows``, or else all clips, are about to end.
-
-        Args:
-            is_env_unchanged: The envs still show what they showed in the last step.
-        """
-
-    @property
-    def outlives_env(self) -> bool:
-        """Whether it is of any use after a cut, once its env is gone."""
-        return False
+    def render_last(self, rows: Array) -> None:
+        """These envs, or all, still show the last step of episodes that are about to end."""

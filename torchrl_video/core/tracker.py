@@ -1,128 +1,120 @@
 """Where each env's episodes begin and end, how long they are, and what they earn and say."""
 
 from collections.abc import Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from torchrl_video.arrays.masks import Mask, all_of, any_of
-from torchrl_video.core.step import Signals
-from torchrl_video.core.summary import CHOICES, SUCCESS, Field, Readings, Tally
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.columns import CHOICES, SUCCESS, Columns, Field, RunningValue
+from torchrl_video.core.step import Step
+
+Counts = NDArray[np.int64]
 
 
-class EpisodeTracker:
-    """The current episode of each of several envs, as arrays on the host.
-
-    `step` and `truncate` return the envs whose episode they end, or ``None`` if there are none.
+class Tracker:
+    """The current episode of each env, as arrays on the host. A lone env is a batch of one.
 
     Attributes:
+        steps: The recorded moves of the batch so far.
         number: Counts from 0. An episode without a recorded step takes no number.
-        reward: That of the last step.
+        returns: It is replaced and never changed, so a sink may keep it.
         is_over: The episode has ended, and the next has not begun.
         is_exact: No step of the episode was missed, so its length and return are right.
+        counted: The envs whose episode the last move belonged to, unless that was all.
     """
 
-    def __init__(self, size: int) -> None:
-        self.number = np.zeros(size, np.int64)
-        self.length = np.zeros(size, np.int64)
+    def __init__(self) -> None:
+        self.steps = 0
+        self._least: list[int] = []
+        self._clear(0)
+
+    def _clear(self, size: int) -> None:
+        self._next_at_least = self._least_numbers(size)
+        self.number = self._next_at_least.copy()
         self.returns = np.zeros(size)
-        self.reward = np.zeros(size)
         self.is_over = np.zeros(size, bool)
         self.is_terminated = np.zeros(size, bool)
         self.is_exact = np.ones(size, bool)
+        self.counted: Mask | None = None
+        self._length: Counts = np.zeros(size, np.int64)
+        self._uncounted = 0  # Moves of all envs that `_length` lacks.
         self._unrecorded = np.zeros(size, np.int64)
-        self._least = np.zeros(size, np.int64)
-        self._tallies: dict[Field, Tally] = {}
-        # With cold caches, NumPy takes longer over one number than over copying a small frame.
-        arrays = self.is_over, self.length, self.reward, self.returns
-        self._scalars: list[Any] = [array.data for array in arrays] if size == 1 else []
+        self._values: dict[Field, RunningValue] = {}
+
+    def start_over(self, size: int) -> None:
+        """For another batch, or one that it has lost track of. The numbers go on."""
+        self.renumber(self.begun.tolist())
+        self._clear(size)
 
     @property
-    def begun(self) -> list[int]:
+    def length(self) -> Counts:
+        if self._uncounted:
+            self._length, self._uncounted = self._length + self._uncounted, 0
+        return self._length
+
+    @property
+    def begun(self) -> Counts:
         """How many episodes each env has had, which is the number of its next."""
-        begun = self.number + (self.length > self._unrecorded)
-        return list(np.maximum(begun, self._least).tolist())
+        return np.maximum(self.number + (self.length > self._unrecorded), self._next_at_least)
 
-    def renumber(self, begun: Sequence[int]) -> list[int]:
-        """Give no new episode a number below these. Return the rows whose number has changed."""
-        self._least[: len(begun)] = begun[: len(self._least)]
-        changed = (self.length == 0) & (self.number < self._least)
-        self.number[changed] = self._least[changed]
-        return list(changed.nonzero()[0].tolist())
+    def numbers_so_far(self) -> list[int]:
+        """`begun`, or what a checkpoint has said if there has been no batch yet."""
+        return self.begun.tolist() or self._least
 
-    def reset(self, rows: Mask, readings: Readings = ()) -> None:
-        self.number += rows & (self.length > self._unrecorded)
-        np.maximum(self.number, self._least, out=self.number, where=rows)
-        self.length[rows] = self._unrecorded[rows] = 0
-        self.returns[rows] = self.reward[rows] = 0
-        self.is_over[rows] = self.is_terminated[rows] = False
-        self.is_exact[rows] = True
-        for tally in self._tallies.values():
-            tally.reset(rows)
-        self._gather(readings, rows)
+    def renumber(self, begun: Sequence[int]) -> Mask:
+        """Give no new episode a number below these. Return the envs whose number has changed."""
+        self._least = list(map(max, zip_longest(self._least, begun, fillvalue=0)))
+        self._next_at_least = self._least_numbers(len(self.number))
+        changed: Mask = (self.length == 0) & (self.number < self._next_at_least)
+        self.number[changed] = self._next_at_least[changed]
+        return changed
 
-    def step(
-        self, signals: Signals, is_recorded: bool = True, readings: Readings = ()
-    ) -> Mask | None:
-        """A step after an episode's end belongs to no episode."""
-        moved, done, terminated, reward = signals
-        if readings:
-            is_everyone = all_of(moved) and not any_of(self.is_over)
-            self._gather(readings, None if is_everyone else moved & ~self.is_over)
-        if self._scalars and is_recorded:
-            is_over, length, last_reward, returns = self._scalars
-            if moved.item() and not is_over[0]:
-                length[0] += 1
-                if reward is not None:
-                    last_reward[0] = earned = float(reward[0])
-                    returns[0] += earned
-            return self.truncate(done, terminated) if done.item() else None
-        if is_recorded and all_of(moved) and not any_of(self.is_over):
-            self.length += 1  # NumPy is much quicker without masks and casts.
-            if reward is not None:
-                self.reward[:] = reward
-                with np.errstate(invalid="ignore", over="ignore"):
-                    self.returns += self.reward
-        else:
-            self._count(moved & ~self.is_over, reward, is_recorded)
-        return self.truncate(done, terminated) if any_of(done) else None
-
-    def truncate(self, rows: Mask, terminated: Mask | None = None) -> Mask | None:
-        """End the episodes that are running in ``rows``."""
-        ended: Mask = rows & ~self.is_over & (self.length > 0)
-        if not any_of(ended):
+    @np.errstate(invalid="ignore", over="ignore")
+    def advance(self, step: Step) -> Mask | None:
+        """Take all of a step but its ``first``. Return the envs whose episode it ends, if any."""
+        moved = step.moved
+        if moved is not None:
+            self.steps += step.frames is not None
+            if step.frames is None or 0 in moved.tobytes() or 1 in self.is_over.tobytes():
+                self._count_some(step)
+            else:
+                self.counted = None
+                self._uncounted += 1
+                if step.reward is not None:
+                    self.returns = self.returns + step.reward
+            if step.columns:
+                self._gather(step.columns, self.counted)
+        elif step.gap is not None and step.first is None:
+            self.is_exact &= self.is_over | ~step.gap
+        if step.done is None:
+            return None
+        ended: Mask = step.done & ~self.is_over
+        if 1 not in ended.tobytes() or 1 not in (ended := ended & (self.length > 0)).tobytes():
             return None
         self.is_over |= ended
-        if terminated is not None:
-            self.is_terminated |= ended & terminated
+        if step.terminated is not None:
+            self.is_terminated |= ended & step.terminated
         return ended
 
-    def miss(self) -> None:
-        """The envs may have taken steps that were not seen."""
-        self.is_exact &= self.is_over
-
-    def _count(self, rows: Mask, reward: Any, is_recorded: bool) -> None:
-        self.length += rows
-        if not is_recorded:
-            self._unrecorded += rows
-        if reward is not None:
-            np.copyto(self.reward, reward, where=rows)
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.add(self.returns, reward, out=self.returns, where=rows)
-
-    def _gather(self, readings: Readings, rows: Mask | None) -> None:
-        for field, values, present in readings:
-            if (tally := self._tallies.get(field)) is None:
-                tally = self._tallies[field] = Tally(field.how, len(values), values)
-            tally.add(
-                values, rows if present is None else present if rows is None else present & rows
-            )
+    def begin(self, rows: Mask, columns: Columns = ()) -> None:
+        np.copyto(self.number, self.begun, where=rows)
+        self.returns = self.returns.copy()
+        self._length[rows] = self._unrecorded[rows] = self.returns[rows] = 0
+        self.is_over[rows] = self.is_terminated[rows] = False
+        self.is_exact[rows] = True
+        for value in self._values.values():
+            value.reset(rows)
+        if columns:
+            self._gather(columns, rows)
 
     def describe(self, row: int) -> dict[str, Any]:
         """The fields of an episode's `Clip`, less those that a missed step may have changed."""
-        is_exact, info = bool(self.is_exact[row]), {}
-        for field, tally in self._tallies.items():
-            value = tally.result(row)
+        is_exact, info = self.is_exact.item(row), {}
+        for field, running in self._values.items():
+            value = running.result(row)
             if value is None and field.name == SUCCESS and self.is_over[row]:
                 value = False  # Some envs say so only when they succeed.
             if value is not None and (is_exact or field.how in CHOICES or value is True):
@@ -130,8 +122,28 @@ class EpisodeTracker:
         return {
             "episode_length": self.length.item(row) if is_exact else None,
             "episode_return": self.returns.item(row) if is_exact else None,
-            "terminated": bool(self.is_terminated[row]),
-            "_has_ended": bool(self.is_over[row]),
+            "terminated": self.is_terminated.item(row),
+            "_has_ended": self.is_over.item(row),
             "success": info.pop(SUCCESS, None),
             "info": info,
         }
+
+    def _least_numbers(self, size: int) -> Counts:
+        return np.array([*self._least, *[0] * size][:size], np.int64)
+
+    def _count_some(self, step: Step) -> None:
+        """A move after an episode's end belongs to no episode."""
+        rows = self.counted = step.moved & ~self.is_over
+        self._length += rows
+        if step.frames is None:
+            self._unrecorded += rows
+        if step.reward is not None:
+            self.returns = np.where(rows, self.returns + step.reward, self.returns)
+
+    def _gather(self, columns: Columns, rows: Mask | None) -> None:
+        for field, values, present in columns:
+            if (running := self._values.get(field)) is None:
+                running = self._values[field] = RunningValue(field.how, len(values), values)
+            running.add(
+                values, rows if present is None else present if rows is None else present & rows
+            )

@@ -5,6 +5,8 @@ from functools import partial
 from typing import Any
 
 from torchrl_video._checks import whole_number
+from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.tracker import Tracker
 
 Trigger = Callable[[int], bool]
 
@@ -49,12 +51,14 @@ class EpisodeChoice:
         self._default = default
         self._answers: dict[int, tuple[int, bool]] = {}
 
-    def ask(self, row: int, number: int) -> bool:
-        if self._trigger is not None and self._answers.get(row, (None,))[0] != number:
-            question = row if isinstance(self._trigger, NextEpisodes) else number
-            self._answers[row] = (number, bool(self._trigger(question)))
-        return self.answer(row, number)
-
-    def answer(self, row: int, number: int) -> bool:
-        """What `ask` was told. This runs no code of the user's."""
-        return self._default if self._trigger is None else self._answers.get(row) == (number, True)
+    def wanted(self, rows: Mask, tracker: Tracker) -> Mask:
+        """Those of these envs whose next episode is wanted."""
+        wanted = rows & (self._default and self._trigger is None)
+        if self._trigger is not None:
+            begun = tracker.begun
+            for row in rows.nonzero()[0].tolist():
+                if self._answers.get(row, (None,))[0] != (number := begun.item(row)):
+                    question = row if isinstance(self._trigger, NextEpisodes) else number
+                    self._answers[row] = (number, bool(self._trigger(question)))
+                wanted[row] = self._answers[row][1]
+        return wanted

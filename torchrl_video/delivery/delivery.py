@@ -37,14 +37,12 @@ class Dump:
 
     Attributes:
         is_asked: It is the user's, and not that of a `close`.
-        splits: It also ends the clips of running episodes.
     """
 
     suffix: str | None = None
     step: int | None = None
     request: object = None
     is_asked: bool = False
-    splits: bool = True
     parcels: dict[Parcel, None] = field(default_factory=dict)
     period: Period | None = None
 

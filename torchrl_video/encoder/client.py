@@ -10,19 +10,18 @@ from dataclasses import replace
 from typing import Any, Generic, TypeVar
 from weakref import WeakSet, WeakValueDictionary
 
-import numpy as np
-
 from torchrl_video import system
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
 from torchrl_video.encoder.process import EncoderProcess
 from torchrl_video.encoder.reply import EncoderError, Reply
+from torchrl_video.encoder.ring import RecordHeader
 from torchrl_video.encoder.workers import await_encoders
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip, file_of
-from torchrl_video.system.busy import this_thread
+from torchrl_video.system.busy import is_interrupt, this_thread
 
 MAX_OPEN_CLIPS = 256
 
@@ -99,10 +98,6 @@ class RemoteClip(Remote[Job]):
                     (self.job.folder / DELIVERED).write_bytes(os.fsencode(str(file_of(stored))))
         return stored
 
-    def annotate(self, numbers: Numbers) -> None:
-        """Give an overlay the numbers that follow its last frame."""
-        send_frames([self], np.empty((1, 0), np.uint8), numbers[None])
-
     def end(self, op: str, clip: Clip, reply: Reply) -> None:
         """The reply has the file's path, num_frames and bytes.
 
@@ -168,23 +163,40 @@ class RemoteEpisode(Remote[EpisodeJob]):
             self._process.send_command(op, self._key, content)
 
 
-def send_frames(
-    clips: Sequence[Remote[Any]], frames: Pixels, numbers: Numbers | None = None
-) -> None:
-    """Append ``frames[i]`` to ``clips[i]``. Waits while the encoder is behind."""
-    try:
-        if (process := _client.process) is None or not process.alive:
+class Feed:
+    """Appends ``frames[i]`` to ``clips[i]``, step after step. Waits while the encoder is behind."""
+
+    def __init__(self, clips: Sequence[Remote[Any]]) -> None:
+        self._clips = clips
+        self._keys = [clip._key for clip in clips]
+        self._process: EncoderProcess | None = None
+        self._size = 0
+        self._header: RecordHeader | None = None
+
+    def send(self, frames: Pixels, numbers: Numbers | None = None) -> None:
+        process = self._process
+        if process is None or not process.alive or frames.size != self._size:
+            process = self._connect(frames.size)
+        if process is None:
+            return
+        if numbers is None and self._header is not None:
+            process.write((self._header, frames))
+        else:
+            process.send_frames(self._keys, frames, numbers)
+
+    def _connect(self, size: int) -> EncoderProcess | None:
+        try:
             process = _client.running()
-    except EncoderError as error:
-        for clip in clips:
-            clip._lose_frames(error)
-        return
-    keys = []
-    for clip in clips:
-        keys.append(clip._key)
-        if clip._process is not process:
-            clip._join(process)
-    process.send_frames(tuple(keys), frames, numbers)
+        except EncoderError as error:
+            for clip in self._clips:
+                clip._lose_frames(error)
+            return None
+        for clip in self._clips:
+            if clip._process is not process:
+                clip._join(process)
+        self._header = process.header_for(self._keys, size)
+        self._size, self._process = size, process
+        return process
 
 
 def tell_step(clips: Sequence[RemoteClip], step: int) -> None:
@@ -265,6 +277,8 @@ class _Client:
                 try:
                     self.process = EncoderProcess(self._on_error, is_first=not self._has_lost_one)
                 except OSError as error:
+                    if is_interrupt(error):
+                        raise
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 

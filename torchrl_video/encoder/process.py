@@ -7,7 +7,6 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -57,7 +56,8 @@ class EncoderProcess:
         self.alive = True
         self.has_died = False
         self._on_error = on_error
-        self._lock = threading.RLock()
+        self._lock: Any = threading.RLock()
+        self._put_off: list[tuple[RecordHeader, Pixels]] = []
         self._requests: dict[int, Reply] = {}
         self._cause: str | None = None
         self._is_stopped = threading.Event()
@@ -77,17 +77,18 @@ class EncoderProcess:
             ours.pop_all()
         self._listener = system.start_thread("replies", self._listen)
 
-    def send_frames(self, keys: tuple[int, ...], frames: Pixels, numbers: Numbers | None) -> None:
+    def header_for(
+        self, keys: list[int], size: int, numbers: Numbers | None = None
+    ) -> RecordHeader | None:
+        """That of a record with frames of ``size`` bytes in all, if they fit into one."""
+        whole = size if numbers is None else size + numbers.nbytes
+        fits = whole <= self._ring.max_payload and len(keys) <= _MAX_FRAMES_PER_RECORD
+        return make_record_header(pack_header(0, keys, numbers), size) if fits else None
+
+    def send_frames(self, keys: list[int], frames: Pixels, numbers: Numbers | None) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
-        if frames.size + (0 if numbers is None else numbers.nbytes) <= self._ring.max_payload and (
-            len(keys) <= _MAX_FRAMES_PER_RECORD
-        ):
-            start = (
-                _plain_frames_header(keys, frames.size)
-                if numbers is None
-                else make_record_header(pack_header(0, keys, numbers), frames.size)
-            )
-            self.write(start, frames)
+        if (header := self.header_for(keys, frames.size, numbers)) is not None:
+            self.write((header, frames))
         elif len(keys) > 1:
             for half in (slice(len(keys) // 2), slice(len(keys) // 2, None)):
                 self.send_frames(
@@ -107,10 +108,12 @@ class EncoderProcess:
     def _write_pieces(self, header_of: Callable[[int], bytes], payload: Pixels) -> None:
         """A large frame, or a job with long curves, does not fit in one record."""
         flat, most = payload.reshape(-1), self._ring.max_payload // 2
-        with this_thread.recording, self._lock:
-            for number, start in enumerate(range(0, flat.size, most)):
-                piece, goes_on = flat[start : start + most], start + most < flat.size
-                self.write(make_record_header(header_of(number), piece.size, goes_on), piece)
+        records = []
+        for number, start in enumerate(range(0, flat.size, most)):
+            piece, goes_on = flat[start : start + most], start + most < flat.size
+            records.append((make_record_header(header_of(number), piece.size, goes_on), piece))
+        with this_thread.recording:
+            self.write(*records)
 
     def request(self, op: str, key: int, job: Job | EpisodeJob, reply: Reply) -> None:
         """Send a command whose reply matters. The reply fails if the process dies first."""
@@ -126,19 +129,27 @@ class EncoderProcess:
         if not self.alive:
             self._fail_requests()
 
-    def write(self, start: RecordHeader, payload: Pixels) -> None:
+    def write(self, *records: tuple[RecordHeader, Pixels]) -> None:
         """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
-        with self._lock:
-            while self.alive and self._cause is None:
-                position = self._ring.try_write(start, payload)
-                if position is not None:
-                    try:  # noqa: SIM105  This is in every step, and suppress is slow.
-                        os.write(self._commits, COMMIT.pack(position))
-                    except OSError:
-                        pass
-                    return
-                time.sleep(_NAP_SECONDS)
-                self.check_progress()
+        if self._lock._is_owned():  # A signal handler records, and has interrupted a write.
+            self._put_off += [(header, payload.copy()) for header, payload in records]
+            return
+        try:
+            with self._lock:
+                if self._put_off:
+                    records, self._put_off = (*self._put_off, *records), []
+                for header, payload in records:
+                    while self.alive and self._cause is None:
+                        if (position := self._ring.try_write(header, payload)) is not None:
+                            os.write(self._commits, COMMIT.pack(position))
+                            break
+                        time.sleep(_NAP_SECONDS)
+                        self.check_progress()
+        except OSError as error:  # The program has closed the pipe, unless this is its timeout.
+            if is_interrupt(error):
+                raise
+        if self._put_off:
+            self.write()
 
     def check_progress(self) -> None:
         """Call this often while waiting for the process: it kills one that hangs."""
@@ -214,11 +225,6 @@ class EncoderProcess:
                 os.close(descriptor)
         except OSError:  # The program has closed all. The ring's own may be another file's by now.
             _never_freed.append(self._ring)
-
-
-@lru_cache(256)  # A step's frames mostly go to the clips that those of the step before went to.
-def _plain_frames_header(keys: tuple[int, ...], size: int) -> RecordHeader:
-    return make_record_header(pack_header(0, keys, None), size)
 
 
 def _launch(memory: int, commits: int, replies: int, is_first: bool) -> "subprocess.Popen[bytes]":

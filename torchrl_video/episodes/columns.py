@@ -1,7 +1,5 @@
 """Tensors as the bytes that a `Layout` describes, and back."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 import torch
 from torch import Tensor
@@ -40,39 +38,9 @@ def to_pictures(values: Tensor) -> Tensor | None:
     return None if image is None else torch.from_numpy(image.to_frames(values.numpy()))
 
 
-def pack(
-    places: Sequence[tuple[Column, slice]],
-    width: int,
-    values: Mapping[Key, Tensor],
-    rows: list[int],
-) -> Array:
-    """These rising rows of the values, as uint8 ``(len(rows), width)``. What is missing is zero."""
-    shape = (len(rows), width)
-    device = next((v.device for v in values.values() if not host.is_on_host(v)), None)
-    records: Array = (
-        np.zeros(shape, np.uint8)
-        if device is None
-        else torch.zeros(shape, dtype=torch.uint8, device=device)
-    )
-    for column, place in places:
-        if (value := values.get(column.key)) is None or place.start == place.stop:
-            continue
-        if _NAMES[value.dtype] != column.dtype or value.shape[1:] != column.shape:
-            raise ValueError(
-                f"{column.key} was torch.{column.dtype} of shape {column.shape}, and now is "
-                f"{value.dtype} of shape {tuple(value.shape[1:])}. An entry must keep both for a "
-                "whole episode, from its reset on. Cast it where it is written, as in the policy, "
-                "or leave it out with in_keys."
-            )
-        content = bytes_of(value).reshape(len(value), -1)
-        content = content if len(rows) == len(content) else host.take(content, rows)
-        records[:, place] = content if device is None else host.upload(content, device)
-    return records
-
-
 def bytes_of(value: Tensor) -> Array:
-    if isinstance(array := host.as_array(value), np.ndarray):
-        return array.ravel().view(np.uint8)
+    if host.is_on_host(value) and value.dtype is not torch.bfloat16:
+        return value.numpy().ravel().view(np.uint8)
     flat = value.flatten()
     if flat.stride(0) != 1:
         flat = flat.new_empty(len(flat)).copy_(flat)

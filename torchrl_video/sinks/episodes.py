@@ -1,81 +1,41 @@
 """The sink that stores episodes: it streams their transitions to the encoder process."""
 
 import json
-import os
 import secrets
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from torchrl_video.arrays.entries import Entries
-from torchrl_video.arrays.keys import FLAGS, Key, parse_keys
+from torchrl_video.arrays.keys import FLAGS, Key
 from torchrl_video.arrays.masks import Mask
+from torchrl_video.core.column_reader import ColumnReader
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.options import parse_env_indices
-from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
-from torchrl_video.core.step import Copies, Reset, Step, Truncation, Values
-from torchrl_video.core.summary import SummaryOptions
-from torchrl_video.core.summary_reader import SummaryReader
-from torchrl_video.core.tracker import EpisodeTracker
-from torchrl_video.core.transfer import DeviceBuffer
-from torchrl_video.core.triggers import EpisodeChoice, Trigger, parse_trigger
+from torchrl_video.core.sink import Cut, Progress, Sink
+from torchrl_video.core.step import Step
+from torchrl_video.core.triggers import EpisodeChoice
+from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
-from torchrl_video.delivery.keep import Keep, Ranking, parse_keep
+from torchrl_video.delivery.keep import Ranking
 from torchrl_video.delivery.room import check_could_fit, find_room
-from torchrl_video.encoder.client import RemoteEpisode, send_frames
+from torchrl_video.encoder.client import Feed, RemoteEpisode
 from torchrl_video.encoder.job import EpisodeJob
-from torchrl_video.episode_files.layout import Layout
 from torchrl_video.episode_files.manifest import Manifest
-from torchrl_video.episode_files.names import FOLDER
-from torchrl_video.episodes.columns import pack
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import new_draft_path
-from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.runs.source import current_source
-from torchrl_video.sinks.layouts import lay_out, widened
+from torchrl_video.sinks.episode_options import EpisodeOptions
+from torchrl_video.sinks.layouts import Packer, lay_out
+from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
-from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder
-
-
-@dataclass(frozen=True, kw_only=True)
-class EpisodeOptions(DataOptions):
-    folder: Path
-    trigger: Trigger | None = None
-    keep: Keep = None
-
-    @classmethod
-    def parse(
-        cls,
-        directory: str | os.PathLike[str],
-        in_keys: Any = None,
-        env_indices: Any = None,
-        episode_trigger: Any = None,
-        keep: Any = None,
-        success_key: Any = None,
-        info_keys: Any = None,
-        reward_key: Any = None,
-    ) -> "EpisodeOptions":
-        summary = SummaryOptions.parse(success_key, info_keys, reward_key)
-        return cls(
-            summary=summary,
-            in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
-            env_indices=parse_env_indices(env_indices),
-            trigger=parse_trigger("episode_trigger", episode_trigger),
-            keep=parse_keep(keep, summary.names),
-            folder=_make_folder(make_run_folder(directory)),
-        )
-
-
-def _make_folder(run: Path) -> Path:
-    (run / FOLDER).mkdir(exist_ok=True)
-    return run / FOLDER
+from torchrl_video.sinks.transitions import TransitionBuilder
 
 
 @dataclass(eq=False)
 class _Episode:
-    """An episode that is being stored.
+    """An episode that is being stored. It gets its file at its first step.
 
     Attributes:
         is_seen: The recorder has seen the observation that it begins with.
@@ -87,31 +47,41 @@ class _Episode:
     row: int
     is_whole: bool
     is_seen: bool = True
-    steps: int = 0
     copied: int = 0
     file: RemoteEpisode = field(init=False)
     manifest: Manifest = field(init=False)
+    packer: Packer = field(init=False)
     texts: dict[Key, str] = field(default_factory=dict)
+
+
+class _Batch:
+    """Episodes that are laid out alike, and whose steps travel in one record of the ring."""
+
+    def __init__(self, episodes: list[_Episode], size: int) -> None:
+        self.episodes, self.packer = episodes, episodes[0].packer
+        self.feed = Feed([episode.file for episode in episodes])
+        self.rows = np.array([episode.row for episode in episodes])
+        self.mask = np.zeros(size, bool)
+        self.mask[self.rows] = True
 
 
 class EpisodeSink(Sink[EpisodeOptions]):
     kind = "episodes"
-    tracking = Tracking.ON_HOST
-    follows_episodes = keeps_inputs = True
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self.summary = SummaryReader(options.summary, info, options.keep)
+        self.columns = ColumnReader(options.summary, info, options.keep)
         self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
-        self._tracker = EpisodeTracker(0)
         self._choice = EpisodeChoice(options.trigger)
-        self._buffer = DeviceBuffer()
+        self._outlet = Outlet(delivery)
+        self.waiting = self._outlet.waiting
         self._open: dict[int, _Episode] = {}
+        self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
+        self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
-        self._steps = 0
+        self._has_texts = False
         self._warned: set[Key] = set()
-        fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
-        self._clip = Clip(tag="episode", step=0, fps=fps, source=source)
+        self._fps, self._source = info.frame_rate or Encoding.fps, current_source(info.worker)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
@@ -119,190 +89,162 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def watch(self, envs: EnvSelection) -> None:
         self._close(list(self._open.values()))
-        begun, self._tracker = self._tracker.begun[: envs.size], EpisodeTracker(envs.size)
-        self._tracker.number[: len(begun)] = begun
         self._builder.forget(envs.size)
-        self._indices = list(envs.indices)
+        self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
 
-    def prepare_reset(self, reset: Reset) -> None:
-        numbers = self._tracker.begun
-        for row in [] if reset.is_paused else reset.mask.nonzero()[0].tolist():
-            self._choice.ask(row, numbers[row])
-
-    def reset(self, reset: Reset) -> None:
-        rows, tracker = reset.mask, self._tracker
-        if reset.rows is not None and reset.truncates:
-            self._close(self._episodes_in(tracker.truncate(rows)), is_truncated=True)
-        self._close(self._episodes_in(rows))
-        tracker.reset(rows, reset.readings)
-        for row in [] if reset.is_paused else rows.nonzero()[0].tolist():
-            if self._choice.answer(row, tracker.number.item(row)):
-                self._open[row] = _Episode(row, reset.is_whole, is_seen=reset.first is not None)
-        if self._open:
-            self._builder.reset(reset)
-
-    def take_inputs(self, inputs: Values) -> None:
-        if self._open:
-            self._builder.take_inputs(inputs)
-
-    def step(self, step: Step) -> None:
-        self._steps += not step.is_paused
-        if step.is_paused:
+    def prepare(self, step: Step) -> None:
+        """A move is stored before the tracker counts it, as a new file tells what came before."""
+        if step.moved is None:
+            if step.gap is not None and step.first is None:
+                self._close(list(self._open.values()))
+            elif step.inputs is not None and self._open:
+                self._builder.take_inputs(step.inputs)
+        elif step.frames is None or not self._open:
             self._close(list(self._open.values()))  # An episode with a gap is no episode.
-        if not self._open:
-            self._builder.forget(step.envs.size)
+            self._builder.forget(len(step.moved))
         else:
-            before, after = self._builder.step(step)
-            self._write(self._startable(step, after), before, after)
-        ended = self._tracker.step(step.signals, not step.is_paused, step.readings)
-        self._close(self._episodes_in(ended))
-        self._buffer.end_step()
+            self._write(step, *self._builder.step(step))
 
-    def truncate(self, truncation: Truncation) -> None:
-        ended = self._tracker.truncate(truncation.signals.done, truncation.signals.terminated)
-        self._close(self._episodes_in(ended), is_truncated=True)
+    def add(self, step: Step, ended: Mask | None) -> None:
+        if ended is not None:
+            self._close(self._episodes_in(ended), is_truncated=step.moved is None)
+        if step.first is not None:
+            self._close(self._episodes_in(step.first))
+        if self.waiting:
+            self._outlet.poll()
 
-    def miss(self) -> None:
-        self._close(list(self._open.values()))
-        self._tracker.miss()
-
-    def can_wait(self, event: Reset | Step | Truncation, steps_before: int) -> bool:
-        return True
-
-    def copy(self, values: Values, is_input: bool) -> Copies:
-        return Copies(values.entries(self._builder.wants), keys=values.all_keys())
-
-    def drain(self) -> None:
-        self._buffer.drain()
-
-    def progress(self) -> Progress:
-        return Progress(self._steps, tuple(self._tracker.begun))
-
-    def resume(self, progress: Progress) -> None:
-        self._steps = progress.steps
-        if self.envs is None:
-            self._tracker = EpisodeTracker(len(progress.episodes))
-        for row in self._tracker.renumber(progress.episodes):
-            if self.options.trigger is not None:  # It has chosen by another number.
-                self._open.pop(row, None)
-
-    def lose_env(self) -> None:
-        self.cut(Cut.CLOSE)
+    def begin(self, step: Step) -> None:
+        if step.frames is None:
+            return
+        rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
+        is_seen = bool(rows or self._open) and self._builder.begin(step)
+        for row in rows:
+            self._begin(_Episode(row, step.gap is None or not step.gap[row], is_seen))
 
     def cut(self, why: Cut) -> None:
-        self._cut(why)
-        self._buffer.drain()
-
-    def _cut(self, why: Cut) -> None:
         """A dump stores a copy of each running episode. Anything else ends it."""
         if why is Cut.ERROR:
-            self._tracker.miss()
+            self._outlet.drain()
+            self.tracker.is_exact &= self.tracker.is_over
             for episode in self._open.values():
                 episode.is_whole = False
             self._close(list(self._open.values()))
-            return
-        for episode in [episode for episode in self._open.values() if episode.steps]:
+        for episode in [
+            e for e in self._open.values() if self._steps[e.row] and why is not Cut.DUMP_ENDED
+        ]:
+            steps = self._steps.item(episode.row)
             if why is Cut.DUMP:
-                if episode.copied < episode.steps:
+                if episode.copied < steps:
                     self._store(CopyParcel, episode)
-                    episode.copied = episode.steps
+                    episode.copied = steps
                 continue
-            if why is Cut.DISCARD or (
-                episode.steps <= self.info.trial_steps and not episode.copied
-            ):
-                self._discard(episode)
+            if why is Cut.DISCARD or (steps <= self.info.trial_steps and not episode.copied):
+                self._outlet.discard([episode.file])
             else:
                 self._close([episode])
-            self._open[episode.row] = _Episode(episode.row, is_whole=False)
+            self._begin(_Episode(episode.row, is_whole=False))
+        self._outlet.drain()
 
-    def _episodes_in(self, rows: Mask | None) -> list[_Episode]:
-        found = () if rows is None else map(self._open.get, rows.nonzero()[0].tolist())
-        return [episode for episode in found if episode is not None]
+    def progress(self) -> Progress:
+        return Progress(self.tracker.steps, tuple(self.tracker.numbers_so_far()))
 
-    def _startable(self, step: Step, after: Entries) -> list[_Episode]:
-        """The episodes that took the step, less those whose first observation is unknown."""
-        episodes = self._episodes_in(step.signals.moved)
-        if unseen := [episode for episode in episodes if not (episode.is_seen or episode.steps)]:
+    def resume(self, progress: Progress) -> None:
+        super().resume(progress)
+        changed = self.tracker.renumber(progress.episodes)
+        if self.options.trigger is not None:  # It has chosen by other numbers.
+            self._close(self._episodes_in(changed))
+
+    def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        return self._builder.copy(step, values, is_input)
+
+    def drain(self) -> None:
+        self._outlet.drain()
+
+    def _episodes_in(self, rows: Mask) -> list[_Episode]:
+        return [*filter(None, map(self._open.get, rows.nonzero()[0].tolist()))]
+
+    def _begin(self, episode: _Episode) -> None:
+        self._steps[episode.row], self._batches = 0, None
+        self._open[episode.row] = episode
+
+    def _write(self, step: Step, before: Entries, after: Entries) -> None:
+        is_everyone = 0 not in step.moved.tobytes()
+        batches = self._batches if is_everyone else None
+        if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
+            batches = self._arrange(step, before, after)
+            self._batches = batches if is_everyone else None
+        self._has_texts |= bool(before.objects or after.objects)
+        for batch in batches:
+            records = batch.packer.pack(before, after, batch.rows)
+            for episode in batch.episodes if self._has_texts else ():
+                self._tell_texts(episode, before.objects | after.under("next").objects)
+            self._outlet.send(batch.feed, records)
+            self._steps += batch.mask
+
+    def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
+        """Start the episodes that are new, and make room for the entries that are."""
+        if new := self._episodes_in(step.moved & (self._steps == 0)):
+            self._start(self._startable(new, step, after), before, after)
+        alike: dict[Packer, list[_Episode]] = {}
+        for episode in self._episodes_in(step.moved):
+            alike.setdefault(episode.packer, []).append(episode)
+        for packer, episodes in alike.items():
+            if not packer.fits(before, after):
+                wider = packer.widened(before | after.under("next"))
+                for episode in episodes:
+                    episode.packer = wider
+                    episode.manifest = replace(
+                        episode.manifest, layout=wider.layout, groups=wider.groups
+                    )
+                    self._outlet.tell(episode.file, episode.manifest)
+        return [_Batch(episodes, len(step.moved)) for episodes in alike.values()]
+
+    def _startable(self, new: list[_Episode], step: Step, after: Entries) -> list[_Episode]:
+        """Those whose first observation is known, if only from the step's input."""
+        if step.inputs is not None and (unseen := [e for e in new if not e.is_seen]):
             given = set(step.inputs.all_keys()) | set(self.info.reward_keys)
             if any(key not in given and key[-1] not in FLAGS for key in after.all_keys()):
                 self._close(unseen)
-                return self._episodes_in(step.signals.moved)
-        return episodes
+                return [episode for episode in new if episode.is_seen]
+        return new
 
-    def _write(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
-        transition = before | after.under("next")
-        if new := [episode for episode in episodes if not episode.steps]:
-            self._start(new, transition)
-        alike: dict[int, list[_Episode]] = {}
-        for episode in episodes:
-            if episode.row in self._open:
-                alike.setdefault(id(episode.manifest.layout), []).append(episode)
-        for group in alike.values():
-            layout = group[0].manifest.layout
-            if not transition.tensors.keys() <= layout.entries.keys():
-                layout = widened(layout, transition)
-            results = {
-                s.column.key: after.tensors.get(s.column.key) for s in layout.series if s.is_paired
-            }
-            if lacking := [image.key for image in layout.images if results[image.key] is None]:
-                raise ValueError(
-                    f"{lacking[0]} must be there after each step of an episode, and is not. Put "
-                    "the recorder before the transform that removes it, or leave it out with "
-                    "in_keys."
-                )
-            records = self._pack(group, layout, transition.tensors | results)
-            for episode in group:
-                self._tell_news(episode, layout, transition)
-                episode.steps += 1
-            self._buffer.push(send_frames, records, given=([episode.file for episode in group],))
-
-    def _start(self, episodes: list[_Episode], transition: Entries) -> None:
-        layout, options = lay_out(transition, self._builder.settable), self.options
-        videos, started = len(layout.images), []
+    def _start(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
+        options, log = self.options, self.delivery.log
+        packer = lay_out(before, after, self._builder.settable)
+        videos, started = len(packer.layout.images), []
         if videos and options.trigger is None:
             check_could_fit(len(self._indices), videos)
         for episode in episodes:
-            if videos and not find_room(videos, self.drain, self.delivery.log):
+            if videos and not find_room(videos, self.drain, log):
                 del self._open[episode.row]
                 continue
+            episode.packer = packer
             episode.manifest = Manifest(
                 self._clip_so_far(episode),
                 0,
-                layout,
-                transition.groups,
+                packer.layout,
+                packer.groups,
                 reward_key=options.summary.reward_key,
                 env=self.info.description,
             )
             job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
-            episode.file = RemoteEpisode(job, self.delivery.log.report, takes_room=bool(videos))
+            episode.file = RemoteEpisode(job, log.report, takes_room=bool(videos))
             self.delivery.open(self, [episode.file])
             started.append(episode)
         if started:
-            firsts = {s.column.key: transition.tensors[s.column.key] for s in layout.series}
-            records = self._pack(started, layout, firsts)
-            self._buffer.push(send_frames, records, given=([episode.file for episode in started],))
+            batch = _Batch(started, len(self._steps))
+            self._outlet.send(batch.feed, packer.pack_first(before, after, batch.rows))
 
-    def _pack(self, episodes: list[_Episode], layout: Layout, values: dict[Key, Any]) -> Any:
-        given = {key: value for key, value in values.items() if value is not None}
-        return pack(layout.places, layout.record_width, given, [e.row for e in episodes])
-
-    def _tell_news(self, episode: _Episode, layout: Layout, transition: Entries) -> None:
+    def _tell_texts(self, episode: _Episode, objects: dict[Key, list[Any]]) -> None:
         """Send what the record of this step cannot say."""
-        known = episode.manifest
-        if layout is not known.layout or not transition.groups.keys() <= known.groups.keys():
-            episode.manifest = replace(
-                known, layout=layout, groups=transition.groups | known.groups
-            )
-            self._buffer.push(episode.file.update, given=(episode.manifest,))
-        for key in transition.objects.keys() | episode.texts.keys():
-            values = transition.objects.get(key)
-            value = None if values is None else values[episode.row]
+        for key in objects.keys() | episode.texts.keys():
+            value = objects[key][episode.row] if key in objects else None
             if (text := self._to_json(key, value)) != episode.texts.get(key):
                 episode.texts[key], plain = text, json.loads(text)
                 if plain is not None and plain != value:
                     self._warn(key, "is stored as JSON, which has no tuples and only text as keys")
-                line = json.dumps({"step": episode.steps, "key": key, "value": plain})
-                self._buffer.push(episode.file.note, given=(line.encode(),))
+                line = {"step": self._steps.item(episode.row), "key": key, "value": plain}
+                self._outlet.tell(episode.file, json.dumps(line).encode())
 
     def _to_json(self, key: Key, value: Any) -> str:
         try:
@@ -318,38 +260,36 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
-            settled = episode.file.settled if episode.steps else 0
-            if episode.steps > settled or (episode.steps and self._is_over(episode)):
-                self._store(EpisodeParcel, episode, is_truncated)
-            elif episode.steps:  # Its copy has it all.
-                self._discard(episode)
+            if steps := self._steps.item(episode.row):
+                if steps > episode.file.settled or self.tracker.is_over[episode.row]:
+                    self._store(EpisodeParcel, episode, is_truncated)
+                else:  # Its copy has it all.
+                    self._outlet.discard([episode.file])
             del self._open[episode.row]
-
-    def _is_over(self, episode: _Episode) -> bool:
-        return bool(self._tracker.is_over[episode.row])
-
-    def _discard(self, episode: _Episode) -> None:
-        self._buffer.after(partial(self.delivery.discard, [episode.file]))
+            self._batches = None
 
     def _store(
-        self,
-        kind: type[CopyParcel | EpisodeParcel],
-        episode: _Episode,
-        is_truncated: bool = False,
+        self, kind: type[CopyParcel | EpisodeParcel], episode: _Episode, is_truncated: bool = False
     ) -> None:
-        keep, clip = self.options.keep, self._clip_so_far(episode)
-        manifest = replace(episode.manifest, clip=clip, steps=episode.steps, truncated=is_truncated)
-        pending = kind(
-            self.delivery.log, episode.file, manifest, None if isinstance(keep, Ranking) else keep
+        keep, clip, steps = (
+            self.options.keep,
+            self._clip_so_far(episode),
+            self._steps.item(episode.row),
         )
-        self._buffer.after(partial(self.delivery.finish, pending))
+        manifest = replace(episode.manifest, clip=clip, steps=steps, truncated=is_truncated)
+        predicate = None if isinstance(keep, Ranking) else keep
+        self._outlet.finish([kind(self.delivery.log, episode.file, manifest, predicate)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
-        return replace(
-            self._clip,
-            num_frames=episode.steps + 1,
-            env_index=self._indices[episode.row],
-            episode=self._tracker.number.item(episode.row),
-            complete=episode.is_whole and self._is_over(episode),
-            **self._tracker.describe(episode.row),
+        row, tracker = episode.row, self.tracker
+        return Clip(
+            tag="episode",
+            step=0,
+            fps=self._fps,
+            source=self._source,
+            num_frames=self._steps.item(row) + 1,
+            env_index=self._indices[row],
+            episode=tracker.number.item(row),
+            complete=episode.is_whole and tracker.is_over.item(row),
+            **tracker.describe(row),
         )

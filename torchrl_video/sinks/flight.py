@@ -3,45 +3,44 @@
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import psutil
 import torch
-from torch import Tensor
 
-from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.host import Array
-from torchrl_video.arrays.keys import FLAGS, Key
-from torchrl_video.arrays.masks import Mask, any_of, either, on_host, without
+from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Progress, Sink, Tracking
-from torchrl_video.core.step import Reset, Step, Truncation, Values
-from torchrl_video.core.transfer import DeviceBuffer
+from torchrl_video.core.sink import Cut, Sink
+from torchrl_video.core.step import Step
+from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.incidents import MAX_AT_ONCE, HistoriesParcel, History, Save
-from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder
-
-MOST_STEPS_LATE = 32
+from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder, is_flag
 
 _REASONS = ("NaN or infinity", "when() was true")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlightOptions(DataOptions):
-    """``when`` gives a bool, or a flag for each env. ``save`` writes the data file."""
+    """
+    Attributes:
+        find_faults: Gives the envs of a move that have a NaN or infinity, and those for which the
+            user's ``when`` is true. ``None`` stands for no env.
+        save: Writes the data file.
+    """
 
     run: Path
     last: int
     max_saves: int | None
     save: Save
-    when: Callable[[Step], Any] | None = None
+    find_faults: Callable[[Step, EnvInfo], tuple[Array, Array]]
 
 
 class SaveRequest(NamedTuple):
@@ -58,105 +57,78 @@ class _Incident(NamedTuple):
 
 
 class _Kept(NamedTuple):
-    transition: Entries
-    moved: Array
+    before: Entries
+    after: Entries
+    moved: Mask
 
 
 class FlightSink(Sink[FlightOptions]):
-    """Learns of a fault on an accelerator late, so there it keeps some more steps than ``last``."""
+    """Keeps a copy of each move, whatever its keys and shapes, since those may be the fault."""
 
     kind = "flight"
-    tracking = Tracking.ON_DEVICE
-    keeps_flags = keeps_inputs = True
-    reads_reset_rows = False
+    outlives_env = True
 
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
+        self.read = self._find_faults
         self._builder = TransitionBuilder(options.in_keys, info)
-        self._kept: deque[_Kept] = deque()
+        self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
-        self._steps = self._checked = self._saves = 0
-        self._answer: Any = False
-        self._buffer = DeviceBuffer(least_bytes=0)
-        self.prepares_steps = options.when is not None
+        self._saves = 0
         self._source = current_source(info.worker)
 
     @classmethod
     def new_delivery(cls, options: FlightOptions) -> Delivery:
         return Delivery(raises_plainly=True, folders=[options.run])
 
-    @property
-    def outlives_env(self) -> bool:
-        return True
-
     def watch(self, envs: EnvSelection) -> None:
-        self.drain()
         if envs.size != len(self._faulty):
             self._kept.clear()
             self._faulty = np.zeros((envs.size, len(_REASONS)), bool)
         self._builder.forget(envs.size)
 
-    def reset(self, reset: Reset) -> None:
-        if reset.is_paused:
-            self.miss()
-        else:
-            self._builder.reset(reset)
+    def prepare(self, step: Step) -> None:
+        if step.frames is None and step.moved is None and step.inputs is not None:
+            self._builder.take_inputs(step.inputs)
 
-    def take_inputs(self, inputs: Values) -> None:
-        self._builder.take_inputs(inputs)
+    def add(self, step: Step, ended: Mask | None) -> None:
+        if step.frames is None:
+            if step.moved is not None or step.first is not None or step.gap is not None:
+                self._builder.forget(len(self._faulty))
+        elif step.moved is not None:
+            before, after = self._builder.step(step)
+            if not self._kept:
+                _check_room(after | before.select(lambda k: k not in after), self.options.last + 1)
+            self._kept.append(_Kept(before, after, step.moved.copy()))
+            if step.extras or 1 in self._faulty.tobytes():
+                self._check(step)
+        elif step.first is None and self._kept:  # Later transforms have written other flags.
+            before, after, moved = self._kept[-1]
+            self._kept[-1] = _Kept(before, after | step.frames.entries(is_flag), moved)
 
-    def prepare_step(self, step: Step) -> None:
-        if self.options.when is not None and not step.is_paused:
-            self._answer = _flags(self.options.when(step), step.envs)
-
-    def step(self, step: Step) -> None:
-        if step.is_paused:
-            self.miss()
-            return
-        before, after = self._builder.step(step)
-        transition = before | after.under("next")
-        spare = 1 if all(map(host.is_on_host, after.tensors.values())) else MOST_STEPS_LATE
-        if not self._kept:
-            _check_room(
-                after | before.select(lambda key: key not in after), self.options.last + spare
-            )
-        self._kept.append(_Kept(transition, moved := host.copy(step.signals.moved)))
-        self._steps += 1
-        if len(self._kept) > self.options.last + spare:
-            self._kept.popleft()
-        self._buffer.after(self._check, moved, self._is_not_finite(step), self._answer)
-        self._buffer.end_step()
-        if self._steps - self._checked >= spare:
-            self.drain()
-
-    def drain(self) -> None:
-        self._buffer.drain()
-
-    def truncate(self, truncation: Truncation) -> None:
-        if self._kept and not truncation.is_paused:
-            flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS)
-            transition, moved = self._kept[-1]
-            self._kept[-1] = _Kept(transition | flags.under("next"), moved)
-
-    def miss(self) -> None:
-        self._builder.forget(len(self._faulty))
-
-    def progress(self) -> Progress:
-        return Progress(self._steps)
-
-    def resume(self, progress: Progress) -> None:
-        self.drain()
-        self._steps = self._checked = progress.steps
+    def begin(self, step: Step) -> None:
+        if step.frames is not None:
+            self._builder.begin(step)
 
     def cut(self, why: Cut) -> None:
-        self.drain()
         request = self.delivery.dump and self.delivery.dump.request
-        if why is Cut.DUMP and isinstance(request, SaveRequest):
+        if why.is_dump and isinstance(request, SaveRequest):
             self._save(*request)
+
+    def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        return self._builder.copy(step, values, is_input)
+
+    def _find_faults(self, step: Step) -> None:
+        if step.moved is not None and step.frames is not None:
+            faults = self.options.find_faults(step, self.info)
+            if faults[0] is not None or faults[1] is not None:
+                step.extras = [
+                    (why, rows, None) for why, rows in zip(_REASONS, faults, strict=True)
+                ]
 
     def _save(self, reason: str, limit: int | None) -> None:
         """A step that began and did not return counts as the last."""
-        step = self._steps - (self._builder.inputs is None)
+        step = self.tracker.steps - (self._builder.inputs is None)
         incidents = [_Incident(row, step, reason) for row in range(len(self._faulty))]
         if histories := self._histories(incidents[:limit]):
             self.delivery.finish(
@@ -170,13 +142,11 @@ class FlightSink(Sink[FlightOptions]):
                     )
                 )
 
-    def _check(self, moved: Mask, *faults: Array) -> None:
-        """Save each env that has begun to be faulty in the oldest step that is not yet checked."""
-        step, self._checked = self._checked, self._checked + 1
-        now = np.empty_like(self._faulty)
-        now[:, 0], now[:, 1] = faults
-        if not (any_of(now) or any_of(self._faulty)):
-            return
+    def _check(self, move: Step) -> None:
+        """Save each env that has begun to be faulty."""
+        step, moved, now = self.tracker.steps - 1, move.moved, np.zeros_like(self._faulty)
+        for place, (_, faulty, _) in enumerate(move.extras):
+            now[:, place] = False if faulty is None else faulty
         begun = now & moved[:, None] & ~self._faulty
         self._faulty = np.where(moved[:, None], now, self._faulty)
         rows = np.flatnonzero(begun.any(axis=1)).tolist()
@@ -213,9 +183,9 @@ class FlightSink(Sink[FlightOptions]):
             )
 
     def _histories(self, incidents: list[_Incident]) -> list[History]:
-        kept, first = list(self._kept), self._steps - len(self._kept)
-        moved = [on_host(k.moved).tolist() for k in kept]
-        transitions = [k.transition for k in kept]
+        kept, first = list(self._kept), self.tracker.steps - len(self._kept)
+        moved = [k.moved.tolist() for k in kept]
+        transitions = [k.before | k.after.under("next") for k in kept]
         if (inputs := self._builder.inputs) is not None:
             transitions.append(inputs)
             moved.append([True] * len(self._faulty))
@@ -224,7 +194,7 @@ class FlightSink(Sink[FlightOptions]):
             places = range(max(0, step + 1 - self.options.last - first), step + 1 - first)
             if parts := [transitions[place].row(row) for place in places if moved[place][row]]:
                 entries = concatenate(_keep_old_shapes(parts), [1] * len(parts)).cpu()
-                if step == self._steps:
+                if step == self.tracker.steps:
                     entries.tensors["completed",] = torch.arange(len(parts)) < len(parts) - 1
                 clip = Clip(
                     tag=f"flight_env{row}",
@@ -236,42 +206,6 @@ class FlightSink(Sink[FlightOptions]):
                 )
                 histories.append(History(clip, entries, len(parts), bool(self.info.on_demand_keys)))
         return histories
-
-    def _is_not_finite(self, step: Step) -> Array:
-        info = self.info
-        observed = _not_finite(step.outputs, info.observation_keys)
-        if info.resets_itself:  # NaN stands for what is lost.
-            observed = [without(rows, step.signals.done) for rows in observed]
-        seen = () if info.resets_itself else info.observation_keys  # As a reset gave it.
-        given = _not_finite(step.inputs, (*info.action_keys, *seen))
-        found = [*observed, *given, *_not_finite(step.outputs, info.reward_keys)]
-        return reduce(either, found, step.envs.nobody)
-
-
-def _not_finite(values: Values, keys: tuple[Key, ...]) -> list[Array]:
-    found = []
-    for key in keys:
-        value = values.get(key)
-        if isinstance(value, Tensor) and value.is_floating_point() and value.numel():
-            rows = host.as_numbers(value).reshape(len(value), -1)
-            found.append(
-                ~(rows.isfinite() if isinstance(rows, Tensor) else np.isfinite(rows)).all(1)
-            )
-    return found
-
-
-def _flags(answer: Any, envs: EnvSelection) -> Tensor | bool:
-    if isinstance(answer, bool):
-        return answer
-    flags = torch.as_tensor(answer).bool()
-    if flags.numel() == 1:
-        return flags.reshape(1)
-    if flags.shape[: len(envs.shape)] != envs.shape:
-        raise ValueError(
-            f"when must return a bool, or one for each env of {tuple(envs.shape)}; "
-            f"it returned shape {tuple(flags.shape)}."
-        )
-    return flags.reshape(envs.size, -1).any(dim=1)
 
 
 def _keep_old_shapes(parts: list[Entries]) -> list[Entries]:

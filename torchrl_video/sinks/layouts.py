@@ -1,32 +1,128 @@
-"""Chooses how each tensor of a transition is stored."""
+"""Chooses how each tensor of a transition is stored, and packs a step into one record of bytes."""
 
-from collections.abc import Container
 from functools import lru_cache
 
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, without_member
 from torchrl_video.episode_files.layout import Column, Image, Layout, Series
-from torchrl_video.episodes.columns import column_of
+from torchrl_video.episodes.columns import bytes_of, column_of, dtype_of
 
 _LARGE = 2048  # Bytes. A smaller array gains little by compression, and is quicker in a row.
 
+_Groups = tuple[tuple[Key, tuple[int, ...]], ...]
+_Kinds = tuple[tuple[Key, torch.dtype, torch.Size], ...]
 
-def lay_out(transition: Entries, settable: Container[Key]) -> Layout:
+
+class Packer:
+    """The fixed columns of the episodes that are alike."""
+
+    def __init__(self, layout: Layout, groups: _Groups) -> None:
+        self.layout, self.groups = layout, dict(groups)
+        paired = {series.column.key for series in layout.series if series.is_paired}
+        # For each place in a record: whether its value is from after the step, and under which key.
+        self._sources = [
+            (True, key) if (key := column.key) in paired else _side(key)
+            for column, _ in layout.places
+        ]
+        self._places = [(column, dtype_of(column), place) for column, place in layout.places]
+        self._images = {image.key for image in layout.images}
+        self._keys = [
+            {own for side, own in map(_side, layout.entries) if side == s} for s in (0, 1)
+        ]
+        self._groups = [{own for side, own in map(_side, self.groups) if side == s} for s in (0, 1)]
+
+    def fits(self, before: Entries, after: Entries) -> bool:
+        return (
+            before.tensors.keys() <= self._keys[0]
+            and after.tensors.keys() <= self._keys[1]
+            and before.groups.keys() <= self._groups[0]
+            and after.groups.keys() <= self._groups[1]
+        )
+
+    def widened(self, transition: Entries) -> "Packer":
+        """With the entries that have come in mid-episode. The rows keep their width."""
+        keys = sorted(transition.tensors.keys() - self.layout.entries.keys())
+        new = (Series(column_of(key, transition.tensors[key]), False) for key in keys)
+        layout = Layout(self.layout.columns, (*self.layout.series, *new))
+        return _packer(layout, tuple((transition.groups | self.groups).items()))
+
+    def pack(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> Array:
+        """These rising rows, as uint8 ``(len(rows), record width)``. What is missing is zero."""
+        if lacking := self._images.difference(after.tensors):
+            raise ValueError(
+                f"{min(lacking)} must be there after each step of an episode, and is not. Put "
+                "the recorder before the transform that removes it, or leave it out with in_keys."
+            )
+        sides = before.tensors, after.tensors
+        return self._pack([sides[side].get(key) for side, key in self._sources], rows)
+
+    def pack_first(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> Array:
+        """The record of the reset, which has only the first values of the series."""
+        series = (_side(series.column.key) for series in self.layout.series)
+        firsts = [(after if side else before).tensors[key] for side, key in series]
+        return self._pack([*[None] * len(self.layout.columns), *firsts], rows)
+
+    def _pack(self, values: list[Tensor | None], rows: NDArray[np.intp]) -> Array:
+        shape, device = (len(rows), self.layout.record_width), None
+        for value in values:
+            device = value.device if value is not None and not host.is_on_host(value) else device
+        records: Array = (
+            np.empty(shape, np.uint8)
+            if device is None
+            else torch.empty(shape, dtype=torch.uint8, device=device)
+        )
+        records[:, : self.layout.row_width] = 0
+        for value, (column, dtype, place) in zip(values, self._places, strict=True):
+            if value is None or place.start == place.stop:
+                records[:, place] = 0
+                continue
+            if value.dtype is not dtype or value.shape[1:] != column.shape:
+                raise ValueError(
+                    f"{column.key} was torch.{column.dtype} of shape {column.shape}, and now is "
+                    f"{value.dtype} of shape {tuple(value.shape[1:])}. An entry must keep both for "
+                    "a whole episode, from its reset on. Cast it where it is written, as in the "
+                    "policy, or leave it out with in_keys."
+                )
+            content = bytes_of(value).reshape(value.shape[0], -1)
+            content = content if len(rows) == len(content) else host.take(content, rows)
+            records[:, place] = content if device is None else host.upload(content, device)
+        return records
+
+
+_packer = lru_cache(maxsize=64)(Packer)
+
+
+def _side(key: Key) -> tuple[bool, Key]:
+    return (True, key[1:]) if key[0] == "next" and len(key) > 1 else (False, key)
+
+
+def lay_out(before: Entries, after: Entries, settable: frozenset[Key]) -> Packer:
     """For the first step of an episode.
 
     Args:
         settable: The entries that may differ before a step from what the step before gave.
     """
-    columns = sorted(column_of(key, values) for key, values in transition.tensors.items())
-    order = tuple(key[1:] for key in transition.tensors if key[0] == "next")
-    return _layout(
-        tuple(columns), tuple(key for key in order if without_member(key) not in settable)
-    )
+    transition = before | after.under("next")
+    kinds = tuple([(key, v.dtype, v.shape[1:]) for key, v in transition.tensors.items()])
+    return _first_packer(kinds, tuple(transition.groups.items()), settable)
 
 
 @lru_cache(maxsize=64)
-def _layout(columns: tuple[Column, ...], observed: tuple[Key, ...]) -> Layout:
-    """Episodes that are alike share one."""
+def _first_packer(kinds: _Kinds, groups: _Groups, settable: frozenset[Key]) -> Packer:
+    columns = [Column(key, str(d).removeprefix("torch."), tuple(shape)) for key, d, shape in kinds]
+    results = (key[1:] for key, *_ in kinds if key[0] == "next")
+    observed = [key for key in results if without_member(key) not in settable]
+    return _packer(_layout(sorted(columns), observed), groups)
+
+
+def _layout(columns: list[Column], observed: list[Key]) -> Layout:
     rest = {column.key: column for column in columns}
     videos, arrays = [], []
     for key in observed:
@@ -42,14 +138,3 @@ def _layout(columns: tuple[Column, ...], observed: tuple[Key, ...]) -> Layout:
         del rest[key], rest[("next", *key)]
     arrays += [Series(column, False) for column in rest.values() if column.width >= _LARGE]
     return Layout(tuple(c for c in rest.values() if c.width < _LARGE), (*videos, *arrays))
-
-
-def widened(layout: Layout, transition: Entries) -> Layout:
-    """With the entries that have come in mid-episode. The rows keep their width."""
-    keys = sorted(transition.tensors.keys() - layout.entries.keys())
-    return _with(layout, tuple(column_of(key, transition.tensors[key]) for key in keys))
-
-
-@lru_cache(maxsize=64)
-def _with(layout: Layout, columns: tuple[Column, ...]) -> Layout:
-    return Layout(layout.columns, (*layout.series, *(Series(column, False) for column in columns)))

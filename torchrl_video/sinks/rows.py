@@ -3,23 +3,26 @@
 import copy
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
-from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
-from torchrl_video.arrays.keys import FLAGS, Key, quoted
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Sink
-from torchrl_video.core.step import Reset, Step, Truncation, Values
+from torchrl_video.core.sink import Cut, Progress, Sink
+from torchrl_video.core.step import Step
+from torchrl_video.core.transfer import Transfer
+from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.parcel import Parcel
+from torchrl_video.episodes.columns import bytes_of
 from torchrl_video.runs.names import safe_path
-from torchrl_video.sinks.spool import Spool
-from torchrl_video.sinks.transitions import DataOptions
-from torchrl_video.sinks.video.schedule import is_a_frame
+from torchrl_video.sinks.spool import Row, Spool
+from torchrl_video.sinks.transitions import DataOptions, is_flag
 
-_CHUNK_ROWS = 64
 _LOSING = (
     "Rows cannot be written ({}), and no more can wait in memory. The run goes on, and rows are "
     "lost until there is room in {}."
@@ -40,13 +43,14 @@ class RowSink(Sink[RowOptions]):
     """Counts as a video does, so that rows and frames line up."""
 
     kind = "rows"
-    keeps_flags = keeps_inputs = True
 
     def __init__(self, options: RowOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self._spools: list[Spool] = []  # One more after each gap.
         self._lost = 0
-        self._waiting: list[tuple[Entries, bool]] = []  # On an accelerator.
+        self._transfer: Transfer[Row] = Transfer(self._spool)
+        self.waiting = self._transfer.waiting
+        self._wants = cache(self._is_asked_for)
         self._batch = EnvSelection((), None)
         self._action: Entries | None = None
         self._count = self._steps = 0
@@ -61,49 +65,45 @@ class RowSink(Sink[RowOptions]):
             self._finish()
         self._batch = envs
 
-    def reset(self, reset: Reset) -> None:
-        is_kept = is_a_frame(reset) and self._counts() and not self.options.skip_reset
-        if is_kept and reset.first is not None:
-            self._keep(reset.first.entries(self._wants))
-            self._is_last_kept = False
+    def prepare(self, step: Step) -> None:
+        if step.moved is None and step.inputs is not None:
+            is_kept = (self._count + 1) % self.options.skip == 0
+            self._action = step.inputs.entries(self._is_wanted_action) if is_kept else None
 
-    def take_inputs(self, inputs: Values) -> None:
-        is_kept = (self._count + 1) % self.options.skip == 0
-        self._action = inputs.entries(self._is_wanted_action) if is_kept else None
-
-    def step(self, step: Step) -> None:
-        action, self._action, self._is_last_kept = self._action, None, False
-        if step.is_paused:
-            return
-        if not self._is_checked:
-            actions = [key for key in step.inputs.all_keys() if key in self.info.action_keys]
-            self._check([*step.outputs.all_keys(), *actions])
-        self._steps += 1
-        if self._counts():
-            action = action or step.inputs.entries(self._is_wanted_action)
-            self._keep(step.outputs.entries(self._wants) | action)
-            self._is_last_kept = True
-
-    def truncate(self, truncation: Truncation) -> None:
-        if self._is_last_kept and self._spools:
-            flags = truncation.outputs.entries(lambda key: key[-1] in FLAGS and self._wants(key))
-            self._keep(flags, amends=True)
+    def add(self, step: Step, ended: Mask | None) -> None:
+        if step.moved is not None:
+            self._move(step)
+        elif step.frames is not None and step.is_full_reset:
+            if self._counts() and not self.options.skip_reset:
+                self._keep(step.frames.entries(self._wants))
+                self._is_last_kept = False
+        elif step.frames is not None and step.first is None and self._is_last_kept and self._spools:
+            flags = step.frames.entries(lambda key: is_flag(key) and self._wants(key))
+            self._keep(flags, amends=True)  # Later transforms have written other flags.
 
     def cut(self, why: Cut) -> None:
         if why is Cut.ERROR:
             return
+        self.drain()
         is_trial = self.info.in_env and self._steps <= 1
-        if why is Cut.DISCARD or (why is not Cut.DUMP and is_trial):
+        if why is Cut.DISCARD or (not why.is_dump and is_trial):
             for spool in self._spools:
                 spool.remove()
-            self._spools, self._waiting, self._lost = [], [], 0
+            self._spools, self._lost = [], 0
         self._finish()
         self._count = self._steps = 0
 
+    def progress(self) -> Progress:
+        return Progress()
+
+    def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        wanted = self._is_wanted_action if is_input else self._wants
+        entries = values.entries(wanted)
+        entries.objects = copy.deepcopy(entries.objects)
+        return Copies(entries, keys=values.all_keys())
+
     def drain(self) -> None:
-        while self._waiting:
-            row, amends = self._waiting.pop(0)
-            self._add(row.cpu(), amends)
+        self._transfer.drain()
 
     @property
     def count(self) -> int:
@@ -114,6 +114,20 @@ class RowSink(Sink[RowOptions]):
         """The rows since the last dump, and their batch size."""
         self.drain()
         return [row for spool in self._spools for row in spool.rows()], self._batch.shape
+
+    def _move(self, step: Step) -> None:
+        action, self._action, self._is_last_kept = self._action, None, False
+        if step.frames is None or step.inputs is None:
+            return
+        if not self._is_checked:
+            actions = [key for key in step.inputs.all_keys() if key in self.info.action_keys]
+            self._check([*step.frames.all_keys(), *actions])
+        self._steps += 1
+        if self._counts():
+            action = action or step.inputs.entries(self._is_wanted_action)
+            self._keep(step.frames.entries(self._wants) | action)
+            self._is_last_kept = True
+        self._transfer.poll()
 
     def _finish(self) -> None:
         self.drain()
@@ -132,7 +146,7 @@ class RowSink(Sink[RowOptions]):
         self._count += 1
         return self._count % self.options.skip == 0
 
-    def _wants(self, key: Key) -> bool:
+    def _is_asked_for(self, key: Key) -> bool:
         in_keys = self.options.in_keys
         return in_keys is None or any(key[: len(asked)] == asked for asked in in_keys)
 
@@ -150,17 +164,13 @@ class RowSink(Sink[RowOptions]):
 
     def _keep(self, row: Entries, amends: bool = False) -> None:
         self._spools = self._spools or [Spool(self.options.base, self._batch.shape)]
-        if not self._waiting and all(map(host.is_on_host, row.tensors.values())):
-            self._add(row, amends)
-            return
-        self._waiting.append((Entries(row.tensors, copy.deepcopy(row.objects), row.groups), amends))
-        if len(self._waiting) >= _CHUNK_ROWS:
-            self.drain()
+        contents = [bytes_of(value) for value in row.tensors.values()]
+        self._transfer.put(Row.of(row, amends), contents, is_urgent=False)
 
-    def _add(self, row: Entries, amends: bool) -> None:
+    def _spool(self, row: Row, contents: list[Array]) -> None:
         """Rows that come after lost ones get a file of their own."""
         if (failure := self._spools[-1].failure) is not None:
-            if amends:
+            if row.amends:
                 return
             if not self._spools[-1].has_caught_up():
                 if not self._lost:
@@ -170,7 +180,7 @@ class RowSink(Sink[RowOptions]):
                 self._lost += 1
                 return
             self._spools.append(Spool(self.options.base, self._batch.shape))
-        self._spools[-1].add(row, amends)
+        self._spools[-1].add(row, contents)
 
 
 def rows_path(base: Path, suffix: str | None) -> Path:

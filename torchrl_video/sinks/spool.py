@@ -8,7 +8,7 @@ import socket
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -16,11 +16,13 @@ import torch
 
 from torchrl_video import system
 from torchrl_video.arrays.entries import Entries, PerMember
+from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.encoder.job import VERSION
 from torchrl_video.episode_files.layout import Column
 from torchrl_video.episodes.columns import bytes_of, column_of, dtype_of, from_bytes
 from torchrl_video.runs.drafts import JOB_FILE, make_draft_folder, new_draft_path
+from torchrl_video.system.busy import is_interrupt
 
 ROWS = "rows.spool"
 
@@ -29,6 +31,21 @@ MOST_UNWRITTEN = 64 << 20  # Bytes, for all spools together.
 _LENGTH = 8
 
 _behind: dict[Path, int] = {}
+
+
+class Row(NamedTuple):
+    """All of a row but its tensors' values. With ``amends``, it belongs to the row before."""
+
+    amends: bool
+    tensors: list[tuple[Column, int]]
+    objects: dict[Key, bytes]
+    groups: dict[Key, tuple[int, ...]]
+
+    @classmethod
+    def of(cls, row: Entries, amends: bool) -> "Row":
+        tensors = [(column_of(key, value), len(value)) for key, value in row.tensors.items()]
+        objects = {key: cloudpickle.dumps(items) for key, items in row.objects.items()}
+        return cls(amends, tensors, objects, row.groups)
 
 
 class Spool:
@@ -47,18 +64,19 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._unwritten = bytearray()
 
-    def add(self, row: Entries, amends: bool = False) -> None:
-        """With ``amends``, the entries belong to the row before."""
+    def add(self, row: Row, contents: list[Array]) -> None:
+        """``contents`` are the bytes of its tensors."""
+        pairs = zip(row.tensors, contents, strict=True)
         tensors = [
-            (*column_of(key, value), len(value), np.asarray(bytes_of(value)).tobytes())
-            for key, value in row.tensors.items()
+            (*column, count, np.asarray(content).tobytes()) for (column, count), content in pairs
         ]
-        objects = {key: cloudpickle.dumps(items) for key, items in row.objects.items()}
-        record = pickle.dumps((amends, tensors, objects, row.groups))
+        record = pickle.dumps((row.amends, tensors, row.objects, row.groups))
         self._unwritten += len(record).to_bytes(_LENGTH, "little") + record
         try:
             self._write()
         except OSError as error:
+            if is_interrupt(error):
+                raise
             _behind[self._folder] = len(self._unwritten)
             if sum(_behind.copy().values()) > MOST_UNWRITTEN:
                 self.failure = error.with_traceback(None)

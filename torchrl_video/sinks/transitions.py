@@ -1,17 +1,21 @@
 """Puts the two halves of a transition together."""
 
 from dataclasses import dataclass
+from functools import cache
 
-import torch
-from torch import Tensor
+import numpy as np
 
 from torchrl_video.arrays.entries import Entries
-from torchrl_video.arrays.host import upload
 from torchrl_video.arrays.keys import FLAGS, Key, outside_next, without_member
-from torchrl_video.arrays.masks import all_of
+from torchrl_video.arrays.masks import Mask, any_of, unless_empty
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.options import Options
-from torchrl_video.core.step import Reset, Step, Values
+from torchrl_video.core.step import Step
+from torchrl_video.core.values import Copies, Values
+
+
+def is_flag(key: Key) -> bool:
+    return key[-1] in FLAGS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,38 +45,46 @@ class TransitionBuilder:
         self._needed = {*info.action_keys, *info.reward_keys}
         if reward_key is not None:
             self._needed |= {reward_key, ("info", *reward_key)}
-        self.settable = {*info.action_keys, *info.state_keys}
+        self.settable = frozenset({*info.action_keys, *info.state_keys})
         self._reward_keys = info.reward_keys
         self._seen = Entries()
-        self._unseen: Tensor | None = None  # The rows whose observation the input must give.
+        self._unseen: Mask | None = None  # The rows whose observation the input must give.
         self._is_checked = False
+        # Each key is decided once.
+        self.wants, self._is_observed = cache(self._wants), cache(self._observes)
+        self._is_added = cache(self._adds)
 
     def forget(self, size: int) -> None:
         """The envs have moved on unseen."""
-        self._seen, self._unseen, self.inputs = Entries(), torch.ones(size, dtype=torch.bool), None
+        self._see(Entries())
+        self._unseen, self.inputs = np.ones(size, bool), None
 
-    def reset(self, reset: Reset) -> None:
-        rows, size = torch.as_tensor(reset.mask), reset.envs.size
-        if self._unseen is not None and not rows.is_cpu:
-            self._unseen = upload(self._unseen, rows.device)
-        first = Entries() if reset.first is None else reset.first.entries(self._is_observed)
-        if reset.is_automatic:
-            first = first.select(lambda key: key[-1] not in FLAGS)
-        if reset.rows is None:
-            self._seen = first
+    def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        is_late_word = step.moved is None and step.first is None and not is_input
+        return Copies(
+            values.entries(is_flag if is_late_word else self.wants), keys=values.all_keys()
+        )
+
+    def begin(self, step: Step) -> bool:
+        """Return whether the step has shown anything of the new episodes."""
+        assert step.frames is not None
+        rows, size = step.first, len(step.first)
+        first = step.frames.entries(self._is_observed)
+        # After an env has reset itself, transforms before the recorder may still start afresh.
+        is_final = any_of(step.has_frame)
+        if step.moved is not None or not is_final:
+            first = first.select(lambda key: not is_flag(key))
+        if step.done is None and step.moved is None and 0 not in rows.tobytes():
+            self._see(first)
         else:
             seen = self._seen.filled(first, size)
-            self._seen = seen.with_rows(rows, first.filled(seen, size))
+            self._see(seen.with_rows(rows, first.filled(seen, size)))
         self.inputs = None
-        # After an automatic reset, transforms before the recorder may still start afresh.
-        if reset.first is None or reset.is_automatic:
-            self._unseen = (
-                rows if self._unseen is None else self._unseen | upload(rows, self._unseen.device)
-            )
+        if not is_final:
+            self._unseen = rows if self._unseen is None else self._unseen | rows
         elif self._unseen is not None:
-            self._unseen = (
-                None if reset.rows is None else self._unseen & ~upload(rows, self._unseen.device)
-            )
+            self._unseen = unless_empty(self._unseen & ~rows)
+        return is_final or bool(first.all_keys())
 
     def take_inputs(self, inputs: Values) -> Entries:
         seen, unseen = self._seen, self._unseen
@@ -80,33 +92,39 @@ class TransitionBuilder:
             self.inputs = seen | inputs.entries(self._is_added)
         else:
             given = inputs.entries(self.wants)
-            added = given.select(self._is_added)
-            self.inputs = seen.with_rows(unseen, given) | added
+            self.inputs = seen.with_rows(unseen, given) | given.select(self._is_added)
         return self.inputs
 
     def step(self, step: Step) -> tuple[Entries, Entries]:
-        """Return what there was before the step, and after it."""
-        size, moved = step.envs.size, step.signals.moved
+        """Return what there was before the move, and after it."""
+        assert step.frames is not None
+        assert step.inputs is not None
         before = self.inputs or self.take_inputs(step.inputs)
-        after = step.outputs.entries(self.wants)
+        after = step.frames.entries(self.wants)
         seen = after.select(self._is_observed)
-        before = before.filled(seen, size)
-        if isinstance(moved, Tensor) or not all_of(moved):
-            seen = before.select(seen.__contains__).with_rows(torch.as_tensor(moved), seen)
-        self._seen, self._unseen, self.inputs = seen, None, None
+        before = before.filled(seen, len(step.moved))
+        if 0 in step.moved.tobytes():
+            seen = before.select(seen.__contains__).with_rows(step.moved, seen)
+        self._see(seen)
+        self._unseen, self.inputs = None, None
         if not self._is_checked:
             self._check([*before.all_keys(), *after.all_keys()])
         return before, after
 
-    def wants(self, key: Key) -> bool:
-        if self._asked is None or key[-1] in FLAGS or without_member(key) in self._needed:
+    def _see(self, seen: Entries) -> None:
+        old, self._seen = self._seen, seen
+        if old.tensors.keys() != seen.tensors.keys() or old.objects.keys() != seen.objects.keys():
+            self._is_added.cache_clear()
+
+    def _wants(self, key: Key) -> bool:
+        if self._asked is None or is_flag(key) or without_member(key) in self._needed:
             return True
         return any(key[: len(asked)] == asked for asked in self._asked)
 
-    def _is_observed(self, key: Key) -> bool:
+    def _observes(self, key: Key) -> bool:
         return key not in self._reward_keys and self.wants(key)
 
-    def _is_added(self, key: Key) -> bool:
+    def _adds(self, key: Key) -> bool:
         is_settable = without_member(key) in self.settable
         return (key not in self._seen or is_settable) and self._is_observed(key)
 

@@ -12,6 +12,7 @@ from torchrl_video.arrays.host import Array, as_numbers
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvSelection
+from torchrl_video.core.values import check_alike
 from torchrl_video.frames.rgb import as_tensor
 
 
@@ -111,14 +112,6 @@ def column(batch: Any, envs: EnvSelection, what: str) -> Array:
     return rows.reshape(-1)
 
 
-def where(mask: Array, chosen: Array, others: Array) -> Array:
-    """Whole rows from one or the other."""
-    device = next(
-        (a.device for a in (chosen, others, mask) if isinstance(a, Tensor)), torch.device("cpu")
-    )
-    return as_numbers(host.where(mask, host.upload(chosen, device), host.upload(others, device)))
-
-
 def fit_for_torch(rows: Array) -> Array:
     """torch takes no read-only memory and no negative strides, which a flipped render has."""
     is_fit = type(rows) is not np.ndarray or (rows.flags.writeable and min(rows.strides) >= 0)
@@ -137,12 +130,7 @@ def interleave(
         )
         host.put(merged[key], is_first, rows)
     for key, rows in get_others().items():
-        target = merged[key]
-        if rows.shape[1:] != target.shape[1:]:
-            raise ValueError(
-                f"Some envs gave images of shape {tuple(rows.shape[1:])}, and others of shape "
-                f"{tuple(target.shape[1:])}. Final frames must look like the other frames."
-            )
+        check_alike(target := merged[key], rows)
         host.put(target, ~is_first, rows)
     return merged
 

@@ -1,9 +1,10 @@
-"""Turns the calls of a loop into resets and steps, whichever way its envs reset themselves."""
+"""Turns the calls of a loop into steps, whichever way its envs reset themselves."""
 
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -15,11 +16,22 @@ from torchrl_video.adapters.loop.info import Info
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import quoted
-from torchrl_video.arrays.masks import Mask, all_of, any_of, either, may_be_set, on_host, without
+from torchrl_video.arrays.masks import (
+    Mask,
+    all_of,
+    any_of,
+    either,
+    may_be_set,
+    on_host,
+    unless_empty,
+    without,
+)
 from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.core.step import Reset, Signals, Step, Values
-from torchrl_video.core.stream import Stream
+from torchrl_video.core.step import Step
+from torchrl_video.core.stream import Adapter, Stream
+from torchrl_video.core.transfer import Transfer
+from torchrl_video.core.values import NOTHING, Values
 
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.number)
@@ -61,6 +73,7 @@ class Loop:
         self._has_begun = False
         self._ended: Array = None  # The envs that are done, and have not been reset.
         self._allows_steps_after_done = False
+        self._checks: Transfer[Callable[[Array], None]] | None = None
 
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
@@ -84,39 +97,62 @@ class Loop:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _begin_call(self) -> Stream:
+        """Unless `Stream.add` follows, the next call finds that steps are missing."""
+        stream = self._stream()
+        if stream.adapter.call is not None:
+            stream.miss()
+        stream.adapter.call = True
+        return stream
+
     def _stream(self) -> Stream:
         core = self._core
         if not core.is_open:
             core.open()
         if (stream := core.streams.get(None)) is None:
-            stream = core.streams[None] = Stream(core.new_sink(self._env_info), core.lock)
-            stream.sees_every_call = self._sees_every_call
+            stream = core.new_stream(self._env_info, Adapter())
+            stream.envs, stream.adapter.sees_every_call = self._envs, self._sees_every_call
+            core.streams[None] = stream
         stream.is_closed = False
         return stream
 
+    def _check(self, check: Callable[[Array], None], flags: Array) -> None:
+        """At once, or in a later call if they are on an accelerator."""
+        checks, self._checks = self._checks, None  # One that raises takes the later ones along.
+        checks = checks or Transfer(lambda check, arrays: check(*arrays))
+        checks.put(check, [flags])
+        checks.poll()
+        self._checks = checks
+
     def _finish_checks(self) -> None:
-        if (stream := self._core.streams.get(None)) is not None:
-            stream.finish_checks()
+        checks, self._checks = self._checks, None
+        if checks is not None:
+            checks.drain()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_checks": None}
 
     def _reset_rows(self, mask: Any) -> Array:
         if mask is None:
             return None
         if (numbers := arrays.whole_numbers(mask)) is not None:
-            self._stream().check_on_host(partial(_refuse_indices, self._envs.total), numbers)
-        rows = host.copy(self._flag(mask, "mask"))
+            self._check(partial(_refuse_indices, self._envs.total), numbers)
+        rows = self._flag(mask, "mask")
+        rows = self._envs.nobody if rows is None else host.copy(rows)
         if not (self._has_begun or all_of(on_host(rows))):
             raise RuntimeError("The first reset must be of all envs. Leave out its mask.")
         return rows if self._has_begun else None
 
     def _reset(self, first: Values | None, rows: Array, info: Info) -> None:
-        stream = self._stream()
-        stream.begin()
-        stream.reset(Reset(self._envs, rows, first, bool(self._core.pauses), info=info))
+        began, stream, envs = perf_counter(), self._begin_call(), self._envs
+        step = Step(first or NOTHING, envs.nobody if first is None else envs.everyone, done=rows)
+        step.first, step.first_info = envs.everyone if rows is None else rows, info
+        step.frames = None if self._core.pauses else step.frames
+        stream.add([step] if may_be_set(step.first) else [], began)
         left = None if rows is None or self._ended is None else without(self._ended, rows)
-        self._ended, self._has_begun = left if left is not None and may_be_set(left) else None, True
-        stream.end()
+        self._ended, self._has_begun = unless_empty(left), True
 
-    def _signals(self, reward: Any, terminated: Any, truncated: Any, has_final: bool) -> Signals:
+    def _move(self, reward: Any, terminated: Any, truncated: Any, has_final: bool) -> Step:
         """Check a step's arguments, as far as that reads nothing from an accelerator."""
         envs = self._envs
         if not self._has_begun:
@@ -131,72 +167,50 @@ class Loop:
             )
         is_strict = self._mode is AutoReset.DISABLED and not self._allows_steps_after_done
         if self._ended is not None and is_strict:
-            self._stream().check_on_host(partial(_refuse_step_after_done, envs), self._ended)
+            self._check(partial(_refuse_step_after_done, envs), self._ended)
+        step = Step(None, envs.everyone, envs.everyone)
         if reward is not None:
             is_plain = not envs.shape and isinstance(reward, _NUMBERS)
-            reward = [reward] if is_plain else self._counted(reward)
-        if terminated is False and truncated is False:
-            return Signals(envs.everyone, envs.nobody, envs.nobody, reward)
-        terminated = self._flag(terminated, "terminated")
-        truncated = self._flag(truncated, "truncated")
-        done = terminated if truncated is envs.nobody else either(terminated, truncated)
-        return Signals(envs.everyone, done, terminated, reward)
+            step.reward = float(reward) if is_plain else self._counted(reward)
+        if terminated is not False or truncated is not False:
+            ends = step.terminated = self._flag(terminated, "terminated")
+            stops = self._flag(truncated, "truncated")
+            step.done = stops if ends is None else ends if stops is None else either(ends, stops)
+        return step
 
     def _step(
         self,
-        inputs: Values,
+        step: Step,
         outputs: Values,
-        signals: Signals,
         info: Info,
         final: Callable[[Array, Info], tuple[Values, Array]] | None = None,
-        at_frame: Callable[[], None] | None = None,
     ) -> None:
-        """Send the events of one step of the envs.
-
+        """
         Args:
             outputs: What the env gave, which for an env that has reset itself begins an episode.
             final: Gives the true outputs of a step in which these envs have reset themselves, and
                 the envs that have any.
-            at_frame: Is called just before the event that shows ``outputs``.
         """
-        stream, envs, is_paused = self._stream(), self._envs, bool(self._core.pauses)
-        step = Step(envs, inputs, outputs, signals, envs.everyone, is_paused, info=info)
-        done = signals.done
-        ended = None if done is envs.nobody or not may_be_set(done) else host.copy(done)
-        stream.begin(is_step=True)
-        if ended is not None and self._mode is AutoReset.SAME_STEP:
+        began, steps, ended = perf_counter(), [step], step.done
+        step.frames, step.info = outputs, info
+        if self._mode is AutoReset.SAME_STEP and ended is not None:
             last_info, first_info = info.split(ended)
             step.info = last_info
             if final is None:
-                step.shows_next = True
+                step.first, step.first_info = ended, first_info
             else:
-                step.outputs, step.has_frame = final(ended, last_info)
-            stream.step(step)
-            if at_frame is not None:
-                at_frame()
-            stream.reset(Reset(envs, ended, outputs, is_paused, step.shows_next, info=first_info))
-        else:
-            if at_frame is not None:
-                at_frame()
-            if self._ended is None or self._mode is AutoReset.DISABLED:
-                stream.step(step)
-            else:
-                ended = self._step_and_reset(stream, step, self._ended)
-            self._ended = ended
-        stream.end()
-
-    def _step_and_reset(self, stream: Stream, step: Step, rows: Array) -> Array:
-        """The envs in ``rows`` have spent this step on their reset. Return those that it ends."""
-        moved = ~rows
-        stream.reset(
-            Reset(step.envs, rows, step.outputs, step.is_paused, may_be_set(moved), info=step.info)
-        )
-        if not may_be_set(moved):
-            return None
-        done = without(step.signals.done, rows)
-        step.signals = step.signals._replace(moved=moved, done=done)
-        stream.step(step)
-        return done if may_be_set(done) else None
+                step.frames, step.has_frame = final(ended, last_info)
+                steps.append(Step(outputs, self._envs.everyone, first=ended, first_info=first_info))
+        elif self._mode is AutoReset.NEXT_STEP and (rows := self._ended) is not None:
+            # These envs have spent the step on their reset.
+            step.first, step.first_info, step.moved = rows, info, unless_empty(~rows)
+            ended = step.done = None if ended is None else unless_empty(without(ended, rows))
+            if step.moved is None:
+                step.info = step.inputs = None
+        for each in steps if self._core.pauses else ():
+            each.frames = None
+        self._ended = None if self._mode is AutoReset.SAME_STEP else ended
+        self._begin_call().add(steps, began)
 
     def _counted(self, reward: Any) -> Any:
         """Of a dict of rewards, the one that ``reward_key`` names, summed over agents."""
@@ -210,12 +224,12 @@ class Loop:
         return arrays.watched(arrays.joined(counted), envs, "reward").reshape(envs.size, -1).sum(1)
 
     def _flag(self, value: Any, what: str) -> Array:
-        envs = self._envs
+        """A new mask, or ``None`` for no env."""
         if value is None or value is False:
-            return envs.nobody
-        if not envs.shape and isinstance(value, _FLAGS):
-            return envs.everyone if value else envs.nobody
-        return arrays.column(value, envs, what) != 0
+            return None
+        if not self._envs.shape and isinstance(value, _FLAGS):
+            return self._envs.everyone if value else None
+        return unless_empty(arrays.column(value, self._envs, what) != 0)
 
 
 def _refuse_indices(envs: int, mask: Array) -> None:

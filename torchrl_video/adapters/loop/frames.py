@@ -1,20 +1,17 @@
 """The frames and the info of one call, as the `Values` of the watched envs."""
 
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.info import Info
-from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
-from torchrl_video.arrays.masks import Mask, all_of, any_of
+from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading
-from torchrl_video.core.step import Images, Values
+from torchrl_video.core.values import Values
 
 DEFAULT_KEYS = (("pixels",),)
 
@@ -34,16 +31,13 @@ class Setting(NamedTuple):
 class Frames(Values):
     """Of an array, a dict of arrays, an item for each env, or a function that gives such."""
 
-    __slots__ = ("_found", "_info", "_present", "_setting", "_source", "_thread")
+    __slots__ = ("_found", "_info", "_setting", "_source", "_thread", "present")
 
     def __init__(self, setting: Setting, source: Any, info: Info) -> None:
         self._setting, self._source, self._info = setting, source, info
         self._found: dict[Key, Array] = {}
-        self._present = setting.envs.nobody
+        self.present = None
         self._thread = threading.get_ident()
-
-    def get(self, key: Key) -> Any:
-        return None
 
     def reading(self, key: Key) -> Reading | None:
         return self._info.reading(key)
@@ -51,34 +45,33 @@ class Frames(Values):
     def all_keys(self) -> list[Key]:
         return self._info.all_keys()
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
-        return Entries()
-
-    def images(self, key: Key) -> Images | None:
-        envs = self._setting.envs
+    def images(self, key: Key) -> Array:
         if not self._found:
             if self._setting.is_lazy and callable(self._source):
                 return None
-            self._found, self._present = self.fetch(envs.everyone), envs.everyone
-        is_whole = self._present is envs.everyone or all_of(self._present)
-        return Images(self._found[key], False, None if is_whole else self._present)
+            self._found = self.fetch(self._setting.envs.everyone)
+        return self._found[key]
 
     def render(self, rows: Mask) -> None:
         # A graphics context belongs to the thread that steps the env.
         if self._thread != threading.get_ident() or not callable(self._source):
             return
         if not self._found:
-            self._found, self._present = self.fetch(rows), rows
-        elif any_of(missing := rows & ~self._present):
-            both = self._present | missing
-            found = arrays.interleave(self._found, self._present[both], lambda: self.fetch(missing))
-            self._found, self._present = found, both
+            self._found = self.fetch(rows)
+        elif self.present is not None and any_of(missing := rows & ~self.present):
+            rows = self.present | missing
+            self._found = arrays.interleave(
+                self._found, self.present[rows], lambda: self.fetch(missing)
+            )
+        else:
+            return
+        self.present = rows.copy() if 0 in rows.tobytes() else None
 
     def fetch(self, rows: Mask) -> dict[Key, Array]:
         """Each camera's images of these rows."""
         envs, source = self._setting.envs, self._source
         indices: Any = envs.indices
-        if rows is not envs.everyone:
+        if 0 in rows.tobytes():
             indices = [indices[row] for row in rows.nonzero()[0].tolist()]
         if not callable(source):
             batch = source if envs.shape else [source]
@@ -128,11 +121,6 @@ class FinalFrames(Frames):
         self._others, self._final, self._ended = others, Frames(others._setting, final, info), rows
 
     def fetch(self, rows: Mask) -> dict[Key, Array]:
-        if isinstance(self._ended, Tensor):  # Which envs have ended is not known here.
-            ended, others = self._ended, self._others.fetch(rows)
-            return {
-                k: arrays.where(ended, v, others[k]) for k, v in self._final.fetch(rows).items()
-            }
         final, others = rows & self._ended, rows & ~self._ended
         if not any_of(final):
             return self._others.fetch(others)

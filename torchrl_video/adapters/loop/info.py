@@ -1,9 +1,10 @@
 """The info of one call, wherever its library has put that of an episode's last step."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.arrays.host import Array
@@ -16,6 +17,7 @@ _FINAL = ("final_info",)
 _STATISTICS = ("episode", "_episode")  # RecordEpisodeStatistics adds these outside final_info.
 _RESULTS = ("reward", "terminated", "truncated")
 _SCALARS = (bool, int, float)
+_NUMBERS = (*_SCALARS, np.number, Tensor)
 _LAST_OBSERVATIONS = ("final_obs", "final_observation", "terminal_observation")
 
 
@@ -49,6 +51,19 @@ class Info:
         if self._observation is not None and (found := self._observed(key)):
             return found
         return self._result(key) if self._results else None
+
+    def may_have(self, names: Collection[str]) -> bool:
+        for source in (self._info, self._observation, *self._results[:1]):
+            if type(source) is dict:
+                if not source.keys().isdisjoint(names):
+                    return True
+            elif not (
+                source is None
+                or isinstance(source, _NUMBERS)
+                or (type(source) is np.ndarray and source.dtype.kind != "O")
+            ):
+                return True
+        return False
 
     def reward(self, key: Key) -> Reading | None:
         """Agents' names are keys of the observation too, so a dict of rewards comes first."""
@@ -134,6 +149,9 @@ class _Merged(Info):
 
     def reward(self, key: Key) -> Reading | None:
         return choose(self._ended, self._last.reward(key), self._others.reward(key))
+
+    def may_have(self, names: Collection[str]) -> bool:
+        return True
 
     def all_keys(self) -> list[Key]:
         return self._others.all_keys()

@@ -17,6 +17,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask, on_host
 from torchrl_video.core.recorder import RecorderCore, Stats
+from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.sink import VideoSink
@@ -89,11 +90,11 @@ class Recorder(Loop):
             final_frames: With ``autoreset="same_step"``, the last frames of the episodes that have
                 ended: like ``frames``, or a list with ``None`` for the other envs.
         """
-        signals = self._signals(reward, terminated, truncated, final_frames is not None)
+        step = self._move(reward, terminated, truncated, final_frames is not None)
         said = Info(self._envs, info, None, (reward, terminated, truncated))
-        outputs = self._frames(frames, said)
+        step.inputs = outputs = self._frames(frames, said)
         final = None if final_frames is None else self._final(outputs, final_frames)
-        self._step(outputs, outputs, signals, said, final)
+        self._step(step, outputs, said, final)
 
     def dump(
         self,
@@ -146,17 +147,16 @@ class Recorder(Loop):
             self._takes_indices[what] = takes_indices
         return frames if takes_indices else partial(_one_frame, frames)
 
-    def _final(self, outputs: Frames, final: Any) -> Callable[[Array, Info], tuple[Frames, Mask]]:
+    def _final(self, outputs: Frames, final: Any) -> Callable[[Array, Info], tuple[Values, Mask]]:
         envs, final = self._envs, self._checked(final, "final_frames")
-        known = envs.everyone
-        if envs.shape and arrays.is_per_env(final):
-            known = np.array([final[index] is not None for index in envs.indices])
-        is_whole_batch = known is envs.everyone and not (callable(final) or self._setting.is_lazy)
+        is_listed = bool(envs.shape) and arrays.is_per_env(final)
 
-        def last_frames(ended: Array, info: Info) -> tuple[Frames, Mask]:
-            if is_whole_batch:
-                return FinalFrames(outputs, final, ended, info), known
-            ended = on_host(ended)
+        def last_frames(ended: Array, info: Info) -> tuple[Values, Mask]:
+            if not (is_listed or callable(final) or self._setting.is_lazy):
+                return Either(ended, Frames(self._setting, final, info), outputs), envs.everyone
+            ended, known = on_host(ended), envs.everyone
+            if is_listed:
+                known = np.array([final[index] is not None for index in envs.indices])
             return FinalFrames(outputs, final, ended & known, info), known | ~ended
 
         return last_frames

@@ -11,10 +11,11 @@ from torch import Tensor
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import FLAGS, Key, quoted
-from torchrl_video.arrays.masks import Mask, on_host
+from torchrl_video.arrays.masks import on_host
 from torchrl_video.core.envs import EnvSelection
-from torchrl_video.core.step import Signals
+from torchrl_video.core.step import Step
 
 RESERVED = {"action", "reward", "next", "info", *FLAGS}
 
@@ -46,45 +47,45 @@ def read(data: Any, prefix: Key, envs: EnvSelection) -> Entries:
     return entries
 
 
-def read_signals(signals: Signals, truncated: Any) -> Entries:
+def read_results(step: Step, truncated: Any) -> Entries:
     """In TorchRL's shapes and dtypes."""
-    named = zip(
-        (*FLAGS, "reward"),
-        (signals.done, signals.terminated, truncated, signals.reward),
-        strict=True,
-    )
-    columns = {(name,): torch.as_tensor(host.copy(value))[:, None] for name, value in named}
-    return Entries(columns | {("reward",): columns["reward",].float()})
+    size, columns = len(step.moved), {}
+    for name, flags in zip(FLAGS, (step.done, step.terminated, truncated), strict=True):
+        columns[name,] = torch.as_tensor(
+            np.zeros(size, bool) if flags is None else host.copy(flags)
+        )
+    columns["reward",] = torch.as_tensor(host.copy(step.reward)).float().reshape(size)
+    return Entries({key: value[:, None] for key, value in columns.items()})
 
 
-def with_final(
-    observed: Entries, final: Any, ended: Mask, envs: EnvSelection
-) -> tuple[Entries, Mask]:
-    """Put the true last observations in, and say which envs lack one. Theirs is NaN or zero."""
-    is_listed = bool(envs.shape) and arrays.is_per_env(final) and not isinstance(final, tuple)
-    if final is not None and not is_listed:
-        return _put(observed, ended, read_observation(final, envs)), envs.nobody
-    if final is None and isinstance(ended, Tensor):
-        return _put(observed, ended, _blank(observed)), ended
-    if final is not None:
-        arrays.check_batch(final, envs, "final_observation")
-    ended = on_host(ended)
-    observed, lacking = _put(observed, ended, _blank(observed)), ended.copy()
-    for row in () if final is None else ended.nonzero()[0].tolist():
+def last_observations(
+    observed: Entries, final: Any, ended: Array, envs: EnvSelection
+) -> tuple[Entries, Array]:
+    """Those of the envs that have ended, and the envs that lack one. Theirs is NaN or zero."""
+    if final is None:
+        return _blank(observed), ended
+    if not (bool(envs.shape) and arrays.is_per_env(final) and not isinstance(final, tuple)):
+        return _like(observed, read_observation(final, envs)), envs.nobody
+    arrays.check_batch(final, envs, "final_observation")
+    last, lacking = _blank(observed), on_host(ended)
+    for row in lacking.nonzero()[0].tolist():
         if (item := final[envs.indices[row]]) is not None:
             one = read_observation(item, EnvSelection((), None)).rows([0] * envs.size)
-            observed, lacking[row] = _put(observed, np.arange(envs.size) == row, one), False
-    return observed, lacking
+            last, lacking[row] = (
+                last.with_rows(np.arange(envs.size) == row, _like(observed, one)),
+                False,
+            )
+    return last, lacking
 
 
-def _put(observed: Entries, rows: Mask, final: Entries) -> Entries:
+def _like(observed: Entries, final: Entries) -> Entries:
     if shapes(final) != shapes(observed):
         raise ValueError(
             f"final_observation has the entries {shapes(final)}, and the observation has "
             f"{shapes(observed)}. They must be alike."
         )
     tensors = {key: value.to(observed.tensors[key]) for key, value in final.tensors.items()}
-    return observed.with_rows(torch.as_tensor(rows), Entries(tensors, final.objects))
+    return Entries(tensors, final.objects)
 
 
 def shapes(entries: Entries) -> dict[str, tuple[int, ...]]:

@@ -11,19 +11,20 @@ from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.records import (
+    last_observations,
     read,
     read_observation,
-    read_signals,
+    read_results,
     shapes,
-    with_final,
 )
 from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
-from torchrl_video.arrays.masks import Mask, any_of, may_be_set
+from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.core.step import Copies
-from torchrl_video.sinks.episodes import EpisodeOptions, EpisodeSink
+from torchrl_video.core.values import Copies, Either, Values
+from torchrl_video.sinks.episode_options import EpisodeOptions
+from torchrl_video.sinks.episodes import EpisodeSink
 
 
 class EpisodeWriter(Loop):
@@ -85,21 +86,25 @@ class EpisodeWriter(Loop):
                 episodes that have ended: a whole batch, or a list with ``None`` for the other envs.
         """
         envs = self._envs
-        signals = self._signals(reward, terminated, truncated, final_observation is not None)
-        if signals.reward is None:
+        step = self._move(reward, terminated, truncated, final_observation is not None)
+        if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
-        observed, action = read_observation(observation, envs), read(action, ("action",), envs)
+        observed = read_observation(observation, envs)
+        step.inputs = Copies(read(action, ("action",), envs))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
-        results = read_signals(signals, self._flag(truncated, "truncated"))
+        results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
-        if self._mode is AutoReset.SAME_STEP and may_be_set(ended := signals.done):
-            last = self._last_observations(observed, final_observation, ended) | results
-            final = partial(_known, Copies(last | self._read_info(info, ended)), envs.everyone)
+        if self._mode is AutoReset.SAME_STEP and step.done is not None:
+            last, lacking = last_observations(observed, final_observation, step.done, envs)
+            self._check(_warn_of_lost_observations, lacking)
+            last |= self._read_info(info, "final_info")
+            merged = Either(step.done, Copies(outputs | last | results), Copies(outputs | results))
+            final = partial(_known, merged, envs.everyone)
         else:
             outputs |= results
-        self._step(Copies(action), Copies(outputs), signals, said, final)
+        self._step(step, Copies(outputs), said, final)
 
     def extend(self, data: Any) -> None:
         """Store a TorchRL rollout, or a collector's batch, whose last dimension is time.
@@ -136,22 +141,11 @@ class EpisodeWriter(Loop):
             )
         self._shapes = None
 
-    def _last_observations(self, observed: Entries, final: Any, ended: Mask) -> Entries:
-        last, lacking = with_final(observed, final, ended, self._envs)
-        self._stream().check_on_host(_warn_of_lost_observations, lacking)
-        return last
-
-    def _read_info(self, info: Any, ended: Mask | None = None) -> Entries:
+    def _read_info(self, info: Any, *inside: str) -> Entries:
         entries = Entries()
         for key in self._info_keys:
-            if (value := arrays.lookup(info, key[1:])) is not None:
+            if (value := arrays.lookup(info, (*inside, *key[1:]))) is not None:
                 entries |= _as_floats(read(value, key, self._envs))
-            if (
-                ended is not None
-                and (value := arrays.lookup(info, ("final_info", *key[1:]))) is not None
-            ):
-                final = _as_floats(read(value, key, self._envs))
-                entries = entries.filled(final, len(ended)).with_rows(torch.as_tensor(ended), final)
         return entries
 
 
@@ -173,5 +167,5 @@ def _as_floats(entries: Entries) -> Entries:
     return entries | Entries(numbers)
 
 
-def _known(outputs: Copies, rows: Mask, ended: Mask, info: Info) -> tuple[Copies, Mask]:
+def _known(outputs: Values, rows: Mask, ended: Mask, info: Info) -> tuple[Values, Mask]:
     return outputs, rows

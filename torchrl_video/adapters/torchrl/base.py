@@ -15,8 +15,8 @@ from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl import checkpoint
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.compiled import Operator
-from torchrl_video.adapters.torchrl.data_stream import DataStream
-from torchrl_video.adapters.torchrl.env_stream import EnvStream
+from torchrl_video.adapters.torchrl.data_adapter import DataAdapter
+from torchrl_video.adapters.torchrl.env_adapter import EnvAdapter
 from torchrl_video.adapters.torchrl.inspect_env import Specs, env_of
 from torchrl_video.compat.features import HOOKS
 from torchrl_video.compat.workers import is_probing
@@ -49,8 +49,8 @@ class Handle:
         return Handle, (self.core, self.specs)
 
     def find(self, transform: Transform) -> Stream | None:
-        known: Stream | None = self.core.known.get(id(transform))
-        return known or self.core.streams.get(_env_reference(transform))
+        known: EnvAdapter | None = self.core.known.get(id(transform))
+        return known.stream if known else self.core.streams.get(_env_reference(transform))
 
 
 def _env_reference(transform: Transform) -> EnvReference | None:
@@ -58,7 +58,7 @@ def _env_reference(transform: Transform) -> EnvReference | None:
     return None if (env := env_of(transform)) is None else weakref.ref(env)
 
 
-class Recorder(StrictTransform):
+class RecorderTransform(StrictTransform):
     _FIXED = frozenset({"in_keys", "out_keys"})
     _handle: Handle
     _operator: Operator | None = None
@@ -113,7 +113,7 @@ class Recorder(StrictTransform):
     ) -> None:
         core, progress = self._handle.core, self._handle.resumed
         # One step is a trial env's.
-        if (stream := self._shown()) and (now := stream.locked(stream.sink.progress)).steps > 1:
+        if (stream := self._shown()) and (now := stream.sink.progress()).steps > 1:
             progress = now
         numbering = core.delivery.numbering
         step = numbering.last_step if numbering.follows_dumps else None
@@ -126,14 +126,15 @@ class Recorder(StrictTransform):
         core = self._handle.core
         if (counters := checkpoint.load(state_dict, prefix, self._kind(), metadata)) is None:
             return
-        self._handle.resumed = counters.progress
+        self._handle.resumed = self._handle.resumed.at_least(counters.progress)
         if (stream := self._handle.find(self)) is not None:
-            stream.settle()
-            stream.locked(stream.sink.resume, counters.progress)
+            stream.run(stream.sink.resume, counters.progress)
         numbering = core.delivery.numbering
         numbering.count = max(numbering.count, counters.clips)
-        if numbering.follows_dumps and counters.last_step is not None:
-            numbering.last_step = counters.last_step
+        if numbering.follows_dumps and (step := counters.last_step) is not None:
+            numbering.last_step = (
+                step if numbering.last_step is None else max(step, numbering.last_step)
+            )
 
     def _start(self, core: RecorderCore[Any]) -> None:
         """The last thing that a constructor does."""
@@ -147,7 +148,7 @@ class Recorder(StrictTransform):
         return self._handle.core.sink_type.kind
 
     def _follows_episodes(self) -> bool:
-        return self._handle.core.sink_type.follows_episodes
+        return False
 
     def _waits_for_dumps(self) -> bool:
         return isinstance(getattr(self._handle.core.options, "keep", None), Ranking)
@@ -156,7 +157,7 @@ class Recorder(StrictTransform):
         """The stream that a user means when reading this recorder's attributes, up to date."""
         streams = list(self._handle.core.streams.values())
         if stream := self._handle.find(self) or (streams[-1] if streams else None):
-            stream.settle()
+            stream.peek()
         return stream
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
@@ -166,20 +167,20 @@ class Recorder(StrictTransform):
         return self.forward(next_tensordict)
 
     def _reset_env_preprocess(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+        if is_dynamo_compiling() or (adapter := self._handle.core.known.get(id(self))) is None:
             self._before_reset(tensordict)
         else:
-            stream.before_reset(tensordict)
+            adapter.before_reset(tensordict)
         return tensordict
 
     def _reset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
     ) -> TensorDictBase:
-        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+        if is_dynamo_compiling() or (adapter := self._handle.core.known.get(id(self))) is None:
             self._after_reset(tensordict, tensordict_reset)
         else:
-            stream.after_reset(tensordict, tensordict_reset)
-        return self._pass_on(tensordict_reset)
+            adapter.after_reset(tensordict, tensordict_reset)
+        return self._pass_on(tensordict_reset) if self._copies else tensordict_reset
 
     def _reset_on_native_autoreset(
         self, tensordict: TensorDictBase, tensordict_reset: TensorDictBase
@@ -188,26 +189,26 @@ class Recorder(StrictTransform):
 
     def _inv_call(self, tensordict: TensorDictBase) -> TensorDictBase:
         # `disable` costs microseconds, so steps go past it unless they are being compiled.
-        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+        if is_dynamo_compiling() or (adapter := self._handle.core.known.get(id(self))) is None:
             self._call_outside_graph("_before_step", tensordict)
-        elif stream.previews:
-            stream.before_step(tensordict)
+        else:
+            adapter.before_step(tensordict)
         return tensordict
 
     def _step(self, tensordict: TensorDictBase, next_tensordict: TensorDictBase) -> TensorDictBase:
-        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+        if is_dynamo_compiling() or (adapter := self._handle.core.known.get(id(self))) is None:
             self._call_outside_graph("_take_step", tensordict, next_tensordict)
         else:
-            stream.take_step(tensordict, next_tensordict)
+            adapter.take_step(tensordict, next_tensordict)
         return self._pass_on(next_tensordict) if self._copies else next_tensordict
 
     def _post_step_mdp_hooks(
         self, tensordict: TensorDictBase, tensordict_: TensorDictBase
     ) -> tuple[TensorDictBase, TensorDictBase]:
-        if is_dynamo_compiling() or (stream := self._handle.core.known.get(id(self))) is None:
+        if is_dynamo_compiling() or (adapter := self._handle.core.known.get(id(self))) is None:
             self._call_outside_graph("_after_step", tensordict)
-        elif stream.reviews:
-            stream.after_step(tensordict)
+        else:
+            adapter.after_step(tensordict)
         return tensordict, tensordict_
 
     def _pass_on(self, td: TensorDictBase) -> TensorDictBase:
@@ -225,55 +226,58 @@ class Recorder(StrictTransform):
     @disable
     def _before_reset(self, td: TensorDictBase | None) -> None:
         # Before the first reset there is nothing to end, and workers may not run yet.
-        if isinstance(stream := self._handle.find(self), EnvStream):
-            stream.before_reset(td)
+        if (adapter := self._known_adapter()) is not None:
+            adapter.before_reset(td)
 
     @disable
     def _after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
-        self._env_stream().after_reset(td, reset_td)
+        self._env_adapter().after_reset(td, reset_td)
 
     @disable
     def _before_step(self, td: TensorDictBase) -> None:
-        if isinstance(stream := self._handle.find(self), EnvStream) and stream.previews:
-            stream.before_step(td)
+        if (adapter := self._known_adapter()) is not None:
+            adapter.before_step(td)
 
     @disable
     def _take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
-        self._env_stream().take_step(td, next_td)
+        self._env_adapter().take_step(td, next_td)
 
     @disable
     def _after_step(self, td: TensorDictBase) -> None:
-        if isinstance(stream := self._handle.find(self), EnvStream):
-            stream.after_step(td)
+        if (adapter := self._known_adapter()) is not None:
+            adapter.after_step(td)
 
     @disable
     def _take_data(self, td: TensorDictBase) -> None:
-        cast(DataStream, self._stream(None)).take(td)
+        cast(DataAdapter, self._stream(None).adapter).take(td)
 
-    def _env_stream(self) -> EnvStream:
+    def _known_adapter(self) -> EnvAdapter | None:
+        adapter = getattr(self._handle.find(self), "adapter", None)
+        return adapter if isinstance(adapter, EnvAdapter) else None
+
+    def _env_adapter(self) -> EnvAdapter:
         if (env := _env_reference(self)) is None:
             raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
-        stream = self._handle.core.known[id(self)] = cast(EnvStream, self._stream(env))
+        stream = self._stream(env)
+        adapter = self._handle.core.known[id(self)] = cast(EnvAdapter, stream.adapter)
         # To render on demand, the env must be in the state of that very step.
         if self._operator is None and not stream.sink.info.on_demand_keys:
             self._operator = Operator(self)
-        return stream
+        return adapter
 
     def _stream(self, env: EnvReference | None) -> Stream:
-        core = self._handle.core
+        core, specs = self._handle.core, self._handle.specs
         self._handle.is_unused = False
         if not core.is_open:
             core.open()
         if (stream := core.streams.get(env)) is None:
-            # Building the env's specs for the new stream may reset a clone of this recorder.
-            stream = core.streams.setdefault(env, self._new_stream(env))
+            new = (
+                DataAdapter(core, specs.bounds)
+                if env is None
+                else EnvAdapter(core, self, env, specs)
+            )
+            new.stream.sink.resume(self._handle.resumed)
+            # Building the env's specs for the new stream may have reset a clone of this recorder.
+            stream = core.streams.setdefault(env, new.stream)
         stream.is_closed = False
-        return stream
-
-    def _new_stream(self, env: EnvReference | None) -> Stream:
-        core, specs = self._handle.core, self._handle.specs
-        stream = (
-            DataStream(core, specs.bounds) if env is None else EnvStream(core, self, env, specs)
-        )
-        stream.sink.resume(self._handle.resumed)
         return stream

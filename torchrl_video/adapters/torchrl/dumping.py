@@ -10,7 +10,7 @@ from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_step
 from torchrl_video._warnings import warn
-from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.inspect_env import all_transforms, innermost
 from torchrl_video.compat.envs import EVALUATOR, evaluated_by
 from torchrl_video.compat.features import COLLECTOR_WORKERS
@@ -41,8 +41,10 @@ def _dump(target: Any, arguments: _Arguments, seen: set[int]) -> list[Clip]:
     errors: list[Exception] = []
     transforms, pool = _contents(target)
     jobs: list[Callable[[], Any]] = []
-    for recorder in (t for t in transforms if isinstance(t, Recorder | TorchRLVideoRecorder)):
-        is_ours = isinstance(recorder, Recorder)
+    for recorder in (
+        t for t in transforms if isinstance(t, RecorderTransform | TorchRLVideoRecorder)
+    ):
+        is_ours = isinstance(recorder, RecorderTransform)
         # Clones share their state, and a second dump would count as an empty one.
         if (identity := id(recorder._handle if is_ours else recorder)) not in seen:
             seen.add(identity)

@@ -6,15 +6,16 @@ from typing import Any
 
 from tensordict.utils import NestedKey
 
-from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.spaces import describe_specs
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep
-from torchrl_video.sinks.episodes import EpisodeOptions, EpisodeSink
+from torchrl_video.sinks.episode_options import EpisodeOptions
+from torchrl_video.sinks.episodes import EpisodeSink
 
 
-class EpisodeRecorder(Recorder):
+class EpisodeRecorder(RecorderTransform):
     """Stores each episode of each env as whole transitions, for an `EpisodeDataset`.
 
     uint8 images become lossless video, and other large arrays are compressed. All keep their bits.
@@ -72,6 +73,9 @@ class EpisodeRecorder(Recorder):
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""
         self._handle.core.flush()
+
+    def _follows_episodes(self) -> bool:
+        return True
 
     def transform_observation_spec(self, observation_spec: Any) -> Any:
         self._handle.specs.spaces["observations"] = list(describe_specs(observation_spec))

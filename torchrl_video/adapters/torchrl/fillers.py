@@ -1,55 +1,55 @@
 """Tells the filler that stands for a lost observation from a true image."""
 
 from collections.abc import Callable, Collection
+from operator import attrgetter
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
-from torchrl_video.arrays.masks import may_be_set, on_host
-from torchrl_video.core.step import Values
+from torchrl_video.arrays.masks import either, may_be_set
 from torchrl_video.frames.layout import as_views, find_layout
 from torchrl_video.sinks.video.options import VideoOptions
 
 
-def filler_rows(values: Values, done: Array, options: VideoOptions) -> Array:
+def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) -> Array:
     """Which of the envs that are done have 0, -1 or NaN in place of some camera's image."""
     fillers = done & False
     for key in options.keys:
         if (images := values.images(key)) is not None:
-            layout = find_layout(images.rows.shape[1:], options.styles.of(key).layout, quoted(key))
-            fillers = fillers | _among(
-                done, as_views(torch.as_tensor(images.rows), layout), _is_filler
-            )
+            layout = find_layout(images.shape[1:], options.styles.of(key).layout, quoted(key))
+            views = as_views(torch.as_tensor(images), layout)
+            fillers = either(fillers, _among(done, views, _is_filler))
     return fillers
 
 
 def unmarked_filler_rows(
-    values: Values, done: Array, options: VideoOptions, untouched: Collection[Key]
+    values: TensorDictValues, done: Array, options: VideoOptions, untouched: Collection[Key]
 ) -> Array:
     """The same for an env that does not say that it resets itself, where black may be true.
 
     It is a filler only if the observations that no transform has changed are all 0 or NaN.
     """
-    found = (values.get(key) for key in untouched)
-    witnesses = [value for value in found if isinstance(value, Tensor) and value.numel()]
-    for value in sorted(witnesses or _images(values, options), key=Tensor.numel):
-        if not may_be_set(done := _among(done, value, _is_blank)):
+    found = [values.tensor(key) for key in untouched]
+    witnesses = [values.envs.rows(value) for value in found if value is not None and value.numel()]
+    for rows in sorted(witnesses or _images(values, options), key=attrgetter("nbytes")):
+        if not may_be_set(done := _among(done, rows, _is_blank)):
             return done
     return filler_rows(values, done, options)
 
 
-def _among(done: Array, values: Tensor, test: Callable[[Array], Array]) -> Array:
+def _among(done: Array, rows: Array, test: Callable[[Array], Array]) -> Array:
     """Which of the envs that are done pass a test. On an accelerator, all are put to it."""
-    if isinstance(done, Tensor):
-        return done & host.upload(test(values), done.device)
-    # A scene has one row, for all envs.
-    rows = host.as_numbers(values) if len(values) == 1 else host.take(host.as_numbers(values), done)
+    rows = host.as_numbers(rows) if isinstance(rows, Tensor) else rows
+    if isinstance(done, Tensor) or isinstance(rows, Tensor):
+        device = (done if isinstance(done, Tensor) else rows).device
+        return host.upload(done, device) & host.upload(test(rows), device)
     passed = done.copy()
-    passed[done] = on_host(test(rows))
+    passed[done] = test(rows if len(rows) == 1 else rows[done])  # A scene has one row for all.
     return passed
 
 
@@ -71,6 +71,5 @@ def _is_filler(rows: Array) -> Tensor:
     return ((least == most) & (most <= 0)).any(dim=1)
 
 
-def _images(values: Values, options: VideoOptions) -> list[Tensor]:
-    found = (values.images(key) for key in options.keys)
-    return [torch.as_tensor(images.rows) for images in found if images is not None]
+def _images(values: TensorDictValues, options: VideoOptions) -> list[Array]:
+    return [images for images in map(values.images, options.keys) if images is not None]

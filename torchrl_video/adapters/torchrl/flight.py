@@ -4,25 +4,24 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 from tensordict import TensorDictBase
 from tensordict.utils import NestedKey
 
 from torchrl_video._checks import optional_whole_number, whole_number
 from torchrl_video._warnings import warn
-from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.base import RecorderTransform
+from torchrl_video.adapters.torchrl.faults import find_faults
 from torchrl_video.adapters.torchrl.saving import save_entries
-from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.core.step import Step
 from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.sinks.flight import FlightOptions, FlightSink, SaveRequest
 from torchrl_video.sinks.incidents import MAX_AT_ONCE
 
 
-class FlightRecorder(Recorder):
+class FlightRecorder(RecorderTransform):
     """Keeps the last steps of every env on their device, and saves them when something goes wrong.
 
     That is a NaN or infinity in an observation, action or reward; ``when``; an exception that
@@ -52,7 +51,7 @@ class FlightRecorder(Recorder):
         options = FlightOptions(
             last=whole_number("last", last, 1),
             max_saves=optional_whole_number("max_saves", max_saves, 0),
-            when=None if when is None else partial(_ask, when),
+            find_faults=partial(find_faults, when),
             save=partial(save_entries, dim_name="time"),
             in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
             run=make_run_folder(directory),
@@ -86,8 +85,3 @@ class FlightRecorder(Recorder):
 
     def _save(self, reason: str, limit: int | None) -> list[Path]:
         return self._handle.core.dump(request=SaveRequest(reason, limit))
-
-
-def _ask(when: Callable[[TensorDictBase], Any], step: Step) -> Any:
-    inputs, outputs = (cast(TensorDictValues, values).td for values in (step.inputs, step.outputs))
-    return when(inputs.copy().set("next", outputs))

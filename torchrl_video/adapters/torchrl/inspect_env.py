@@ -24,12 +24,10 @@ from torchrl.envs import (
 from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
 from torchrl_video.adapters.torchrl import simulators
-from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.arrays.keys import Key, as_key
 from torchrl_video.compat.envs import (
     container_of,
     is_plain_function,
-    may_cancel_steps,
     resets_natively,
 )
 from torchrl_video.compat.workers import calling_worker, has_workers, in_workers
@@ -40,7 +38,7 @@ from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.overlays.numbers import MAX_VALUES
 
 
-class AutoReset(enum.Enum):
+class OnDone(enum.Enum):
     """What the observation of a done step is, in an env that resets itself."""
 
     BLANK = "black or NaN, unless the env has passed on the true one"
@@ -49,26 +47,22 @@ class AutoReset(enum.Enum):
     LATE = "black or NaN, and the next step is no step but the reset"
 
 
-class Habits(NamedTuple):
+class EnvTraits(NamedTuple):
     """What only the adapter needs to know about an env.
 
     Attributes:
         done_keys: The root's flag, or else each group's.
         final_keys: The observations and flags that the policy sees.
-        may_skip: A step that has passed the recorder on its way in may never be taken.
         untouched_keys: The observations that reach the recorder as the env gave them.
         rewritten_keys: What the transforms after the recorder write.
-        loses_last: The env itself, and not only its renderer, shows nothing of a last step.
     """
 
-    auto_reset: AutoReset | None = None
+    on_done: OnDone | None = None
     is_batch_locked: bool = True
     done_keys: tuple[Key, ...] = (("done",),)
     final_keys: frozenset[Key] = frozenset()
     rewritten_keys: frozenset[Key] = frozenset()
     untouched_keys: frozenset[Key] = frozenset()
-    may_skip: bool = False
-    loses_last: bool = False
 
 
 @dataclass
@@ -85,21 +79,23 @@ def inspect_env(
     specs: Specs,
     image_keys: Sequence[Key],
     on_demand_keys: Sequence[Key],
-) -> tuple[EnvInfo, Habits]:
+) -> tuple[EnvInfo, EnvTraits]:
     """Describe the env as ``recorder`` sees it."""
     env = container_of(recorder)
     base, earlier = innermost(env), transforms_before(recorder)
     later = list(all_transforms(env))[len(earlier) + 1 :]
     renderers = [t for t in earlier if isinstance(t, PixelRenderTransform)]
     rendered = {*on_demand_keys, *(as_key(key) for t in renderers for key in t.out_keys)}
-    auto_reset, frame_rate = _habits(env, earlier, rendered=not rendered.isdisjoint(image_keys))
+    on_done, frame_rate = _traits(env, earlier, rendered=not rendered.isdisjoint(image_keys))
     info = EnvInfo(
         in_env=True,
         is_batched=bool(env.batch_size),
         count=env.batch_size.numel(),
-        resets_itself=auto_reset is not None,
-        hides_episodes=auto_reset is AutoReset.LATE,
-        omits_frames=auto_reset in (AutoReset.BLANK, AutoReset.LATE) or not env.batch_locked,
+        resets_itself=on_done is not None,
+        loses_last=on_done is not None
+        and not any(isinstance(t, VecGymEnvTransform) for t in earlier),
+        hides_episodes=on_done is OnDone.LATE,
+        omits_frames=on_done in (OnDone.BLANK, OnDone.LATE) or not env.batch_locked,
         on_demand_keys=tuple(on_demand_keys),
         action_keys=_keys(env.base_env.action_keys, env.action_keys, list(specs.action_fields)),
         reward_keys=_keys(env.base_env.reward_keys, env.reward_keys),
@@ -114,16 +110,14 @@ def inspect_env(
     )
     done_keys = tuple(key for key in _keys(env.done_keys) if key[-1] == "done")
     rewritten = {key for t in later for key in _written(t, info.observation_keys)}
-    return info, Habits(
-        auto_reset,
+    return info, EnvTraits(
+        on_done,
         env.batch_locked,
         # Where there is a flag at the root, TorchRL resets by that alone.
         (("done",),) if ("done",) in done_keys else done_keys,
         frozenset(_keys(env.observation_keys, env.done_keys)),
         frozenset(rewritten.difference(info.action_keys)),
         frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
-        any(may_cancel_steps(t) and not isinstance(t, StrictTransform) for t in earlier),
-        auto_reset is not None and not any(isinstance(t, VecGymEnvTransform) for t in earlier),
     )
 
 
@@ -205,35 +199,35 @@ def action_field(key: Key, spec: Any, batch_dims: int) -> OverlayField:
     return plain._replace(bounds=(0, int(spec.space.n) - 1))
 
 
-def _habits(
+def _traits(
     env: EnvBase, earlier: list[Transform] | None = None, rendered: bool = False
-) -> tuple[AutoReset | None, float | None]:
+) -> tuple[OnDone | None, float | None]:
     """How the env resets itself, and its steps per second of its own time."""
     earlier = list(all_transforms(env)) if earlier is None else earlier
     base = innermost(env)
-    auto_reset = rate = None
+    on_done = rate = None
     if has_workers(base):
-        auto_reset, rate = in_workers(base, partial(_worker_habits, rendered=rendered))[0]
+        on_done, rate = in_workers(base, partial(_worker_traits, rendered=rendered))[0]
     else:
         rate = simulators.steps_per_second(base)
         if simulators.resets_in_next_step(base):
-            auto_reset = AutoReset.LATE
-    if auto_reset is AutoReset.LATE:  # No transform mends that.
+            on_done = OnDone.LATE
+    if on_done is OnDone.LATE:  # No transform mends that.
         earlier = []
     for transform in earlier:
         if isinstance(transform, FrameSkipTransform) and rate is not None:
             rate /= transform.frame_skip
         elif isinstance(transform, AutoResetTransform) and transform.fill_int is None:
-            auto_reset = AutoReset.FIRST
+            on_done = OnDone.FIRST
         elif isinstance(transform, AutoResetTransform | VecGymEnvTransform):
-            auto_reset = AutoReset.FIRST if rendered else AutoReset.BLANK
+            on_done = OnDone.FIRST if rendered else OnDone.BLANK
     if resets_natively(env):
-        auto_reset = AutoReset.NATIVE
-    return auto_reset, rate if rate is not None and 0.1 <= rate <= 10_000 else None
+        on_done = OnDone.NATIVE
+    return on_done, rate if rate is not None and 0.1 <= rate <= 10_000 else None
 
 
-def _worker_habits(env: EnvBase, rendered: bool) -> tuple[AutoReset | None, float | None]:
+def _worker_traits(env: EnvBase, rendered: bool) -> tuple[OnDone | None, float | None]:
     rendered = rendered or any(isinstance(t, PixelRenderTransform) for t in all_transforms(env))
-    auto_reset, rate = _habits(env, rendered=rendered)
+    on_done, rate = _traits(env, rendered=rendered)
     # The env around the workers resets them, whatever they do by themselves.
-    return AutoReset.FIRST if auto_reset is AutoReset.NATIVE else auto_reset, rate
+    return OnDone.FIRST if on_done is OnDone.NATIVE else on_done, rate

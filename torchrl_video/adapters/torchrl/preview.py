@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.sinks.video.clips import OpenClip
+from torchrl_video.sinks.video.clip_files import Take
 
 
-class Frames(Sequence[Tensor]):
+class OpenFrames(Sequence[Tensor]):
     """The ``(3, H, W)`` frames that a clip had when this was made. They are read on access."""
 
-    def __init__(self, clip: OpenClip | None) -> None:
+    def __init__(self, clip: Take | None) -> None:
         self._clip = clip
         self._length = 0 if clip is None else clip.num_frames
 
@@ -62,7 +62,7 @@ class Frames(Sequence[Tensor]):
         return f"<{self._length} recorded frames>"
 
 
-def animate(frames: Frames, title: str | None, interval: int, repeat_delay: int) -> Any:
+def animate(frames: OpenFrames, title: str | None, interval: int, repeat_delay: int) -> Any:
     if not frames:
         raise RuntimeError("There is no frame to animate. Step the env first, and dump afterwards.")
     try:

@@ -1,6 +1,7 @@
 """Turns a finished rollout, or a collector's batches, into resets and steps."""
 
 from itertools import count
+from time import perf_counter
 from typing import Any, cast
 
 import numpy as np
@@ -8,13 +9,13 @@ import torch
 from tensordict import TensorDictBase
 
 from torchrl_video.adapters.torchrl.steps import StepReader
-from torchrl_video.adapters.torchrl.values import InputValues, TensorDictValues
+from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays.keys import FLAGS, Key, as_key
-from torchrl_video.arrays.masks import Mask, any_of, on_host
+from torchrl_video.arrays.masks import Mask, any_of, on_host, unless_empty
 from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
-from torchrl_video.core.step import Reset, Step
-from torchrl_video.core.stream import Stream
+from torchrl_video.core.step import Step
+from torchrl_video.core.stream import Adapter
 
 _IDS = ("collector", "traj_ids")
 _MASK = ("collector", "mask")
@@ -32,30 +33,30 @@ def replay(core: RecorderCore[Any], data: TensorDictBase) -> None:
         core.open()
     keys = data.keys(True)
     if _IDS not in keys or (data.ndim > 1 and _MASK not in keys):
-        _stream(core, None, data).take(data)
+        _adapter(core, None, data).take(data)
         return
     # A flattened or split batch has no row for each env, so each trajectory gets a stream.
     rows = data[data[_MASK]].exclude(_MASK) if _MASK in keys else data
     ids, lengths = rows[_IDS].unique_consecutive(return_counts=True)
     for number, piece in zip(ids.tolist(), rows.split(lengths.tolist()), strict=True):
+        adapters = (stream.adapter for stream in core.streams.values())
         running = {
-            s.trajectory: s.slot
-            for s in core.streams.values()
-            if isinstance(s, RolloutStream) and s.trajectory is not None
+            a.trajectory: a.slot
+            for a in adapters
+            if isinstance(a, RolloutAdapter) and a.trajectory is not None
         }
         slot = running.get(number, next(n for n in count() if n not in running.values()))
-        _stream(core, slot, piece).take(piece)
+        _adapter(core, slot, piece).take(piece)
 
 
-def _stream(core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> "RolloutStream":
-    if (RolloutStream, slot) not in core.streams:
-        core.streams[RolloutStream, slot] = RolloutStream(core, slot, data)
-    stream = cast(RolloutStream, core.streams[RolloutStream, slot])
+def _adapter(core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> "RolloutAdapter":
+    if (stream := core.streams.get((RolloutAdapter, slot))) is None:
+        stream = core.streams[RolloutAdapter, slot] = RolloutAdapter(core, slot, data).stream
     stream.is_closed = False
-    return stream
+    return cast(RolloutAdapter, stream.adapter)
 
 
-class RolloutStream(Stream):
+class RolloutAdapter(Adapter):
     """A row goes on from the one before if it has its observation and its trajectory's id."""
 
     def __init__(self, core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> None:
@@ -63,12 +64,8 @@ class RolloutStream(Stream):
         before, after = (list(map(as_key, td.keys(True, True))) for td in (data, data["next"]))
         actions = tuple(key for key in before if "action" in key)
         rewards = tuple(key for key in after if key[-1] == "reward")
-        super().__init__(
-            core.new_sink(
-                EnvInfo(in_env=True, trial_steps=0, action_keys=actions, reward_keys=rewards)
-            ),
-            core.lock,
-        )
+        info = EnvInfo(in_env=True, trial_steps=0, action_keys=actions, reward_keys=rewards)
+        self.stream = core.new_stream(info, self)
         self._pauses = core.pauses
         self._done_keys = tuple(key for key in after if key[-1] == "done")
         self._observed = [
@@ -86,52 +83,49 @@ class RolloutStream(Stream):
     def take(self, data: TensorDictBase) -> None:
         shape = tuple(data.batch_size[:-1])
         if self._reader is None or self._reader.envs.shape != shape:
-            envs = EnvSelection(shape, self.sink.options.env_indices)
+            envs = self.stream.envs = EnvSelection(shape, self.stream.sink.options.env_indices)
             envs.indices = envs.indices if self.slot is None else (self.slot,)
-            self._reader = StepReader(envs, self._done_keys, self.sink.info.reward_keys)
+            self._reader = StepReader(envs, self._done_keys, self.stream.sink.info.reward_keys)
             self._last = None
         for td in data.unbind(-1):
-            self.begin()
+            if self.call is not None:
+                self.stream.miss()
+            self.call = td
             self._take_row(self._reader, td)
-            self.end()
         if self._last is not None:
             self._last = self._last.clone()  # A collector writes the next batch over this one.
 
     def _take_row(self, reader: StepReader, td: TensorDictBase) -> None:
-        envs, is_paused, next_td = reader.envs, bool(self._pauses), td["next"]
-        outputs, ids = TensorDictValues(next_td, envs), self._column(td, _IDS, envs)
-        moved = envs.everyone
+        began, envs, steps = perf_counter(), reader.envs, []
+        outputs, ids = TensorDictValues(td["next"], envs), self._column(td, _IDS, envs)
+        inputs = TensorDictValues(td, envs, ())
         if any_of(begins := self._begins(reader, td)):
-            added = set(InputValues(td, envs, ()).all_keys()).difference(outputs.all_keys())
-            first, is_late = InputValues(td, envs, added), self._is_late(td, ids, envs)
-            if self._last is None:
-                self.reset(Reset(envs, None, None, is_paused=True))
-            for rows, is_whole in ((begins & ~is_late, True), (begins & is_late, False)):
-                if any_of(rows):
-                    self.reset(
-                        Reset(
-                            envs,
-                            rows,
-                            first,
-                            is_paused,
-                            is_whole=is_whole,
-                            truncates=False,
-                            info=first,
-                        )
-                    )
-        signals = reader.signals(next_td, moved).on_host()
-        self.step(Step(envs, InputValues(td, envs, ()), outputs, signals, moved, is_paused))
+            first = TensorDictValues(
+                td, envs, set(inputs.all_keys()).difference(outputs.all_keys())
+            )
+            late = unless_empty(begins & self._is_late(td, ids, envs))
+            steps.append(Step(first, envs.everyone, first=begins, first_info=first, gap=late))
+        steps.append(move := reader.move(td["next"], outputs))
+        move.inputs = inputs
+        for step in steps if self._pauses else ():
+            step.frames = None
+        self.stream.add(steps, began)
         if ids is not None:
             self._unfinished.update(ids.tolist())
-            self._unfinished.difference_update(ids[signals.done].tolist())
+            self._unfinished.difference_update(ids[self._done(reader, td)].tolist())
         self._last = td
+
+    @staticmethod
+    def _done(reader: StepReader, td: TensorDictBase) -> Mask:
+        done = reader.flag(td["next"], "done", every=True)
+        return on_host(reader.envs.nobody if done is None else done)
 
     def _begins(self, reader: StepReader, td: TensorDictBase) -> Mask:
         """The envs in which this row does not follow on from the last."""
         envs, last = reader.envs, self._last
         if last is None:
             return envs.everyone
-        begins = on_host(reader.ends(last["next"])[0])
+        begins = self._done(reader, last)
         if _IDS in td.keys(True) and _IDS in last.keys(True):
             begins |= on_host(envs.table(td[_IDS] != last[_IDS]).any(1))
         for key in self._observed:

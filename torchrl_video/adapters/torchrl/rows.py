@@ -11,7 +11,7 @@ from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
 from torchrl_video._checks import whole_number
-from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.saving import save_rows
 from torchrl_video.arrays.keys import outside_next, parse_keys
 from torchrl_video.core.recorder import RecorderCore
@@ -20,7 +20,7 @@ from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.sinks.rows import RowOptions, RowSink
 
 
-class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
+class TensorDictRecorder(RecorderTransform, TorchRLTensorDictRecorder):
     """Keeps each step's ``next`` entries and action as a row, and saves the rows stacked.
 
     It subclasses TorchRL's recorder only so that ``isinstance`` finds it. The rows wait in a hidden
@@ -33,7 +33,14 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
         in_keys: Keep only these entries.
     """
 
-    _FIXED = Recorder._FIXED | {"out_file_base", "skip_reset", "skip", "iter", "count", "td"}
+    _FIXED = RecorderTransform._FIXED | {
+        "out_file_base",
+        "skip_reset",
+        "skip",
+        "iter",
+        "count",
+        "td",
+    }
 
     def __init__(
         self,
@@ -73,7 +80,7 @@ class TensorDictRecorder(Recorder, TorchRLTensorDictRecorder):
         """The rows that wait for a dump."""
         if (stream := self._shown()) is None:
             return ()
-        rows, batch = stream.locked(cast(RowSink, stream.sink).peek)
+        rows, batch = stream.run(cast(RowSink, stream.sink).peek)
         return tuple(to_tensordict(row, 1, batch)[0].clone() for row in rows)
 
     def dump(

@@ -7,84 +7,67 @@ from torch import Tensor
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
-from torchrl_video.arrays.masks import Mask, may_be_set, on_host
-from torchrl_video.compat.tensors import get_entry, write_count
+from torchrl_video.arrays.masks import Mask, on_host, unless_empty
+from torchrl_video.compat.tensors import OWN_DICT
 from torchrl_video.core.envs import EnvSelection
-from torchrl_video.core.step import Signals
+from torchrl_video.core.step import Step
+from torchrl_video.core.values import Values
 
 
 class StepReader:
     """What it gives is in NumPy if the tensordict's entries are on the host, else on their device.
 
-    Attributes:
-        nothing: The signals of a step for those who do not follow episodes.
+    A mask that is known to have no env is ``None``.
     """
 
     def __init__(
         self, envs: EnvSelection, done_keys: tuple[Key, ...], reward_keys: tuple[Key, ...]
     ) -> None:
         self.envs = envs
-        self.nothing = Signals(envs.everyone, envs.nobody, envs.nobody)
         self._groups = [key[:-1] for key in done_keys if len(key) > 1]
+        self.has_groups = bool(self._groups)
         self._reward_keys = reward_keys
-        self._read: tuple[Tensor | None, int | None] = (None, None)
 
-    def signals(self, next_td: TensorDictBase, moved: Array) -> Signals:
-        if self.envs.total > 1 and (flag := get_entry(next_td, ("done",))) is not None:
-            self._read = (flag, write_count(flag))
-        done, terminated = self.ends(next_td)
-        return Signals(moved, done, terminated, self._reward(next_td))
+    def move(self, next_td: TensorDictBase, outputs: Values) -> Step:
+        """One of all envs. An env is done when all its agents are, and earns what they all do."""
+        envs, entries = self.envs, getattr(next_td, OWN_DICT, next_td)
+        root, reward = entries.get("done", None), entries.get("reward", None)
+        done = self.flag(next_td, "done", True) if root is None else envs.flags(root, True)
+        terminated = None if done is None else self.flag(next_td, "terminated", True)
+        reward = self._agents_reward(next_td) if reward is None else envs.sums(reward)
+        return Step(outputs, envs.everyone, envs.everyone, done, terminated, reward, outputs)
 
-    def has_read(self, next_td: TensorDictBase) -> bool:
-        """Whether its flag at the root is known to be the one that `signals` last saw."""
-        flag, count = self._read
-        return (
-            count is not None
-            and flag is get_entry(next_td, ("done",))
-            and count == write_count(flag)
-        )
+    def flag(self, td: TensorDictBase, name: str, every: bool) -> Array:
+        """The flag at the root, or else that of every or any agent of the groups."""
+        if (root := getattr(td, OWN_DICT, td).get(name, None)) is not None:
+            return self.envs.flags(root, every)
+        rows = None
+        for flags in self._of_groups(td, name):
+            own = self.envs.table(flags != 0)
+            own = own.all(1) if every else own.any(1)
+            rows = own if rows is None else rows & own if every else rows | own
+        return unless_empty(rows)
 
-    def ends(self, next_td: TensorDictBase) -> tuple[Array, Array]:
-        """The envs in which every agent is done, and in which every agent has terminated."""
-        done, nobody = self._flag(next_td, "done", every=True), self.envs.nobody
-        if done is None or done is nobody or not may_be_set(done):
-            return nobody, nobody
-        terminated = self._flag(next_td, "terminated", every=True)
-        return done, nobody if terminated is None else terminated
-
-    def moved(self, td: TensorDictBase) -> Array:
-        mask = get_entry(td, ("_step",))
-        return self.envs.everyone if mask is None else self.envs.table(mask).any(1)
-
-    def reset_rows(self, td: TensorDictBase | None) -> Array:
-        """The envs in a reset's mask, or ``None`` for a reset without a mask."""
-        rows = None if td is None else self._flag(td, "_reset", every=False)
-        return host.copy(rows)
+    def reset_rows(self, td: TensorDictBase | None) -> tuple[Array, bool]:
+        """The envs that are reset, and whether a mask says so."""
+        if td is None or (
+            getattr(td, OWN_DICT, td).get("_reset", None) is None
+            and not self._of_groups(td, "_reset")
+        ):
+            return self.envs.everyone, False
+        rows = self.flag(td, "_reset", every=False)
+        return None if rows is None else host.copy(rows), True
 
     def stopped(self, next_td: TensorDictBase) -> Mask:
         """The envs in which any agent is done."""
-        rows = self._flag(next_td, "done", every=False)
+        rows = self.flag(next_td, "done", every=False)
         return self.envs.nobody if rows is None else on_host(rows)
 
-    def _flag(self, td: TensorDictBase, name: str, every: bool) -> Array:
-        """The flag at the root, or else that of every or any agent of the groups."""
-        if (root := get_entry(td, (name,))) is not None:
-            if self.envs.total == 1 == root.numel() and host.is_on_host(root):  # Spares NumPy.
-                return self.envs.everyone if root.item() else self.envs.nobody
-            return self.envs.flags(root, every)
-        found = (td.get((*group, name), None) for group in self._groups)
-        rows = None
-        for group in (self.envs.flags(f, every) for f in found if f is not None):
-            rows = group if rows is None else rows & group if every else rows | group
-        return rows
+    def _of_groups(self, td: TensorDictBase, name: str) -> list[Tensor]:
+        found = [td.get((*group, name), None) for group in self._groups]
+        return [flags for flags in found if flags is not None]
 
-    def _reward(self, next_td: TensorDictBase) -> Array:
-        """The root's, or else the sum over agents."""
-        if (root := get_entry(next_td, ("reward",))) is not None:
-            if self.envs.total == 1 == root.numel() and host.is_on_host(root):  # Spares NumPy.
-                return [root.item()]
-            table = self.envs.table(root)
-            return table[:, 0] if table.shape[1] == 1 else table.sum(1)
+    def _agents_reward(self, next_td: TensorDictBase) -> Array:
         found = (next_td.get(key, None) for key in self._reward_keys)
         rewards = [self.envs.table(reward).sum(1) for reward in found if reward is not None]
         return sum(rewards[1:], rewards[0]) if rewards else None

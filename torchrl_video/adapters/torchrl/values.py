@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Container, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Mapping
 from typing import Any
 
 import torch
@@ -17,13 +17,13 @@ from torch import Tensor
 
 from torchrl_video.adapters.torchrl.render import is_scene
 from torchrl_video.arrays.entries import Entries, PerMember
-from torchrl_video.arrays.host import as_numbers, copy, upload
+from torchrl_video.arrays.host import Array, as_numbers, copy, upload
 from torchrl_video.arrays.keys import Key, as_key, member_key, quoted, without_member
 from torchrl_video.arrays.masks import Mask
-from torchrl_video.compat.tensors import get_entry
+from torchrl_video.compat.tensors import OWN_DICT
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading
-from torchrl_video.core.step import Images, Values
+from torchrl_video.core.values import Values
 from torchrl_video.frames.rgb import as_tensor
 
 Render = Callable[[TensorDictBase], Tensor | None]
@@ -32,52 +32,63 @@ _MASKS = ("_step", "_reset")
 
 
 class TensorDictValues(Values):
-    __slots__ = ("_envs", "td")
+    """``hidden`` is given for a step's input: it is what transforms after the recorder wrote."""
 
-    def __init__(self, td: TensorDictBase, envs: EnvSelection) -> None:
-        self.td = td
-        self._envs = envs
+    __slots__ = ("_hidden", "envs", "own", "td")
 
-    def get(self, key: Key) -> Any:
+    def __init__(
+        self, td: TensorDictBase, envs: EnvSelection, hidden: Container[Key] | None = None
+    ) -> None:
+        self.td, self.own, self.envs, self._hidden = td, getattr(td, OWN_DICT, td), envs, hidden
+
+    def tensor(self, key: Key) -> Tensor | None:
+        """That of the whole batch."""
         try:
-            value = get_entry(self.td, key)
+            value = self.own.get(key[0], None) if len(key) == 1 else self.td.get(key, None)
         except RuntimeError:  # Its agents differ in shape.
-            parts = self.entries(lambda other: without_member(other) == key).tensors.values()
-            return torch.cat([part.reshape(len(part), -1) for part in parts], 1)
-        return self._envs.pick(value.detach()) if isinstance(value, Tensor) else value
+            shape = self.envs.shape
+            found = (v for k, v in _items(self.td, (), len(shape)) if without_member(k) == key)
+            return torch.cat([part.reshape(*shape, -1) for part in found], -1)
+        return value if isinstance(value, Tensor) else None
 
     def reading(self, key: Key) -> Reading | None:
-        if (value := get_entry(self.td, key)) is None:
+        value = self.own.get(key[0], None) if len(key) == 1 else self.td.get(key, None)
+        if value is None:
             return None
         if isinstance(value, Tensor):
-            return Reading(self._envs.rows(value))
+            return Reading(self.envs.rows(value))
         if isinstance(value, NonTensorData | NonTensorStack):
-            return Reading.of_items(list(map(_same_for_all, _objects(value, self._envs))))
-        return Reading.of_items([value] * self._envs.size)
+            return Reading.of_items(list(map(_same_for_all, _objects(value, self.envs))))
+        return Reading.of_items([value] * self.envs.size)
+
+    def may_have(self, names: Collection[str]) -> bool:
+        return type(self.own) is not dict or not self.own.keys().isdisjoint(names)
 
     def all_keys(self) -> list[Key]:
         keys = map(as_key, self.td.keys(True, True, is_leaf=is_leaf_nontensor))
         return [key for key in keys if self._shows(key)]
 
     def entries(self, wanted: Callable[[Key], bool]) -> Entries:
-        entries, envs = Entries(), self._envs
+        entries, envs, hidden = Entries(), self.envs, self._hidden
         for key, value in _items(self.td, (), len(envs.shape)):
-            if not is_leaf_nontensor(type(value)):
+            is_tensor = isinstance(value, Tensor)
+            if not (is_tensor or is_leaf_nontensor(type(value))):
                 if value.ndim > len(envs.shape):
                     entries.groups[key] = tuple(value.batch_size[len(envs.shape) :])
-            elif self._shows(key) and wanted(key):
-                if isinstance(value, Tensor):
-                    entries.tensors[key] = envs.copy_rows(value)
-                else:
-                    entries.objects[key] = _objects(value, envs)
+            elif key[-1] in _MASKS or (hidden is not None and (key[0] == "next" or key in hidden)):
+                continue
+            elif wanted(key) and is_tensor:
+                entries.tensors[key] = envs.copy_rows(value)
+            elif wanted(key):
+                entries.objects[key] = _objects(value, envs)
         return entries.select(entries.__contains__) if entries.groups else entries
 
-    def images(self, key: Key) -> Images | None:
-        value = get_entry(self.td, key)
+    def images(self, key: Key) -> Array:
+        value = self.own.get(key[0], None) if len(key) == 1 else self.td.get(key, None)
         if isinstance(value, Tensor):
-            return Images(self._envs.rows(value))
+            return self.envs.rows(value)
         if isinstance(value, NonTensorStack):
-            return Images(self._envs.rows(as_tensor(value.tolist(), quoted(key))))
+            return self.envs.rows(as_tensor(value.tolist(), quoted(key)))
         if isinstance(value, NonTensorData):
             return self._scene_or_rows(as_tensor(value.data, quoted(key)))
         raise KeyError(
@@ -88,24 +99,12 @@ class TensorDictValues(Values):
         )
 
     def _shows(self, key: Key) -> bool:
-        return key[-1] not in _MASKS
+        is_hidden = self._hidden is not None and (key[0] == "next" or key in self._hidden)
+        return not (is_hidden or key[-1] in _MASKS)
 
-    def _scene_or_rows(self, images: Tensor) -> Images:
-        if is_scene(images.shape, torch.Size(self._envs.shape)):
-            return Images(as_numbers(images)[None], is_scene=True)
-        return Images(self._envs.rows(images))
-
-
-class InputValues(TensorDictValues):
-    """A step's input, whose entries leave out what the transforms after the recorder wrote."""
-
-    __slots__ = ("_hidden",)
-
-    def __init__(self, td: TensorDictBase, envs: EnvSelection, hidden: Container[Key]) -> None:
-        self.td, self._envs, self._hidden = td, envs, hidden
-
-    def _shows(self, key: Key) -> bool:
-        return key[0] != "next" and key not in self._hidden and super()._shows(key)
+    def _scene_or_rows(self, images: Tensor) -> Array:
+        is_one = is_scene(images.shape, torch.Size(self.envs.shape))
+        return as_numbers(images)[None] if is_one else self.envs.rows(images)
 
 
 class RenderedValues(TensorDictValues):
@@ -118,10 +117,10 @@ class RenderedValues(TensorDictValues):
     ) -> None:
         super().__init__(td, envs)
         self._renderers = renderers
-        self._rendered: dict[Key, Images] = {}
+        self._rendered: dict[Key, Array] = {}
         self._thread = threading.get_ident()
 
-    def images(self, key: Key) -> Images | None:
+    def images(self, key: Key) -> Array:
         return self._rendered.get(key) if key in self._renderers else super().images(key)
 
     def render(self, rows: Mask) -> None:
@@ -155,21 +154,25 @@ class BlankedValues(TensorDictValues):
         return entries
 
 
-def _items(td: TensorDictBase, prefix: Key, env_dims: int) -> Iterator[tuple[Key, Any]]:
+def _items(td: TensorDictBase, prefix: Key, env_dims: int) -> list[tuple[Key, Any]]:
     """The nested tensordicts and the leaves. What differs in shape between agents comes apart."""
-    if not (isinstance(td, LazyStackedTensorDict) and td.ndim > env_dims):
-        for name, value in td.items():
-            yield (key := (*prefix, name)), value
-            if not is_leaf_nontensor(type(value)):
-                yield from _items(value, key, env_dims)
-        return
+    items: list[tuple[Key, Any]] = []
+    if type(own := getattr(td, OWN_DICT, td)) is dict or not (
+        isinstance(td, LazyStackedTensorDict) and td.ndim > env_dims
+    ):
+        for name, value in own.items():
+            items.append((key := (*prefix, name), value))
+            if not (isinstance(value, Tensor) or is_leaf_nontensor(type(value))):
+                items += _items(value, key, env_dims)
+        return items
     members = [dict(m.items(True, True, is_leaf=is_leaf_nontensor)) for m in td.unbind(env_dims)]
     for name in dict.fromkeys(name for member in members for name in member):
         key = (*prefix, *as_key(name))
         if len({member[name].shape if name in member else None for member in members}) == 1:
-            yield key, td.get(name)
+            items.append((key, td.get(name)))
         else:
-            yield from ((member_key(key, n), m[name]) for n, m in enumerate(members) if name in m)
+            items += [(member_key(key, n), m[name]) for n, m in enumerate(members) if name in m]
+    return items
 
 
 def _objects(value: Any, envs: EnvSelection) -> list[Any]:

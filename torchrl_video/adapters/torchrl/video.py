@@ -16,13 +16,13 @@ from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 from torchrl_video._checks import optional_step
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.torchrl import preview
-from torchrl_video.adapters.torchrl.base import Recorder
+from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
 from torchrl_video.arrays.keys import as_key, parse_keys
 from torchrl_video.compat.envs import container_of
+from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.stream import Stream
-from torchrl_video.core.summary import SummaryOptions
 from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep, Ranking
 from torchrl_video.frames.rgb import as_tensor
@@ -31,7 +31,7 @@ from torchrl_video.sinks.video.options import VideoOptions, route_to
 from torchrl_video.sinks.video.sink import VideoSink
 
 
-class VideoRecorder(Recorder, TorchRLVideoRecorder):
+class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
     """Records an env's images as video, while the env runs.
 
     It takes the arguments of TorchRL's recorder, and subclasses it only so that ``isinstance``
@@ -85,7 +85,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         >>> env.close()
     """
 
-    _FIXED = Recorder._FIXED | {
+    _FIXED = RecorderTransform._FIXED | {
         *("tag", "skip", "center_crop", "make_grid", "max_frames", "dump_on_done"),
         *("video_kwargs", "iter", "count", "obs"),
     }
@@ -220,10 +220,10 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         return animation
 
     @property
-    def obs(self) -> preview.Frames:
+    def obs(self) -> preview.OpenFrames:
         """The frames of the open clip: exact for a tensor logger or ``None``, else decoded."""
         stream = self._shown()
-        return preview.Frames(None if stream is None else stream.locked(_sink(stream).first_clip))
+        return preview.OpenFrames(None if stream is None else stream.run(_sink(stream).first_clip))
 
     @property
     def stats(self) -> Stats:
@@ -249,7 +249,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
         core.delivery.log.totals, core.pauses = handle.core.delivery.log.totals, handle.core.pauses
         core.delivery.numbering.count = self.iter
         if (stream := self._shown()) is not None:
-            handle.resumed = stream.locked(stream.sink.progress)
+            handle.resumed = stream.sink.progress()
         handle.core.close()
         handle.core, handle.logger = core, logger
 
@@ -265,7 +265,7 @@ class VideoRecorder(Recorder, TorchRLVideoRecorder):
     def count(self) -> int:
         """The resets and steps since the last dump."""
         stream = self._shown()
-        return 0 if stream is None else _sink(stream).counts.frames
+        return 0 if stream is None else _sink(stream).schedule.count
 
     @property
     def iter(self) -> int:

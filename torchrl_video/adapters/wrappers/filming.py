@@ -1,10 +1,9 @@
-"""What the three video wrappers have in common: a run folder, their file names, and cues."""
+"""What the three video wrappers have in common: a run folder, file names and a schedule."""
 
 import os
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 from torchrl_video._warnings import warn
@@ -13,12 +12,11 @@ from torchrl_video.adapters.loop.frames import Frames
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.adapters.wrappers.spaces import action_fields
-from torchrl_video.arrays.masks import on_host
 from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
-from torchrl_video.sinks.video.cued import Cue
 from torchrl_video.sinks.video.options import Timing
 from torchrl_video.sinks.video.sink import VideoSink
+from torchrl_video.sinks.video.wrapper_schedule import NextClip, WrapperSchedule
 
 
 class StepCount:
@@ -50,7 +48,7 @@ class EnvRecorder(Recorder):
     """A `Recorder` that a wrapper drives.
 
     Attributes:
-        is_cued: Clips follow the library's schedule, which the wrapper knows.
+        follows_library: Clips follow the library's schedule, which the wrapper knows.
         films_observations: ``in_keys`` has named observations, so nothing is rendered.
     """
 
@@ -66,7 +64,7 @@ class EnvRecorder(Recorder):
         **options: Any,
     ) -> None:
         self.steps = StepCount()
-        self.is_cued = not follows_episodes(options)
+        self.follows_library = not follows_episodes(options)
         self.films_observations = options.get("in_keys") is not None
         loggers = options.pop("logger", None)
         loggers = (
@@ -80,8 +78,8 @@ class EnvRecorder(Recorder):
         if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
             raise ValueError("keep chooses among single episodes, so a batch needs per_env=True.")
         timing = parsed.timing
-        if self.is_cued:
-            timing = Timing(skip=timing.skip, max_frames=timing.max_frames, is_cued=True)
+        if self.follows_library:
+            timing = Timing(skip=timing.skip, max_frames=timing.max_frames, follows_wrapper=True)
         grid = replace(parsed.grid, aspect=aspect)
         self._core.options = replace(parsed, timing=timing, grid=grid, names_files=True)
         self._env_info = replace(
@@ -99,7 +97,7 @@ class EnvRecorder(Recorder):
 
     @property
     def wants_final_frames(self) -> bool:
-        return self._mode is AutoReset.SAME_STEP and not self.is_cued
+        return self._mode is AutoReset.SAME_STEP and not self.follows_library
 
     @property
     def renders_final_frames(self) -> bool:
@@ -107,10 +105,8 @@ class EnvRecorder(Recorder):
 
     def filmed(self) -> list[int]:
         """The envs that have an open clip."""
-        if (stream := self._core.streams.get(None)) is None or stream.sink.envs is None:
-            return []
-        sink = cast(VideoSink, stream.sink)
-        return [index for row, index in enumerate(self._envs.indices) if sink.is_filming(row)]
+        stream = self._core.streams.get(None)
+        return [] if stream is None else cast(VideoSink, stream.sink).filmed()
 
     def may_end_clips(self) -> list[int]:
         """The envs whose last frame may be wanted in the next step."""
@@ -119,23 +115,21 @@ class EnvRecorder(Recorder):
     def before_reset(self, mask: Any) -> None:
         """Render the last frames that ``skip`` has left out, while the envs still show them."""
         if (stream := self._core.streams.get(None)) is not None and stream.sink.lacks_last_frames:
-            stream.settle()
-            rows = self._reset_rows(mask)
-            stream.sink.prepare_end(self._envs.everyone if rows is None else on_host(rows), True)
+            stream.run(stream.sink.render_last, self._reset_rows(mask))
 
     def take_reset(
         self,
         frames: Any,
         mask: Any,
         result: tuple[Any, Any],
-        cue: Cue | None,
+        switch: NextClip | None,
         is_shown: bool = True,
     ) -> None:
         rows, info = self._reset_rows(mask), Info(self._envs, result[1], result[0])
         if not self._has_begun:
             self._learn(frames)
-        if cue is not None:
-            self.cue(cue)
+        if switch is not None:
+            self.switch(switch)
         self._reset(self._frames(frames, info) if is_shown else None, rows, info)
 
     def take_step(
@@ -143,46 +137,43 @@ class EnvRecorder(Recorder):
         action: Any,
         frames: Any,
         result: tuple[Any, ...],
-        cue: Cue | None,
+        switch: NextClip | None,
         final: Any = None,
         final_observation: Any = None,
     ) -> None:
         """``result`` is that of a Gymnasium env's step, and ``final`` has the last frames."""
         observation, reward, terminated, truncated, given = result
-        signals = self._signals(reward, terminated, truncated, final is not None)
+        step = self._move(reward, terminated, truncated, final is not None)
         info = Info(self._envs, given, observation, result[1:4], final_observation)
-        inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
+        step.inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
         if self._shows_actions:
-            inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))
+            step.inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))
         self.steps.value += 1
-        self._step(
-            inputs,
-            outputs,
-            signals,
-            info,
-            None if final is None else self._final(outputs, final),
-            None if cue is None else partial(self.cue, cue),
-        )
+        if switch is not None:
+            self.switch(switch)
+        self._step(step, outputs, info, None if final is None else self._final(outputs, final))
 
-    def cue(self, cue: Cue) -> None:
-        if not self.is_cued:
+    def switch(self, to: NextClip, at_once: bool = False) -> None:
+        """Or else with the next step."""
+        if not self.follows_library:
             raise RuntimeError(
                 "With per_env or keep, the triggers alone start clips, and episodes end them. "
                 "Use `with env.paused():` to leave steps out."
             )
-        is_window = cue.name is not None and (cue.episode is None or cue.frames is not None)
+        is_window = to.name is not None and (to.episode is None or to.frames is not None)
         if is_window and self._core.options.summary.is_asked:
             warn(
                 "success_key and info_keys describe one episode, and this video is a window of "
                 "steps. Pass per_env=True to get clips of episodes."
             )
         stream = self._stream()
-        stream.watch(self._envs)
-        stream.locked(cast(VideoSink, stream.sink).cue, cue)
+        schedule = cast(WrapperSchedule, cast(VideoSink, stream.sink).schedule)
+        if to.name is not None or schedule.is_filming:
+            stream.run(schedule.switch, to, at_once)
 
-    def cue_between_steps(self, cue: Cue) -> None:
+    def switch_now(self, to: NextClip) -> None:
         self.before_reset(None)
-        self.cue(cue)
+        self.switch(to, at_once=True)
 
     def finish(self, close_env: Callable[[], Any]) -> None:
         with ExitStack() as later:

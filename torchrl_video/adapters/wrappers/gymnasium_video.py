@@ -1,7 +1,7 @@
 """Gymnasium's two video wrappers."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -18,8 +18,9 @@ from torchrl_video.adapters.wrappers.filming import (
     check_render_mode,
     follows_episodes,
 )
+from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.triggers import Trigger, parse_trigger
-from torchrl_video.sinks.video.cued import Cue
+from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import absolute
 
 
@@ -49,6 +50,30 @@ def final_observation(info: Any) -> Any:
         found = [final_observation(own) for own in info]
         return found if any(own is not None for own in found) else None
     return info.get("final_obs", info.get("final_observation"))
+
+
+class LastFlags:
+    """Keeps done flags for one step, in which time those on a device reach the host."""
+
+    def __init__(self) -> None:
+        self._arrived: list[bool] = []
+        self._transfer: Transfer[list[bool]] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LastFlags, ()
+
+    def swap(self, flags: Sequence[Any]) -> bool:
+        """Return whether any was set in the step before."""
+        was_set = self.forget()
+        self._transfer = self._transfer or Transfer(lambda found, new: found.append(any(new)))
+        self._transfer.put(self._arrived, flags)
+        self._transfer.poll()
+        return was_set
+
+    def forget(self) -> bool:
+        if self._transfer is not None:
+            self._transfer.drain()
+        return bool(self._arrived) and self._arrived.pop()
 
 
 class _Schedule(Filming):
@@ -93,30 +118,30 @@ class _Schedule(Filming):
 
     def start_recording(self, video_name: str) -> None:
         """End the open video, and begin one of this name at the next frame."""
-        self._recorder.cue_between_steps(self._named(text("video_name", video_name)))
+        self._recorder.switch_now(self._named(text("video_name", video_name)))
 
     def stop_recording(self) -> None:
         """End the open video, and return once its file is there."""
-        self._recorder.cue_between_steps(Cue())
+        self._recorder.switch_now(NextClip())
         self._recorder.flush()
 
-    def _named(self, name: str, episode: int | None = None) -> Cue:
+    def _named(self, name: str, episode: int | None = None) -> NextClip:
         frames = None if self.video_length == float("inf") else int(self.video_length) + 1
-        return Cue(name, frames, episode)
+        return NextClip(name, frames, episode)
 
-    def _next_episode(self) -> Cue | None:
+    def _next_episode(self) -> NextClip | None:
         self.episode_id = number = self.episode_id + 1
-        if not self._recorder.is_cued:
+        if not self._recorder.follows_library:
             return None
         if self.episode_trigger is not None and self.episode_trigger(number):
             return self._named(f"{self.name_prefix}-episode-{number}", number)
-        return Cue() if self.video_length == float("inf") else None
+        return NextClip() if self.video_length == float("inf") else None
 
-    def _next_step(self) -> Cue | None:
+    def _next_step(self) -> NextClip | None:
         self.step_id += 1
         if (
             self.step_trigger is not None
-            and self._recorder.is_cued
+            and self._recorder.follows_library
             and self.step_trigger(self.step_id)
         ):
             return self._named(f"{self.name_prefix}-step-{self.step_id}")
@@ -247,7 +272,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
             autoreset=self._mode,
             **options,
         )
-        self._is_lead_done = False
+        self._lead_flags = LastFlags()
         is_local = subenvs.renders_singly(env) and isinstance(env.unwrapped, SyncVectorEnv)
         self._catches = is_local and self._recorder.renders_final_frames
         if not is_local:
@@ -258,7 +283,8 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         recorder.before_reset(mask)
         observation, info = self.env.reset(seed=seed, options=options)
         begins = mask is None or bool(mask[recorder.lead])
-        self._is_lead_done &= not begins
+        if begins:
+            self._lead_flags.forget()
         recorder.take_reset(
             self._frames(observation),
             mask,
@@ -279,10 +305,10 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         last = final_observation(result[4])
         if recorder.wants_final_frames and recorder.films_observations:
             final = last
-        begins = recorder.is_cued and self._begins_episode(*result[2:4])
-        cue = self._next_episode() if begins else None
-        cue = self._next_step() or cue
-        recorder.take_step(actions, self._frames(result[0]), result, cue, final, last)
+        begins = recorder.follows_library and self._begins_episode(*result[2:4])
+        switch = self._next_episode() if begins else None
+        switch = self._next_step() or switch
+        recorder.take_step(actions, self._frames(result[0]), result, switch, final, last)
         return result
 
     def close(self, **kwargs: Any) -> None:
@@ -294,8 +320,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         )
 
     def _begins_episode(self, terminated: Any, truncated: Any) -> bool:
-        was_done, lead = self._is_lead_done, self._recorder.lead
-        self._is_lead_done = bool(terminated[lead] or truncated[lead])
-        if self._mode is AutoReset.SAME_STEP:
-            return self._is_lead_done
-        return was_done and self._mode is AutoReset.NEXT_STEP
+        if self._mode is AutoReset.DISABLED:
+            return False
+        flags = terminated[self._recorder.lead], truncated[self._recorder.lead]
+        return any(flags) if self._mode is AutoReset.SAME_STEP else self._lead_flags.swap(flags)

@@ -23,7 +23,7 @@ from torchrl_video.adapters.wrappers.filming import (
 from torchrl_video.adapters.wrappers.subenvs import catching_last_frames
 from torchrl_video.core.options import parse_env_indices
 from torchrl_video.core.triggers import NextEpisodes, Trigger, parse_trigger
-from torchrl_video.sinks.video.cued import Cue
+from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import absolute, is_url
 
 
@@ -84,10 +84,10 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
 
     def reset(self) -> Any:
         self._recorder.before_reset(None)
-        observation, cue = self.venv.reset(), self._ask_trigger()
-        is_shown = cue is not None or not self._recorder.is_cued
+        observation, switch = self.venv.reset(), self._ask_trigger()
+        is_shown = switch is not None or not self._recorder.follows_library
         self._recorder.take_reset(
-            self._frames(observation), None, (observation, self._base.reset_infos), cue, is_shown
+            self._frames(observation), None, (observation, self._base.reset_infos), switch, is_shown
         )
         return observation
 
@@ -112,30 +112,30 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
         self.step_id += 1
-        cue = None if recorder.is_cued and self.recording else self._ask_trigger()
+        switch = None if recorder.follows_library and self.recording else self._ask_trigger()
         if dones.any():  # As Gymnasium has them.
             infos = [
                 {**first, "final_info": info} if is_done else info
                 for info, first, is_done in zip(infos, self._base.reset_infos, dones, strict=True)
             ]
         step = (observation, rewards, dones & ~truncated, truncated, infos)
-        recorder.take_step(self._actions, self._frames(observation), step, cue, final, last)
+        recorder.take_step(self._actions, self._frames(observation), step, switch, final, last)
         return result
 
     def close(self) -> None:
         self._recorder.finish(self.venv.close)
 
-    def _ask_trigger(self) -> Cue | None:
+    def _ask_trigger(self) -> NextClip | None:
         if not self.record_video_trigger(self.step_id):
             return None
-        if not self._recorder.is_cued:
+        if not self._recorder.follows_library:
             self._next_episodes.arm()
             return None
         name = f"{self.name_prefix}-step-{self.step_id}-to-step-{self.step_id + self.video_length}"
         self.video_name = f"{name}.mp4"
         if not is_url(self.video_folder):  # A store gives it another name.
             self.video_path = os.path.join(self.video_folder, self.video_name)
-        return Cue(name, self.video_length + 1)
+        return NextClip(name, self.video_length + 1)
 
     def _frames(self, observation: Any) -> Any:
         return observation if self._recorder.films_observations else self._render

@@ -1,17 +1,17 @@
 """Turns the images of the watched envs into the pictures of a clip."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
-from torchrl_video.arrays.masks import Mask, all_of, any_of
+from torchrl_video.arrays.masks import Mask, all_of, any_of, unless_empty
 from torchrl_video.core.envs import EnvInfo
-from torchrl_video.core.step import Images
 from torchrl_video.encoder.job import Shape
 from torchrl_video.frames.geometry import grid_shape, grid_size, tile
 from torchrl_video.frames.layout import as_views, find_layout, is_stacked_last
@@ -21,6 +21,7 @@ from torchrl_video.overlays.layout import OverlayField, OverlayLayout
 from torchrl_video.sinks.video.options import VideoOptions
 
 Warn = Callable[[Warning], None]
+Rows = NDArray[np.intp] | None
 
 _UINT8 = np.dtype(np.uint8)
 _PLAYS_EVERYWHERE = (2304, 4096)
@@ -38,9 +39,8 @@ class Camera:
     def __init__(self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn) -> None:
         self.key, self._style = key, options.styles.of(key)
         self.to_rgb = RGBConverter(self._style, quoted(key), info.bounds.get(key))
-        self.held: Images | None = None
+        self.held: Array = None
         self.shape: Shape = (0, 0)
-        self.watched = 1
         self._options = options
         self._is_grid = options.grid.is_used(info.in_env)
         self._fields: tuple[OverlayField, ...] = ()
@@ -56,47 +56,44 @@ class Camera:
         """Make room for this overlay, from the next picture on."""
         self._fields, self._learnt = fields, self._learnt and (0,)
 
-    def hold(self, images: Images, rows: Mask) -> Mask | None:
+    def hold(self, new: Array, present: Mask | None, rows: Mask) -> Mask | None:
         """Return the rows that had no image, if there are any."""
-        new, present = images.rows, images.present
         shape = (len(new if present is None else present), *new.shape[1:])
-        if self.held is not None and type(self.held.rows) is not type(new):
+        if self.held is not None and type(self.held) is not type(new):
             # The frames of a reset and of a step need not be in the same place.
             if isinstance(new, Tensor):
-                self.held.rows = host.upload(self.held.rows, new.device)
+                self.held = host.upload(self.held, new.device)
             else:
-                new = host.upload(new, self.held.rows.device)
-                images = Images(new, images.is_scene, present)
-        if self.held is None or _kind(self.held.rows) != (shape, *_kind(new)[1:]):
+                new = host.upload(new, self.held.device)
+        held = self.held
+        if (
+            held is None
+            or (held.shape, held.dtype) != (shape, new.dtype)
+            or (isinstance(new, Tensor) and held.device != new.device)
+        ):
             with torch.inference_mode(False):
-                blank = (
-                    new.new_zeros(shape) if isinstance(new, Tensor) else np.zeros(shape, new.dtype)
-                )
-            self.held = Images(blank, images.is_scene)
+                is_tensor = isinstance(new, Tensor)
+                held = self.held = new.new_zeros(shape) if is_tensor else np.zeros(shape, new.dtype)
             if not self._options.timing.per_env:  # A grid needs every tile.
                 rows = rows | (present is None)
-        target, missing = self.held.rows, None
-        if present is not None:
-            rows, missing = rows & present, rows & ~present
-        if present is None and (all_of(rows) or (len(new) == 1 and any_of(rows))):
-            target[...] = new
-        elif any_of(rows):
-            host.put(target, rows, images.of(rows))
-        return missing if missing is not None and any_of(missing) else None
+        if present is None and (len(new) == 1 or all_of(rows)):
+            held[...] = new if any_of(rows) else held
+        elif any_of(given := rows if present is None else rows & present):
+            host.put(held, given, host.take(new, given if present is None else given[present]))
+        return None if present is None else unless_empty(rows & ~present)
 
-    def views(self, images: Images) -> Tensor:
+    def views(self, images: Array) -> Tensor:
         """``(envs, views, H, W, C)``, with the values that the env gave."""
-        if images.rows.shape != self._learnt:
+        if images.shape != self._learnt:
             self._learn(images)
-        return as_views(torch.as_tensor(images.rows), self._layout)
+        return as_views(torch.as_tensor(images), self._layout)
 
-    def pictures(self, images: Images, rows: Sequence[int] | None) -> Array:
+    def pictures(self, values: Array, rows: Rows) -> Array:
         """uint8 ``(frames, H, W, 3)``: one for each env in ``rows``, one grid, or one a view."""
-        values = images.rows
         if values.shape != self._learnt:
-            self._learn(images)
+            self._learn(values)
         if rows is not None and len(rows) < len(values):
-            values = images.of(rows)
+            values = host.take(values, rows)
         if self._is_ready and (values.dtype is _UINT8 or values.dtype is torch.uint8):
             return values
         if self._cells is not None and values.dtype is _UINT8:
@@ -109,24 +106,20 @@ class Camera:
             return views.flatten(0, 1)
         return tile(views.flatten(0, 1).unsqueeze(0), self._columns, self._options.grid.padding)
 
-    def each_env(self, images: Images, rows: Sequence[int] | None) -> Array:
+    def each_env(self, values: Array, rows: Rows) -> Array:
         """uint8 ``(envs, H, W, 3)``, with an env's views tiled."""
-        if images.rows.shape != self._learnt:
-            self._learn(images)
-        values = images.rows if rows is None or len(rows) == len(images.rows) else images.of(rows)
+        if values.shape != self._learnt:
+            self._learn(values)
+        if rows is not None and len(rows) < len(values):
+            values = host.take(values, rows)
         if self._is_plain and (values.dtype is _UINT8 or values.dtype is torch.uint8):
             return values
         return tile(self.to_rgb(as_views(torch.as_tensor(values), self._layout)))
 
-    def _learn(self, images: Images) -> None:
+    def _learn(self, images: Array) -> None:
         """Find the layout of images of a new shape, and refuse what cannot be recorded."""
         style, grid, per_env = self._style, self._options.grid, self._options.timing.per_env
-        name, values = quoted(self.key), torch.as_tensor(images.rows)
-        if images.is_scene and self.watched > 1 and (per_env or self._options.overlay):
-            raise ValueError(
-                f"{name} is one image for the whole batch, so per_env and overlay cannot tell the "
-                "envs apart. Name the env that it shows in env_indices, as in env_indices=[0]."
-            )
+        name, values = quoted(self.key), torch.as_tensor(images)
         layout = find_layout(values.shape[1:], style.layout, name)
         if style.layout is None and self._learnt is None:
             self._doubt_channels(values, layout)
@@ -195,7 +188,3 @@ class Camera:
             return OverlayLayout(self._fields, sent, sent, font=font)
         columns = grid_shape(count, self._columns)[1]
         return OverlayLayout(self._fields, picture, sent, count, columns, grid.padding, font)
-
-
-def _kind(images: Array) -> tuple[object, ...]:
-    return images.shape, images.dtype, getattr(images, "device", None)

@@ -1,21 +1,21 @@
 """All images of an observation: a clip for each, or one mosaic of them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 import torch
 
 from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.keys import quoted
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo
-from torchrl_video.core.step import Images, Values
+from torchrl_video.core.values import Values
 from torchrl_video.encoder.job import Shape
 from torchrl_video.frames.mosaic import Mosaic
 from torchrl_video.frames.rgb import Style
 from torchrl_video.frames.styles import KeyStyles
 from torchrl_video.media import lettering
 from torchrl_video.overlays.layout import OverlayField
-from torchrl_video.sinks.video.camera import Camera, Warn
+from torchrl_video.sinks.video.camera import Camera, Rows, Warn
 from torchrl_video.sinks.video.options import Grid, VideoOptions
 
 
@@ -42,12 +42,12 @@ class Cameras:
         self.each = [Camera(key, options, info, warn) for key in options.keys]
         self.unrendered: tuple[Values, Mask] | None = None
         self.shapes: list[Shape] = []
-        self._on_demand = info.on_demand_keys
+        self._on_demand, self._watched = info.on_demand_keys, 1
+        self._tells_envs_apart = options.timing.per_env or bool(options.overlay)
 
     def watch(self, count: int) -> None:
         self.unrendered = None
-        for camera in self.each:
-            camera.watched = count
+        self._watched = count
 
     def show(self, fields: tuple[OverlayField, ...]) -> None:
         for camera in self.each if self._joined is None else [self._joined]:
@@ -56,8 +56,16 @@ class Cameras:
     def check(self, values: Values) -> None:
         """Raise now what a kept frame would raise later."""
         for camera in self.each:
-            if (images := values.images(camera.key)) is not None:
-                camera.to_rgb(camera.views(images))
+            if (images := values.images(camera.key)) is None:
+                continue
+            is_scene = len(images) < self._watched and values.present is None
+            if is_scene and self._tells_envs_apart:
+                raise ValueError(
+                    f"{quoted(camera.key)} is one image for the whole batch, so per_env and "
+                    "overlay cannot tell the envs apart. Name the env that it shows in "
+                    "env_indices, as in env_indices=[0]."
+                )
+            camera.to_rgb(camera.views(images))
 
     def hold(self, values: Values, rows: Mask) -> None:
         # Envs that have stood still since they were to be rendered are rendered along.
@@ -77,21 +85,27 @@ class Cameras:
 
     def _hold(self, camera: Camera, values: Values, rows: Mask) -> None:
         images = values.images(camera.key)
-        if (missing := rows if images is None else camera.hold(images, rows)) is not None:
+        if (
+            missing := rows if images is None else camera.hold(images, values.present, rows)
+        ) is not None:
             self.unrendered = (values, missing)
 
-    def pictures(self, values: Values | None, rows: Sequence[int] | None) -> list[Array] | None:
+    def pictures(self, values: Values | None, rows: Rows) -> list[Array] | None:
         """Each camera's pictures of ``values``, or else of what is held, if there are any."""
         pictures, self.shapes = [], []
         for camera in self.each:
-            images = camera.held if values is None else values.images(camera.key)
-            if images is None or (images.present is not None and not images.present[rows].all()):
+            if (images := camera.held if values is None else values.images(camera.key)) is None:
                 return None
+            own = rows
+            if values is not None and (present := values.present) is not None:
+                if rows is None or not present[rows].all():
+                    return None
+                own = present.cumsum()[rows] - 1
             if self._joined is None:
-                pictures.append(camera.pictures(images, rows))
+                pictures.append(camera.pictures(images, own))
                 self.shapes.append(camera.shape)
             else:
-                pictures.append(camera.each_env(images, rows))
+                pictures.append(camera.each_env(images, own))
         if self._joined is not None:
             return self._join(self._joined, pictures)
         return _alike(pictures) if len(pictures) > 1 else pictures
@@ -111,7 +125,7 @@ class Cameras:
         sizes = [(part.shape[1], part.shape[2]) for part in _alike(parts)]
         if self._mosaic is None or sizes != self._mosaic.sizes:
             self._mosaic = Mosaic(["/".join(camera.key) for camera in self.each], sizes, self._font)
-        pictures = joined.pictures(Images(self._mosaic.join(parts)), None)
+        pictures = joined.pictures(self._mosaic.join(parts), None)
         self.shapes = [joined.shape]
         return [pictures]
 

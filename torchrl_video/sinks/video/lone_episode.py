@@ -2,80 +2,60 @@
 
 from typing import Any
 
-from torchrl_video.arrays.host import Array
+import numpy as np
+from numpy.typing import NDArray
+
 from torchrl_video.arrays.masks import Mask
-from torchrl_video.core.step import Reset, Signals, Step
-from torchrl_video.core.summary import Readings, arrays_of, with_arrays
-from torchrl_video.core.tracker import EpisodeTracker
-from torchrl_video.core.transfer import DeviceBuffer
+from torchrl_video.core.step import Step
+from torchrl_video.core.tracker import Tracker
 
 
 class LoneEpisode:
-    """Follows one env behind the device buffer, so no step reads from an accelerator for it.
+    """For a recorder that watches one env.
 
     Attributes:
         fields: Those of the clip, while it shows one whole episode and no other step.
-        is_spoilt: The clip shows more than that, or less.
+        is_possible: The clip has shown no more than that, and nothing is missing.
+        is_settled: A move that ends and begins nothing would change nothing here.
+        returns: What the clip's frames have earned, where that is not what the tracker says.
     """
 
-    def __init__(self, buffer: DeviceBuffer, env_index: int) -> None:
+    def __init__(self, tracker: Tracker, env_index: int) -> None:
         self.fields: dict[str, Any] = {}
-        self.is_spoilt = False
-        self._buffer, self._env_index = buffer, env_index
-        self._tracker = EpisodeTracker(1)
+        self.is_possible, self.is_settled = True, False
+        self.returns: NDArray[np.float64] | None = None
+        self._tracker, self._env_index = tracker, env_index
         self._is_whole = False  # The clip has all steps of the running episode.
-
-    @property
-    def return_so_far(self) -> float:
-        return float(self.fields.get("episode_return") or self._tracker.returns[0])
-
-    def reset(self, reset: Reset) -> None:
-        given = (reset.rows is not None, reset.is_whole, reset.readings)
-        self._buffer.push(self._reset, reset.mask, *arrays_of(reset.readings), given=given)
-
-    def step(self, step: Step) -> None:
-        arrays = arrays_of(step.readings) if step.readings else ()
-        self._buffer.push(self._step, *step.signals, *arrays, given=(step.is_paused, step.readings))
-
-    def truncate(self, signals: Signals) -> None:
-        self._buffer.push(self._truncate, signals.done, signals.terminated)
-
-    def miss(self) -> None:
-        self._buffer.push(self._leave_gap)
+        self._has_steps = False
 
     def begin_clip(self) -> None:
-        """Call this with the buffer drained."""
-        self.fields, self.is_spoilt = {}, False
-        self._is_whole &= not self._tracker.length[0]
+        self.fields, self.is_possible, self.is_settled, self.returns = {}, True, False, None
+        self._is_whole &= not self._has_steps
 
-    def _reset(
-        self, truncates: bool, is_whole: bool, readings: Readings, rows: Mask, *arrays: Array
-    ) -> None:
-        if rows[0]:
-            if truncates:
-                self._truncate(rows, None)
-            self._leave_gap()
-            self._tracker.reset(rows, with_arrays(readings, arrays))
-            self._is_whole = is_whole
+    def rule_out(self) -> None:
+        self.fields, self.is_possible = {}, False
 
-    def _step(self, is_paused: bool, readings: Readings, *arrays: Array) -> None:
-        signals = Signals(*arrays[:4])
-        readings = readings and with_arrays(readings, arrays[4:])
-        if is_paused:
-            self._leave_gap()
-        elif (self.fields or not self._is_whole) and signals.moved[0]:
-            self.fields, self.is_spoilt = {}, True
-        self._note(self._tracker.step(signals, not is_paused, readings))
+    def add(self, step: Step, ended: Mask | None) -> None:
+        tracker, has_moved = self._tracker, step.moved is not None and step.moved[0]
+        is_paused = step.moved is not None and step.frames is None
+        if is_paused or (step.gap is not None and step.first is None):
+            self._leave()
+        elif has_moved and (self.fields or not self._is_whole):
+            self.rule_out()
+        self._has_steps |= bool(has_moved)
+        if ended is not None and self._is_whole and self.is_possible:
+            place = {"env_index": self._env_index, "episode": tracker.number.item()}
+            self.fields, self.returns = tracker.describe(0) | place, tracker.returns
+        if step.first is not None:
+            self._leave()
+            self._is_whole, self._has_steps = step.gap is None, False
+        if not self.fields:
+            self.returns = np.zeros(1) if step.first is not None else None
+        is_running = self._is_whole and not self.fields
+        self.is_settled = self._has_steps and (is_running or not self.is_possible)
 
-    def _truncate(self, done: Mask, terminated: Mask | None) -> None:
-        self._note(self._tracker.truncate(done, terminated))
-
-    def _leave_gap(self) -> None:
-        tracker = self._tracker
-        self.is_spoilt |= bool(self._is_whole and tracker.length[0] and not tracker.is_over[0])
+    def _leave(self) -> None:
+        """The clip will lack the rest of this episode."""
+        if self._is_whole and self._has_steps and not self.fields:
+            self.rule_out()
         self._is_whole = False
-
-    def _note(self, ended: Mask | None) -> None:
-        if ended is not None and self._is_whole and not self.is_spoilt:
-            place = {"env_index": self._env_index, "episode": self._tracker.number.item()}
-            self.fields = self._tracker.describe(0) | place

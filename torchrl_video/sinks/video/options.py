@@ -7,8 +7,8 @@ from typing import Any
 
 from torchrl_video._checks import optional_whole_number, parse_fps, text, whole_number
 from torchrl_video.arrays.keys import Key
+from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.core.options import Options, parse_env_indices
-from torchrl_video.core.summary import SummaryOptions
 from torchrl_video.core.triggers import parse_trigger
 from torchrl_video.delivery.keep import Keep, Ranking, parse_keep
 from torchrl_video.frames.styles import KeyStyles
@@ -71,7 +71,7 @@ class Timing:
     Attributes:
         ends_on_done: A clip ends with its episode.
         follows_dumps: A clip that ends by itself takes the step of the next dump.
-        is_cued: An adapter says where each clip begins and ends.
+        follows_wrapper: A wrapper says where each clip begins and ends.
         is_episodic: Clips follow episodes or windows, and do not just run from dump to dump.
     """
 
@@ -87,9 +87,9 @@ class Timing:
         step_trigger: Any = None,
         video_length: Any = None,
         keep: Keep = None,
-        is_cued: bool = False,
+        follows_wrapper: bool = False,
     ) -> None:
-        self.is_cued = is_cued
+        self.follows_wrapper = follows_wrapper
         self.skip = optional_whole_number("skip", skip, 1)
         self.max_frames = optional_whole_number("max_frames", max_frames, 1)
         self.per_env = bool(per_env)
@@ -104,7 +104,7 @@ class Timing:
             not has_own_end and (is_triggered or keep is not None)
         )
         self.ends_on_reset = self.ends_on_done or bool(dump_on_reset)
-        self.is_episodic = self.ends_on_reset or is_triggered or is_cued
+        self.is_episodic = self.ends_on_reset or is_triggered or follows_wrapper
         # With dump_on_done alone, the clips are numbered as TorchRL numbers them.
         self.follows_dumps = bool(per_env or is_triggered or dump_on_reset or keep is not None)
         if self.video_length is not None and not self.is_episodic:
@@ -184,6 +184,11 @@ class VideoOptions(Options):
             step_fn=step_fn,
             caption=given.get("caption"),
         )
+
+    @property
+    def needs_episodes(self) -> bool:
+        """Whether it cannot do without knowing where they end."""
+        return bool(self.timing.is_episodic or self.overlay or self.curves or self.summary.is_asked)
 
     @property
     def videos(self) -> tuple[Key, ...]:

@@ -1,26 +1,25 @@
-"""Reads the keys of an episode's summary out of events, wherever their values are."""
+"""Reads what the envs say of their episodes out of a step, wherever its values are."""
 
 import numpy as np
 from torch import Tensor
 
 from torchrl_video.arrays import host
 from torchrl_video.arrays.keys import SUCCESS_NAMES, Key, quoted
-from torchrl_video.arrays.masks import any_of, may_be_set
+from torchrl_video.core.columns import CHOICES, HOWS, SUCCESS, Columns, Field, SummaryOptions
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.readings import Readable, Reading
-from torchrl_video.core.step import Reset, Step
-from torchrl_video.core.summary import CHOICES, HOWS, SUCCESS, Field, Readings, SummaryOptions
+from torchrl_video.core.step import Step
 from torchrl_video.delivery.keep import Keep, Ranking
 
 _USUAL = tuple(Field(SUCCESS, (name,), "any") for name in SUCCESS_NAMES)
 
 
-class SummaryReader:
+class ColumnReader:
     """A key that is wrong is given up, so that its error costs neither a step nor a clip.
 
     Attributes:
-        problem: What to raise once the event has been taken.
-        unseen: The keys that the user has named and no event has had, with their arguments.
+        problem: What to raise once the step has been taken.
+        unseen: The keys that the user has named and no step has had, with their arguments.
     """
 
     def __init__(self, options: SummaryOptions, info: EnvInfo, keep: Keep) -> None:
@@ -37,6 +36,7 @@ class SummaryReader:
         self._ranked = keep.by if isinstance(keep, Ranking) else None
         self._declared = {*info.observation_keys, *info.reward_keys}
         self._observed = info.observation_keys
+        self._lost = info.observation_keys if info.loses_last else ()
         self._keys: set[Key] = set()
         self._has_stepped = self._has_reward = False
 
@@ -44,25 +44,24 @@ class SummaryReader:
         """No clip will show a single episode."""
         self._usual = ()
 
-    def read_reset(self, reset: Reset) -> None:
-        if reset.info is not None and self._fields:
+    def read(self, step: Step) -> None:
+        if step.first_info is not None and self._fields:
             fields = tuple(field for field in self._fields if field.how in CHOICES)
-            reset.readings = self._read(fields, reset.info, reset.envs.size)
+            step.first_columns = self._read(fields, step.first_info, len(step.first))
             if self.unseen:
-                self._keys.update(reset.info.all_keys())
-
-    def read_step(self, step: Step) -> None:
-        source = step.info or step.outputs
-        for field in self._usual:
-            if self._is_success(field, source, step.envs.size):
+                self._keys.update(step.first_info.all_keys())
+        if (source := step.info) is None:
+            return
+        for field in self._usual if self._usual and source.may_have(SUCCESS_NAMES) else ():
+            if self._is_success(field, source, len(step.moved)):
                 self._fields, self._usual = (field, *self._fields), ()
                 break
         if self._fields:
-            step.readings = self._read(self._fields, source, step.envs.size, step.lost)
+            step.columns = self._read(self._fields, source, len(step.moved), step.done)
         if self._reward_key is not None:
-            step.signals = step.signals._replace(reward=self._reward(self._reward_key, step))
-        if self.unseen and not step.is_paused:
-            if not self._has_stepped or may_be_set(step.signals.done):
+            step.reward = self._reward(self._reward_key, source, step)
+        if self.unseen and step.frames is not None:
+            if not self._has_stepped or step.done is not None:
                 self._keys.update(source.all_keys())
             if self._observed:  # An env with specs has declared what its last step will give.
                 self._refuse([key for key in self.unseen if key not in self._declared], "step")
@@ -70,10 +69,10 @@ class SummaryReader:
 
     def check_end(self, step: Step) -> None:
         """An episode that has ended has given all that it has."""
-        if type(done := step.signals.done) is np.ndarray and any_of(done) and not step.is_paused:
+        if step.moved is not None and step.frames is not None:
             self._refuse(list(self.unseen), "episode")
 
-    def doubt(self) -> UserWarning | None:
+    def warning(self) -> UserWarning | None:
         """For a dump that comes before the first end."""
         if not (self.unseen and self._has_stepped):
             return None
@@ -92,15 +91,15 @@ class SummaryReader:
         return True
 
     def _read(
-        self, fields: tuple[Field, ...], source: Readable, size: int, lost: host.Array = None
-    ) -> Readings:
+        self, fields: tuple[Field, ...], source: Readable, size: int, done: host.Array = None
+    ) -> Columns:
         readings = []
         for field in fields:
             try:
                 if (reading := source.reading(field.key)) is None:
                     continue
-                if lost is not None and field.how != "any" and field.key in self._observed:
-                    reading = reading.less(lost)
+                if done is not None and field.how != "any" and field.key in self._lost:
+                    reading = reading.less(done)
                 readings.append((field, self._checked(field, reading, size), reading.present))
             except (TypeError, ValueError) as error:
                 self._fields = tuple(other for other in self._fields if other != field)
@@ -133,13 +132,12 @@ class SummaryReader:
                 )
         return values if field.how in CHOICES else values.astype(float)
 
-    def _reward(self, key: Key, step: Step) -> host.Array:
+    def _reward(self, key: Key, source: Readable, step: Step) -> host.Array:
         """The sum over agents. No value is no reward, unless the key has never had one."""
         try:
-            reading = step.info.reward(key) if step.info else step.outputs.reading(key)
-            if reading is None:
-                is_in_doubt = not self._has_reward and type(step.signals.done) is np.ndarray
-                return np.where(step.signals.done if is_in_doubt else step.envs.nobody, np.nan, 0)
+            if (reading := getattr(source, "reward", source.reading)(key)) is None:
+                is_unknown = not self._has_reward and type(step.done) is np.ndarray
+                return np.where(step.done, np.nan, 0) if is_unknown else 0.0
             self._has_reward = True
             self.unseen.pop(key, None)
             if reading.has_objects:
@@ -147,7 +145,7 @@ class SummaryReader:
         except (TypeError, ValueError) as error:
             self.problem, self._reward_key = error, None
             return None
-        table = reading.values.reshape(step.envs.size, -1)
+        table = reading.values.reshape(len(step.moved), -1)
         rewards = table[:, 0] if table.shape[1] == 1 else table.sum(1)
         if reading.present is None:
             return rewards

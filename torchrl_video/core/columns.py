@@ -1,6 +1,6 @@
 """What an episode says beside its length and return: whether it succeeded, and its info."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -24,17 +24,8 @@ class Field(NamedTuple):
     how: str
 
 
-Readings = Sequence[tuple[Field, Array, Array]]
-"""For each field that an event has: a value for each watched env, and those that have one."""
-
-
-def arrays_of(readings: Readings) -> Iterator[Array]:
-    """To send them from their device. `with_arrays` puts them together again."""
-    return (array for _, *arrays in readings for array in arrays)
-
-
-def with_arrays(readings: Readings, arrays: Sequence[Array]) -> Readings:
-    return list(zip((field for field, *_ in readings), arrays[::2], arrays[1::2], strict=True))
+Columns = Sequence[tuple[Field, Array, Array]]
+"""For each field that a step has: a value for each watched env, and the envs that have one."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +86,7 @@ def _parse_field(name: Any, rule: Any) -> Field:
     return Field(name, _parse_key(f"The key of info_keys[{name!r}]", pair[0]), pair[1])
 
 
-class Tally:
+class RunningValue:
     """One field's value so far in the episode of each env."""
 
     def __init__(self, how: str, size: int, example: Array) -> None:
@@ -114,8 +105,7 @@ class Tally:
         elif how in _STARTS:
             _UFUNCS[how](own, values.astype(float), out=own, where=True if rows is None else rows)
         elif how not in CHOICES:
-            with np.errstate(invalid="ignore", over="ignore"):
-                np.add(own, values.astype(float), out=own, where=True if rows is None else rows)
+            np.add(own, values.astype(float), out=own, where=True if rows is None else rows)
         else:
             if values.dtype != own.dtype:  # As an int in one step and a float in the next.
                 own = self._values = own.astype(object)

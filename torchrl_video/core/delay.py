@@ -1,0 +1,86 @@
+"""Steps that wait for their flags to reach the host, so that the program does not have to."""
+
+from collections.abc import Callable
+
+from torch import Tensor
+
+from torchrl_video.arrays import host
+from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.masks import any_of, unless_empty
+from torchrl_video.core.step import Step
+from torchrl_video.core.transfer import Transfer
+from torchrl_video.core.values import Copies, Either, Values
+
+_MOST_BYTES = 256 << 20
+_ARRAYS = ("has_frame", "moved", "done", "terminated", "reward", "first", "gap")
+_COLUMNS = ("columns", "first_columns", "extras")
+
+
+def has_columns_on_device(step: Step) -> bool:
+    for _, values, present in (*step.columns, *step.first_columns, *step.extras):
+        if type(values) is Tensor or type(present) is Tensor:
+            return True
+    return False
+
+
+class Delay:
+    """Passes steps on in order, each with its flags and columns as NumPy arrays.
+
+    The flags leave at once, so a step is as late as the device is behind the program, which is
+    mostly one step. The copies of its frames stay where they are.
+    """
+
+    def __init__(self, take: Callable[[Step], None]) -> None:
+        self._take = take
+        self._transfer = Transfer(self._arrive)
+        self.waiting = self._transfer.waiting
+        self.drain = self._transfer.drain
+
+    @property
+    def moves(self) -> int:
+        """The recorded moves that wait."""
+        return sum(s.moved is not None and s.frames is not None for (s, _), *_ in self.waiting)
+
+    def add(self, step: Step, copy: Callable[[Values, bool], Copies] | None = None) -> None:
+        """``copy`` keeps what the env may overwrite. Without it, `drain` must follow."""
+        size = 0
+
+        def keep(values: Values, is_input: bool = False) -> Values:
+            nonlocal size
+            if isinstance(values, Either):
+                return Either(values.rows, keep(values.chosen), keep(values.others))
+            assert copy is not None
+            size += (copies := copy(values, is_input)).size
+            return copies
+
+        if copy is not None:
+            step.frames = step.frames and keep(step.frames)
+            step.inputs = step.inputs and keep(step.inputs, is_input=True)
+        step.info = step.first_info = None
+        arrays = [getattr(step, name) for name in _ARRAYS]
+        arrays += [a for name in _COLUMNS for _, *pair in getattr(step, name) for a in pair]
+        if isinstance(step.frames, Either):
+            arrays.append(step.frames.rows)
+        self._transfer.put((step, size), arrays)
+
+    def poll(self) -> None:
+        if sum(size for (_, size), *_ in self.waiting) > _MOST_BYTES:
+            self._transfer.land()
+        self._transfer.poll()
+
+    def _arrive(self, record: tuple[Step, int], arrays: list[Array]) -> None:
+        step, arrived = record[0], map(host.copy, arrays)
+        for name in _ARRAYS:
+            setattr(step, name, next(arrived))
+        for name in _COLUMNS:
+            setattr(
+                step, name, [(own, next(arrived), next(arrived)) for own, *_ in getattr(step, name)]
+            )
+        if isinstance(step.frames, Either):
+            step.frames.rows = next(arrived)
+        if step.first is not None and step.moved is not None and not any_of(step.moved):
+            step.moved = None  # All envs have spent it on their reset.
+        is_reset = step.moved is None and step.first is not None
+        step.done, step.first = unless_empty(step.done), unless_empty(step.first)
+        if step.first is not None or not is_reset:
+            self._take(step)

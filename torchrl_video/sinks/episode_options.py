@@ -1,0 +1,49 @@
+"""The arguments of the recorders that store episodes."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from torchrl_video.arrays.keys import parse_keys
+from torchrl_video.core.columns import SummaryOptions
+from torchrl_video.core.options import parse_env_indices
+from torchrl_video.core.triggers import Trigger, parse_trigger
+from torchrl_video.delivery.keep import Keep, parse_keep
+from torchrl_video.episode_files.names import FOLDER
+from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.sinks.transitions import DataOptions
+
+
+@dataclass(frozen=True, kw_only=True)
+class EpisodeOptions(DataOptions):
+    folder: Path
+    trigger: Trigger | None = None
+    keep: Keep = None
+
+    @classmethod
+    def parse(
+        cls,
+        directory: str | os.PathLike[str],
+        in_keys: Any = None,
+        env_indices: Any = None,
+        episode_trigger: Any = None,
+        keep: Any = None,
+        success_key: Any = None,
+        info_keys: Any = None,
+        reward_key: Any = None,
+    ) -> "EpisodeOptions":
+        summary = SummaryOptions.parse(success_key, info_keys, reward_key)
+        return cls(
+            summary=summary,
+            in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
+            env_indices=parse_env_indices(env_indices),
+            trigger=parse_trigger("episode_trigger", episode_trigger),
+            keep=parse_keep(keep, summary.names),
+            folder=_make_folder(make_run_folder(directory)),
+        )
+
+
+def _make_folder(run: Path) -> Path:
+    (run / FOLDER).mkdir(exist_ok=True)
+    return run / FOLDER

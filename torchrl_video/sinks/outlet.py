@@ -1,0 +1,73 @@
+"""A sink's way out: frames go to the encoder, and what has ended goes to delivery."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from torchrl_video.arrays.host import Array
+from torchrl_video.core.transfer import CHUNK_BYTES, Transfer
+from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.parcel import Parcel
+from torchrl_video.encoder.client import Feed, Remote, RemoteEpisode
+from torchrl_video.episode_files.manifest import Manifest
+from torchrl_video.overlays.numbers import Numbers
+
+
+class _Frames(NamedTuple):
+    feed: Feed
+    numbers: Numbers | None
+
+
+class _News(NamedTuple):
+    file: RemoteEpisode
+    content: Manifest | bytes
+
+
+class _Ended(NamedTuple):
+    parcels: Sequence[Parcel]
+    step: int | None
+
+
+class _Discarded(NamedTuple):
+    files: Sequence[Remote[Any]]
+
+
+_Record = _Frames | _News | _Ended | _Discarded
+
+
+class Outlet:
+    """Keeps the order, while frames from a device gather in chunks on their way to the host."""
+
+    def __init__(self, delivery: Delivery) -> None:
+        self._delivery = delivery
+        self._transfer: Transfer[_Record] = Transfer(self._take, least_bytes=CHUNK_BYTES)
+        self.waiting = self._transfer.waiting
+        self.poll, self.drain = self._transfer.poll, self._transfer.drain
+
+    @property
+    def is_on_device(self) -> bool:
+        return self._transfer.has_chunk
+
+    def send(self, feed: Feed, frames: Array, numbers: Numbers | None = None) -> None:
+        self._transfer.put(_Frames(feed, numbers), [frames], is_urgent=False)
+
+    def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
+        self._transfer.put(_News(file, content), is_urgent=False)
+
+    def finish(self, parcels: Sequence[Parcel], step: int | None = None) -> None:
+        if step is None and self.waiting:
+            step = self._delivery.numbering.peek()
+        self._transfer.put(_Ended(parcels, step))
+
+    def discard(self, files: Sequence[Remote[Any]]) -> None:
+        self._transfer.put(_Discarded(files))
+
+    def _take(self, record: _Record, arrays: list[Array]) -> None:
+        match record:
+            case _Frames(feed, numbers):
+                feed.send(arrays[0], numbers)
+            case _News(file, content):
+                file.note(content) if isinstance(content, bytes) else file.update(content)
+            case _Ended(parcels, step):
+                self._delivery.finish(*parcels, step=step)
+            case _Discarded(files):
+                self._delivery.discard(files)

@@ -1,0 +1,123 @@
+"""A clip that is being recorded, and its files in the encoder process."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.room import find_room
+from torchrl_video.encoder.client import RemoteClip
+from torchrl_video.encoder.job import Job, Shape
+from torchrl_video.media.encoding import Encoding
+from torchrl_video.overlays.numbers import Numbers
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.curves import Curve
+from torchrl_video.runs.drafts import new_draft_path
+from torchrl_video.runs.source import current_source
+from torchrl_video.sinks.outlet import Outlet
+from torchrl_video.sinks.video.options import VideoOptions
+from torchrl_video.sinks.video.parcel import ClipParcel
+
+
+@dataclass(eq=False, slots=True)
+class Take:
+    """The steps that one clip shows. It gets a file for each camera at its first frame.
+
+    Attributes:
+        returns: The episode's return before the clip, and then at each frame.
+        is_whole: Nothing of it has been missed.
+        read_up_to: The place in the film's log up to which ``num_frames`` and ``returns`` go.
+        name: That of its file, if the user has chosen one.
+        numbers: Those of each frame, for its curves.
+    """
+
+    slot: int
+    env_index: int | None
+    episode: int | None
+    returns: list[float] | None
+    is_whole: bool
+    read_up_to: int
+    name: str | None = None
+    num_frames: int = 0
+    files: list[RemoteClip] = field(default_factory=list)
+    shapes: list[Shape] | None = None
+    numbers: list[Numbers] = field(default_factory=list)
+
+    def read(self, log: Sequence[tuple[list[range], NDArray[np.float64]]]) -> None:
+        slot, entries = self.slot, log[self.read_up_to :]
+        if self.returns is None:
+            self.num_frames += sum([len(repeats[slot]) for repeats, _ in entries])
+        else:
+            returns = [each.item(slot) for repeats, each in entries for _ in repeats[slot]]
+            self.num_frames += len(returns)
+            self.returns += returns
+        self.read_up_to = len(log)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def rewards(self, total: float | None) -> Curve:
+        """The reward at each frame.
+
+        Args:
+            total: The final return, if the last frame gets the rewards of the steps after it.
+        """
+        returns = np.array(self.returns)
+        returns[-1] = returns[-1] if total is None else total
+        return Curve((returns[1:] - returns[:-1]).astype("<f4").tobytes())
+
+
+class ClipFiles:
+    def __init__(
+        self,
+        options: VideoOptions,
+        info: EnvInfo,
+        delivery: Delivery,
+        outlet: Outlet,
+        owner: object,
+    ) -> None:
+        self._options, self._delivery, self._outlet, self._owner = options, delivery, outlet, owner
+        self._is_batched, self._tags = info.is_batched, options.tags()
+        skip = options.timing.skip_in(info.in_env, info.is_batched)
+        fps = options.fps or (info.frame_rate and info.frame_rate / skip) or Encoding.fps
+        self._encoding = replace(options.encoding, fps=fps)
+        caption = None if callable(options.caption) else options.caption
+        self._common: dict[str, Any] = {
+            "fps": fps,
+            "source": current_source(info.worker),
+            "caption": None if caption is None else str(caption),
+        }
+
+    def open(self, take: Take, shapes: list[Shape]) -> bool:
+        """Under the description that they keep if this process is killed. There may be no room."""
+        delivery, home = self._delivery, self._options.destination.home
+        take.shapes = shapes
+        if not find_room(len(shapes), self._outlet.drain, delivery.log):
+            return False
+        names = self._options.names(
+            take.name, take.env_index if self._is_batched else None, take.episode
+        )
+        step = delivery.numbering.known_step
+        files: list[RemoteClip] = []
+        for tag, name, shape in zip(self._tags, names, shapes, strict=True):
+            clip = Clip(
+                tag=tag,
+                step=step,
+                complete=False,
+                env_index=take.env_index,
+                episode=take.episode,
+                **self._common,
+            )
+            job = Job(new_draft_path(home), home, self._encoding, shape, clip, name)
+            files.append(RemoteClip(job, delivery.log.report, takes_room=not files))
+        delivery.open(self._owner, files)
+        take.files = files
+        return True
+
+    def finish(self, take: Take, fields: dict[str, Any], training_step: int | None = None) -> None:
+        """``fields`` are those of its `Clip` that were not known when it was opened."""
+        log, options = self._delivery.log, self._options
+        parcels = [ClipParcel(log, f, replace(f.job.clip, **fields), options) for f in take.files]
+        self._outlet.finish(parcels, training_step)
