@@ -108,7 +108,10 @@ def concatenate(parts: Sequence[Entries], lengths: Sequence[int]) -> Entries:
         examples |= part
     parts = [part.filled(examples, rows) for part, rows in zip(parts, lengths, strict=True)]
     return Entries(
-        {key: torch.cat([part.tensors[key] for part in parts]) for key in examples.tensors},
+        {
+            key: torch.cat([part.tensors[key].to(like.device) for part in parts])
+            for key, like in examples.tensors.items()
+        },
         {key: [item for part in parts for item in part.objects[key]] for key in examples.objects},
         examples.groups,
     )

@@ -52,7 +52,10 @@ class ColumnReader:
                 self._keys.update(step.first_info.all_keys())
         if (source := step.info) is None:
             return
-        for field in self._usual if self._usual and source.may_have(SUCCESS_NAMES) else ():
+        may_have = self._usual and (
+            (names := source.names) is None or not names.isdisjoint(SUCCESS_NAMES)
+        )
+        for field in self._usual if may_have else ():
             if self._is_success(field, source, len(step.moved)):
                 self._fields, self._usual = (field, *self._fields), ()
                 break

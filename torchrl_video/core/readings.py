@@ -1,6 +1,6 @@
 """What the watched envs give under one key: numbers, flags or text."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -59,8 +59,9 @@ class Reading(NamedTuple):
 class Readable(Protocol):
     def reading(self, key: Key) -> Reading | None: ...
 
-    def may_have(self, names: Collection[str]) -> bool:
-        """False if that is quickly told: no key begins with one of these."""
+    @property
+    def names(self) -> Set[str] | None:
+        """Those that its keys begin with, if that is quickly told."""
 
     def all_keys(self) -> list[Key]: ...
 

@@ -2,9 +2,9 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sized
+from collections.abc import Callable
 from itertools import zip_longest
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
@@ -13,6 +13,7 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.options import Options
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
+from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 
@@ -46,18 +47,37 @@ class Progress(NamedTuple):
         return Progress(max(self.steps, other.steps), tuple(episodes))
 
 
-class Sink(ABC, Generic[OptionsT]):
-    """Gets each step with its flags on the host, around the tracker's two changes.
+class Follower(ABC):
+    """Gets each step of one batch with its flags on the host, around the tracker's two changes.
 
     The order is `prepare`, `Tracker.advance`, `add`, and if episodes begin, `Tracker.begin` and
     `begin`. So `add` still sees the episodes that are ending.
+
+    Attributes:
+        is_waiting: `prepare` may have something to do.
+    """
+
+    is_waiting = True
+
+    def prepare(self, step: Step) -> None:
+        pass
+
+    @abstractmethod
+    def add(self, step: Step, ended: Mask | None) -> None: ...
+
+    def begin(self, step: Step) -> None:
+        pass
+
+
+class Sink(ABC, Generic[OptionsT]):
+    """It is used under the recorder's lock.
 
     Attributes:
         kind: Names it in checkpoints.
         outlives_env: It is still of use after a dump, once its env is gone.
         columns: Reads what its episodes say, if it cares.
         read: Adds `Step.extras`, while the env's values are still there.
-        waiting: What it still has on a device.
+        transfer: Brings to the host what it has taken on a device.
     """
 
     kind: ClassVar[str]
@@ -68,24 +88,15 @@ class Sink(ABC, Generic[OptionsT]):
         self.tracker = Tracker()
         self.columns: ColumnReader | None = None
         self.read: Callable[[Step], None] | None = None
-        self.waiting: Sized = ()
+        self.transfer: Transfer[Any] = Transfer(lambda *_: None)
 
     @classmethod
     @abstractmethod
     def new_delivery(cls, options: OptionsT) -> Delivery: ...
 
     @abstractmethod
-    def watch(self, envs: EnvSelection) -> None:
+    def watch(self, envs: EnvSelection) -> Follower:
         """The steps from now on are of this batch. The tracker starts over after this."""
-
-    @abstractmethod
-    def prepare(self, step: Step) -> None: ...
-
-    @abstractmethod
-    def add(self, step: Step, ended: Mask | None) -> None: ...
-
-    def begin(self, step: Step) -> None:
-        pass
 
     @abstractmethod
     def cut(self, why: Cut) -> None: ...
@@ -102,9 +113,6 @@ class Sink(ABC, Generic[OptionsT]):
     @abstractmethod
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
         """What it may read of the frames or inputs of a step that is delayed."""
-
-    def drain(self) -> None:
-        """Pass on what is `waiting`."""
 
     # For frames that are rendered on demand
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torchrl_video.arrays.masks import all_of
 from torchrl_video.core.delay import Delay, has_columns_on_device
 from torchrl_video.core.envs import EnvSelection
-from torchrl_video.core.sink import Cut, Sink
+from torchrl_video.core.sink import Cut, Follower, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import NOTHING
 from torchrl_video.system.busy import run_queued, this_thread
@@ -50,6 +50,8 @@ class Stream:
     Attributes:
         envs: The batch of the next steps. The adapter sets it.
     """
+
+    _follower: Follower
 
     def __init__(self, sink: Sink[Any], lock: threading.RLock, adapter: Adapter) -> None:
         self.sink, self.adapter = sink, adapter
@@ -98,6 +100,8 @@ class Stream:
                     self._take(step)
             if delay.waiting:
                 delay.poll()
+            if sink.transfer.waiting:
+                sink.transfer.poll()
             self._is_busy, self.adapter.call = False, None
         if delivery.notes or delivery.queue.needs_caller or delivery.log.news:
             delivery.pump()
@@ -126,14 +130,14 @@ class Stream:
 
     def peek(self) -> None:
         """Bring the counters up to date for a reader, unless a step is under way."""
-        if (self._delay.waiting or self.sink.waiting) and not self._is_busy:
-            self.run(self.sink.drain)
+        if (self._delay.waiting or self.sink.transfer.waiting) and not self._is_busy:
+            self.run(self.sink.transfer.drain)
 
     # Under the lock
 
     def settle(self) -> None:
         """Give the encoder all that waits on a device."""
-        self._between_steps(self.sink.drain)
+        self._between_steps(self.sink.transfer.drain)
 
     def cut(self, why: Cut) -> None:
         self._between_steps(partial(self._cut, why))
@@ -159,15 +163,15 @@ class Stream:
         return result
 
     def _take(self, step: Step) -> None:
-        sink = self.sink
+        sink, follower = self.sink, self._follower
         if self._is_joining and (step.moved is not None or step.first is not None):
             self._join(step)
-        sink.prepare(step)
-        ended = sink.tracker.advance(step)
-        sink.add(step, ended)
+        if follower.is_waiting:
+            follower.prepare(step)
+        follower.add(step, sink.tracker.advance(step))
         if step.first is not None:
             sink.tracker.begin(step.first, step.first_columns)
-            sink.begin(step)
+            follower.begin(step)
         if step.done is not None and sink.columns is not None and sink.columns.unseen:
             sink.columns.check_end(step)
 
@@ -193,7 +197,7 @@ class Stream:
             self._watch(self._watched)
 
     def _watch(self, envs: EnvSelection) -> None:
-        self.sink.watch(envs)
+        self._follower = self.sink.watch(envs)
         self.sink.tracker.start_over(envs.size)
         self._has_missed = self._watched is not None and self.sink.info.in_env
         self._watched, self._is_joining = envs, True

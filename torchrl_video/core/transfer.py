@@ -64,7 +64,7 @@ class Transfer(Generic[T]):
         self.waiting.append((record, [*map(self._keep, arrays)], self._launched))
 
     def poll(self) -> None:
-        """Once a step: pass on what has arrived, and send off a chunk that is due."""
+        """In each call of the env: pass on what has arrived, and send off what is due."""
         if self._is_flying and (self._arrival is None or self._arrival.query()):
             self.land()
         if self._is_filling:

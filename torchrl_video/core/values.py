@@ -1,7 +1,7 @@
 """What the watched envs were given or gave back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping, Set
 
 from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
@@ -20,6 +20,7 @@ class Values(ABC):
 
     __slots__ = ()
     present: Mask | None = None
+    names: Set[str] | None = None
 
     @abstractmethod
     def images(self, key: Key) -> Array:
@@ -37,9 +38,6 @@ class Values(ABC):
 
     def reading(self, key: Key) -> Reading | None:
         return None
-
-    def may_have(self, names: Collection[str]) -> bool:
-        return False
 
     def all_keys(self) -> list[Key]:
         return []

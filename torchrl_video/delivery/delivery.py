@@ -19,6 +19,7 @@ from torchrl_video.delivery.period import Period
 from torchrl_video.delivery.queue import ParcelQueue
 from torchrl_video.encoder.client import Remote, RemoteClip, tell_step
 from torchrl_video.stores import uploads
+from torchrl_video.stores.outbox import is_outbox
 from torchrl_video.system.busy import is_interrupt, this_thread
 
 _CROWDED = (
@@ -73,6 +74,7 @@ class Delivery:
         folders: Sequence[Path] = (),
     ) -> None:
         self.log = Log(warns_of_errors=not raises_plainly)
+        folders = list(filter(is_outbox, folders))
         self.queue = ParcelQueue(self.log, folders)
         self.numbering = numbering or Numbering()
         self.numbering.on_release = self.queue.release

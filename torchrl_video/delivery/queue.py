@@ -13,6 +13,7 @@ from torchrl_video.stores import uploads
 from torchrl_video.system import busy
 
 _FEW = 4
+_LOOK_SECONDS, _IDLE_LOOKS = 0.05, 20
 
 
 class ParcelQueue:
@@ -30,6 +31,8 @@ class ParcelQueue:
         self._released = 0
         self._put_off: list[Parcel] = []
         self._thread = system.Pool("delivery", 1)
+        self._is_working = False
+        self._alarm: SimpleQueue[None] = SimpleQueue()
         self._serving = threading.Lock()
         self._progress: SimpleQueue[None] = SimpleQueue()
 
@@ -59,7 +62,7 @@ class ParcelQueue:
                 for parcel in ready:
                     busy.run_queued()
                     self._run(parcel)
-                self._wake()
+                self._wake(at_once=False)
 
     def wait(self) -> None:
         """Until each parcel that is here now has arrived or failed."""
@@ -89,19 +92,34 @@ class ParcelQueue:
             parcel.has_failed &= parcel.refused_at == self._log.accepted
         self._put_off = []
 
-    def _wake(self) -> None:
-        if self._ready(Thread.DELIVERY):
+    def _wake(self, at_once: bool = True) -> None:
+        """A step only sees that the thread runs, since waking it costs more than a frame."""
+        if not self._is_working and self._ready(Thread.DELIVERY):
             self._thread.submit(self._work)
+        elif at_once and self._alarm.empty():
+            self._alarm.put(None)
 
     def _work(self) -> None:
+        self._is_working, idle_looks = True, 0
+        while idle_looks < _IDLE_LOOKS:
+            idle_looks = 0 if self._run_ready() else idle_looks + 1
+            with suppress(Empty):
+                self._alarm.get(timeout=_LOOK_SECONDS)
+        self._is_working = False
+        self._run_ready()
+
+    def _run_ready(self) -> bool:
+        has_run = False
         while ready := self._ready(Thread.DELIVERY):
             for parcel in ready:
                 self._run(parcel)
-                if parcel.task is not None and parcel.task.thread is not Thread.DELIVERY:
+                goes_back = parcel.task is not None and parcel.task.thread is not Thread.DELIVERY
+                if goes_back or type(parcel) is Corrections:
                     self.needs_caller = True
-                self.needs_caller |= type(parcel) is Corrections
                 if self._progress.empty():
                     self._progress.put(None)
+            has_run = True
+        return has_run
 
     def _ready(self, thread: Thread) -> list[Parcel]:
         ready, released = [], self._released

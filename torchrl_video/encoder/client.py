@@ -6,11 +6,12 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from operator import attrgetter
 from typing import Any, Generic, TypeVar
-from weakref import WeakSet, WeakValueDictionary
+from weakref import WeakValueDictionary
 
 from torchrl_video import system
+from torchrl_video._records import changed
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
 from torchrl_video.encoder.process import EncoderProcess
 from torchrl_video.encoder.reply import EncoderError, Reply
@@ -25,6 +26,7 @@ from torchrl_video.system.busy import is_interrupt, this_thread
 
 MAX_OPEN_CLIPS = 256
 
+_KEY = attrgetter("_key")
 _SPARE_FILES = 32  # What the encoder process needs, beside one for each open video.
 
 
@@ -54,10 +56,13 @@ class Remote(Generic[JobT]):
         self._key = next(_client.keys)
         self._process: EncoderProcess | None = None
         self._storing = threading.Lock()
-        self._joined: WeakSet[EncoderProcess] = WeakSet()
-        _client.clips[self._key] = _client.open_clips[self._key] = self
+        self._joined: list[EncoderProcess] = []
+        _client.clips[self._key], _client.open_videos[self._key] = self, self.videos
         if takes_room:
-            _client.counted[self._key] = self
+            _client.counted.add(self._key)
+
+    def __del__(self) -> None:
+        self.close()
 
     def start(self) -> None:
         """Do now what its first frame would do. That frame reports a failure."""
@@ -66,15 +71,15 @@ class Remote(Generic[JobT]):
 
     def close(self) -> None:
         """No more frames will come, so it leaves room for another clip."""
-        _client.open_clips.pop(self._key, None)
-        _client.counted.pop(self._key, None)
+        _client.open_videos.pop(self._key, None)
+        _client.counted.discard(self._key)
 
     def discard(self, reply: Reply) -> None:
         self.close()
         self._request("discard", self.job, reply)
 
     def _join(self, process: EncoderProcess) -> None:
-        self._joined.add(process)
+        self._joined.append(process)
         process.send_command("open", self._key, self.job)
         self._process = process
 
@@ -106,7 +111,7 @@ class RemoteClip(Remote[Job]):
                 run folder, and "rescue" does that with a playable file, as after a kill.
         """
         self.close()
-        self.job = replace(self.job, clip=clip)
+        self.job = changed(self.job, clip=clip)
         self._request(op, self.job, reply)
 
     def read(self) -> Iterator[Pixels]:
@@ -129,7 +134,7 @@ class RemoteEpisode(Remote[EpisodeJob]):
 
     def update(self, manifest: Manifest) -> None:
         """The steps from now on have more entries."""
-        self.job = replace(self.job, manifest=manifest)
+        self.job = changed(self.job, manifest=manifest)
         self._tell("update", self.job)
 
     def note(self, line: bytes) -> None:
@@ -138,24 +143,24 @@ class RemoteEpisode(Remote[EpisodeJob]):
 
     def copy(self, manifest: Manifest, name: str, reply: Reply) -> None:
         copies = tuple(other for other in self.job.copies if other != name)
-        self.job = replace(self.job, copies=(*copies, name))
-        job = replace(self.job, manifest=manifest, name=name, copies=copies, has_gap=True)
+        self.job = changed(self.job, copies=(*copies, name))
+        job = changed(self.job, manifest=manifest, name=name, copies=copies, has_gap=True)
         self._request("copy", job, reply)
 
     def end(self, op: str, manifest: Manifest, name: str, reply: Reply) -> None:
         """With "publish" it is stored, and with "seal" only if this process is killed."""
         self.has_ended = True
-        self.job = replace(self.job, manifest=manifest, name=name)
+        self.job = changed(self.job, manifest=manifest, name=name)
         self._request(op, self.job, reply)
 
     def discard(self, reply: Reply) -> None:
         self.has_ended = True
-        self.job = self.job if self.drops_copies else replace(self.job, copies=())
+        self.job = self.job if self.drops_copies else changed(self.job, copies=())
         super().discard(reply)
 
     def _join(self, process: EncoderProcess) -> None:
         if self._process is not None or self.has_lost_frames:
-            self.job = replace(self.job, has_gap=True)
+            self.job = changed(self.job, has_gap=True)
         super()._join(process)
 
     def _tell(self, op: str, content: EpisodeJob | bytes) -> None:
@@ -168,7 +173,7 @@ class Feed:
 
     def __init__(self, clips: Sequence[Remote[Any]]) -> None:
         self._clips = clips
-        self._keys = [clip._key for clip in clips]
+        self._keys = [*map(_KEY, clips)]
         self._process: EncoderProcess | None = None
         self._size = 0
         self._header: RecordHeader | None = None
@@ -202,7 +207,7 @@ class Feed:
 def tell_step(clips: Sequence[RemoteClip], step: int) -> None:
     """The training step that open clips get if this process is killed."""
     for clip in clips:
-        clip.job = replace(clip.job, clip=replace(clip.job.clip, step=step))
+        clip.job = changed(clip.job, clip=changed(clip.job.clip, step=step))
     if clips and (process := _client.process) is not None:
         news = {"step": step, "clips": [clip._key for clip in clips]}
         process.send_command("step", -1, json.dumps(news).encode())
@@ -214,7 +219,7 @@ def clip_limit(cameras: int) -> int:
 
 
 def has_room(cameras: int) -> bool:
-    videos = sum([clip.videos for clip in _client.still_open()])
+    videos = sum(_client.open_videos.values())
     return len(_client.counted) < MAX_OPEN_CLIPS and (
         not videos or videos + cameras <= _most_videos()
     )
@@ -246,7 +251,7 @@ def stop_encoder() -> None:
 
 def _stop_unless_in_use() -> None:
     """A thread that Python does not wait for may go on recording. Its clips end as after a kill."""
-    if not _client.open_clips:
+    if not _client.open_videos:
         stop_encoder()
 
 
@@ -263,8 +268,8 @@ class _Client:
             self.process.disown()
         self.process = None
         self.clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
-        self.open_clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
-        self.counted: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
+        self.open_videos: dict[int, int] = {}
+        self.counted: set[int] = set()
         self._has_lost_one = False
         self._lock = threading.Lock()
 
@@ -282,10 +287,6 @@ class _Client:
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 
-    def still_open(self) -> list[Remote[Any]]:
-        """A copy, since other threads open clips too."""
-        return [clip for reference in self.open_clips.valuerefs() if (clip := reference())]
-
     def await_storing(self) -> None:
         """The encoder is about to rescue all that is not known to be at home."""
         for reference in self.clips.valuerefs():
@@ -293,7 +294,7 @@ class _Client:
                 clip._storing.acquire()
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
-        for clip in self.still_open() if key is None else [self.clips.get(key)]:
+        for clip in map(self.clips.get, list(self.open_videos) if key is None else [key]):
             if clip is not None and process in clip._joined:
                 clip._lose_frames(cause)
 

@@ -2,10 +2,11 @@
 
 import base64
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from torchrl_video._records import changed
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.overlays.layout import OverlayLayout
@@ -71,7 +72,7 @@ class Job:
 
     @classmethod
     def from_json(cls, job: dict[str, Any]) -> "Job":
-        clip = replace(
+        clip = changed(
             clip_from(job["clip"]),
             _rewards=None if job["rewards"] is None else _from_text(job["rewards"]),
             _curves={name: _from_text(*curve) for name, curve in job["curves"].items()},
@@ -144,5 +145,5 @@ def write_job(job: Job | EpisodeJob, owner: str) -> None:
 def as_made(clip: Clip, result: dict[str, Any]) -> Clip:
     """Correct a clip's description by what the encoder process says that it has made."""
     if result["lost"]:
-        clip = replace(clip._without_curves(), complete=False)
-    return replace(clip, path=Path(result["path"]), num_frames=result["num_frames"])
+        clip = changed(clip._without_curves(), complete=False)
+    return changed(clip, path=Path(result["path"]), num_frames=result["num_frames"])

@@ -29,6 +29,7 @@ from torchrl_video.system.busy import is_interrupt, this_thread
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
 
+_COMMAND = b'{"op": "%s", "clip": %d, "request": %s, "piece": %%d}'
 _MAX_FRAMES_PER_RECORD = 4096
 _NAP_SECONDS = (
     0.01  # A full ring keeps the encoder busy for longer, and each waking costs CPU time.
@@ -100,10 +101,9 @@ class EncoderProcess:
     def send_command(
         self, op: str, key: int, content: Job | EpisodeJob | bytes, request: int | None = None
     ) -> None:
-        command = {"op": op, "clip": key, "request": request}
         content = content if isinstance(content, bytes) else json.dumps(content.to_json()).encode()
-        payload = np.frombuffer(content, np.uint8)
-        self._write_pieces(lambda number: json.dumps(command | {"piece": number}).encode(), payload)
+        header = _COMMAND % (op.encode(), key, b"null" if request is None else b"%d" % request)
+        self._write_pieces(header.__mod__, np.frombuffer(content, np.uint8))
 
     def _write_pieces(self, header_of: Callable[[int], bytes], payload: Pixels) -> None:
         """A large frame, or a job with long curves, does not fit in one record."""

@@ -26,21 +26,14 @@ _ALIGN = 64
 _START = struct.Struct("<II?")
 
 
-class RecordHeader(NamedTuple):
-    """What precedes a payload, and the length of the whole record."""
-
-    prefix: bytes
-    length: int
+RecordHeader = tuple[bytes, int]
+"""What precedes a payload, and the length of the whole record."""
 
 
 def make_record_header(header: bytes, size: int, continued: bool = False) -> RecordHeader:
     prefix = _START.pack(len(header), size, continued) + header
     prefix += bytes(-len(prefix) % _ALIGN)
-    return RecordHeader(prefix, _record_length(len(prefix) + size))
-
-
-def _record_length(used: int) -> int:
-    return used + -used % _ALIGN
+    return prefix, len(prefix) + size + -size % _ALIGN
 
 
 class Record(NamedTuple):
@@ -124,7 +117,7 @@ class Ring:
                 bytes(self._memory[offset + _START.size : offset + header_end]),
                 self._bytes[offset + start : offset + start + size],
                 continued,
-                position + _record_length(start + size),
+                position + start + size + -size % _ALIGN,
             )
 
     def release(self, end: int) -> None:

@@ -1,10 +1,11 @@
 """A recorded video and what is known about it."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from torchrl_video._records import changed
 from torchrl_video._warnings import warn
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
 from torchrl_video.paths import AnyPath, RemotePath, name_in
@@ -75,8 +76,8 @@ class Clip:
 
     def _at(self, file: AnyPath | None) -> "Clip":
         if isinstance(file, RemotePath):
-            return replace(self, path=None, _remote=file)
-        return replace(self, path=file, _remote=None)
+            return changed(self, path=None, _remote=file)
+        return changed(self, path=file, _remote=None)
 
     def _identity(self, run: AnyPath) -> str:
         """The same for a clip and its converted copies, also once its step is corrected."""
@@ -120,19 +121,19 @@ class Clip:
         """So that it can be entered in another run's index."""
         try:
             curves = {name: curve.loaded() for name, curve in self._curves.items()}
-            return replace(self, _rewards=self._rewards and self._rewards.loaded(), _curves=curves)
+            return changed(self, _rewards=self._rewards and self._rewards.loaded(), _curves=curves)
         except (FileNotFoundError, ValueError) as error:
             warn(f"A video goes on without its curves: {error}", RuntimeWarning)
             return self._without_curves()
 
     def _without_curves(self) -> "Clip":
         """For frames with which they no longer line up."""
-        return replace(self, _rewards=None, _curves={})
+        return changed(self, _rewards=None, _curves={})
 
     def _captioned(self, caption: "Caption") -> "Clip":
         """``None`` leaves the caption as it is."""
         given = caption(self) if callable(caption) else caption
-        return self if given is None else replace(self, caption=str(given))
+        return self if given is None else changed(self, caption=str(given))
 
     @property
     def _tracker_caption(self) -> str | None:

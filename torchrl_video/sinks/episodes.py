@@ -2,17 +2,18 @@
 
 import json
 import secrets
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from torchrl_video._records import changed
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import FLAGS, Key
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.column_reader import ColumnReader
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Progress, Sink
+from torchrl_video.core.sink import Cut, Follower, Progress, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
@@ -65,7 +66,7 @@ class _Batch:
         self.mask[self.rows] = True
 
 
-class EpisodeSink(Sink[EpisodeOptions]):
+class EpisodeSink(Sink[EpisodeOptions], Follower):
     kind = "episodes"
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
@@ -74,23 +75,25 @@ class EpisodeSink(Sink[EpisodeOptions]):
         self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
-        self.waiting = self._outlet.waiting
+        self.transfer = self._outlet.transfer
         self._open: dict[int, _Episode] = {}
         self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
         self._has_texts = False
         self._warned: set[Key] = set()
-        self._fps, self._source = info.frame_rate or Encoding.fps, current_source(info.worker)
+        fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
+        self._clip = Clip(tag="episode", step=0, fps=fps, source=source)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
         return Delivery(options.keep, folders=[options.folder.parent])
 
-    def watch(self, envs: EnvSelection) -> None:
+    def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
         self._builder.forget(envs.size)
         self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
+        return self
 
     def prepare(self, step: Step) -> None:
         """A move is stored before the tracker counts it, as a new file tells what came before."""
@@ -110,8 +113,6 @@ class EpisodeSink(Sink[EpisodeOptions]):
             self._close(self._episodes_in(ended), is_truncated=step.moved is None)
         if step.first is not None:
             self._close(self._episodes_in(step.first))
-        if self.waiting:
-            self._outlet.poll()
 
     def begin(self, step: Step) -> None:
         if step.frames is None:
@@ -124,7 +125,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
     def cut(self, why: Cut) -> None:
         """A dump stores a copy of each running episode. Anything else ends it."""
         if why is Cut.ERROR:
-            self._outlet.drain()
+            self.transfer.drain()
             self.tracker.is_exact &= self.tracker.is_over
             for episode in self._open.values():
                 episode.is_whole = False
@@ -143,7 +144,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
             else:
                 self._close([episode])
             self._begin(_Episode(episode.row, is_whole=False))
-        self._outlet.drain()
+        self.transfer.drain()
 
     def progress(self) -> Progress:
         return Progress(self.tracker.steps, tuple(self.tracker.numbers_so_far()))
@@ -156,9 +157,6 @@ class EpisodeSink(Sink[EpisodeOptions]):
 
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
         return self._builder.copy(step, values, is_input)
-
-    def drain(self) -> None:
-        self._outlet.drain()
 
     def _episodes_in(self, rows: Mask) -> list[_Episode]:
         return [*filter(None, map(self._open.get, rows.nonzero()[0].tolist()))]
@@ -193,7 +191,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
                 wider = packer.widened(before | after.under("next"))
                 for episode in episodes:
                     episode.packer = wider
-                    episode.manifest = replace(
+                    episode.manifest = changed(
                         episode.manifest, layout=wider.layout, groups=wider.groups
                     )
                     self._outlet.tell(episode.file, episode.manifest)
@@ -215,7 +213,7 @@ class EpisodeSink(Sink[EpisodeOptions]):
         if videos and options.trigger is None:
             check_could_fit(len(self._indices), videos)
         for episode in episodes:
-            if videos and not find_room(videos, self.drain, log):
+            if videos and not find_room(videos, self.transfer.drain, log):
                 del self._open[episode.row]
                 continue
             episode.packer = packer
@@ -276,17 +274,14 @@ class EpisodeSink(Sink[EpisodeOptions]):
             self._clip_so_far(episode),
             self._steps.item(episode.row),
         )
-        manifest = replace(episode.manifest, clip=clip, steps=steps, truncated=is_truncated)
+        manifest = changed(episode.manifest, clip=clip, steps=steps, truncated=is_truncated)
         predicate = None if isinstance(keep, Ranking) else keep
         self._outlet.finish([kind(self.delivery.log, episode.file, manifest, predicate)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
         row, tracker = episode.row, self.tracker
-        return Clip(
-            tag="episode",
-            step=0,
-            fps=self._fps,
-            source=self._source,
+        return changed(
+            self._clip,
             num_frames=self._steps.item(row) + 1,
             env_index=self._indices[row],
             episode=tracker.number.item(row),

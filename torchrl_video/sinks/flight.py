@@ -14,7 +14,7 @@ from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Sink
+from torchrl_video.core.sink import Cut, Follower, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
@@ -62,7 +62,7 @@ class _Kept(NamedTuple):
     moved: Mask
 
 
-class FlightSink(Sink[FlightOptions]):
+class FlightSink(Sink[FlightOptions], Follower):
     """Keeps a copy of each move, whatever its keys and shapes, since those may be the fault."""
 
     kind = "flight"
@@ -74,18 +74,20 @@ class FlightSink(Sink[FlightOptions]):
         self._builder = TransitionBuilder(options.in_keys, info)
         self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
-        self._saves = 0
+        self._saves, self._has_room = 0, False
         self._source = current_source(info.worker)
 
     @classmethod
     def new_delivery(cls, options: FlightOptions) -> Delivery:
         return Delivery(raises_plainly=True, folders=[options.run])
 
-    def watch(self, envs: EnvSelection) -> None:
+    def watch(self, envs: EnvSelection) -> Follower:
         if envs.size != len(self._faulty):
             self._kept.clear()
+            self._has_room = False
             self._faulty = np.zeros((envs.size, len(_REASONS)), bool)
         self._builder.forget(envs.size)
+        return self
 
     def prepare(self, step: Step) -> None:
         if step.frames is None and step.moved is None and step.inputs is not None:
@@ -97,8 +99,6 @@ class FlightSink(Sink[FlightOptions]):
                 self._builder.forget(len(self._faulty))
         elif step.moved is not None:
             before, after = self._builder.step(step)
-            if not self._kept:
-                _check_room(after | before.select(lambda k: k not in after), self.options.last + 1)
             self._kept.append(_Kept(before, after, step.moved.copy()))
             if step.extras or 1 in self._faulty.tobytes():
                 self._check(step)
@@ -120,6 +120,12 @@ class FlightSink(Sink[FlightOptions]):
 
     def _find_faults(self, step: Step) -> None:
         if step.moved is not None and step.frames is not None:
+            if not self._has_room and step.inputs is not None:
+                wants = self._builder.wants
+                _check_room(
+                    step.inputs.entries(wants) | step.frames.entries(wants), self.options.last + 1
+                )
+                self._has_room = True
             faults = self.options.find_faults(step, self.info)
             if faults[0] is not None or faults[1] is not None:
                 step.extras = [

@@ -39,27 +39,21 @@ class Outlet:
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        self._transfer: Transfer[_Record] = Transfer(self._take, least_bytes=CHUNK_BYTES)
-        self.waiting = self._transfer.waiting
-        self.poll, self.drain = self._transfer.poll, self._transfer.drain
-
-    @property
-    def is_on_device(self) -> bool:
-        return self._transfer.has_chunk
+        self.transfer: Transfer[_Record] = Transfer(self._take, least_bytes=CHUNK_BYTES)
 
     def send(self, feed: Feed, frames: Array, numbers: Numbers | None = None) -> None:
-        self._transfer.put(_Frames(feed, numbers), [frames], is_urgent=False)
+        self.transfer.put(_Frames(feed, numbers), [frames], is_urgent=False)
 
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
-        self._transfer.put(_News(file, content), is_urgent=False)
+        self.transfer.put(_News(file, content), is_urgent=False)
 
     def finish(self, parcels: Sequence[Parcel], step: int | None = None) -> None:
-        if step is None and self.waiting:
+        if step is None and self.transfer.waiting:
             step = self._delivery.numbering.peek()
-        self._transfer.put(_Ended(parcels, step))
+        self.transfer.put(_Ended(parcels, step))
 
     def discard(self, files: Sequence[Remote[Any]]) -> None:
-        self._transfer.put(_Discarded(files))
+        self.transfer.put(_Discarded(files))
 
     def _take(self, record: _Record, arrays: list[Array]) -> None:
         match record:

@@ -11,7 +11,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Progress, Sink
+from torchrl_video.core.sink import Cut, Follower, Progress, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Copies, Values
@@ -39,7 +39,7 @@ class RowOptions(DataOptions):
     save: Callable[[Callable[[], Iterator[Entries]], tuple[int, ...], Path], Path | str]
 
 
-class RowSink(Sink[RowOptions]):
+class RowSink(Sink[RowOptions], Follower):
     """Counts as a video does, so that rows and frames line up."""
 
     kind = "rows"
@@ -48,8 +48,7 @@ class RowSink(Sink[RowOptions]):
         super().__init__(options, info, delivery)
         self._spools: list[Spool] = []  # One more after each gap.
         self._lost = 0
-        self._transfer: Transfer[Row] = Transfer(self._spool)
-        self.waiting = self._transfer.waiting
+        self.transfer = Transfer(self._spool)
         self._wants = cache(self._is_asked_for)
         self._batch = EnvSelection((), None)
         self._action: Entries | None = None
@@ -60,10 +59,11 @@ class RowSink(Sink[RowOptions]):
     def new_delivery(cls, options: RowOptions) -> Delivery:
         return Delivery(raises_plainly=True, folders=[options.base.parent])
 
-    def watch(self, envs: EnvSelection) -> None:
+    def watch(self, envs: EnvSelection) -> Follower:
         if envs.shape != self._batch.shape:
             self._finish()
         self._batch = envs
+        return self
 
     def prepare(self, step: Step) -> None:
         if step.moved is None and step.inputs is not None:
@@ -84,7 +84,7 @@ class RowSink(Sink[RowOptions]):
     def cut(self, why: Cut) -> None:
         if why is Cut.ERROR:
             return
-        self.drain()
+        self.transfer.drain()
         is_trial = self.info.in_env and self._steps <= 1
         if why is Cut.DISCARD or (not why.is_dump and is_trial):
             for spool in self._spools:
@@ -102,9 +102,6 @@ class RowSink(Sink[RowOptions]):
         entries.objects = copy.deepcopy(entries.objects)
         return Copies(entries, keys=values.all_keys())
 
-    def drain(self) -> None:
-        self._transfer.drain()
-
     @property
     def count(self) -> int:
         """The resets and steps since the last dump."""
@@ -112,7 +109,7 @@ class RowSink(Sink[RowOptions]):
 
     def peek(self) -> tuple[list[Entries], tuple[int, ...]]:
         """The rows since the last dump, and their batch size."""
-        self.drain()
+        self.transfer.drain()
         return [row for spool in self._spools for row in spool.rows()], self._batch.shape
 
     def _move(self, step: Step) -> None:
@@ -127,10 +124,9 @@ class RowSink(Sink[RowOptions]):
             action = action or step.inputs.entries(self._is_wanted_action)
             self._keep(step.frames.entries(self._wants) | action)
             self._is_last_kept = True
-        self._transfer.poll()
 
     def _finish(self) -> None:
-        self.drain()
+        self.transfer.drain()
         while self._spools:
             self.delivery.finish(
                 _RowsParcel(self.delivery.log, self._spools[0], self._batch.shape, self.options)
@@ -165,7 +161,7 @@ class RowSink(Sink[RowOptions]):
     def _keep(self, row: Entries, amends: bool = False) -> None:
         self._spools = self._spools or [Spool(self.options.base, self._batch.shape)]
         contents = [bytes_of(value) for value in row.tensors.values()]
-        self._transfer.put(Row.of(row, amends), contents, is_urgent=False)
+        self.transfer.put(Row.of(row, amends), contents, is_urgent=False)
 
     def _spool(self, row: Row, contents: list[Array]) -> None:
         """Rows that come after lost ones get a file of their own."""

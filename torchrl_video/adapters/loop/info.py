@@ -1,10 +1,9 @@
 """The info of one call, wherever its library has put that of an episode's last step."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
-from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.arrays.host import Array
@@ -17,7 +16,6 @@ _FINAL = ("final_info",)
 _STATISTICS = ("episode", "_episode")  # RecordEpisodeStatistics adds these outside final_info.
 _RESULTS = ("reward", "terminated", "truncated")
 _SCALARS = (bool, int, float)
-_NUMBERS = (*_SCALARS, np.number, Tensor)
 _LAST_OBSERVATIONS = ("final_obs", "final_observation", "terminal_observation")
 
 
@@ -52,18 +50,12 @@ class Info:
             return found
         return self._result(key) if self._results else None
 
-    def may_have(self, names: Collection[str]) -> bool:
-        for source in (self._info, self._observation, *self._results[:1]):
-            if type(source) is dict:
-                if not source.keys().isdisjoint(names):
-                    return True
-            elif not (
-                source is None
-                or isinstance(source, _NUMBERS)
-                or (type(source) is np.ndarray and source.dtype.kind != "O")
-            ):
-                return True
-        return False
+    @property
+    def names(self) -> Set[str] | None:
+        info, observation = {} if self._info is None else self._info, self._observation
+        is_array = type(observation) is np.ndarray and observation.dtype.kind != "O"
+        is_alone = (observation is None or is_array) and not isinstance(self._results[0], Mapping)
+        return info.keys() if is_alone and type(info) is dict else None
 
     def reward(self, key: Key) -> Reading | None:
         """Agents' names are keys of the observation too, so a dict of rewards comes first."""
@@ -144,14 +136,15 @@ class _Merged(Info):
     def __init__(self, ended: Array, last: Info, others: Info) -> None:
         self._ended, self._last, self._others = ended, last, others
 
+    @property
+    def names(self) -> None:
+        return None
+
     def reading(self, key: Key) -> Reading | None:
         return choose(self._ended, self._last.reading(key), self._others.reading(key))
 
     def reward(self, key: Key) -> Reading | None:
         return choose(self._ended, self._last.reward(key), self._others.reward(key))
-
-    def may_have(self, names: Collection[str]) -> bool:
-        return True
 
     def all_keys(self) -> list[Key]:
         return self._others.all_keys()

@@ -33,6 +33,9 @@ from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.sinks.episodes import EpisodeSink
 from torchrl_video.sinks.video.options import VideoOptions
 
+_Taken = tuple[Tensor | None, int | None, int, Array]
+"""A step's flag at the root, the writes to that so far, its count of entries, and who was done."""
+
 _RESET = object()
 _NEXT_STEP = (
     "This Gymnasium vector env has autoreset_mode NEXT_STEP, as from GymEnv(num_envs=). TorchRL "
@@ -86,13 +89,14 @@ class EnvAdapter(Adapter):
         self._looks_for_fillers = (
             video is not None and video.timing.is_episodic and not self._renderers
         )
+        self._has_groups = any(len(key) > 1 for key in info.reward_keys + self._traits.done_keys)
         self._reader: StepReader | None = None
         self._running: RunningRows | None = None
         self._hidden: frozenset[Key] = frozenset()
         self._first_keys: set[Key] = set()
         self._input: TensorDictBase | None = None  # As it passed the recorder.
         self._last: TensorDictBase | None = None  # Later transforms mostly write into this.
-        self._unreviewed: tuple[Array, int] | None = None  # Its done flags and entries, when taken.
+        self._taken: _Taken | None = None  # Until it has been reviewed.
         self._restarted: Array = None  # The envs that were reset in the last step.
         self._unreset: Array = None  # Those that have reset themselves, unless a reset comes.
 
@@ -104,8 +108,8 @@ class EnvAdapter(Adapter):
         """The last moment at which the old episode can be rendered."""
         if self.call is not None:
             self._look_into_last_call()
-        if self._unreviewed is not None:
-            self.after_step(None)
+        if self._taken is not None:
+            self._review()
         reader = self._reader
         if self._renderers and reader and (td is None or td.batch_size == reader.envs.shape):
             self._render_last(reader.reset_rows(td)[0])
@@ -115,7 +119,7 @@ class EnvAdapter(Adapter):
         began, steps = perf_counter(), []
         if self.call is not None and self.call is not _RESET:
             self._look_into_last_call()
-        if self._unreviewed is not None and (late := self.before_cut()) is not None:
+        if self._taken is not None and (late := self.before_cut()) is not None:
             steps.append(late)
         is_paused = self._is_paused() if self._pauses or self._switches else False
         self.call, self._last, self._running = _RESET, None, None
@@ -178,47 +182,54 @@ class EnvAdapter(Adapter):
             step.inputs = TensorDictValues(td, envs, self._hidden)
         if is_paused:
             step.frames = None
-        done = step.done if step.done is None else host.copy(step.done)
-        self._last, self._unreviewed = (
+        flag, done = outputs.own.get("done", None), step.done
+        writes = None if flag is None or flag.is_inference() else flag._version
+        entries = len(outputs.own.keys()) if self._stores_flags else 0
+        self._last, self._taken = (
             whole,
-            (done, len(outputs.own.keys()) if self._stores_flags else 0),
+            (flag, writes, entries, None if done is None else host.copy(done)),
         )
         steps = [step]
         if self._on_done is not None:
             steps = self._with_own_resets(envs, step, outputs)
         elif done is not None and self._looks_for_fillers and not is_paused:
             assert self._video is not None
-            ended, untouched = without(done, ~step.moved), self._traits.untouched_keys
-            fillers = unmarked_filler_rows(outputs, ended, self._video, untouched)
-            step.has_frame = without(step.has_frame, fillers)
+            ended = done if mask is None and present is None else without(done, ~step.moved)
+            fillers = unmarked_filler_rows(outputs, ended, self._video, self._traits.untouched_keys)
+            step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)
         self.stream.add(steps, began)
 
-    def after_step(self, td: TensorDictBase | None) -> None:
+    def after_step(self, td: TensorDictBase) -> None:
         """See the whole transition as the last transform left it."""
-        next_td, last = None if td is None else getattr(td, OWN_DICT, td).get("next"), self._last
-        if (
-            next_td is not last
-            and next_td is not None
-            and last is not None
-            and next_td.batch_size == last.batch_size
-        ):
-            self._last = next_td
+        next_td, last = getattr(td, OWN_DICT, td).get("next"), self._last
+        if self._taken is not None and self._taken[1] is not None:
+            own, (flag, writes, entries, _) = getattr(next_td, OWN_DICT, next_td), self._taken
+            is_same = own.get("done", None) is flag and flag._version == writes
+            if is_same and not (
+                self._stores_flags and (len(own.keys()) != entries or self._has_groups)
+            ):
+                self._taken = None
+        if self._taken is not None:
+            self._last = (
+                next_td if last is not None and next_td.batch_size == last.batch_size else last
+            )
+            self._review()
+        if self._unreset is not None and self._on_done is OnDone.NATIVE:
+            self.stream.add(self._missing_reset(), perf_counter())
+
+    def _review(self) -> None:
         if (late := self.before_cut()) is not None:
             self._render_last(late.done)
             self.stream.add([late], perf_counter())
-        if self._unreset is not None and self._on_done is OnDone.NATIVE and td is not None:
-            self.stream.add(self._missing_reset(), perf_counter())
 
     def before_cut(self) -> Step | None:
         """A later transform, such as a step counter, may have written flags into the last step."""
-        reader, last, seen, self._unreviewed = self._reader, self._last, self._unreviewed, None
+        reader, last, seen, self._taken = self._reader, self._last, self._taken, None
         if seen is None or reader is None or last is None:
             return None
-        entries, (known, count) = getattr(last, OWN_DICT, last), seen
-        root = entries.get("done", None)
-        done = reader.flag(last, "done", True) if root is None else reader.envs.flags(root, True)
+        (*_, entries, known), done = seen, reader.flag(last, "done", True)
         if self._stores_flags:
-            is_news = done is not None or reader.has_groups or len(entries.keys()) != count
+            is_news = done is not None or self._has_groups or len(last.keys()) != entries
         else:
             is_news = done is not None and not _is_same(done, known)
         if not is_news:

@@ -11,7 +11,7 @@ from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
-from torchrl_video.arrays.masks import either, may_be_set
+from torchrl_video.arrays.masks import either, unless_empty
 from torchrl_video.frames.layout import as_views, find_layout
 from torchrl_video.sinks.video.options import VideoOptions
 
@@ -37,27 +37,29 @@ def unmarked_filler_rows(
     found = [values.tensor(key) for key in untouched]
     witnesses = [values.envs.rows(value) for value in found if value is not None and value.numel()]
     for rows in sorted(witnesses or _images(values, options), key=attrgetter("nbytes")):
-        if not may_be_set(done := _among(done, rows, _is_blank)):
-            return done
+        if (done := unless_empty(_among(done, rows, _is_blank))) is None:
+            return None
     return filler_rows(values, done, options)
 
 
 def _among(done: Array, rows: Array, test: Callable[[Array], Array]) -> Array:
     """Which of the envs that are done pass a test. On an accelerator, all are put to it."""
-    rows = host.as_numbers(rows) if isinstance(rows, Tensor) else rows
-    if isinstance(done, Tensor) or isinstance(rows, Tensor):
+    rows = rows if type(rows) is np.ndarray else host.as_numbers(rows)
+    if type(done) is not np.ndarray or type(rows) is not np.ndarray:
         device = (done if isinstance(done, Tensor) else rows).device
-        return host.upload(done, device) & host.upload(test(rows), device)
+        return host.upload(done, device) & host.upload(test(torch.as_tensor(rows)), device)
     passed = done.copy()
-    passed[done] = test(rows if len(rows) == 1 else rows[done])  # A scene has one row for all.
+    for row in done.nonzero()[0].tolist():
+        passed[row] = test(rows[row % len(rows), None])[0]  # A scene has one row for all.
     return passed
 
 
 def _is_blank(rows: Array) -> Array:
-    rows = rows.reshape(len(rows), -1)
+    """On the host it is given one row at a time."""
     if isinstance(rows, Tensor):
+        rows = rows.reshape(len(rows), -1)
         return ~(rows.nan_to_num() if rows.is_floating_point() else rows).any(1).bool()
-    return ~(np.nan_to_num(rows) if rows.dtype.kind == "f" else rows).any(1)
+    return [not np.count_nonzero(np.nan_to_num(rows) if rows.dtype.kind == "f" else rows)]
 
 
 def _is_filler(rows: Array) -> Tensor:

@@ -25,7 +25,6 @@ class StepReader:
     ) -> None:
         self.envs = envs
         self._groups = [key[:-1] for key in done_keys if len(key) > 1]
-        self.has_groups = bool(self._groups)
         self._reward_keys = reward_keys
 
     def move(self, next_td: TensorDictBase, outputs: Values) -> Step:

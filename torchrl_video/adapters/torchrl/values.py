@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Collection, Container, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 import torch
@@ -34,12 +34,14 @@ _MASKS = ("_step", "_reset")
 class TensorDictValues(Values):
     """``hidden`` is given for a step's input: it is what transforms after the recorder wrote."""
 
-    __slots__ = ("_hidden", "envs", "own", "td")
+    __slots__ = ("_hidden", "envs", "names", "own", "td")
 
     def __init__(
         self, td: TensorDictBase, envs: EnvSelection, hidden: Container[Key] | None = None
     ) -> None:
-        self.td, self.own, self.envs, self._hidden = td, getattr(td, OWN_DICT, td), envs, hidden
+        own = self.own = getattr(td, OWN_DICT, td)
+        self.td, self.envs, self._hidden = td, envs, hidden
+        self.names = own.keys() if type(own) is dict else None
 
     def tensor(self, key: Key) -> Tensor | None:
         """That of the whole batch."""
@@ -60,9 +62,6 @@ class TensorDictValues(Values):
         if isinstance(value, NonTensorData | NonTensorStack):
             return Reading.of_items(list(map(_same_for_all, _objects(value, self.envs))))
         return Reading.of_items([value] * self.envs.size)
-
-    def may_have(self, names: Collection[str]) -> bool:
-        return type(self.own) is not dict or not self.own.keys().isdisjoint(names)
 
     def all_keys(self) -> list[Key]:
         keys = map(as_key, self.td.keys(True, True, is_leaf=is_leaf_nontensor))

@@ -1,12 +1,12 @@
 """A clip that is being recorded, and its files in the encoder process."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from torchrl_video._records import changed
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.room import find_room
@@ -28,7 +28,7 @@ class Take:
     """The steps that one clip shows. It gets a file for each camera at its first frame.
 
     Attributes:
-        returns: The episode's return before the clip, and then at each frame.
+        returns: The episode's return before the clip, and then at each frame, in pieces.
         is_whole: Nothing of it has been missed.
         read_up_to: The place in the film's log up to which ``num_frames`` and ``returns`` go.
         name: That of its file, if the user has chosen one.
@@ -38,7 +38,7 @@ class Take:
     slot: int
     env_index: int | None
     episode: int | None
-    returns: list[float] | None
+    returns: list[NDArray[np.float64]] | None
     is_whole: bool
     read_up_to: int
     name: str | None = None
@@ -47,16 +47,6 @@ class Take:
     shapes: list[Shape] | None = None
     numbers: list[Numbers] = field(default_factory=list)
 
-    def read(self, log: Sequence[tuple[list[range], NDArray[np.float64]]]) -> None:
-        slot, entries = self.slot, log[self.read_up_to :]
-        if self.returns is None:
-            self.num_frames += sum([len(repeats[slot]) for repeats, _ in entries])
-        else:
-            returns = [each.item(slot) for repeats, each in entries for _ in repeats[slot]]
-            self.num_frames += len(returns)
-            self.returns += returns
-        self.read_up_to = len(log)
-
     @np.errstate(invalid="ignore", over="ignore")
     def rewards(self, total: float | None) -> Curve:
         """The reward at each frame.
@@ -64,7 +54,7 @@ class Take:
         Args:
             total: The final return, if the last frame gets the rewards of the steps after it.
         """
-        returns = np.array(self.returns)
+        returns = np.concatenate(self.returns or ())
         returns[-1] = returns[-1] if total is None else total
         return Curve((returns[1:] - returns[:-1]).astype("<f4").tobytes())
 
@@ -84,17 +74,21 @@ class ClipFiles:
         fps = options.fps or (info.frame_rate and info.frame_rate / skip) or Encoding.fps
         self._encoding = replace(options.encoding, fps=fps)
         caption = None if callable(options.caption) else options.caption
-        self._common: dict[str, Any] = {
-            "fps": fps,
-            "source": current_source(info.worker),
-            "caption": None if caption is None else str(caption),
-        }
+        text = None if caption is None else str(caption)
+        self._clip = Clip(
+            tag="",
+            step=0,
+            fps=fps,
+            complete=False,
+            source=current_source(info.worker),
+            caption=text,
+        )
 
     def open(self, take: Take, shapes: list[Shape]) -> bool:
         """Under the description that they keep if this process is killed. There may be no room."""
         delivery, home = self._delivery, self._options.destination.home
         take.shapes = shapes
-        if not find_room(len(shapes), self._outlet.drain, delivery.log):
+        if not find_room(len(shapes), self._outlet.transfer.drain, delivery.log):
             return False
         names = self._options.names(
             take.name, take.env_index if self._is_batched else None, take.episode
@@ -102,13 +96,13 @@ class ClipFiles:
         step = delivery.numbering.known_step
         files: list[RemoteClip] = []
         for tag, name, shape in zip(self._tags, names, shapes, strict=True):
-            clip = Clip(
+            clip = changed(
+                self._clip,
                 tag=tag,
                 step=step,
-                complete=False,
                 env_index=take.env_index,
                 episode=take.episode,
-                **self._common,
+                info={},
             )
             job = Job(new_draft_path(home), home, self._encoding, shape, clip, name)
             files.append(RemoteClip(job, delivery.log.report, takes_room=not files))
@@ -119,5 +113,5 @@ class ClipFiles:
     def finish(self, take: Take, fields: dict[str, Any], training_step: int | None = None) -> None:
         """``fields`` are those of its `Clip` that were not known when it was opened."""
         log, options = self._delivery.log, self._options
-        parcels = [ClipParcel(log, f, replace(f.job.clip, **fields), options) for f in take.files]
+        parcels = [ClipParcel(log, f, changed(f.job.clip, **fields), options) for f in take.files]
         self._outlet.finish(parcels, training_step)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from torchrl_video.sinks.video.numbers import NumbersTable
 from torchrl_video.sinks.video.options import VideoOptions
 
 _LOG_LENGTH = 256
-_REPEATS = (range(0), range(1))
+_FILES = attrgetter("files")
 
 
 @dataclass(slots=True)
@@ -35,7 +36,7 @@ class Route:
         rows: The envs whose images those are, or ``None`` for a grid.
         shapes, count: Those of the pictures that the rest was worked out for.
         places: The pictures that are sent, unless all are.
-        repeats: For each slot, a range as long as the frames that its take gets.
+        frames: How many each slot gets.
         uses_left: Until a clip has ``max_frames``.
     """
 
@@ -46,7 +47,7 @@ class Route:
     places: list[int] | None = None
     takes: list[Take] = field(default_factory=list)
     feeds: list[Feed] = field(default_factory=list)
-    repeats: list[range] = field(default_factory=list)
+    frames: Array = None
     uses_left: float = np.inf
 
 
@@ -72,16 +73,25 @@ class Film:
         self.render: Callable[[Values, Mask], None] | None = None
         self._options, self._delivery = options, delivery
         self._envs, self._is_grid = EnvSelection((), None), True
-        # For each write, its route's repeats and the returns. A take reads it when it ends.
-        self._log: list[tuple[list[range], NDArray[np.float64]]] = []
+        # For each write and slot, the frames and the return. A take reads them when it ends.
+        self._frames, self._returns, self._writes = (
+            np.zeros((_LOG_LENGTH, 1), int),
+            np.zeros((_LOG_LENGTH, 1)),
+            0,
+        )
 
     def watch(self, envs: EnvSelection, is_grid: bool) -> None:
         self._envs, self._is_grid = envs, is_grid
-        self.is_full = (
-            self.is_full if is_grid and self.takes else np.zeros(1 if is_grid else envs.size, bool)
-        )
+        if not self.takes:  # Else one clip of a grid goes on.
+            shape = (_LOG_LENGTH, 1 if is_grid else envs.size)
+            self.is_full = np.zeros(shape[1], bool)
+            self._frames, self._returns, self._writes = np.zeros(shape, int), np.zeros(shape), 0
         self.cameras.watch(envs.size)
         self.routes.clear()
+
+    @property
+    def has_files(self) -> bool:
+        return any(map(_FILES, list(self.takes.values())))
 
     def rows_of(self, slots: Mask) -> Mask:
         return self._envs.everyone & slots[0] if self._is_grid else slots
@@ -92,8 +102,8 @@ class Film:
     def begin(self, slot: int, episode: int | None, earned: float | None, is_whole: bool) -> Take:
         """``earned`` is the episode's return so far, if the clip is to have its rewards."""
         env = None if self._is_grid else self._envs.indices[slot]
-        returns = None if earned is None else [earned]
-        take = self.takes[slot] = Take(slot, env, episode, returns, is_whole, len(self._log))
+        returns = None if earned is None else [np.array([earned])]
+        take = self.takes[slot] = Take(slot, env, episode, returns, is_whole, self._writes)
         self.is_full[slot] = False
         self.routes.clear()
         return take
@@ -128,13 +138,15 @@ class Film:
         numbers = None if self.numbers is None else self._numbers_for(route, values is not None)
         for feed, frames in zip(route.feeds, pictures, strict=True):
             frames = frames if route.places is None else host.take(frames, route.places)
-            if type(frames) is np.ndarray and not self.outlet.waiting:
+            if type(frames) is np.ndarray and not self.outlet.transfer.waiting:
                 feed.send(frames, numbers)
             else:
                 self.outlet.send(feed, frames, numbers)
-        self._log.append((route.repeats, returns))
+        self._frames[self._writes] = route.frames
+        self._returns[self._writes] = returns[:1] if self._is_grid else returns
+        self._writes += 1
         route.uses_left -= 1
-        if route.uses_left <= 0 or len(self._log) >= _LOG_LENGTH:
+        if route.uses_left <= 0 or self._writes == _LOG_LENGTH:
             self.count_frames()
         totals = self._delivery.log.totals
         totals.frames += len(route.takes) * len(pictures)
@@ -161,23 +173,23 @@ class Film:
 
     def abort(self) -> None:
         """After an exception, the encoder alone knows how many frames each clip has."""
-        self.outlet.drain()
+        self.outlet.transfer.drain()
         for slot, take in list(self.takes.items()):
             if take.files:
                 self.files.finish(take, {"num_frames": 0, "complete": False})
             del self.takes[slot]
-        self._log.clear()
+        self._writes = 0
         self.routes.clear()
 
     def count_frames(self) -> None:
         """Bring all takes up to date with the log, and empty it."""
         for take in self.takes.values():
-            take.read(self._log)
+            self._read_log(take)
             take.read_up_to = 0
             if take.num_frames == self._options.timing.max_frames and not self.is_full[take.slot]:
                 self.is_full[take.slot] = True
                 self.routes.clear()
-        self._log.clear()
+        self._writes = 0
 
     def warn_of_ranges(self) -> None:
         """This reads from the device."""
@@ -189,30 +201,43 @@ class Film:
         """Without a grid, the images of one step follow each other in the one take's clip."""
         shapes, most = self.cameras.shapes, self._options.timing.max_frames
         slots = route.slots.nonzero()[0].tolist()
-        each, takes = count // len(slots), [self.takes[slot] for slot in slots]
+        each, takes = count // len(slots), [*map(self.takes.__getitem__, slots)]
         for take in [take for take in takes if take.shapes != shapes]:
             self._open(take, shapes)
         if most is not None:
             self.count_frames()
-        repeats = [range(0)] * len(self.is_full)
-        places: list[int] = []
-        route.takes, route.uses_left = [], np.inf
+        route.frames, route.takes, route.places = route.slots * each, takes, None
+        route.uses_left = np.inf
+        if most is not None or each > 1 or not all(map(_FILES, takes)):
+            self._ration(route, each, most)
+        files = zip(*map(_FILES, route.takes), strict=True)
+        route.feeds = [Feed(of_camera) for of_camera in files]
+        route.shapes, route.count = shapes, count if route.uses_left > 1 or each == 1 else 0
+
+    def _ration(self, route: Route, each: int, most: int | None) -> None:
+        """For takes that have found no room, that get several frames, or that may fill up."""
+        takes, route.takes, route.places = route.takes, [], []
         for place, take in enumerate(takes):
             frames = each * bool(take.files)
             if most is not None and take.files:
                 frames = min(each, most - take.num_frames)
                 route.uses_left = min(route.uses_left, (most - take.num_frames) // each)
-            repeats[take.slot] = _REPEATS[frames] if frames < 2 else range(frames)
+            route.frames[take.slot] = frames
             route.takes += (take,) * frames
-            places += range(place * each, place * each + frames)
-        route.feeds = [Feed([take.files[n] for take in route.takes]) for n in range(len(shapes))]
-        route.repeats, route.places = repeats, None if len(places) == count else places
-        route.shapes, route.count = shapes, count if route.uses_left > 1 or each == 1 else 0
+            route.places += range(place * each, place * each + frames)
+        route.places = None if len(route.places) == each * len(takes) else route.places
+
+    def _read_log(self, take: Take) -> None:
+        span, take.read_up_to = (slice(take.read_up_to, self._writes), take.slot), self._writes
+        returns = self._returns[span].repeat(self._frames[span])
+        take.num_frames += len(returns)
+        if take.returns is not None and len(returns):
+            take.returns.append(returns)
 
     def _open(self, take: Take, shapes: list[Shape]) -> None:
         if take.files:  # The frames have changed size.
             self._finish(take, is_complete=take.episode is None)
-            take.is_whole, take.returns = False, take.returns and take.returns[-1:]
+            take.is_whole, take.returns = False, take.returns and [take.returns[-1][-1:]]
             take.files, take.numbers, take.num_frames = [], [], 0
             self.routes.clear()
         if not self.files.open(take, shapes):
@@ -235,7 +260,7 @@ class Film:
     def _finish(self, take: Take, is_complete: bool, training_step: int | None = None) -> None:
         if not take.files:
             return
-        take.read(self._log)
+        self._read_log(take)
         is_full = self.is_full.item(take.slot)
         fields = self.describe(take) | {"num_frames": take.num_frames, "complete": is_complete}
         if (total := fields.get("episode_return")) is not None and take.returns is not None:
@@ -247,5 +272,5 @@ class Film:
             for file in take.files:  # An overlay needs the numbers that follow its last frame.
                 self.outlet.send(Feed([file]), np.empty((1, 0), np.uint8), last[None])
         self.files.finish(take, fields, training_step)
-        if not self.outlet.is_on_device:  # Else that waits for a dump.
+        if not self.outlet.transfer.has_chunk:  # Else that waits for a dump.
             self.warn_of_ranges()

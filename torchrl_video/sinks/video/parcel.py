@@ -2,11 +2,11 @@
 
 import math
 import secrets
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from torchrl_video._records import changed
 from torchrl_video.delivery.keep import Ranking
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.numbering import Numbering
@@ -55,7 +55,7 @@ class ClipParcel(Parcel):
             self.release, self._numbering = numbering.hold(self, size), numbering
         if self._destination.run is not None and not is_named:
             # Its file may be renamed, so that cannot tell it from others.
-            self.clip = replace(self.clip, _original=secrets.token_hex(8))
+            self.clip = changed(self.clip, _original=secrets.token_hex(8))
 
     def end_period(self, period: Period) -> None:
         if period is self._period and period.step is not None and self.release:
@@ -79,7 +79,7 @@ class ClipParcel(Parcel):
             self.log.report(EncoderError(f"a {clip.tag!r} clip has lost {made['lost']} frames"))
         self._made, self._size = as_made(clip, made), made["bytes"]
         if self._file.job.encoding.format == RAW:
-            self._made = replace(self._made, _bare=TensorShape("uint8", self._file.job.size))
+            self._made = changed(self._made, _bare=TensorShape("uint8", self._file.job.size))
         if self._predicate is not None:
             return Task(self._judge, Thread.CALLER)
         if self._destination.send is None:
@@ -141,14 +141,14 @@ class ClipParcel(Parcel):
     def _send_original(self) -> None:
         final, send = self._captioned(), self._destination.send
         assert send is not None
-        clip = self._made = replace(self._made, step=final.step, caption=final.caption)
+        clip = self._made = changed(self._made, step=final.step, caption=final.caption)
         sent = self._hand_over(self._destination, partial(send, clip))
-        self._arrive(sent or replace(clip, path=None, _bare=None))
+        self._arrive(sent or changed(clip, path=None, _bare=None))
 
     def _send_copy(self, destination: Destination) -> None:
         clip, final = self._made, self._captioned()
         assert clip.path is not None
-        copy = replace(
+        copy = changed(
             clip,
             path=clip.path
             if self._period is None
@@ -187,7 +187,7 @@ class ClipParcel(Parcel):
         listed = clip._without_curves() if self._caption is None else clip
         if not period.add(run, listed, correct) and period.step is not None:  # The dump was first.
             try:
-                self.results = [replace(clip, **correct(clip, period.step))]
+                self.results = [changed(clip, **correct(clip, period.step))]
             except OSError as error:  # A retry would deliver the clip once more.
                 self.log.report(error)
 
@@ -197,13 +197,13 @@ class ClipParcel(Parcel):
         if self._caption is None or self._captioned_at == (named.tag, named.step):
             return named
         caption = _caption_at(self._caption, named, self.log, named.step)
-        self.clip, self._captioned_at = replace(self.clip, caption=caption), (named.tag, named.step)
-        return replace(named, caption=caption)
+        self.clip, self._captioned_at = changed(self.clip, caption=caption), (named.tag, named.step)
+        return changed(named, caption=caption)
 
     def _named(self) -> Clip:
         tag = self.clip.tag if self.suffix is None else f"{self.clip.tag}_{self.suffix}"
         step = None if self._period is None else self._period.step
-        return replace(self.clip, tag=tag, step=self.step if step is None else step)
+        return changed(self.clip, tag=tag, step=self.step if step is None else step)
 
 
 def _thread_for(destination: Destination) -> Thread:
@@ -218,7 +218,7 @@ def _correct(run: Path, caption: Caption, log: Log, clip: Clip, step: int) -> di
 def _caption_at(caption: Caption, clip: Clip, log: Log, step: int) -> str | None:
     """A function that fails costs the clip only its caption."""
     try:
-        return replace(clip, step=step, caption=None)._captioned(caption).caption
+        return changed(clip, step=step, caption=None)._captioned(caption).caption
     except Exception as error:
         if is_interrupt(error):
             raise

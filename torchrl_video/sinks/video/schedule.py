@@ -1,13 +1,13 @@
 """Which frames go into which clip."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
 
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut
+from torchrl_video.core.sink import Cut, Follower
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.sinks.video.clip_files import Take
@@ -18,13 +18,12 @@ ONE: Mask = np.ones(1, bool)
 NONE: Mask = np.zeros(1, bool)
 
 
-class Schedule(ABC):
-    """Tells the film what to do with each step. Its methods are those of a `Sink`.
+class Schedule(Follower):
+    """Tells the film what to do with each step.
 
     Attributes:
         count: The resets and steps since the last dump.
         steps: The steps among them.
-        is_waiting: `prepare` may have something to do.
     """
 
     is_waiting = False
@@ -36,15 +35,6 @@ class Schedule(ABC):
 
     @abstractmethod
     def watch(self, envs: EnvSelection) -> None: ...
-
-    def prepare(self, step: Step) -> None:
-        pass
-
-    @abstractmethod
-    def add(self, step: Step, ended: Mask | None) -> None: ...
-
-    def begin(self, step: Step) -> None:
-        pass
 
     @abstractmethod
     def cut(self, why: Cut) -> None: ...

@@ -1,14 +1,16 @@
 """The sink that makes video: a schedule chooses the frames, and the film sends them."""
 
+from collections.abc import Callable
+
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask, any_of, on_host
 from torchrl_video.core.column_reader import ColumnReader
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.sink import Cut, Progress, Sink
+from torchrl_video.core.sink import Cut, Follower, Progress, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
-from torchrl_video.core.values import Copies, Values
+from torchrl_video.core.values import Copies, Either, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.room import check_could_fit
@@ -25,6 +27,26 @@ from torchrl_video.sinks.video.wrapper_schedule import WrapperSchedule
 from torchrl_video.system.busy import is_interrupt
 
 
+class _WithNumbers(Follower):
+    """Keeps the numbers of an overlay and of curves up to date for a schedule."""
+
+    def __init__(self, schedule: Schedule, film: Film, numbers: NumbersTable) -> None:
+        self._schedule, self._film, self._numbers = schedule, film, numbers
+
+    def prepare(self, step: Step) -> None:
+        if self._numbers.make_room(step) and not self._film.has_files:
+            self._film.cameras.show(self._numbers.fields())  # A clip keeps its first layout.
+        if self._schedule.is_waiting:
+            self._schedule.prepare(step)
+
+    def add(self, step: Step, ended: Mask | None) -> None:
+        self._numbers.add(step, ended)
+        self._schedule.add(step, ended)
+
+    def begin(self, step: Step) -> None:
+        self._schedule.begin(step)
+
+
 class VideoSink(Sink[VideoOptions]):
     kind = "video"
 
@@ -33,7 +55,7 @@ class VideoSink(Sink[VideoOptions]):
         timing = options.timing
         film = self._film = Film(options, info, delivery, owner=self)
         film.render = self._render if info.on_demand_keys else None
-        self.waiting = film.outlet.waiting
+        self.transfer = film.outlet.transfer
         kind: type[Schedule] = EpisodeSchedule if timing.is_episodic else PlainSchedule
         if timing.follows_wrapper:
             kind = WrapperSchedule
@@ -46,7 +68,8 @@ class VideoSink(Sink[VideoOptions]):
             self.columns = ColumnReader(options.summary, info, timing.keep)
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
-        self._is_checked = self._has_rendered = False
+        self._read_numbers: Callable[[Step], None] | None = None
+        self._has_rendered = False
 
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
@@ -56,7 +79,7 @@ class VideoSink(Sink[VideoOptions]):
         homes = [each.home for each in (destination, *destination.copies) if each.home]
         return Delivery(options.timing.keep, numbering, destination.flush, folders=homes)
 
-    def watch(self, envs: EnvSelection) -> None:
+    def watch(self, envs: EnvSelection) -> Follower:
         options, timing, film = self.options, self.options.timing, self._film
         is_grid = envs.size > 1 and not timing.per_env
         if is_grid:
@@ -73,29 +96,15 @@ class VideoSink(Sink[VideoOptions]):
             )
         self.schedule.watch(envs)
         film.describe = self.schedule.describe
-        if options.overlay or options.curves:
-            self.read = NumbersReader(options, self.info, envs.size, self.delivery.log.warn).read
-            film.numbers = NumbersTable(options, self.info, envs.size, self.tracker)
-        self._envs, self._is_checked = envs, False
-
-    def prepare(self, step: Step) -> None:
-        film = self._film
-        if film.numbers is not None and film.numbers.make_room(step) and not self.has_open_files:
-            film.cameras.show(film.numbers.fields())  # A clip keeps the layout that it began with.
-        if not self._is_checked and step.frames is not None and step.has_frame is not None:
-            self._check(step)
-        if self.schedule.is_waiting:
-            self.schedule.prepare(step)
-
-    def add(self, step: Step, ended: Mask | None) -> None:
-        if self._film.numbers is not None:
-            self._film.numbers.add(step, ended)
-        self.schedule.add(step, ended)
-        if self.waiting:
-            self._film.outlet.poll()
-
-    def begin(self, step: Step) -> None:
-        self.schedule.begin(step)
+        self._envs, self.read = envs, self._check_first
+        if not (options.overlay or options.curves):
+            return self.schedule
+        self._read_numbers = NumbersReader(
+            options, self.info, envs.size, self.delivery.log.warn
+        ).read
+        film.numbers = NumbersTable(options, self.info, envs.size, self.tracker)
+        film.cameras.show(film.numbers.fields())
+        return _WithNumbers(self.schedule, film, film.numbers)
 
     def cut(self, why: Cut) -> None:
         film, schedule = self._film, self.schedule
@@ -105,7 +114,7 @@ class VideoSink(Sink[VideoOptions]):
             why is Cut.DUMP_ENDED and self.options.timing.is_episodic
         ):
             schedule.cut(why)
-            film.outlet.drain()
+            film.outlet.transfer.drain()
             film.warn_of_ranges()
             schedule.count = schedule.steps = 0
 
@@ -125,9 +134,6 @@ class VideoSink(Sink[VideoOptions]):
         keys = [key for key in self.options.keys if key not in self.info.on_demand_keys]
         return Copies(images={key: host.copy(values.images(key)) for key in keys if is_shown})
 
-    def drain(self) -> None:
-        self._film.outlet.drain()
-
     def may_render(self, step: Step, moves_before: int) -> bool:
         is_shown = step.frames is not None and step.has_frame is not None
         return is_shown and self.schedule.may_render(step, moves_before)
@@ -142,13 +148,9 @@ class VideoSink(Sink[VideoOptions]):
     # For the adapters
 
     @property
-    def has_open_files(self) -> bool:
-        return any(take.files for take in list(self._film.takes.values()))
-
-    @property
     def has_open_steps(self) -> bool:
         """Whether a clip is open that `close` would deliver."""
-        return self.has_open_files and (self.schedule.steps > 1 or not self.info.in_env)
+        return self._film.has_files and (self.schedule.steps > 1 or not self.info.in_env)
 
     @property
     def lacks_last_frames(self) -> bool:
@@ -169,7 +171,7 @@ class VideoSink(Sink[VideoOptions]):
 
     def first_clip(self) -> Take | None:
         """The first open clip, with all its frames on their way to the encoder."""
-        self._film.outlet.drain()
+        self._film.outlet.transfer.drain()
         self._film.count_frames()
         return next((take for _, take in sorted(self._film.takes.items()) if take.files), None)
 
@@ -187,10 +189,14 @@ class VideoSink(Sink[VideoOptions]):
         if self.columns is not None:
             self.columns.leave_out_success()
 
-    def _check(self, step: Step) -> None:
-        if step.frames is not None and (step.moved is not None or any_of(step.has_frame)):
+    def _check_first(self, step: Step) -> None:
+        """Raise at the first frame what a kept one would raise later."""
+        is_shown = step.moved is not None or (step.first is not None and any_of(step.has_frame))
+        if is_shown and step.frames is not None and not isinstance(step.frames, Either):
             self._film.cameras.check(step.frames)
-            self._is_checked = True
+            self.read = self._read_numbers
+        if self._read_numbers is not None:
+            self._read_numbers(step)
 
     def _render(self, values: Values, rows: Mask) -> None:
         """A renderer that fails at the start is set up wrongly. Later it must not end the run."""
