@@ -156,7 +156,9 @@ class Server:
             writer = self._writers[key] = self._new_writer(key, job)
         if op == "open":
             return
-        self._encode_queued()
+        # The others go on gathering, since several frames in a row find their codec in the cache.
+        if received := self._queued.pop(writer, None):
+            writer.add(received)
         if op == "update":
             writer.update(job)
             return
