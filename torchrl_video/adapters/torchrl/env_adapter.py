@@ -116,11 +116,11 @@ class EnvAdapter(Adapter):
         self.call = _RESET
 
     def after_reset(self, td: TensorDictBase | None, reset_td: TensorDictBase) -> None:
-        began, steps = perf_counter(), []
+        began = perf_counter()
         if self.call is not None and self.call is not _RESET:
             self._look_into_last_call()
         if self._taken is not None and (late := self.before_cut()) is not None:
-            steps.append(late)
+            self.stream.add([late], began)
         is_paused = self._is_paused() if self._pauses or self._switches else False
         self.call, self._last, self._running = _RESET, None, None
         while self._unchecked and not is_paused:
@@ -128,20 +128,19 @@ class EnvAdapter(Adapter):
             self._unchecked.pop()
         reader = self._reader
         if reader is None or reader.envs.shape != reset_td.batch_size:
-            self.stream.add(steps, began) if steps else None
-            reader, steps = self._read_anew(reset_td, is_paused), []
+            reader = self._read_anew(reset_td, is_paused)
         rows, is_masked = (None, False) if reader is None else reader.reset_rows(td)
-        if reader is not None and rows is not None:
-            if self._unreset is not None:
-                self._unreset = without(self._unreset, rows)
-            first = self._values(reset_td, reader.envs)
-            step = self._reset(reader.envs, rows, first, is_paused)
-            # An env that resets itself goes on after a truncation, and gives no observation.
-            if self._on_done is not None and not self._first_keys <= {*first.all_keys()}:
-                step = self._reset(reader.envs, rows, None, is_paused)
-            step.done = rows if is_masked else None
-            steps.append(step)
-        self.stream.add(steps, began)
+        if reader is None or rows is None:
+            self.call = None
+            return
+        if self._unreset is not None:
+            self._unreset = without(self._unreset, rows)
+        first = self._values(reset_td, reader.envs)
+        # An env that resets itself goes on after a truncation, and gives no observation.
+        is_empty = self._on_done is not None and not self._first_keys <= {*first.all_keys()}
+        step = self._reset(reader.envs, rows, None if is_empty else first, is_paused)
+        step.done = rows if is_masked else None
+        self.stream.add([step], began)
 
     def before_step(self, td: TensorDictBase) -> None:
         if self.call is not None:
