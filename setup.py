@@ -69,7 +69,7 @@ setup(
     long_description_content_type="text/markdown",
     license="MIT",
     packages=find_packages(include=["torchrl_video*"]),
-    package_data={"torchrl_video": ["py.typed", "gallery/static/*", "media/fonts/*"]},
+    package_data={"torchrl_video": ["py.typed", "*.pyi", "gallery/static/*", "media/fonts/*"]},
     entry_points={"console_scripts": ["torchrl-video = torchrl_video.cli.main:main"]},
     python_requires=">=3.10",
     # `make test-oldest` runs on these floors. TorchRL chooses its own tensordict.
@@ -77,6 +77,7 @@ setup(
         "av>=13",
         "cloudpickle",
         "fsspec",
+        "lazy-loader>=0.4",
         "numpy>=1.26",
         "pillow>=10.1",
         "portalocker>=3",

@@ -1,5 +1,8 @@
 """TorchRL envs that are on an accelerator as a whole."""
 
+import time
+from contextlib import suppress
+
 import pytest
 import torch
 from tensordict import TensorDict
@@ -18,6 +21,7 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
 )
+from torchrl_video.encoder import client
 
 
 @pytest.fixture
@@ -185,3 +189,18 @@ def test_a_grid_of_floats_waits_for_no_chunk(run, gpu, device):
             recorder(td)
     assert gpu.waits == []
     assert recorder.dump()[0].num_frames == 101
+
+
+def test_the_frames_of_a_slow_env_leave_the_device_within_seconds(run, gpu, device, monkeypatch):
+    now = time.monotonic()
+    recorder = VideoRecorder(run, "t")
+    for step in range(6):
+        monkeypatch.setattr(time, "monotonic", lambda step=step: now + step)
+        with gpu.step(step):
+            recorder(TensorDict(pixels=paint(0, 0, step).to(device)))
+    monkeypatch.undo()
+    client.stop_encoder()  # It publishes what it has been given, as after a kill.
+    (clip,) = list_clips(run)
+    assert (steps(clip.read())[:4], gpu.waits) == ([0, 1, 2, 3], [])
+    with suppress(RuntimeError):
+        recorder.close()

@@ -144,8 +144,7 @@ def test_a_worker_forked_inside_a_pause_records(run):
     assert [steps(clip.read()) for clip in list_clips(run)] == [[0, 1, 2, 3, 4]]
 
 
-def test_the_users_code_is_never_called_under_the_lock():
-    """While any of it runs, another thread can use the recorder."""
+def test_another_thread_can_save_the_state_while_the_users_code_runs():
     called = set()
 
     def probe(name, result):

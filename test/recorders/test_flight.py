@@ -1,13 +1,16 @@
 import math
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
 from torchrl.envs import (
     AutoResetEnv,
     AutoResetTransform,
+    BatchSizeTransform,
     Compose,
     GymEnv,
+    GymWrapper,
     StepCounter,
     ToTensorImage,
 )
@@ -170,3 +173,16 @@ def test_a_stray_dtype_an_array_and_a_later_truncation_are_all_kept(run):
     assert td["value"].tolist() == [1.5] * 3
     assert td["next", "done"].flatten().tolist() == [False, True, False]
     assert td[0]["array"].tolist() == [1, 1]
+
+
+def test_two_actions_behind_a_transform_that_changes_the_batch(run):
+    two = gymnasium.spaces.Box(-1, 1, (2,))
+    pendulum = gymnasium.wrappers.TransformAction(
+        gymnasium.make("Pendulum-v1"), lambda a: a[:1], two
+    )
+    env = GymWrapper(pendulum).append_transform(
+        BatchSizeTransform(reshape_fn=lambda td: td.unsqueeze(0))
+    )
+    env = env.append_transform(recorder := FlightRecorder(run, when=lambda td: td["action"] > 9))
+    data = env.rollout(3)
+    assert torch.equal(load(recorder.save()[0])["action"], data["action"][0])

@@ -4,11 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import all_of, any_of
 from torchrl_video.core.columns import Columns
 from torchrl_video.core.readings import Readable
-from torchrl_video.core.values import Values
+from torchrl_video.core.values import NOTHING, Values
 
 
 @dataclass(slots=True)
@@ -47,6 +49,20 @@ class Step:
     first_columns: Columns = ()
     extras: Sequence[tuple[Any, Array, Array]] = ()
     training_step: int | None = None
+
+    @classmethod
+    def reset(
+        cls,
+        rows: Array,
+        frames: Values | None,
+        info: Readable | None,
+        is_paused: bool,
+        is_masked: bool,
+    ) -> "Step":
+        """``frames`` are those of all envs, if they are known. A mask truncates what it resets."""
+        has_frame, done = np.full(len(rows), frames is not None), rows if is_masked else None
+        frames = None if is_paused else frames or NOTHING
+        return cls(frames, has_frame, done=done, first=rows, first_info=info)
 
     @property
     def is_full_reset(self) -> bool:

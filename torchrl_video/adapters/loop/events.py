@@ -31,7 +31,7 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
-from torchrl_video.core.values import NOTHING, Values
+from torchrl_video.core.values import Values
 
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.number)
@@ -144,10 +144,9 @@ class Loop:
         return rows if self._has_begun else None
 
     def _reset(self, first: Values | None, rows: Array, info: Info) -> None:
-        began, stream, envs = perf_counter(), self._begin_call(), self._envs
-        step = Step(first or NOTHING, envs.nobody if first is None else envs.everyone, done=rows)
-        step.first, step.first_info = envs.everyone if rows is None else rows, info
-        step.frames = None if self._core.pauses else step.frames
+        began, stream, everyone = perf_counter(), self._begin_call(), self._envs.everyone
+        is_masked, is_paused = rows is not None, bool(self._core.pauses)
+        step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
         stream.add([step] if may_be_set(step.first) else [], began)
         left = None if rows is None or self._ended is None else without(self._ended, rows)
         self._ended, self._has_begun = unless_empty(left), True

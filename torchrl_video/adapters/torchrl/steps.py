@@ -1,5 +1,8 @@
 """Reads masks, done flags and rewards for the watched envs out of tensordicts."""
 
+from typing import Any
+
+import numpy as np
 import torch
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -18,6 +21,11 @@ class StepReader:
     """What it gives is in NumPy if the tensordict's entries are on the host, else on their device.
 
     A mask that is known to have no env is ``None``.
+
+    Attributes:
+        last: The result of the last move. Later transforms mostly write into this.
+        unreviewed: Until `review`, that result's ``done`` entry, the writes to it so far if torch
+            counts them, and its number of entries.
     """
 
     def __init__(
@@ -26,6 +34,10 @@ class StepReader:
         self.envs = envs
         self._groups = [key[:-1] for key in done_keys if len(key) > 1]
         self._reward_keys = reward_keys
+        self.has_groups = any(len(key) > 1 for key in (*done_keys, *reward_keys))
+        self.last: TensorDictBase | None = None
+        self.unreviewed: tuple[Any, int | None, int] | None = None
+        self._done: bytes | None = None
 
     def move(self, next_td: TensorDictBase, outputs: Values) -> Step:
         """One of all envs. An env is done when all its agents are, and earns what they all do."""
@@ -34,7 +46,25 @@ class StepReader:
         done = self.flag(next_td, "done", True) if root is None else envs.flags(root, True)
         terminated = None if done is None else self.flag(next_td, "terminated", True)
         reward = self._agents_reward(next_td) if reward is None else envs.sums(reward)
+        writes = None if root is None or root.is_inference() else root._version
+        self.last, self.unreviewed = next_td, (root, writes, len(entries.keys()))
+        self._done = done.tobytes() if type(done) is np.ndarray else None
         return Step(outputs, envs.everyone, envs.everyone, done, terminated, reward, outputs)
+
+    def review(self, wants_all_flags: bool) -> Step | None:
+        """What a later transform, such as a step counter, has written into the last result."""
+        seen, last, self.unreviewed = self.unreviewed, self.last, None
+        if seen is None or last is None:
+            return None
+        done = self.flag(last, "done", every=True)
+        is_known = done is None or (type(done) is np.ndarray and done.tobytes() == self._done)
+        if wants_all_flags:
+            is_known = done is None and not self.has_groups and len(last.keys()) == seen[2]
+        if is_known:
+            return None
+        return Step(
+            done=done, terminated=None if done is None else self.flag(last, "terminated", True)
+        )
 
     def flag(self, td: TensorDictBase, name: str, every: bool) -> Array:
         """The flag at the root, or else that of every or any agent of the groups."""
