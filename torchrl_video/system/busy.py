@@ -77,7 +77,8 @@ def is_interrupt(error: BaseException) -> bool:
 
     That is so if a signal handler has raised it, which is given the frame that it interrupts.
     """
-    for frame, _ in traceback.walk_tb(error.__traceback__):
+    # The first frame has caught it, and would hold it in a cycle once its variables were read.
+    for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
         names, rest, _, values = inspect.getargvalues(frame)
         given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
         if frame.f_back is not None and any(value is frame.f_back for value in given):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from time import perf_counter
-from typing import Any
+from typing import Any, cast
 
 from tensordict import TensorDictBase
 
@@ -27,6 +27,7 @@ class DataAdapter(Adapter):
         self._has_overlay = video is not None and bool(video.overlay)
         self._is_grid = video is not None and video.grid.is_used(in_env=False)
         self._image_is_result = video is not None and video.keys[0][0] == "next"
+        self._is_one_picture = video is not None and not video.overlay  # No row has numbers.
         self._pauses = core.pauses
         self._reader: StepReader | None = None
         self._earlier: Step | None = None  # The flags and reward of the row before.
@@ -48,10 +49,11 @@ class DataAdapter(Adapter):
     def _take_row(self, td: TensorDictBase, indices: tuple[int, ...] | None) -> None:
         began = perf_counter()
         if self._reader is None or self._reader.envs.shape != td.batch_size:
-            self.stream.envs = EnvSelection(tuple(td.batch_size), indices)
-            self._reader, self._earlier = StepReader(self.stream.envs, (), ()), None
-        envs = self._reader.envs
-        steps = [step := Step(has_frame=envs.everyone, moved=envs.everyone)]
+            batch = EnvSelection(tuple(td.batch_size), indices)
+            self._reader, self._earlier = StepReader(batch, (), ()), None
+            self.stream.envs = EnvSelection((), None) if self._is_one_picture else batch
+        envs, counted = self._reader.envs, cast(EnvSelection, self.stream.envs)
+        steps = [step := Step(has_frame=counted.everyone, moved=counted.everyone)]
         if self._has_overlay:
             result, earlier = td.get("next", td), self._earlier
             flags = result.select("reward", "done", "terminated", strict=False).clone()

@@ -23,7 +23,7 @@ from torchrl_video.sinks.video.clip_files import ClipFiles, Take
 from torchrl_video.sinks.video.numbers import NumbersTable
 from torchrl_video.sinks.video.options import VideoOptions
 
-_LOG_LENGTH = 256
+_LOG_LENGTH, _LOG_VALUES = 256, 1 << 18
 _FILES = attrgetter("files")
 
 
@@ -83,8 +83,9 @@ class Film:
     def watch(self, envs: EnvSelection, is_grid: bool) -> None:
         self._envs, self._is_grid = envs, is_grid
         if not self.takes:  # Else one clip of a grid goes on.
-            shape = (_LOG_LENGTH, 1 if is_grid else envs.size)
-            self.is_full = np.zeros(shape[1], bool)
+            slots = 1 if is_grid else envs.size
+            shape = (max(2, min(_LOG_LENGTH, _LOG_VALUES // slots)), slots)
+            self.is_full = np.zeros(slots, bool)
             self._frames, self._returns, self._writes = np.zeros(shape, int), np.zeros(shape), 0
         self.cameras.watch(envs.size)
         self.routes.clear()
@@ -146,7 +147,7 @@ class Film:
         self._returns[self._writes] = returns[:1] if self._is_grid else returns
         self._writes += 1
         route.uses_left -= 1
-        if route.uses_left <= 0 or self._writes == _LOG_LENGTH:
+        if route.uses_left <= 0 or self._writes == len(self._frames):
             self.count_frames()
         totals = self._delivery.log.totals
         totals.frames += len(route.takes) * len(pictures)

@@ -110,6 +110,7 @@ class VideoSink(Sink[VideoOptions]):
         film, schedule = self._film, self.schedule
         if why is Cut.ERROR:
             film.abort()
+            self._envs = None
         elif self._envs is not None and not (
             why is Cut.DUMP_ENDED and self.options.timing.is_episodic
         ):
