@@ -36,6 +36,7 @@ TRAINER = """
     run = make_run_folder(sys.argv[1])
     clip = Clip(tag="t", step=0, fps=10, complete=False, source=current_source(None))
     file = RemoteClip(Job(new_draft_path(run), run, Encoding(fps=10), (16, 16), clip), print, True)
+    file.start()
     for level in range(50):
         Feed([file]).send(np.full((1, 16, 16, 3), 5 * level, np.uint8))
     file.read()

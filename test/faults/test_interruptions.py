@@ -3,18 +3,24 @@
 import os
 import signal
 import warnings
+from contextlib import suppress
 
+import gymnasium
 import numpy as np
 import pytest
 from torchrl.envs import ConditionalSkip, Transform
 
 from test.envs import PaintedEnv, paint, steps
 from test.helpers import TensorLogger, leftovers
+from test.loops.envs import Painted
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
     EpisodeWriter,
+    RecordEpisodes,
     Recorder,
+    RecordVectorVideo,
+    RecordVideo,
     VideoRecorder,
     list_clips,
 )
@@ -56,6 +62,31 @@ def test_a_step_that_is_lost_behind_an_action_transform(run):
     assert found == [([0, 1, 3, 4, 5], False, None), ([0, 1, 2, 3, 4, 5], True, 5)]
     EpisodeDataset(run).filter(stored.append)
     assert [clip.episode for clip in stored if clip.complete] == [1]
+
+
+@pytest.mark.parametrize("is_vector", [False, True])
+def test_a_step_that_is_lost_inside_a_wrapper(run, is_vector):
+    class Failing(gymnasium.Wrapper):
+        count = 0
+
+        def step(self, action):
+            result, self.count = self.env.step(action), self.count + 1
+            if self.count == 2:
+                raise ArithmeticError
+            return result
+
+    def make():
+        return Failing(Painted([5]))
+
+    env = gymnasium.vector.SyncVectorEnv([make]) if is_vector else make()
+    env = (RecordVectorVideo if is_vector else RecordVideo)(env, run, per_env=True)
+    (env := RecordEpisodes(env, run)).reset()
+    for _ in range(5):
+        with suppress(ArithmeticError):
+            env.step(env.action_space.sample())
+    env.close()
+    assert [(steps(c.read()), c.complete) for c in list_clips(run)] == [([0, 1, 3, 4, 5], False)]
+    assert [len(episode) for episode in EpisodeDataset(run)] == [1]
 
 
 def test_a_step_that_is_cancelled_and_an_inverse_by_hand_lose_nothing(run):
@@ -103,8 +134,13 @@ def test_a_handler_that_records_in_mid_step(run, on_next_write):
     }
 
 
-def test_a_timeout_in_a_logger_reaches_the_program_and_loses_nothing():
-    def time_out(*_):
+@pytest.mark.parametrize("removes_itself", [False, True])
+def test_a_timeout_in_a_logger_reaches_the_program_and_loses_nothing(removes_itself):
+    def time_out(number, frame):
+        if removes_itself:
+            signal.signal(number, before)
+        else:
+            del frame
         raise TimeoutError
 
     class Hanging(TensorLogger):

@@ -143,7 +143,8 @@ class ParcelQueue:
             is_interrupt = busy.is_interrupt(error)
             if isinstance(error, Exception) and not is_interrupt:
                 self._log.report(error)
-            parcel.has_failed = True
+            # A logger that was interrupted may hang again, so it too waits for the next dump.
+            parcel.has_failed = not is_interrupt or parcel.task.thread is not Thread.CALLER
             if is_interrupt:
                 raise
         else:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, Generic, TypeVar
-from weakref import WeakValueDictionary
+from weakref import ref
 
 from torchrl_video import system
 from torchrl_video._records import changed
@@ -57,15 +57,14 @@ class Remote(Generic[JobT]):
         self._process: EncoderProcess | None = None
         self._storing = threading.Lock()
         self._joined: list[EncoderProcess] = []
-        _client.clips[self._key], _client.open_videos[self._key] = self, self.videos
-        if takes_room:
-            _client.counted.add(self._key)
-
-    def __del__(self) -> None:
-        self.close()
+        self._takes_room = takes_room
+        _client.remember(self._key, self)
 
     def start(self) -> None:
         """Do now what its first frame would do. That frame reports a failure."""
+        _client.open_videos[self._key] = self.videos
+        if self._takes_room:
+            _client.counted.add(self._key)
         with suppress(EncoderError):
             self._join(_client.running())
 
@@ -267,7 +266,7 @@ class _Client:
         if self.process is not None:
             self.process.disown()
         self.process = None
-        self.clips: WeakValueDictionary[int, Remote[Any]] = WeakValueDictionary()
+        self._clips: dict[int, ref[Remote[Any]]] = {}
         self.open_videos: dict[int, int] = {}
         self.counted: set[int] = set()
         self._has_lost_one = False
@@ -287,15 +286,25 @@ class _Client:
                     raise EncoderError(f"the encoder process could not start ({error})") from error
             return self.process
 
+    def remember(self, key: int, clip: Remote[Any]) -> None:
+        """Not in a weak dict, whose callbacks would swallow a KeyboardInterrupt now and then."""
+        self._clips[key] = ref(clip)
+        for old, reference in list(self._clips.items()) if key % MAX_OPEN_CLIPS == 0 else ():
+            if reference() is None:
+                self._clips.pop(old, None)
+
     def await_storing(self) -> None:
         """The encoder is about to rescue all that is not known to be at home."""
-        for reference in self.clips.valuerefs():
-            if (clip := reference()) is not None:
-                clip._storing.acquire()
+        for clip in self._alive(list(self._clips)):
+            clip._storing.acquire()
+
+    def _alive(self, keys: list[int]) -> list[Remote[Any]]:
+        references = filter(None, map(self._clips.get, keys))
+        return [clip for reference in references if (clip := reference()) is not None]
 
     def _on_error(self, process: EncoderProcess, key: int | None, cause: str) -> None:
-        for clip in map(self.clips.get, list(self.open_videos) if key is None else [key]):
-            if clip is not None and process in clip._joined:
+        for clip in self._alive(list(self.open_videos) if key is None else [key]):
+            if process in clip._joined:
                 clip._lose_frames(cause)
 
 

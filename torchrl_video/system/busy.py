@@ -4,10 +4,12 @@ That happens when a signal handler, a trigger or a logger asks for a dump. No si
 """
 
 import inspect
+import signal
 import threading
 import traceback
 from collections.abc import Callable
 from functools import partial, wraps
+from types import FrameType
 from typing import Any, ParamSpec, TypeVar, cast
 
 from torchrl_video import system
@@ -73,17 +75,24 @@ def run_queued() -> None:
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether an error is meant for the program, and is no failure of the code that it left.
-
-    That is so if a signal handler has raised it, which is given the frame that it interrupts.
-    """
+    """Whether an error is meant for the program, and is no failure of the code that it left."""
+    if not isinstance(error, Exception):
+        return True
+    handlers = (getattr(h, "func", h) for h in map(signal.getsignal, signal.valid_signals()))
+    codes = [getattr(handler, "__code__", None) for handler in handlers]
     # The first frame has caught it, and would hold it in a cycle once its variables were read.
-    for frame, _ in list(traceback.walk_tb(error.__traceback__))[1:]:
-        names, rest, _, values = inspect.getargvalues(frame)
-        given = [*map(values.get, names), *(values.get(rest, ()) if rest else ())]
-        if frame.f_back is not None and any(value is frame.f_back for value in given):
-            return True
-    return not isinstance(error, Exception)
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)][1:]
+    return any(frame.f_code in codes or _was_given_its_caller(frame) for frame in frames)
+
+
+def _was_given_its_caller(frame: FrameType) -> bool:
+    """So is a signal handler, which may have removed itself before it raised."""
+    names, rest, _, values = inspect.getargvalues(frame)
+    given = [
+        *map(values.get, names),
+        *(more if isinstance(more := values.get(rest or ""), tuple) else ()),
+    ]
+    return frame.f_back is not None and any(value is frame.f_back for value in given)
 
 
 def _when_not_recording(call: Callable[[], None]) -> None:

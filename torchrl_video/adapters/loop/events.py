@@ -33,6 +33,7 @@ from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Values
 
+_ANNOUNCED, _ARRIVED = "announced", "arrived"
 _FLAGS = (bool, np.bool_)
 _NUMBERS = (float, int, np.number)
 
@@ -97,12 +98,17 @@ class Loop:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _begin_call(self) -> Stream:
+    def _announce_call(self) -> None:
+        """For a wrapper, before it calls the env, which may move and then raise."""
+        if self._has_begun:
+            self._begin_call(_ANNOUNCED)
+
+    def _begin_call(self, state: object = _ARRIVED) -> Stream:
         """Unless `Stream.add` follows, the next call finds that steps are missing."""
         stream = self._stream()
-        if stream.adapter.call is not None:
+        if (last := stream.adapter.call) is not None and (last, state) != (_ANNOUNCED, _ARRIVED):
             stream.miss()
-        stream.adapter.call = True
+        stream.adapter.call = state
         return stream
 
     def _stream(self) -> Stream:

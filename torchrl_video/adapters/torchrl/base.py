@@ -24,6 +24,7 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Progress
 from torchrl_video.core.stream import Stream
 from torchrl_video.delivery.keep import Ranking
+from torchrl_video.system.busy import queued_if_busy
 
 EnvReference = weakref.ref[EnvBase]
 
@@ -123,9 +124,12 @@ class RecorderTransform(StrictTransform):
     def _load_from_state_dict(
         self, state_dict: dict[str, Any], prefix: str, metadata: dict[str, Any], *_: Any
     ) -> None:
+        if (counters := checkpoint.load(state_dict, prefix, self._kind(), metadata)) is not None:
+            self._resume(counters)
+
+    @queued_if_busy()
+    def _resume(self, counters: checkpoint.Counters) -> None:
         core = self._handle.core
-        if (counters := checkpoint.load(state_dict, prefix, self._kind(), metadata)) is None:
-            return
         self._handle.resumed = self._handle.resumed.at_least(counters.progress)
         if (stream := self._handle.find(self)) is not None:
             stream.run(stream.sink.resume, counters.progress)

@@ -112,10 +112,17 @@ class EnvRecorder(Recorder):
         """The envs whose last frame may be wanted in the next step."""
         return list(self._envs.indices) if self._core.options.timing.step_trigger else self.filmed()
 
-    def before_reset(self, mask: Any) -> None:
+    def render_last(self, mask: Any) -> None:
         """Render the last frames that ``skip`` has left out, while the envs still show them."""
         if (stream := self._core.streams.get(None)) is not None and stream.sink.lacks_last_frames:
             stream.run(stream.sink.render_last, self._reset_rows(mask))
+
+    def before_reset(self, mask: Any) -> None:
+        self.render_last(mask)
+        self._announce_call()
+
+    def before_step(self) -> None:
+        self._announce_call()
 
     def take_reset(
         self,
@@ -172,14 +179,14 @@ class EnvRecorder(Recorder):
             stream.run(schedule.switch, to, at_once)
 
     def switch_now(self, to: NextClip) -> None:
-        self.before_reset(None)
+        self.render_last(None)
         self.switch(to, at_once=True)
 
     def finish(self, close_env: Callable[[], Any]) -> None:
         with ExitStack() as later:
             later.callback(close_env)
             later.callback(self.close)
-            self.before_reset(None)
+            self.render_last(None)
 
     def warn_of_lost_last_frames(self) -> None:
         if self.renders_final_frames:

@@ -94,12 +94,14 @@ class RecordEpisodes(_Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordCons
         self._start(directory, env.observation_space, env.action_space, **options)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
         self._writer.reset(self._observed(observation), info=info)
         return observation, info
 
     def step(self, action: Any) -> Any:
         taken = conform(action, self._actions)  # The env may clip it in place.
+        self._writer._announce_call()
         observation, *signals, info = result = self.env.step(action)
         self._writer.step(taken, self._observed(observation), *signals, info=info)
         return result
@@ -115,12 +117,14 @@ class _RecordVectorEpisodes(_Storing, VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         mask = reset_mask(options, self.num_envs)
+        self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
         self._writer.reset(self._observed(observation, self._batch), mask, info=info)
         return observation, info
 
     def step(self, actions: Any) -> Any:
         taken = conform(actions, self._actions, self._batch)
+        self._writer._announce_call()
         observation, *signals, info = result = self.env.step(actions)
         final: Any = final_observation(info) if self._mode is AutoReset.SAME_STEP else None
         if is_per_env(final) and not isinstance(final, tuple):

@@ -207,7 +207,8 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         return observation, info
 
     def step(self, action: Any) -> Any:
-        result, recorder = self.env.step(action), self._recorder
+        (recorder := self._recorder).before_step()
+        result = self.env.step(action)
         frames = result[0] if recorder.films_observations else self._render
         recorder.take_step(action, frames, result, self._next_step())
         return result
@@ -295,6 +296,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
 
     def step(self, actions: Any) -> Any:
         recorder, final = self._recorder, None
+        recorder.before_step()
         if self._catches:
             with subenvs.catching_last_frames(
                 self.env.unwrapped.envs, recorder.may_end_clips()

@@ -93,6 +93,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
 
     def step_async(self, actions: Any) -> None:
         self._actions = actions
+        self._recorder.before_step()
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
