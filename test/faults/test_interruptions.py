@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 import warnings
 from contextlib import suppress
 
@@ -215,3 +216,54 @@ def test_warnings_point_at_the_users_line(run):
             writer.step(ones, ones, ones, ones)
     ours = [each for each in caught if each.category is UserWarning]
     assert [each.filename for each in ours] == [__file__] * 3
+
+
+def test_a_handler_that_dumps_and_exits_in_mid_step(run, on_next_write):
+    def stop(*_):
+        recorder.dump("last", 777)
+        raise SystemExit
+
+    (recorder := Recorder(run, "t")).reset(paint(0, 0, 0))
+    on_next_write(stop)
+    with pytest.raises(SystemExit):
+        recorder.step(paint(0, 0, 1))
+    assert [(c.tag, c.step, steps(c.read())) for c in list_clips(run)] == [("t_last", 777, [0])]
+    recorder.close()
+
+
+def test_a_dump_from_another_thread_does_not_wait_for_later_clips():
+    class Slow(TensorLogger):
+        def log_video(self, *arguments, **options):
+            is_logging.set()
+            has_stepped.wait(30)
+            super().log_video(*arguments, **options)
+
+    def episode():
+        recorder.reset(paint(0, 0, 0))
+        recorder.step(paint(0, 0, 1), terminated=True)
+
+    is_logging, has_stepped = threading.Event(), threading.Event()
+    recorder = Recorder(logger := Slow(), "t", per_env=True)
+    episode()
+    (dump := threading.Thread(target=recorder.dump, kwargs={"step": 5}, daemon=True)).start()
+    assert is_logging.wait(30)
+    episode()
+    has_stepped.set()
+    dump.join(30)
+    assert (dump.is_alive(), len(logger.calls)) == (False, 1)
+    recorder.close()
+
+
+def test_ctrl_c_in_a_keep_function_does_not_keep_the_clip(run):
+    def keep(clip):
+        if not asked:
+            asked.append(clip)
+            raise KeyboardInterrupt
+        return False
+
+    asked = []
+    (recorder := Recorder(run, "t", keep=keep)).reset(paint(0, 0, 0))
+    with pytest.raises(KeyboardInterrupt):
+        recorder.step(paint(0, 0, 1), terminated=True) or recorder.flush()
+    recorder.close()
+    assert (list_clips(run), leftovers(run)) == ([], [])

@@ -257,3 +257,12 @@ def test_indices_are_not_taken_for_a_mask(run, env_ids):
             recorder.reset(frames, env_ids)
         recorder.reset(frames, torch.tensor([0, 1, 1, 0]))
     assert [clip.episode_length for clip in list_clips(run)] == [1] * 4
+
+
+@pytest.mark.parametrize("most", [3, 12, 14])
+def test_max_frames_where_a_step_gives_several(run, most):
+    with Recorder(run, "t", num_envs=4, make_grid=False, max_frames=most) as recorder:
+        recorder.reset(frames := np.zeros((4, 16, 16, 3), np.uint8))
+        for _ in range(9):
+            recorder.step(frames)
+    assert [len(clip.read()) for clip in list_clips(run)] == [most]

@@ -120,7 +120,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self._end(list(self.streams.values()), Cut.CLOSE, Dump(), self.delivery.start_all)
 
     def settle(self) -> None:
-        self._settle(list(self.streams.values()))
+        self._settle()
         self.delivery.pump(is_user=False)
 
     @busy.queued_if_busy()
@@ -135,13 +135,13 @@ class RecorderCore(Recording, Generic[OptionsT]):
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
         with self._timed():
-            self._settle(list(self.streams.values()))
+            self._settle()
             self.delivery.retry()
             self.delivery.flush()
 
-    def _settle(self, streams: Sequence[Stream]) -> None:
+    def _settle(self) -> None:
         with busy.this_thread.recording, self.lock:
-            for stream in streams:
+            for stream in list(self.streams.values()):
                 stream.settle()
 
     def _end(
@@ -149,7 +149,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
     ) -> None:
         with self._timed():
             with busy.this_thread.recording, self.lock:
-                self._settle(streams)  # What has ended by itself is not this dump's.
+                for stream in streams:  # What has ended by itself is not this dump's.
+                    stream.settle(repairs=False)
                 self._cut(streams, why, dump)
             deliver()
 

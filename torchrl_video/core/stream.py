@@ -58,7 +58,7 @@ class Stream:
         self.envs: EnvSelection | None = None
         self.is_closed = False
         self._lock: Any = lock
-        self._delay = Delay(self._take)
+        self._delay = Delay(self._take_late)
         self._watched: EnvSelection | None = None
         self._is_busy = self._is_joining = self._has_missed = False
         self._has_cuda = torch.cuda.is_initialized()
@@ -72,41 +72,43 @@ class Stream:
             )
         sink, delay = self.sink, self._delay
         columns, delivery = sink.columns, sink.delivery
-        with this_thread.recording, self._lock:
-            if self._is_busy or self.envs is not self._watched:
-                self._catch_up()
-            self._is_busy = True
-            for step in steps:
-                if columns is not None:
-                    columns.read(step)
-                if sink.read is not None:
-                    sink.read(step)
-                arrays = (
-                    step.has_frame,
-                    step.moved,
-                    step.done,
-                    step.terminated,
-                    step.reward,
-                    step.first,
-                )
-                has_columns = step.columns or step.extras or step.first_columns
-                if (
-                    delay.waiting
-                    or Tensor in map(type, arrays)
-                    or (has_columns and has_columns_on_device(step))
-                ):
-                    self._put_off(step)
-                else:
-                    self._take(step)
-            if delay.waiting:
-                delay.poll()
-            if sink.transfer.waiting:
-                sink.transfer.poll()
-            self._is_busy, self.adapter.call = False, None
-        if delivery.notes or delivery.queue.needs_caller or delivery.log.news:
-            delivery.pump()
-        if this_thread.queued:
-            run_queued()
+        try:
+            with this_thread.recording, self._lock:
+                if self._is_busy or self.envs is not self._watched:
+                    self._catch_up()
+                self._is_busy = True
+                for step in steps:
+                    if columns is not None:
+                        columns.read(step)
+                    if sink.read is not None:
+                        sink.read(step)
+                    arrays = (
+                        step.has_frame,
+                        step.moved,
+                        step.done,
+                        step.terminated,
+                        step.reward,
+                        step.first,
+                    )
+                    has_columns = step.columns or step.extras or step.first_columns
+                    if (
+                        delay.waiting
+                        or Tensor in map(type, arrays)
+                        or (has_columns and has_columns_on_device(step))
+                    ):
+                        self._put_off(step)
+                    else:
+                        self._take(step)
+                if delay.waiting:
+                    delay.poll()
+                if sink.transfer.waiting:
+                    sink.transfer.poll()
+                self._is_busy, self.adapter.call = False, None
+            if delivery.notes or delivery.queue.needs_caller or delivery.log.news:
+                delivery.pump()
+        finally:
+            if this_thread.queued:
+                run_queued()
         delivery.log.totals.seconds += perf_counter() - began
         if columns is not None and columns.problem is not None:
             problem, columns.problem = columns.problem, None
@@ -135,9 +137,10 @@ class Stream:
 
     # Under the lock
 
-    def settle(self) -> None:
+    def settle(self, repairs: bool = True) -> None:
         """Give the encoder all that waits on a device."""
-        self._between_steps(self.sink.transfer.drain)
+        if repairs or not self._is_busy:
+            self._between_steps(self.sink.transfer.drain)
 
     def cut(self, why: Cut) -> None:
         self._between_steps(partial(self._cut, why))
@@ -174,6 +177,14 @@ class Stream:
             follower.begin(step)
         if step.done is not None and sink.columns is not None and sink.columns.unseen:
             sink.columns.check_end(step)
+
+    def _take_late(self, step: Step) -> None:
+        numbering = self.sink.delivery.numbering
+        try:
+            numbering.step_then = step.training_step
+            self._take(step)
+        finally:
+            numbering.step_then = None
 
     def _put_off(self, step: Step) -> None:
         sink, delay = self.sink, self._delay

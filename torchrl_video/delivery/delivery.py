@@ -3,12 +3,13 @@
 import math
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from torchrl_video import system
 from torchrl_video.delivery.keep import Keep, Ranking, Score, unranked
@@ -30,6 +31,13 @@ _FRAMES_BETWEEN_LOOKS = 32
 
 Group = tuple[Parcel, ...]
 """What has ended together, such as the clips of several cameras."""
+
+
+class _Note(NamedTuple):
+    """One that ends ``files`` counts only while they are open, as a repair may end them again."""
+
+    act: Callable[[], None]
+    files: Sequence[Remote[Any]] = ()
 
 
 @dataclass(eq=False)
@@ -79,7 +87,7 @@ class Delivery:
         self.numbering = numbering or Numbering()
         self.numbering.on_release = self.queue.release
         self.dump: Dump | None = None
-        self.notes: dict[object, Callable[[], None]] = {}
+        self.notes: deque[_Note] = deque()
         self.next_look = _FRAMES_BETWEEN_LOOKS if self.numbering.step_fn else math.inf
         self._looked_at = time.monotonic()
         self._ranking = keep if isinstance(keep, Ranking) else None
@@ -104,8 +112,8 @@ class Delivery:
         for parcel in group:
             parcel.step = self.numbering.count
         files = [file for parcel in group for file in parcel.files]
-        if self._end(files, partial(self._admit, group, self.dump, step)):
-            self.numbering.count += 1
+        self._end(files, partial(self._admit, group, self.dump, step))
+        self.numbering.count += 1
 
     def discard(self, files: Sequence[Remote[Any]]) -> None:
         self._end(files, partial(self.queue.add, Unwanted(self.log, files)))
@@ -120,7 +128,7 @@ class Delivery:
         self.next_look = self.log.totals.frames + _FRAMES_BETWEEN_LOOKS
         if (now := time.monotonic()) > self._looked_at + 1:
             self._looked_at = now
-            self.notes["look"] = lambda: self._see_step(self.numbering.peek())
+            self.notes.append(_Note(lambda: self._see_step(self.numbering.peek())))
 
     @contextmanager
     def naming(self, dump: Dump) -> Iterator[None]:
@@ -132,7 +140,7 @@ class Delivery:
             self.dump = None
 
     def end_dump(self, dump: Dump) -> None:
-        self.notes[dump] = partial(self._end_dump, dump)
+        self.notes.append(_Note(partial(self._end_dump, dump)))
 
     # For the recorder, outside its lock
 
@@ -159,11 +167,13 @@ class Delivery:
 
     def flush(self, waits: bool = True) -> None:
         """Deliver all that has ended, and raise if anything has failed since the last flush."""
-        self.start_all()
+        self.pump(is_user=False)
+        parcels = list(self.queue.parcels)  # Another thread's steps may go on adding to them.
+        self.numbering.release()
         if waits:
-            self.queue.wait()
+            self.queue.wait(parcels)
             self.queue.retry_put_off()
-            self.queue.wait()
+            self.queue.wait(parcels)
             if self._complete is not None:
                 self._complete()
             for folder in self._folders:
@@ -175,27 +185,25 @@ class Delivery:
         if error is not None:
             raise RuntimeError(failure(error, self._outlook())) from error
 
-    def _end(self, files: Sequence[Remote[Any]], note: Callable[[], None]) -> bool:
-        """A sink that is cut after an exception may end files again, which does nothing."""
-        if files and (files[0] not in self._open or files[0] in self.notes):
-            return False
-        self.notes.update(dict.fromkeys(files[1:], _nothing) | {files[0] if files else note: note})
+    def _end(self, files: Sequence[Remote[Any]], act: Callable[[], None]) -> None:
+        self.notes.append(_Note(act, files))
         for file in files:
             file.close()
-        return True
 
     def _read_notes(self) -> None:
         with this_thread.recording, self._reading_notes:
-            for key, note in list(self.notes.items()):
-                note()
-                self._open.pop(key, None)  # type: ignore[call-overload]
-                del self.notes[key]
+            while self.notes:
+                act, files = self.notes[0]
+                if not files or files[0] in self._open:
+                    act()
+                for file in files:
+                    self._open.pop(file, None)
+                self.notes.popleft()
 
     def _see_step(self, step: int | None) -> None:
         if step is not None and step != self.numbering.seen_step:
             self.numbering.seen_step = step
-            files = (file for file in list(self._open) if file not in self.notes)
-            tell_step([file for file in files if isinstance(file, RemoteClip)], step)
+            tell_step([file for file in list(self._open) if isinstance(file, RemoteClip)], step)
 
     def _admit(self, group: Group, dump: Dump | None, step: int | None) -> None:
         numbering = self.numbering
@@ -203,8 +211,9 @@ class Delivery:
             numbering.last_step = step
         elif numbering.step_fn is not None and (dump is None or dump.step is None):
             self._reporting(numbering.read_step)
-        for parcel in group if numbering.last_step is not None else ():
-            parcel.step = numbering.last_step or 0
+        if (last_step := numbering.last_step) is not None:
+            for parcel in group:
+                parcel.step = last_step
         if self._ranking is None:
             self._send(group, dump)
         else:
@@ -268,7 +277,3 @@ class Delivery:
             remedy = "call dump() or flush() once that is mended"
             return f"{len(kept)} undelivered clip(s) are kept; {remedy}."
         return "All that could be kept has been delivered since."
-
-
-def _nothing() -> None:
-    pass

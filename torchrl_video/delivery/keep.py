@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from torchrl_video._checks import whole_number
 from torchrl_video.runs.clip import Clip
+from torchrl_video.system.busy import is_interrupt
 
 _OWN_FIELDS = ("episode_return", "episode_length", "success")
 
@@ -65,6 +66,23 @@ class Worst(Ranking):
 
 Predicate = Callable[[Clip], bool]
 Keep = Ranking | Predicate | None
+
+
+class Verdict:
+    """Asks a ``keep`` function once. If that raises, the retry keeps the clip."""
+
+    def __init__(self, keep: Keep) -> None:
+        self.predicate = None if isinstance(keep, Ranking) else keep
+        self._is_wanted = True
+
+    def wants(self, clip: Clip) -> bool:
+        try:
+            if self.predicate is not None:
+                self._is_wanted, self.predicate = bool(self.predicate(clip)), None
+        except Exception as error:
+            self.predicate = self.predicate if is_interrupt(error) else None
+            raise
+        return self._is_wanted
 
 
 def parse_keep(keep: Any, info_names: Iterable[str]) -> Keep:

@@ -23,12 +23,14 @@ class Numbering:
         count: The clips and empty dumps so far.
         last_step: The latest that ``step_fn`` gave or, if clips follow dumps, that a dump gave.
         seen_step: The latest that was given in any way.
+        step_then: While a delayed step is taken, what ``step_fn`` gave when it happened.
     """
 
     def __init__(self, step_fn: Callable[[], int] | None = None, follows_dumps: bool = False):
         self.count = 0
         self.last_step: int | None = None
         self.seen_step: int | None = None
+        self.step_then: int | None = None
         self.period = Period()
         self.follows_dumps = follows_dumps and step_fn is None
         self.step_fn = step_fn

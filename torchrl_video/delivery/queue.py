@@ -41,7 +41,8 @@ class ParcelQueue:
         return [parcel for parcel in list(self.parcels) if parcel.has_failed]
 
     def add(self, parcel: Parcel) -> None:
-        self.needs_caller, self.parcels[parcel] = True, None
+        if parcel.task is not None:
+            self.parcels[parcel], self.needs_caller = None, True
 
     def release(self, number: int) -> None:
         """The parcels that waited for this release, or an earlier one, may go."""
@@ -54,22 +55,18 @@ class ParcelQueue:
         if self._serving.locked():
             return
         with self._serving:
-            while True:
-                self.needs_caller = False
-                if not (ready := self._ready(Thread.CALLER) or is_user * self._ready(Thread.USER)):
-                    break
-                self.needs_caller = True
+            while ready := self._ready_for_caller(is_user):
                 for parcel in ready:
                     busy.run_queued()
                     self._run(parcel)
                 self._wake(at_once=False)
+        self._wake(at_once=False)
 
-    def wait(self) -> None:
-        """Until each parcel that is here now has arrived or failed."""
-        waiting = list(self.parcels)
+    def wait(self, parcels: list[Parcel]) -> None:
+        """Until each has arrived or failed."""
         while True:
             self.serve()
-            if not (waiting := [p for p in waiting if p.task is not None and not p.has_failed]):
+            if not (parcels := [p for p in parcels if p.task is not None and not p.has_failed]):
                 return
             self._wake()
             with suppress(Empty):
@@ -121,31 +118,40 @@ class ParcelQueue:
             has_run = True
         return has_run
 
+    def _ready_for_caller(self, is_user: bool) -> list[Parcel]:
+        self.needs_caller = False
+        ready = self._ready(Thread.CALLER) or self._ready(Thread.USER)
+        if ready:
+            self.needs_caller = True
+        return [p for p in ready if is_user or p.task is None or p.task.thread is Thread.CALLER]
+
     def _ready(self, thread: Thread) -> list[Parcel]:
-        ready, released = [], self._released
-        for parcel in list(self.parcels):
-            if (task := parcel.task) is None:
-                self.parcels.pop(parcel, None)
-            elif not parcel.has_failed:
-                if type(parcel) is Corrections:  # It renames the files that others would send.
-                    released = 0
-                if task.thread is thread:
-                    ready.append((parcel, parcel.release * task.needs_step))
-        return [parcel for parcel, release in ready if release <= released]
+        parcels = [parcel for parcel in list(self.parcels) if not parcel.has_failed]
+        # Corrections rename the files that the released parcels would send.
+        released = 0 if Corrections in map(type, parcels) else self._released
+        return [
+            parcel
+            for parcel in parcels
+            if (task := parcel.task) is not None
+            and task.thread is thread
+            and (parcel.release <= released or not task.needs_step)
+        ]
 
     def _run(self, parcel: Parcel) -> None:
-        assert parcel.task is not None
+        task = parcel.task
+        assert task is not None
         try:
-            task = parcel.task.run()
-            for folder in self._folders if task is None else ():
+            following = task.run()
+            for folder in self._folders if following is None else ():
                 uploads.announce(folder)  # The encoder process may have put an episode there.
         except BaseException as error:
-            is_interrupt = busy.is_interrupt(error)
-            if isinstance(error, Exception) and not is_interrupt:
-                self._log.report(error)
-            # A logger that was interrupted may hang again, so it too waits for the next dump.
-            parcel.has_failed = not is_interrupt or parcel.task.thread is not Thread.CALLER
-            if is_interrupt:
+            if task.thread is not Thread.DELIVERY and busy.is_interrupt(error):
+                # A logger may hang again, so it waits for a dump. The rest goes on in a step.
+                parcel.has_failed = task.thread is Thread.USER
                 raise
+            self._log.report(error if isinstance(error, Exception) else RuntimeError(repr(error)))
+            parcel.has_failed = True
         else:
-            parcel.task = task
+            parcel.task = following
+            if following is None:
+                self.parcels.pop(parcel, None)

@@ -18,7 +18,6 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
-from torchrl_video.delivery.keep import Ranking
 from torchrl_video.delivery.room import check_could_fit, find_room
 from torchrl_video.encoder.client import Feed, RemoteEpisode
 from torchrl_video.encoder.job import EpisodeJob
@@ -275,8 +274,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._steps.item(episode.row),
         )
         manifest = changed(episode.manifest, clip=clip, steps=steps, truncated=is_truncated)
-        predicate = None if isinstance(keep, Ranking) else keep
-        self._outlet.finish([kind(self.delivery.log, episode.file, manifest, predicate)])
+        self._outlet.finish([kind(self.delivery.log, episode.file, manifest, keep)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
         row, tracker = episode.row, self.tracker

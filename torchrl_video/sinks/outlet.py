@@ -47,9 +47,10 @@ class Outlet:
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
         self.transfer.put(_News(file, content), is_urgent=False)
 
-    def finish(self, parcels: Sequence[Parcel], step: int | None = None) -> None:
-        if step is None and self.transfer.waiting:
-            step = self._delivery.numbering.peek()
+    def finish(self, parcels: Sequence[Parcel]) -> None:
+        numbering = self._delivery.numbering
+        if (step := numbering.step_then) is None and self.transfer.waiting:
+            step = numbering.peek()
         self.transfer.put(_Ended(parcels, step))
 
     def discard(self, files: Sequence[Remote[Any]]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from torchrl_video.delivery.keep import Predicate
+from torchrl_video.delivery.keep import Keep, Verdict
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.parcel import Parcel, Task
 from torchrl_video.encoder.client import RemoteEpisode
@@ -16,20 +16,10 @@ from torchrl_video.episode_files.names import folder_name
 class _StepsParcel(Parcel):
     is_running: bool
 
-    def __init__(
-        self, log: Log, file: RemoteEpisode, manifest: Manifest, predicate: Predicate | None
-    ) -> None:
+    def __init__(self, log: Log, file: RemoteEpisode, manifest: Manifest, keep: Keep) -> None:
         super().__init__(log, () if self.is_running else [file], manifest.clip)
-        self._file, self._manifest, self._predicate = file, manifest, predicate
+        self._file, self._manifest, self._verdict = file, manifest, Verdict(keep)
         self._name = folder_name(file.job.identity, self.is_running)
-        self._is_wanted = True
-
-    def _judge(self) -> bool:
-        """A predicate that raises is asked only once: the retry keeps the episode."""
-        predicate, self._predicate = self._predicate, None
-        if predicate is not None:
-            self._is_wanted = bool(predicate(self._manifest.clip))
-        return self._is_wanted
 
 
 class EpisodeParcel(_StepsParcel):
@@ -38,7 +28,7 @@ class EpisodeParcel(_StepsParcel):
     is_running = False
 
     def start(self) -> Task | None:
-        if not self._judge():
+        if not self._verdict.wants(self._manifest.clip):
             return self.drop()
         return self.ask(partial(self._file.end, "publish", self._manifest, self._name), self._check)
 
@@ -60,7 +50,7 @@ class CopyParcel(_StepsParcel):
     is_running = True
 
     def start(self) -> Task | None:
-        if not self._judge():
+        if not self._verdict.wants(self._manifest.clip):
             self.drop()
         elif not self._file.has_ended:
             return self.ask(partial(self._file.copy, self._manifest, self._name), self._settle)

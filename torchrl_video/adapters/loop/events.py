@@ -3,9 +3,9 @@
 import enum
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import partial
+from functools import partial, wraps
 from time import perf_counter
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from typing_extensions import Self
@@ -32,6 +32,9 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Values
+from torchrl_video.system.busy import is_interrupt
+
+Method = TypeVar("Method", bound=Callable[..., None])
 
 _ANNOUNCED, _ARRIVED = "announced", "arrived"
 _FLAGS = (bool, np.bool_)
@@ -52,6 +55,22 @@ class AutoReset(enum.Enum):
             raise ValueError(
                 f"autoreset must be 'disabled', 'next_step' or 'same_step', got {mode!r}."
             ) from None
+
+
+def one_call(method: Method) -> Method:
+    """For ``reset`` and ``step``. A call that is refused leaves no gap, as it may be made again."""
+
+    @wraps(method)
+    def call(loop: "Loop", /, *args: Any, **kwargs: Any) -> None:
+        loop._announce_call(_ARRIVED)
+        try:
+            method(loop, *args, **kwargs)
+        except Exception as error:
+            if (stream := loop._core.streams.get(None)) is not None and not is_interrupt(error):
+                stream.adapter.call = None
+            raise
+
+    return cast(Method, call)
 
 
 class Loop:
@@ -98,18 +117,19 @@ class Loop:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _announce_call(self) -> None:
-        """For a wrapper, before it calls the env, which may move and then raise."""
-        if self._has_begun:
-            self._begin_call(_ANNOUNCED)
+    def _announce_call(self, state: str = _ANNOUNCED) -> None:
+        """Unless `Stream.add` follows, the next call finds that steps are missing.
 
-    def _begin_call(self, state: object = _ARRIVED) -> Stream:
-        """Unless `Stream.add` follows, the next call finds that steps are missing."""
-        stream = self._stream()
-        if (last := stream.adapter.call) is not None and (last, state) != (_ANNOUNCED, _ARRIVED):
-            stream.miss()
-        stream.adapter.call = state
-        return stream
+        A wrapper does this before it calls the env, which may move and then raise.
+        """
+        if self._has_begun:
+            stream = self._stream()
+            if (last := stream.adapter.call) is not None and (last, state) != (
+                _ANNOUNCED,
+                _ARRIVED,
+            ):
+                stream.miss()
+            stream.adapter.call = state
 
     def _stream(self) -> Stream:
         core = self._core
@@ -150,7 +170,7 @@ class Loop:
         return rows if self._has_begun else None
 
     def _reset(self, first: Values | None, rows: Array, info: Info) -> None:
-        began, stream, everyone = perf_counter(), self._begin_call(), self._envs.everyone
+        began, stream, everyone = perf_counter(), self._stream(), self._envs.everyone
         is_masked, is_paused = rows is not None, bool(self._core.pauses)
         step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
         stream.add([step] if may_be_set(step.first) else [], began)
@@ -215,7 +235,7 @@ class Loop:
         for each in steps if self._core.pauses else ():
             each.frames = None
         self._ended = None if self._mode is AutoReset.SAME_STEP else ended
-        self._begin_call().add(steps, began)
+        self._stream().add(steps, began)
 
     def _counted(self, reward: Any) -> Any:
         """Of a dict of rewards, the one that ``reward_key`` names, summed over agents."""

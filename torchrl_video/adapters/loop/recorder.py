@@ -10,7 +10,7 @@ import numpy as np
 
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.adapters.loop.events import Loop
+from torchrl_video.adapters.loop.events import Loop, one_call
 from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.arrays.host import Array
@@ -65,6 +65,7 @@ class Recorder(Loop):
         self._setting = Setting(self._envs, keys, is_lazy=False)
         self._takes_indices: dict[str, bool] = {}
 
+    @one_call
     def reset(self, frames: Any, mask: Any = None, *, info: Any = None) -> None:
         """Begin new episodes: in all envs, or in those of ``mask``. ``frames`` are of all envs."""
         rows = self._reset_rows(mask)
@@ -73,6 +74,7 @@ class Recorder(Loop):
         said = Info(self._envs, info)
         self._reset(self._frames(frames, said), rows, said)
 
+    @one_call
     def step(
         self,
         frames: Any,

@@ -8,7 +8,7 @@ import torch
 
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.adapters.loop.events import AutoReset, Loop
+from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.records import (
     last_observations,
@@ -59,6 +59,7 @@ class EpisodeWriter(Loop):
             self._info_keys.append(("info", *key))
         self._start(RecorderCore(EpisodeSink, parsed), num_envs, autoreset)
 
+    @one_call
     def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
         """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all."""
         rows = self._reset_rows(mask)
@@ -68,6 +69,7 @@ class EpisodeWriter(Loop):
         )
         self._shapes = shapes(observed)
 
+    @one_call
     def step(
         self,
         action: Any,

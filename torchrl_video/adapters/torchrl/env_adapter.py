@@ -30,7 +30,7 @@ from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.sinks.episodes import EpisodeSink
 from torchrl_video.sinks.video.options import VideoOptions
 
-_RESET = object()
+_STEP, _RESET = "step", "reset"
 _NEXT_STEP = (
     "This Gymnasium vector env has autoreset_mode NEXT_STEP, as from GymEnv(num_envs=). TorchRL "
     "takes its resets for steps, so its episodes cannot be recorded. Use a SerialEnv, or a mode of "
@@ -42,7 +42,7 @@ _NEXT_STEP = (
 class EnvAdapter(Adapter):
     """TorchRL calls `before_step`, `take_step` and mostly `after_step`, or the two for a reset.
 
-    From the inverse pass until its step has been taken, `call` is the frame of that pass. It is
+    From the inverse pass until its step arrives, `call` is the frame of that pass. It is
     looked at only if the step never comes.
     """
 
@@ -89,7 +89,7 @@ class EnvAdapter(Adapter):
         self.call = sys._getframe()
 
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
-        began, outer, self._input = perf_counter(), self._input, None
+        began, outer, self._input, self.call = perf_counter(), self._input, None, _STEP
         is_paused = self._is_paused() if self._pauses or self._switches else False
         if (reader := self._reader or self._read_anew(next_td, is_paused)) is None:
             return
@@ -119,11 +119,8 @@ class EnvAdapter(Adapter):
     def after_step(self, td: TensorDictBase) -> None:
         """See the whole transition as the last transform left it."""
         reader, resets = self._reader, self._own_resets
-        if reader is not None and reader.unreviewed is not None:
-            next_td, (flag, writes, count) = (
-                getattr(td, OWN_DICT, td).get("next"),
-                reader.unreviewed,
-            )
+        if reader is not None and (seen := reader.unreviewed) is not None:
+            next_td, (flag, writes, count) = getattr(td, OWN_DICT, td).get("next"), seen
             entries = getattr(next_td, OWN_DICT, next_td)
             is_same = (
                 writes is not None and entries.get("done", None) is flag and flag._version == writes
@@ -171,7 +168,9 @@ class EnvAdapter(Adapter):
 
     def before_cut(self) -> Step | None:
         reader = self._reader
-        if reader is None or (late := reader.review(self._stores_flags)) is None:
+        if reader is None or self.call is _STEP:  # The stream has yet to get that step.
+            return None
+        if (late := reader.review(self._stores_flags)) is None or self.call is _STEP:
             return None
         if self._own_resets is not None:
             self._own_resets.see_late_end(late)

@@ -110,8 +110,8 @@ class ClipFiles:
         take.files = files
         return True
 
-    def finish(self, take: Take, fields: dict[str, Any], training_step: int | None = None) -> None:
+    def finish(self, take: Take, fields: dict[str, Any]) -> None:
         """``fields`` are those of its `Clip` that were not known when it was opened."""
         log, options = self._delivery.log, self._options
         parcels = [ClipParcel(log, f, changed(f.job.clip, **fields), options) for f in take.files]
-        self._outlet.finish(parcels, training_step)
+        self._outlet.finish(parcels)

@@ -58,7 +58,7 @@ class EpisodeSchedule(Schedule):
         if self._timing.step_trigger is not None and self._fires(self._moves):
             # As in Gymnasium, a trigger ends the clip that is open.
             starting = step.moved & ~self._tracker.is_over
-            self._close(starting & (self._began < self._clock), step)
+            self._close(starting & (self._began < self._clock))
             self._open(starting & ~self._is_open, is_whole=True)
         self.is_waiting = self._timing.step_trigger is not None
         if self._is_held is not None:
@@ -90,7 +90,7 @@ class EpisodeSchedule(Schedule):
                 if choice.route is not None:
                     self._write(step, choice.route)
                 if self._clock >= self._next_end:
-                    self._close(self._ends == self._clock, step)
+                    self._close(self._ends == self._clock)
         elif step.moved is not None or (step.gap is not None and step.first is None):
             self._miss()
         if ended is not None:
@@ -110,13 +110,11 @@ class EpisodeSchedule(Schedule):
             self.is_waiting = True
 
     def cut(self, why: Cut) -> None:
-        if why is Cut.DUMP_ENDED:
-            return
         trial, running = self._info.trial_steps, self._is_open & (self._began < self._clock)
         dropped, ends = running & (why is Cut.DISCARD), self._ends.copy()
         if why is Cut.CLOSE or (why is Cut.EXIT and self._moves <= trial):
             dropped = running & (self._clock - self._began <= trial) & ~self._tracker.is_over
-        self._close(running & ~dropped, Step())
+        self._close(running & ~dropped)
         for slot in dropped.nonzero()[0].tolist():
             self._film.drop(slot)
         self._forget(dropped)
@@ -129,7 +127,7 @@ class EpisodeSchedule(Schedule):
             self._may_begin_in(step) and (timing.episode_trigger or not timing.step_trigger)
         ):
             return True
-        if timing.step_trigger is None or step.moved is None:
+        if timing.step_trigger is None or step.moved is None or step.frames is None:
             return False
         number = self._moves + moves_before
         fires = self._asked_early[number] = self._fires(number)
@@ -150,7 +148,7 @@ class EpisodeSchedule(Schedule):
         waiting = changed & (~self._is_open | (self._began == self._clock))
         wanted = self._choice.wanted(waiting, self._tracker)
         if self._timing.episode_trigger is not None:  # It has chosen by other numbers.
-            self._close(waiting & ~wanted, Step())
+            self._close(waiting & ~wanted)
             self._open(wanted & ~self._is_open, is_whole=False)
         for slot in (waiting & self._is_open).nonzero()[0].tolist():
             self._film.takes[slot].episode = self._tracker.number.item(slot)
@@ -213,7 +211,7 @@ class EpisodeSchedule(Schedule):
 
     def _end(self, step: Step, ended: Mask) -> None:
         if self._timing.ends_on_done:
-            self._close(ended, step)
+            self._close(ended)
 
     def _before_begin(self, step: Step) -> None:
         """End the takes that the reset ends, while the tracker still has their episodes."""
@@ -227,7 +225,7 @@ class EpisodeSchedule(Schedule):
             # A window goes on, unless it is empty or the new episode starts another.
             is_empty = film.takes[slot].is_whole and self._began[slot] == self._clock
             closing[slot] = is_empty or (timing.episode_trigger is not None and self._wanted[slot])
-        self._close(closing, step, self._completes_on_reset)
+        self._close(closing, self._completes_on_reset)
 
     def _open(self, slots: Mask, is_whole: bool) -> None:
         tracker, length = self._tracker, self._timing.video_length
@@ -242,7 +240,7 @@ class EpisodeSchedule(Schedule):
     def _earned(self, slot: int) -> float | None:
         return float(self._tracker.returns[slot])
 
-    def _close(self, slots: Mask, step: Step, is_complete: bool = False) -> None:
+    def _close(self, slots: Mask, is_complete: bool = False) -> None:
         film, tracker, slots = self._film, self._tracker, slots & self._is_open
         if 1 not in slots.tobytes():
             return
@@ -251,7 +249,7 @@ class EpisodeSchedule(Schedule):
         for slot in slots.nonzero()[0].tolist():
             is_over = self._timing.ends_on_reset and tracker.is_over.item(slot)
             has_run_out = is_complete or is_over or self._ends.item(slot) == self._clock
-            film.end(slot, film.takes[slot].is_whole and has_run_out, step.training_step)
+            film.end(slot, film.takes[slot].is_whole and has_run_out)
         self._forget(slots)
 
     def _forget(self, slots: Mask) -> None:

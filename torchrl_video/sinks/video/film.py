@@ -147,6 +147,8 @@ class Film:
         self._returns[self._writes] = returns[:1] if self._is_grid else returns
         self._writes += 1
         route.uses_left -= 1
+        if route.uses_left <= 0:
+            route.shapes = None  # So it is worked out again.
         if route.uses_left <= 0 or self._writes == len(self._frames):
             self.count_frames()
         totals = self._delivery.log.totals
@@ -161,8 +163,8 @@ class Film:
         if 1 in slots.tobytes():
             self.write(self.route(slots), None, returns)
 
-    def end(self, slot: int, is_complete: bool, training_step: int | None = None) -> None:
-        self._finish(self.takes[slot], is_complete, training_step)
+    def end(self, slot: int, is_complete: bool) -> None:
+        self._finish(self.takes[slot], is_complete)
         del self.takes[slot]
         self.routes.clear()
 
@@ -213,7 +215,7 @@ class Film:
             self._ration(route, each, most)
         files = zip(*map(_FILES, route.takes), strict=True)
         route.feeds = [Feed(of_camera) for of_camera in files]
-        route.shapes, route.count = shapes, count if route.uses_left > 1 or each == 1 else 0
+        route.shapes, route.count = shapes, count
 
     def _ration(self, route: Route, each: int, most: int | None) -> None:
         """For takes that have found no room, that get several frames, or that may fill up."""
@@ -258,7 +260,7 @@ class Film:
             taken.reshape(len(route.takes), -1, taken.shape[1]) if self._options.overlay else None
         )
 
-    def _finish(self, take: Take, is_complete: bool, training_step: int | None = None) -> None:
+    def _finish(self, take: Take, is_complete: bool) -> None:
         if not take.files:
             return
         self._read_log(take)
@@ -272,6 +274,6 @@ class Film:
             last = self.numbers.after_last(None if self._is_grid else take.slot, is_full)
             for file in take.files:  # An overlay needs the numbers that follow its last frame.
                 self.outlet.send(Feed([file]), np.empty((1, 0), np.uint8), last[None])
-        self.files.finish(take, fields, training_step)
+        self.files.finish(take, fields)
         if not self.outlet.transfer.has_chunk:  # Else that waits for a dump.
             self.warn_of_ranges()

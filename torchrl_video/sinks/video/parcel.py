@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video._records import changed
-from torchrl_video.delivery.keep import Ranking
+from torchrl_video.delivery.keep import Verdict
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.parcel import Parcel, Task, Thread
@@ -35,9 +35,7 @@ class ClipParcel(Parcel):
     def __init__(self, log: Log, file: RemoteClip, clip: Clip, options: VideoOptions) -> None:
         super().__init__(log, [file], clip)
         self._file, self._destination = file, options.destination
-        keep = options.timing.keep
-        self._predicate = None if isinstance(keep, Ranking) else keep
-        self._is_wanted = True
+        self._verdict = Verdict(options.timing.keep)
         self._caption = options.caption if callable(options.caption) else None
         self._captioned_at: tuple[str, int] | None = None
         self._period: Period | None = None
@@ -46,6 +44,7 @@ class ClipParcel(Parcel):
         self._copies = list(options.destination.copies)
         self._refused: list[tuple[Destination, Exception]] = []
         self._overtakings = 0
+        self._sent: list[Clip | None] = []  # What the first logger has returned, once it has.
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         self._period = None if is_named else numbering.period
@@ -65,7 +64,7 @@ class ClipParcel(Parcel):
         self._file.end("seal", self._named(), Reply())
 
     def start(self) -> Task:
-        is_direct = self._destination.send is None and self._predicate is None
+        is_direct = self._destination.send is None and self._verdict.predicate is None
         clip = self._captioned()
         end = partial(self._file.end, "publish" if is_direct else "seal", clip)
         return self.ask(end, partial(self._take_file, clip))
@@ -80,7 +79,7 @@ class ClipParcel(Parcel):
         self._made, self._size = as_made(clip, made), made["bytes"]
         if self._file.job.encoding.format == RAW:
             self._made = changed(self._made, _bare=TensorShape("uint8", self._file.job.size))
-        if self._predicate is not None:
+        if self._verdict.predicate is not None:
             return Task(self._judge, Thread.CALLER)
         if self._destination.send is None:
             self._arrive(self._made)
@@ -88,11 +87,7 @@ class ClipParcel(Parcel):
         return self._next_logger()
 
     def _judge(self) -> Task | None:
-        """A predicate that raises is asked only once: the retry keeps the clip."""
-        predicate, self._predicate = self._predicate, None
-        if predicate is not None:
-            self._is_wanted = bool(predicate(self._made))
-        if self._is_wanted:
+        if self._verdict.wants(self._made):
             return self.start() if self._destination.send is None else self._next_logger()
         if self._numbering is not None:
             self._numbering.forget(self)
@@ -142,8 +137,8 @@ class ClipParcel(Parcel):
         final, send = self._captioned(), self._destination.send
         assert send is not None
         clip = self._made = changed(self._made, step=final.step, caption=final.caption)
-        sent = self._hand_over(self._destination, partial(send, clip))
-        self._arrive(sent or changed(clip, path=None, _bare=None))
+        self._sent = self._sent or [self._hand_over(self._destination, partial(send, clip))]
+        self._arrive(self._sent[0] or changed(clip, path=None, _bare=None))
 
     def _send_copy(self, destination: Destination) -> None:
         clip, final = self._made, self._captioned()

@@ -36,14 +36,12 @@ class RoundSchedule(EpisodeSchedule):
 
     def prepare(self, step: Step) -> None:
         if step.moved is not None:
-            super().prepare(
-                Step(step.frames, moved=_any(step.moved), training_step=step.training_step)
-            )
+            super().prepare(Step(step.frames, moved=_any(step.moved)))
 
     def add(self, step: Step, ended: Mask | None) -> None:
         if ended is not None:
             self._unfinished &= ~ended
-        grid = Step(step.frames, training_step=step.training_step)
+        grid = Step(step.frames)
         grid.done = ONE if ended is not None and not any_of(self._unfinished) else None
         grid.gap = ONE if step.gap is not None and step.first is None else None
         if step.moved is not None:
@@ -113,7 +111,7 @@ class RoundSchedule(EpisodeSchedule):
         ):
             film.render(step.frames, self._everyone)
         if timing.ends_on_done or gives_way:
-            self._close(ONE, step)
+            self._close(ONE)
         self._begin_round(Step(NOTHING, NONE, moved=ONE, first=ONE))
 
     def _begin_round(self, grid: Step) -> None:
@@ -124,14 +122,7 @@ class RoundSchedule(EpisodeSchedule):
     @staticmethod
     def _as_one(step: Step) -> Step:
         gap = None if step.gap is None else ONE
-        return Step(
-            step.frames,
-            _any(step.has_frame),
-            step.moved,
-            first=ONE,
-            gap=gap,
-            training_step=step.training_step,
-        )
+        return Step(step.frames, _any(step.has_frame), step.moved, first=ONE, gap=gap)
 
 
 def _any(rows: Mask) -> Mask:

@@ -137,7 +137,7 @@ class VideoSink(Sink[VideoOptions]):
 
     def may_render(self, step: Step, moves_before: int) -> bool:
         is_shown = step.frames is not None and step.has_frame is not None
-        return is_shown and self.schedule.may_render(step, moves_before)
+        return (is_shown or step.first is not None) and self.schedule.may_render(step, moves_before)
 
     def render_last(self, rows: Array) -> None:
         film, unrendered = self._film, self._film.cameras.unrendered

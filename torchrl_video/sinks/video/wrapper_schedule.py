@@ -54,7 +54,7 @@ class WrapperSchedule(Schedule):
             step.first is not None and step.moved is not None and any_of(step.first & step.moved)
         )
         if is_call and not ends_episode:
-            self._switch(step)
+            self._switch()
 
     def add(self, step: Step, ended: Mask | None) -> None:
         if (take := self._take) is not None:
@@ -68,7 +68,7 @@ class WrapperSchedule(Schedule):
                 take.is_whole = False
                 self._is_held &= not self._info.on_demand_keys
         if step.first is not None:
-            self._switch(step)
+            self._switch()
             self._is_held &= self._film.unrendered() is None
         elif step.moved is not None and self._take is not None:
             self._show(step, ended is not None)
@@ -78,7 +78,7 @@ class WrapperSchedule(Schedule):
             self._show(step, has_ended=False)
 
     def cut(self, why: Cut) -> None:
-        if (take := self._take) is None or why is Cut.DUMP_ENDED:
+        if (take := self._take) is None:
             return
         if why is Cut.CLOSE:
             self._close(is_complete=self._totals is not None)
@@ -95,10 +95,10 @@ class WrapperSchedule(Schedule):
     def describe(self, take: Take) -> dict[str, Any]:
         return self._totals or {}
 
-    def _switch(self, step: Step) -> None:
+    def _switch(self) -> None:
         if (to := self._next) is not None:
             if self._take is not None:
-                self._close(is_complete=True, training_step=step.training_step)
+                self._close(is_complete=True)
             if to.name is not None:
                 self._open(to, is_whole=True)
             self._next, self.is_waiting = None, False
@@ -133,9 +133,9 @@ class WrapperSchedule(Schedule):
         if self._frames_left is not None:
             self._frames_left -= 1
             if not self._frames_left:
-                self._close(is_complete=True, training_step=step.training_step)
+                self._close(is_complete=True)
 
-    def _close(self, is_complete: bool, training_step: int | None = None) -> None:
+    def _close(self, is_complete: bool) -> None:
         take, film = self._take, self._film
         assert take is not None
         is_complete &= self._totals is not None if self._is_episode(take) else not self._frames_left
@@ -145,5 +145,5 @@ class WrapperSchedule(Schedule):
         else:
             if self._is_held:
                 film.write_last(ONE, self._tracker.returns)
-            film.end(0, is_complete and take.is_whole, training_step)
+            film.end(0, is_complete and take.is_whole)
         self._take = None
