@@ -26,6 +26,7 @@ from test.helpers import (
     wait_until,
 )
 from torchrl_video import EpisodeDataset, EpisodeRecorder, VideoRecorder, list_clips
+from torchrl_video.arrays import host
 
 pytestmark = pytest.mark.slow
 
@@ -162,8 +163,11 @@ def test_ctrl_c_at_any_line_leaves_a_recorder_that_works(tmp_path, options):
     assert trials > 10
 
 
+@pytest.mark.parametrize("is_delayed", [False, True])
 @pytest.mark.parametrize("kind", ["video", "episodes"])
-def test_timeouts_at_random_lines_store_nothing_wrong(run, kind):
+def test_timeouts_at_random_lines_store_nothing_wrong(run, monkeypatch, kind, is_delayed):
+    if is_delayed:
+        monkeypatch.setattr(host, "is_on_host", lambda values: False)
     rng = random.Random(0)
     is_video = kind == "video"
     recorder = VideoRecorder(run, "t", skip=1, per_env=True) if is_video else EpisodeRecorder(run)

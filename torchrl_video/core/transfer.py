@@ -33,16 +33,20 @@ class Transfer(Generic[T]):
     """Passes records to ``take`` in order, each once its arrays are on the host.
 
     The arrays gather on their device in a chunk, which fills while the one before is on its way.
-    Those that ``take`` gets last only for that call. After an interrupt, a record that has no
-    arrays may be taken again.
+    Those that ``take`` gets last only for that call.
+
+    Args:
+        may_repeat: A record whose taking is interrupted is taken again. Else it is dropped.
 
     Attributes:
         waiting: The records that have not been taken.
     """
 
-    def __init__(self, take: Callable[[T, list[Array]], None], least_bytes: int = 0) -> None:
+    def __init__(
+        self, take: Callable[[T, list[Array]], None], least_bytes: int = 0, may_repeat: bool = False
+    ) -> None:
         self.waiting: deque[tuple[T, list[Any], int]] = deque()
-        self._take, self._least_bytes = take, least_bytes
+        self._take, self._least_bytes, self._may_repeat = take, least_bytes, may_repeat
         self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8, device="cpu")
         self._launched = 0  # The chunks so far. Each record has the number of its own.
         self._used = self._host_bytes = self._steps = 0
@@ -79,11 +83,9 @@ class Transfer(Generic[T]):
         if self._is_flying and self._arrival is not None:
             self._arrival.synchronize()
         while self._is_flying:
-            record, kept, _ = self.waiting[0]
-            if kept:
-                self.waiting.popleft()
+            record, kept, _ = self.waiting[0] if self._may_repeat else self.waiting.popleft()
             self._take(record, [self._read(x) if isinstance(x, _Place) else x for x in kept])
-            if not kept:
+            if self._may_repeat:
                 self.waiting.popleft()
 
     def drain(self) -> None:

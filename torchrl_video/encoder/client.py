@@ -177,16 +177,17 @@ class Feed:
         self._size = 0
         self._header: RecordHeader | None = None
 
-    def send(self, frames: Pixels, numbers: Numbers | None = None) -> None:
+    def send(self, frames: Pixels, numbers: Numbers | None = None, serial: int = 0) -> None:
+        """With a ``serial``, the same frames may be sent again, and count once."""
         process = self._process
         if process is None or not process.alive or frames.size != self._size:
             process = self._connect(frames.size)
         if process is None:
             return
-        if numbers is None and self._header is not None:
+        if numbers is None and not serial and self._header is not None:
             process.write((self._header, frames))
         else:
-            process.send_frames(self._keys, frames, numbers)
+            process.send_frames(self._keys, frames, numbers, serial)
 
     def _connect(self, size: int) -> EncoderProcess | None:
         try:

@@ -79,24 +79,25 @@ class EncoderProcess:
         self._listener = system.start_thread("replies", self._listen)
 
     def header_for(
-        self, keys: list[int], size: int, numbers: Numbers | None = None
+        self, keys: list[int], size: int, numbers: Numbers | None = None, serial: int = 0
     ) -> RecordHeader | None:
         """That of a record with frames of ``size`` bytes in all, if they fit into one."""
         whole = size if numbers is None else size + numbers.nbytes
         fits = whole <= self._ring.max_payload and len(keys) <= _MAX_FRAMES_PER_RECORD
-        return make_record_header(pack_header(0, keys, numbers), size) if fits else None
+        return make_record_header(pack_header(0, keys, numbers, serial), size) if fits else None
 
-    def send_frames(self, keys: list[int], frames: Pixels, numbers: Numbers | None) -> None:
+    def send_frames(
+        self, keys: list[int], frames: Pixels, numbers: Numbers | None, serial: int
+    ) -> None:
         """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
-        if (header := self.header_for(keys, frames.size, numbers)) is not None:
+        if (header := self.header_for(keys, frames.size, numbers, serial)) is not None:
             self.write((header, frames))
         elif len(keys) > 1:
-            for half in (slice(len(keys) // 2), slice(len(keys) // 2, None)):
-                self.send_frames(
-                    keys[half], frames[half], None if numbers is None else numbers[half]
-                )
+            for half in (slice(0, len(keys) // 2), slice(len(keys) // 2, None)):
+                own = None if numbers is None else numbers[half]
+                self.send_frames(keys[half], frames[half], own, serial and serial + half.start)
         else:
-            self._write_pieces(lambda number: pack_header(number, keys, numbers), frames)
+            self._write_pieces(lambda number: pack_header(number, keys, numbers, serial), frames)
 
     def send_command(
         self, op: str, key: int, content: Job | EpisodeJob | bytes, request: int | None = None

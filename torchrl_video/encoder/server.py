@@ -48,6 +48,7 @@ class Server:
         self._records = self._seconds = 0.0
         self._unfinished: set[int] = set()
         self._requests: deque[int] = deque(maxlen=MOST_RECORDS)
+        self._serials: deque[int] = deque(maxlen=MOST_RECORDS)
         self._folders: set[Path] = set()
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
@@ -130,10 +131,8 @@ class Server:
         command = json.loads(record.header)
         if (payload := self._whole_payload(record, command["piece"])) is None:
             return
-        if (request := command["request"]) is not None:
-            if request in self._requests:  # The owner was interrupted, and has sent it again.
-                return
-            self._requests.append(request)
+        if (request := command["request"]) is not None and _is_repeated(request, self._requests):
+            return
         try:
             self._carry_out(command, payload.tobytes())
         except Exception as error:  # One bad job fails alone.
@@ -187,8 +186,10 @@ class Server:
         return payload
 
     def _queue_frames(self, record: Record) -> None:
-        piece, keys, numbers = unpack_header(record.header)
+        piece, serial, keys, numbers = unpack_header(record.header)
         if (payload := self._whole_payload(record, piece)) is None:
+            return
+        if serial and _is_repeated(serial, self._serials):
             return
         for i, frame in enumerate(payload.reshape(len(keys), -1)):
             received = frame if frame.size else None, None if numbers is None else numbers[i]
@@ -242,6 +243,13 @@ class Server:
                 f"Its frames are in {writer.job.folder}; torchrl-video recover can finish it.",
                 file=sys.stderr,
             )
+
+
+def _is_repeated(number: int, recent: deque[int]) -> bool:
+    """The owner was interrupted, could not know whether it had sent it, and has sent it again."""
+    if not (is_known := number in recent):
+        recent.append(number)
+    return is_known
 
 
 def _explain(error: Exception) -> str:

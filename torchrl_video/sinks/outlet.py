@@ -1,7 +1,10 @@
 """A sink's way out: frames go to the encoder, and what has ended goes to delivery."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
+
+import numpy as np
 
 from torchrl_video.arrays.host import Array
 from torchrl_video.core.transfer import CHUNK_BYTES, Transfer
@@ -11,10 +14,13 @@ from torchrl_video.encoder.client import Feed, Remote, RemoteEpisode
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.overlays.numbers import Numbers
 
+_serials = itertools.count(1 << 24, 1 << 24)  # Those in between are for the parts of one send.
+
 
 class _Frames(NamedTuple):
     feed: Feed
     numbers: Numbers | None
+    serial: int
 
 
 class _News(NamedTuple):
@@ -39,10 +45,12 @@ class Outlet:
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        self.transfer: Transfer[_Record] = Transfer(self._take, least_bytes=CHUNK_BYTES)
+        self.transfer: Transfer[_Record] = Transfer(self._take, CHUNK_BYTES, may_repeat=True)
 
     def send(self, feed: Feed, frames: Array, numbers: Numbers | None = None) -> None:
-        self.transfer.put(_Frames(feed, numbers), [frames], is_urgent=False)
+        is_direct = type(frames) is np.ndarray and not self.transfer.waiting
+        serial = 0 if is_direct else next(_serials)
+        self.transfer.put(_Frames(feed, numbers, serial), [frames], is_urgent=False)
 
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
         self.transfer.put(_News(file, content), is_urgent=False)
@@ -58,8 +66,8 @@ class Outlet:
 
     def _take(self, record: _Record, arrays: list[Array]) -> None:
         match record:
-            case _Frames(feed, numbers):
-                feed.send(arrays[0], numbers)
+            case _Frames(feed, numbers, serial):
+                feed.send(arrays[0], numbers, serial)
             case _News(file, content):
                 file.note(content) if isinstance(content, bytes) else file.update(content)
             case _Ended(parcels, step):
