@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick test-long test-release test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
+.PHONY: demo test quick test-long test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
@@ -19,9 +19,6 @@ test-long: $(VENV)/.test
 	.ci/stack newest --device-path
 	.ci/stack lerobot
 	.ci/stack windows
-
-test-release: $(VENV)/.test
-	$(BIN)/python -m pytest -n 2 -ra test/release/compare.py $(ARGS)
 
 test-oldest test-newest test-lerobot test-windows: test-%:
 	.ci/stack $* $(ARGS)
