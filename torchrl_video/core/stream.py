@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from time import perf_counter
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from torchrl_video.core.values import NOTHING
 from torchrl_video.system.busy import run_queued, this_thread
 
 T = TypeVar("T")
+_SIGNALS = attrgetter("has_frame", "moved", "done", "terminated", "reward", "first")
 
 
 class Adapter:
@@ -82,18 +84,10 @@ class Stream:
                         columns.read(step)
                     if sink.read is not None:
                         sink.read(step)
-                    arrays = (
-                        step.has_frame,
-                        step.moved,
-                        step.done,
-                        step.terminated,
-                        step.reward,
-                        step.first,
-                    )
                     has_columns = step.columns or step.extras or step.first_columns
                     if (
                         delay.waiting
-                        or Tensor in map(type, arrays)
+                        or Tensor in map(type, _SIGNALS(step))
                         or (has_columns and has_columns_on_device(step))
                     ):
                         self._put_off(step)

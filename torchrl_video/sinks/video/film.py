@@ -74,11 +74,9 @@ class Film:
         self._options, self._delivery = options, delivery
         self._envs, self._is_grid = EnvSelection((), None), True
         # For each write and slot, the frames and the return. A take reads them when it ends.
-        self._frames, self._returns, self._writes = (
-            np.zeros((_LOG_LENGTH, 1), int),
-            np.zeros((_LOG_LENGTH, 1)),
-            0,
-        )
+        self._frames = np.zeros((_LOG_LENGTH, 1), int)
+        self._returns = np.zeros((_LOG_LENGTH, 1))
+        self._writes = 0
 
     def watch(self, envs: EnvSelection, is_grid: bool) -> None:
         self._envs, self._is_grid = envs, is_grid

@@ -160,14 +160,10 @@ class VideoSink(Sink[VideoOptions]):
     def filmed(self) -> list[int]:
         """The envs that have an open clip, by their index in the batch."""
         envs, schedule = self._envs, self.schedule
-        if envs is None or (isinstance(schedule, WrapperSchedule) and not schedule.is_filming):
+        if envs is None:
             return []
-        if isinstance(schedule, WrapperSchedule | RoundSchedule):
-            return (
-                list(envs.indices)
-                if self._film.takes or isinstance(schedule, WrapperSchedule)
-                else []
-            )
+        if isinstance(schedule, WrapperSchedule):
+            return list(envs.indices) if schedule.is_filming else []
         return [envs.indices[slot] for slot in sorted(self._film.takes)]
 
     def first_clip(self) -> Take | None:
