@@ -5,7 +5,6 @@ import multiprocessing
 import pickle
 import sys
 import threading
-from contextlib import suppress
 
 import av
 import pytest
@@ -147,10 +146,11 @@ def test_wandb_is_called_on_the_users_thread_and_a_finished_run_loses_nothing(
     with pytest.raises(RuntimeError, match="1 undelivered"):
         recorder.dump()
     stop_encoder()  # As at exit.
+    with pytest.raises(RuntimeError, match=r"leaves such clips in .*undelivered_videos"):
+        recorder.flush()
+    recorder.flush()  # It is said once.
     (clip,) = list_clips(tmp_path / "undelivered_videos")
     assert read(clip.read()) == [(0, 1, 0), (0, 1, 2)]
-    with suppress(RuntimeError):  # Or the real exit would try to deliver it again.
-        recorder.flush()
 
 
 @pytest.mark.parametrize(

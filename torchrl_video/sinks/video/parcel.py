@@ -107,6 +107,9 @@ class ClipParcel(Parcel):
         destination = self._copies[0] if self.results else self._destination
         if self.task is not None and self.task.thread is not _thread_for(destination):
             return self._next_logger()  # This is a retry, which begins with another logger.
+        is_first_refused = self.refusals and not self.results and not self._sent
+        if is_first_refused and (path := self._made.path) is not None and not path.exists():
+            return self._give_up_missing()
         try:
             self._send_copy(destination) if self.results else self._send_original()
         except Exception as error:
@@ -166,6 +169,13 @@ class ClipParcel(Parcel):
             )
         )
         return self._clean_up()
+
+    def _give_up_missing(self) -> Task | None:
+        message = f"the file of a {self.clip.tag!r} clip went away while it waited for its logger"
+        if (home := self._file.job.home) is not None:
+            message += f". An encoder that is stopped leaves such clips in {home}"
+        self.log.report(EncoderError(message))
+        return self.drop()
 
     def _clean_up(self) -> Task | None:
         return self.drop() if self.results and self._destination.send is not None else None
