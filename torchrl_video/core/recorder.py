@@ -98,10 +98,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
         splits: bool = True,
     ) -> list[Any]:
         """End what is open, and return what that has delivered."""
-        dump, why = (
-            Dump(suffix, step, request, is_asked=True),
-            Cut.DUMP if splits else Cut.DUMP_ENDED,
-        )
+        dump = Dump(suffix, step, request, is_asked=True)
+        why = Cut.DUMP if splits else Cut.DUMP_ENDED
         self._end(list(self.streams.values()), why, dump, lambda: self.delivery.flush(waits))
         return [result for parcel in dump.parcels for result in parcel.results if waits]
 

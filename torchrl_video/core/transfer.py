@@ -62,9 +62,10 @@ class Transfer(Generic[T]):
         elif not self.waiting:
             self._take(record, arrays)
             return
-        if not self._is_filling:
+        if is_urgent:
+            self._leaves_at = 0.0
+        elif not self._is_filling:
             self._leaves_at = time.monotonic() + _CHUNK_SECONDS
-        self._leaves_at *= not is_urgent
         self.waiting.append((record, [*map(self._keep, arrays)], self._launched))
 
     def poll(self) -> None:
