@@ -12,6 +12,7 @@ from .adapters.wrappers.gymnasium_video import (
 )
 from .adapters.wrappers.gymnasium_video import RecordVideo as RecordVideo
 from .adapters.wrappers.sb3 import VecVideoRecorder as VecVideoRecorder
+from .core.columns import Mean as Mean
 from .delivery.keep import Best as Best
 from .delivery.keep import Worst as Worst
 from .episodes.dataset import EpisodeDataset as EpisodeDataset
@@ -35,7 +36,9 @@ from .reports.samples import Tracker as Tracker
 from .reports.world_model import RSSMWorldModel as RSSMWorldModel
 from .reports.world_model import WorldModel as WorldModel
 from .runs.clip import Clip as Clip
+from .runs.episodes import list_episodes as list_episodes
 from .runs.index_reader import list_clips as list_clips
+from .runs.summary import summarize as summarize
 from .video import VideoWriter as VideoWriter
 from .video import encode_gif as encode_gif
 from .video import read_video as read_video

@@ -62,3 +62,33 @@ def evaluated_by(evaluator: Any) -> Any:
     if not hasattr(backend, "_collector"):
         return backend
     return backend._env if backend._per_env or backend._collector is None else backend._collector
+
+
+def is_trial() -> bool:
+    """Whether TorchRL is rolling the env out for itself."""
+    return _torchrl_caller(("check_env_specs", "init_stats")) is not None
+
+
+def truncating_rollout() -> int | None:
+    """The most steps of the running rollout, if it is to mark its last as truncated.
+
+    It does that in what it returns, where no transform sees it.
+    """
+    given = {} if (rollout := _torchrl_caller(("rollout",))) is None else rollout.f_locals
+    return given.get("max_steps") if given.get("set_truncated") else None
+
+
+def _torchrl_caller(names: tuple[str, ...]) -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame.f_code.co_name != "_bootstrap":  # Then a forked parent's.
+        if frame.f_code.co_name in names and frame.f_globals.get("__name__", "").startswith(
+            "torchrl."
+        ):
+            return frame
+        frame = frame.f_back
+    return None
+
+
+def members_of(env: Any) -> list[Any] | None:
+    """The envs of a SerialEnv."""
+    return env.__dict__.get("_envs") if is_a(env, "torchrl.envs.SerialEnv") else None

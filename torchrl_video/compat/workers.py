@@ -94,6 +94,15 @@ def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
     return None
 
 
+def is_in_batched_env(is_the_env: Callable[[Any], bool]) -> bool:
+    """Whether an env is that of one worker of a SerialEnv or a ParallelEnv."""
+    callers = (frame.f_locals.get("self") for frame in _torchrl_callers())
+    return "env_fun" in getattr(multiprocessing.current_process(), "_kwargs", {}) or any(
+        is_a(caller, _SERIAL_ENV) and any(map(is_the_env, caller.__dict__.get("_envs", ())))
+        for caller in callers
+    )
+
+
 def is_probing() -> bool:
     """Whether TorchRL has built the env that it is closing only to read its specs."""
     return any(frame.f_code.co_name in _PROBES for frame in _torchrl_callers())

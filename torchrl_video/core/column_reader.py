@@ -5,64 +5,90 @@ from torch import Tensor
 
 from torchrl_video.arrays import host
 from torchrl_video.arrays.keys import SUCCESS_NAMES, Key, quoted
-from torchrl_video.core.columns import CHOICES, HOWS, SUCCESS, Columns, Field, SummaryOptions
+from torchrl_video.core.columns import (
+    CHOICES,
+    FLAG_HOWS,
+    HOWS,
+    OWN_LENGTH,
+    OWN_RETURN,
+    SEED_FIELD,
+    SUCCESS,
+    Columns,
+    Field,
+    SummaryOptions,
+)
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.readings import Readable, Reading
 from torchrl_video.core.step import Step
-from torchrl_video.delivery.keep import Keep, Ranking
+from torchrl_video.delivery.keep import Keep, rankings_of
 
-_USUAL = tuple(Field(SUCCESS, (name,), "any") for name in SUCCESS_NAMES)
+# Stable-Baselines3's Monitor and Gymnasium's RecordEpisodeStatistics report an episode like this.
+_REPORT = (Field(OWN_RETURN, ("episode", "r"), "last"), Field(OWN_LENGTH, ("episode", "l"), "last"))
 
 
 class ColumnReader:
     """A key that is wrong is given up, so that its error costs neither a step nor a clip.
+
+    Args:
+        takes_reports: An env that reports its episode has the last word on its return and length.
 
     Attributes:
         problem: What to raise once the step has been taken.
         unseen: The keys that the user has named and no step has had, with their arguments.
     """
 
-    def __init__(self, options: SummaryOptions, info: EnvInfo, keep: Keep) -> None:
+    def __init__(
+        self, options: SummaryOptions, info: EnvInfo, keep: Keep, takes_reports: bool = True
+    ) -> None:
+        self._takes_reports = takes_reports
         self.problem: Exception | None = None
         self.unseen = {field.key: "info_keys" for field in options.fields}
-        self._fields, self._usual = options.fields, _USUAL
-        self._reward_key = options.reward_key
+        self._fields = options.fields
+        self._usual = tuple(options.success_field((name,)) for name in SUCCESS_NAMES)
+        self._reward_key, self._is_mean_reward = options.reward_key, options.is_mean_reward
         if (key := options.success_key) is not None:
-            self._fields, self._usual = (Field(SUCCESS, key, "any"), *self._fields), ()
+            self._fields, self._usual = (options.success_field(key), *self._fields), ()
             self.unseen[key] = "success_key"
         if options.reward_key is not None:
             self.unseen[options.reward_key] = "reward_key"
         self._is_success_named = key is not None
-        self._ranked = keep.by if isinstance(keep, Ranking) else None
+        self._ranked = [ranking.by for ranking in rankings_of(keep)]
         self._declared = {*info.observation_keys, *info.reward_keys}
         self._observed = info.observation_keys
         self._lost = info.observation_keys if info.loses_last else ()
         self._keys: set[Key] = set()
+        self._unfit: set[Field] = set()
         self._has_stepped = self._has_reward = False
 
-    def leave_out_success(self) -> None:
-        """No clip will show a single episode."""
-        self._usual = ()
-
     def read(self, step: Step) -> None:
-        if step.first_info is not None and self._fields:
-            fields = tuple(field for field in self._fields if field.how in CHOICES)
-            step.first_columns = self._read(fields, step.first_info, len(step.first))
+        if (first := step.first_info) is not None:
+            if not step.first_columns and ((names := first.names) is None or "seed" in names):
+                step.first_columns = self._offered((SEED_FIELD,), first, len(step.first))
+            if self._fields:
+                fields = tuple(field for field in self._fields if field.how in CHOICES)
+                step.first_columns = (
+                    *step.first_columns,
+                    *self._read(fields, first, len(step.first)),
+                )
             if self.unseen:
-                self._keys.update(step.first_info.all_keys())
+                self._keys.update(first.all_keys())
         if (source := step.info) is None:
             return
-        may_have = self._usual and (
-            (names := source.names) is None or not names.isdisjoint(SUCCESS_NAMES)
-        )
-        for field in self._usual if may_have else ():
-            if self._is_success(field, source, len(step.moved)):
-                self._fields, self._usual = (field, *self._fields), ()
-                break
+        names = source.names
+        may_have = self._usual and (names is None or not names.isdisjoint(SUCCESS_NAMES))
+        if may_have and (found := self._offered(self._usual, source, len(step.moved))):
+            self._fields, self._usual = (found[0][0], *self._fields), ()
         if self._fields:
             step.columns = self._read(self._fields, source, len(step.moved), step.done)
         if self._reward_key is not None:
             step.reward = self._reward(self._reward_key, source, step)
+        elif (
+            step.done is not None and self._takes_reports and (names is None or "episode" in names)
+        ):
+            step.columns = (
+                *step.columns,
+                *self._offered(_REPORT, source, len(step.moved), step.done),
+            )
         if self.unseen and step.frames is not None:
             if not self._has_stepped or step.done is not None:
                 self._keys.update(source.all_keys())
@@ -82,16 +108,21 @@ class ColumnReader:
         self._has_stepped = False
         return UserWarning(self._missing(next(iter(self.unseen)), "no step has had so far"))
 
-    def _is_success(self, field: Field, source: Readable, size: int) -> bool:
-        """Something else that has one of the usual names is none of our business."""
-        try:
-            if (reading := source.reading(field.key)) is None:
-                return False
-            self._checked(field, reading, size)
-        except (TypeError, ValueError):
-            self._usual = tuple(other for other in self._usual if other != field)
-            return False
-        return True
+    def _offered(
+        self, fields: tuple[Field, ...], source: Readable, size: int, rows: host.Array = None
+    ) -> Columns:
+        """For keys that nobody has named. Something else by that name is none of our business."""
+        found = []
+        for field in fields:
+            try:
+                reading = None if field in self._unfit else source.reading(field.key)
+                if reading is not None:
+                    reading = reading if rows is None else reading.less(~rows)
+                    numbers = self._checked(field._replace(how="any"), reading, size)
+                    found.append((field, numbers, reading.present))
+            except (TypeError, ValueError):
+                self._unfit.add(field)
+        return found
 
     def _read(
         self, fields: tuple[Field, ...], source: Readable, size: int, done: host.Array = None
@@ -101,7 +132,7 @@ class ColumnReader:
             try:
                 if (reading := source.reading(field.key)) is None:
                     continue
-                if done is not None and field.how != "any" and field.key in self._lost:
+                if done is not None and field.how not in FLAG_HOWS and field.key in self._lost:
                     reading = reading.less(done)
                 readings.append((field, self._checked(field, reading, size), reading.present))
             except (TypeError, ValueError) as error:
@@ -114,17 +145,20 @@ class ColumnReader:
 
     def _checked(self, field: Field, reading: Reading, size: int) -> host.Array:
         values = reading.values
-        if values.ndim > 1:
+        if field.is_mean and not reading.has_objects:
+            values = (values * 1.0).reshape(size, -1).mean(1)
+        elif values.ndim > 1:
             if values.shape[1:] != (1,) and any(length != 1 for length in values.shape[1:]):
                 raise ValueError(
                     f"{_named(field)}, which has shape {tuple(values.shape[1:])} for each env. "
-                    "It takes one value, so reduce it, as over agents, under a key of its own."
+                    "It takes one value. For their mean in info_keys, write Mean(key); or reduce "
+                    "them under a key of its own."
                 )
             values = values.reshape(size)
         kind = values.dtype.kind if type(values) is np.ndarray else "c" * values.is_complex()
         if kind in "biuf":
             return values
-        takes_text = field.how in CHOICES and field.name != self._ranked
+        takes_text = field.how in CHOICES and field.name not in self._ranked and not field.is_mean
         fitting = (int, float, str) if takes_text else (int, float)
         for item in values if kind == "O" else [values.dtype]:
             if not isinstance(item, fitting):
@@ -136,7 +170,7 @@ class ColumnReader:
         return values if field.how in CHOICES else values.astype(float)
 
     def _reward(self, key: Key, source: Readable, step: Step) -> host.Array:
-        """The sum over agents. No value is no reward, unless the key has never had one."""
+        """The sum or mean over agents. No value is no reward, unless the key has never had one."""
         try:
             if (reading := getattr(source, "reward", source.reading)(key)) is None:
                 is_unknown = not self._has_reward and type(step.done) is np.ndarray
@@ -150,6 +184,7 @@ class ColumnReader:
             return None
         table = reading.values.reshape(len(step.moved), -1)
         rewards = table[:, 0] if table.shape[1] == 1 else table.sum(1)
+        rewards = rewards / table.shape[1] if self._is_mean_reward else rewards
         if reading.present is None:
             return rewards
         if not isinstance(reading.present, Tensor) and not isinstance(rewards, Tensor):

@@ -23,6 +23,7 @@ class EnvInfo:
 
     Attributes:
         count: The envs in the batch.
+        is_in_a_batch: They are those of one worker of a batched env.
         resets_itself: The observation of a done step may be lost.
         loses_last: The env itself, and not only its renderer, shows nothing of a last step.
         hides_episodes: Its resets cannot be told from its steps.
@@ -39,6 +40,7 @@ class EnvInfo:
     in_env: bool = False
     is_batched: bool = False
     count: int = 1
+    is_in_a_batch: bool = False
     resets_itself: bool = False
     loses_last: bool = False
     hides_episodes: bool = False

@@ -12,10 +12,16 @@ from torchrl_video.loggers.destination import Destination
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """What the arguments of every recorder have in common."""
+    """What the arguments of every recorder have in common.
+
+    Attributes:
+        counted: What the run folder held when the recorder was built: so many clips if it numbers
+            those, and else so many env steps.
+    """
 
     env_indices: tuple[int, ...] | None = None
     summary: SummaryOptions = field(default_factory=SummaryOptions)
+    counted: int = 0
 
     def __reduce__(self) -> tuple[Any, ...]:
         # Triggers are often lambdas. A logger may hold queues, which need the outer pickler.

@@ -58,6 +58,7 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self.streams: dict[Hashable, Stream] = {}
         self.known: dict[Hashable, Any] = {}
         self.pauses: set[object] = set()
+        self._env_steps = 0 if self.delivery.numbering.counts_clips else self.options.counted
 
     def __reduce__(self) -> tuple[Any, ...]:
         return RecorderCore, (self.sink_type, self.options)
@@ -74,7 +75,9 @@ class RecorderCore(Recording, Generic[OptionsT]):
         return Stats(**vars(self.delivery.log.totals))
 
     def new_stream(self, info: EnvInfo, adapter: Adapter) -> Stream:
-        return Stream(self.sink_type(self.options, info, self.delivery), self.lock, adapter)
+        sink = self.sink_type(self.options, info, self.delivery)
+        sink.tracker.count_on(env_steps=self._count_env_steps())
+        return Stream(sink, self.lock, adapter)
 
     def open(self) -> None:
         """Call this before an event, if the recorder is not open."""
@@ -164,9 +167,16 @@ class RecorderCore(Recording, Generic[OptionsT]):
         self.known.clear()
         if why.is_dump and delivery.numbering.count == count:
             delivery.numbering.count += 1
+        self._count_env_steps()
         for key, stream in list(self.streams.items()):
             if stream in gone and not stream.sink.outlives_env:
                 del self.streams[key]
+
+    def _count_env_steps(self) -> int:
+        """An env that takes the place of another counts on."""
+        counts = (stream.sink.tracker.env_steps for stream in list(self.streams.values()))
+        self._env_steps = max([self._env_steps, *counts])
+        return self._env_steps
 
     @contextmanager
     def _timed(self) -> Iterator[None]:

@@ -2,20 +2,26 @@
 
 import enum
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.column_reader import ColumnReader
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.ledger import Ledger
 from torchrl_video.core.options import Options
+from torchrl_video.core.quota import Quota
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.runs.job import current_job
+from torchrl_video.runs.ledger_format import Header
+from torchrl_video.runs.source import current_source
 
 OptionsT = TypeVar("OptionsT", bound=Options)
 
@@ -75,7 +81,10 @@ class Sink(ABC, Generic[OptionsT]):
     Attributes:
         kind: Names it in checkpoints.
         outlives_env: It is still of use after a dump, once its env is gone.
+        quota: Says which episodes are wanted, if only so many are.
         columns: Reads what its episodes say, if it cares.
+        ledger: Gives each of them a row, if it cares.
+        follows_episodes: A dump may leave them running.
         read: Adds `Step.extras`, while the env's values are still there.
         transfer: Brings to the host what it has taken on a device.
     """
@@ -86,7 +95,11 @@ class Sink(ABC, Generic[OptionsT]):
     def __init__(self, options: OptionsT, info: EnvInfo, delivery: Delivery) -> None:
         self.options, self.info, self.delivery = options, info, delivery
         self.tracker = Tracker()
+        episodes = options.summary.episodes
+        self.quota = None if episodes is None else Quota(episodes, self.tracker)
         self.columns: ColumnReader | None = None
+        self.ledger: Ledger | None = None
+        self.follows_episodes = True
         self.read: Callable[[Step], None] | None = None
         self.transfer: Transfer[Any] = Transfer(lambda *_: None)
 
@@ -106,7 +119,15 @@ class Sink(ABC, Generic[OptionsT]):
 
     def resume(self, progress: Progress) -> None:
         """Number on from a checkpoint, and never backwards."""
-        self.tracker.steps = max(self.tracker.steps, progress.steps)
+        self.tracker.count_on(progress.steps, progress.steps * self.info.count)
+
+    def open_ledger(
+        self, folders: Sequence[Path], tag: str, fps: float, takes_suffix: bool = False
+    ) -> None:
+        info, tracker = self.info, self.tracker
+        source = current_source(info.worker)
+        header = Header(tracker.name, tag, current_job(), source, fps, info.is_in_a_batch)
+        self.ledger = Ledger(folders, header, tracker, self.delivery, self.quota, takes_suffix)
 
     # For envs on a device
 

@@ -28,6 +28,7 @@ class Step:
         info: What the envs say of their move.
         inputs: What the policy gave them. A step with nothing else shows that in advance.
         first_info: What the envs say of their new episodes.
+        is_restart: The loop resets all envs of its own accord, and not because they are done.
         gap: Steps have been missed. With ``first``, they were the beginning of that episode.
         columns, first_columns: What has been read from the infos, for the tracker.
         extras: What the sink has read, in the same form.
@@ -44,6 +45,7 @@ class Step:
     inputs: Values | None = None
     first: Array = None
     first_info: Readable | None = None
+    is_restart: bool = False
     gap: Array = None
     columns: Columns = ()
     first_columns: Columns = ()
@@ -62,7 +64,9 @@ class Step:
         """``frames`` are those of all envs, if they are known. A mask truncates what it resets."""
         has_frame, done = np.full(len(rows), frames is not None), rows if is_masked else None
         frames = None if is_paused else frames or NOTHING
-        return cls(frames, has_frame, done=done, first=rows, first_info=info)
+        return cls(
+            frames, has_frame, done=done, first=rows, first_info=info, is_restart=not is_masked
+        )
 
     @property
     def is_full_reset(self) -> bool:

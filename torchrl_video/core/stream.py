@@ -148,6 +148,9 @@ class Stream:
             self._delay.drain()
         if sink.columns is not None and (warning := sink.columns.warning()) is not None:
             sink.delivery.log.warn(warning)
+        if sink.ledger is not None and (dump := sink.delivery.dump) and self._watched is not None:
+            splits = why is not Cut.DUMP_ENDED or not sink.follows_episodes
+            sink.ledger.dump(dump, splits, 1 if why.is_dump else sink.info.trial_steps + 1)
         sink.cut(Cut.DUMP_LAST if why.is_dump and adapter.is_gone else why)
 
     def _between_steps(self, call: Callable[[], T]) -> T:
@@ -165,20 +168,20 @@ class Stream:
             self._join(step)
         if follower.is_waiting:
             follower.prepare(step)
-        follower.add(step, sink.tracker.advance(step))
+        ended = sink.tracker.advance(step)
+        if (ended is not None or step.is_restart) and sink.ledger is not None:
+            sink.ledger.add(step, ended)
+        follower.add(step, ended)
+        sink.delivery.numbering.step_then = None
         if step.first is not None:
-            sink.tracker.begin(step.first, step.first_columns)
+            sink.tracker.begin(step)
             follower.begin(step)
         if step.done is not None and sink.columns is not None and sink.columns.unseen:
             sink.columns.check_end(step)
 
     def _take_late(self, step: Step) -> None:
-        numbering = self.sink.delivery.numbering
-        try:
-            numbering.step_then = step.training_step
-            self._take(step)
-        finally:
-            numbering.step_then = None
+        self.sink.delivery.numbering.step_then = step.training_step
+        self._take(step)
 
     def _put_off(self, step: Step) -> None:
         sink, delay = self.sink, self._delay
@@ -193,9 +196,15 @@ class Stream:
         if self.envs is self._watched or self.envs is None:
             self._repair()
         else:
-            self._between_steps(partial(self._watch, self.envs))
+            self._between_steps(partial(self._change_batch, self.envs))
+
+    def _change_batch(self, envs: EnvSelection) -> None:
+        if self.sink.ledger is not None:
+            self.sink.ledger.leave()
+        self._watch(envs)
 
     def _repair(self) -> None:
+        self.sink.delivery.numbering.step_then = None
         self.sink.cut(Cut.ERROR)
         self.sink.delivery.discard_all_of(self.sink)
         if self._watched is not None:
@@ -203,7 +212,9 @@ class Stream:
 
     def _watch(self, envs: EnvSelection) -> None:
         self._follower = self.sink.watch(envs)
-        self.sink.tracker.start_over(envs.size)
+        self.sink.tracker.start_over(envs.indices, envs.total)
+        if self.sink.ledger is not None:
+            self.sink.ledger.watch()
         self._has_missed = self._watched is not None and self.sink.info.in_env
         self._watched, self._is_joining = envs, True
 
@@ -213,6 +224,8 @@ class Stream:
         assert envs is not None
         if step.moved is not None or not all_of(step.first):
             frames = None if step.frames is None else NOTHING
+            then = self.sink.delivery.numbering.step_then
             self._take(Step(frames, envs.nobody, first=envs.everyone, gap=envs.everyone))
             if self._has_missed:
                 self._take(Step(gap=envs.everyone))
+            self.sink.delivery.numbering.step_then = then

@@ -1,5 +1,6 @@
 """Where each env's episodes begin and end, how long they are, and what they earn and say."""
 
+import secrets
 from collections.abc import Sequence
 from itertools import zip_longest
 from typing import Any
@@ -8,8 +9,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrl_video.arrays.masks import Mask
-from torchrl_video.core.columns import CHOICES, SUCCESS, Columns, Field, RunningValue
+from torchrl_video.core.columns import (
+    CHOICES,
+    OWN_LENGTH,
+    OWN_RETURN,
+    SEED,
+    SUCCESS,
+    Columns,
+    Field,
+    RunningValue,
+)
 from torchrl_video.core.step import Step
+from torchrl_video.runs.ledger_format import ROW, UNKNOWN, InfoColumns, Rows, episode_id
 
 Counts = NDArray[np.int64]
 
@@ -18,36 +29,45 @@ class Tracker:
     """The current episode of each env, as arrays on the host. A lone env is a batch of one.
 
     Attributes:
+        name: The ids of its episodes begin with it.
         steps: The recorded moves of the batch so far.
         number: Counts from 0. An episode without a recorded step takes no number.
         returns: It is replaced and never changed, so a sink may keep it.
         is_over: The episode has ended, and the next has not begun.
         is_exact: No step of the episode was missed, so its length and return are right.
+        is_joined: It had begun before it was first seen.
         counted: The envs whose episode the last move belonged to, unless that was all.
     """
 
     def __init__(self) -> None:
+        self.name = secrets.token_hex(6)
         self.steps = 0
         self._least: list[int] = []
-        self._clear(0)
+        self._env_steps = self._steps_then = 0  # At the last change of the batch.
+        self._clear((), 0)
 
-    def _clear(self, size: int) -> None:
+    def _clear(self, indices: Sequence[int], total: int) -> None:
+        self._indices, self._total, size = np.array(indices, np.int64), total, len(indices)
         self._next_at_least = self._least_numbers(size)
         self.number = self._next_at_least.copy()
         self.returns = np.zeros(size)
         self.is_over = np.zeros(size, bool)
         self.is_terminated = np.zeros(size, bool)
         self.is_exact = np.ones(size, bool)
+        self.is_joined = np.zeros(size, bool)
         self.counted: Mask | None = None
         self._length: Counts = np.zeros(size, np.int64)
         self._uncounted = 0  # Moves of all envs that `_length` lacks.
         self._unrecorded = np.zeros(size, np.int64)
+        self._is_from_restart = np.zeros(size, bool)
+        self._cut_at = np.zeros(size, np.int64)  # Its length at the last dump.
         self._values: dict[Field, RunningValue] = {}
 
-    def start_over(self, size: int) -> None:
+    def start_over(self, indices: Sequence[int], total: int) -> None:
         """For another batch, or one that it has lost track of. The numbers go on."""
         self.renumber(self.begun.tolist())
-        self._clear(size)
+        self._env_steps, self._steps_then = self.env_steps, self.steps
+        self._clear(indices, total)
 
     @property
     def length(self) -> Counts:
@@ -59,6 +79,21 @@ class Tracker:
     def begun(self) -> Counts:
         """How many episodes each env has had, which is the number of its next."""
         return np.maximum(self.number + (self.length > self._unrecorded), self._next_at_least)
+
+    @property
+    def is_running(self) -> Mask:
+        """The episode has had a recorded step, and has not ended."""
+        return (self.length > self._unrecorded) & ~self.is_over
+
+    @property
+    def env_steps(self) -> int:
+        """The steps that all envs have taken, watched or not."""
+        return self._env_steps + (self.steps - self._steps_then) * self._total
+
+    def count_on(self, steps: int = 0, env_steps: int = 0) -> None:
+        """From a checkpoint or a run folder, and never backwards."""
+        self._env_steps = max(self.env_steps, env_steps)
+        self.steps = self._steps_then = max(self.steps, steps)
 
     def numbers_so_far(self) -> list[int]:
         """`begun`, or what a checkpoint has said if there has been no batch yet."""
@@ -75,7 +110,7 @@ class Tracker:
     @np.errstate(invalid="ignore", over="ignore")
     def advance(self, step: Step) -> Mask | None:
         """Take all of a step but its ``first``. Return the envs whose episode it ends, if any."""
-        moved = step.moved
+        moved, done = step.moved, step.done
         if moved is not None:
             self.steps += step.frames is not None
             if step.frames is None or 0 in moved.tobytes() or 1 in self.is_over.tobytes():
@@ -87,11 +122,14 @@ class Tracker:
                     self.returns = self.returns + step.reward
             if step.columns:
                 self._gather(step.columns, self.counted)
+        elif step.is_restart:
+            # The others are only cut: a dump was first, or they began in the middle of a rollout.
+            done = self._is_from_restart & (self.length > self._cut_at)
         elif step.gap is not None and step.first is None:
             self.is_exact &= self.is_over | ~step.gap
-        if step.done is None:
+        if done is None:
             return None
-        ended: Mask = step.done & ~self.is_over
+        ended: Mask = done & ~self.is_over
         if 1 not in ended.tobytes() or 1 not in (ended := ended & (self.length > 0)).tobytes():
             return None
         self.is_over |= ended
@@ -99,34 +137,75 @@ class Tracker:
             self.is_terminated |= ended & step.terminated
         return ended
 
-    def begin(self, rows: Mask, columns: Columns = ()) -> None:
+    def begin(self, step: Step) -> None:
+        rows = step.first
         np.copyto(self.number, self.begun, where=rows)
         self.returns = self.returns.copy()
-        self._length[rows] = self._unrecorded[rows] = self.returns[rows] = 0
+        self._length[rows] = self._unrecorded[rows] = self._cut_at[rows] = self.returns[rows] = 0
         self.is_over[rows] = self.is_terminated[rows] = False
-        self.is_exact[rows] = True
+        self.is_exact[rows], self._is_from_restart[rows] = True, step.is_restart
+        self.is_joined[rows] = step.gap is not None and step.gap[rows]
         for value in self._values.values():
             value.reset(rows)
-        if columns:
-            self._gather(columns, rows)
+        if step.first_columns:
+            self._gather(step.first_columns, rows)
+
+    def cut(self) -> None:
+        """A dump has ended the running episodes, unless they go on."""
+        self._cut_at = self.length.copy()
+
+    def outcomes(self, envs: Mask) -> tuple[Rows, InfoColumns]:
+        """How these envs' episodes have come out so far, without a step.
+
+        What a missed step may have changed is left out, and so is an episode that has no number.
+        """
+        places = (envs & (self.length > self._unrecorded)).nonzero()[0]
+        rows, is_exact = np.empty(len(places), ROW), self.is_exact[places]
+        rows["env"], rows["episode"] = self._indices[places], self.number[places]
+        rows["return"] = self.returns[places]
+        rows["length"] = np.where(is_exact & ~self.is_joined[places], self._length[places], UNKNOWN)
+        rows["ending"] = self.is_over[places].view(np.uint8) + self.is_terminated[places]
+        rows["success"] = rows["seed"] = UNKNOWN
+        return rows, self._add_values(rows, places) if self._values else {}
 
     def describe(self, row: int) -> dict[str, Any]:
-        """The fields of an episode's `Clip`, less those that a missed step may have changed."""
-        is_exact, info = self.is_exact.item(row), {}
-        for field, running in self._values.items():
-            value = running.result(row)
-            if value is None and field.name == SUCCESS and self.is_over[row]:
-                value = False  # Some envs say so only when they succeed.
-            if value is not None and (is_exact or field.how in CHOICES or value is True):
-                info[field.name] = value
+        """The fields of an episode's `Clip`. Of one that was joined, they tell the part seen."""
+        rows, is_exact = np.zeros(1, ROW), self.is_exact.item(row)
+        rows["length"] = self.length[row] if is_exact else UNKNOWN
+        rows["return"], rows["success"], rows["seed"] = self.returns[row], UNKNOWN, UNKNOWN
+        info = self._add_values(rows, np.array([row])) if self._values else {}
+        _, _, earned, length, _, seed, _, success, _ = rows.item()
         return {
-            "episode_length": self.length.item(row) if is_exact else None,
-            "episode_return": self.returns.item(row) if is_exact else None,
+            "id": episode_id(self.name, self._indices.item(row), self.number.item(row)),
+            "episode_length": None if length == UNKNOWN else length,
+            "episode_return": None if length == UNKNOWN else earned,
             "terminated": self.is_terminated.item(row),
             "_has_ended": self.is_over.item(row),
-            "success": info.pop(SUCCESS, None),
-            "info": info,
+            "success": None if success == UNKNOWN else bool(success),
+            "seed": None if seed == UNKNOWN else seed,
+            "info": {name: value for name, (value,) in info.items() if value is not None},
         }
+
+    def _add_values(self, rows: Rows, places: Counts) -> InfoColumns:
+        """Fill in what the envs have said, and return the rest of it."""
+        is_exact, info = self.is_exact[places], {}
+        for field, running in self._values.items():
+            values, has_value = running.results(places)
+            if field.name == SUCCESS:  # Some envs say so only when they succeed.
+                is_known = (has_value | self.is_over[places]) & (is_exact | values)
+                rows["success"] = np.where(is_known, values, UNKNOWN)
+            elif field.name == SEED:
+                with np.errstate(invalid="ignore"):
+                    fits = has_value & (values >= 0) & (values < 2**63) & (values % 1 == 0)
+                rows["seed"][fits] = values[fits]
+            elif field.name in (OWN_RETURN, OWN_LENGTH):
+                rows["return" if field.name == OWN_RETURN else "length"][has_value] = values[
+                    has_value
+                ]
+            else:
+                is_sure = is_exact | (field.how in CHOICES) | (field.how == "any" and values)
+                info[field.name] = np.where(has_value & is_sure, values, np.array(None)).tolist()
+        return info
 
     def _least_numbers(self, size: int) -> Counts:
         return np.array([*self._least, *[0] * size][:size], np.int64)

@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_video import system
-from torchrl_video.delivery.keep import Keep, Ranking, Score, unranked
+from torchrl_video.delivery.contest import Contest, Group
+from torchrl_video.delivery.keep import Keep, rankings_of
 from torchrl_video.delivery.log import Log, failure
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.parcel import Corrections, Parcel, Task, Thread, Unwanted
@@ -21,16 +22,13 @@ from torchrl_video.delivery.queue import ParcelQueue
 from torchrl_video.encoder.client import Remote, RemoteClip, tell_step
 from torchrl_video.stores import uploads
 from torchrl_video.stores.outbox import is_outbox
-from torchrl_video.system.busy import is_interrupt, this_thread
+from torchrl_video.system.busy import this_thread
 
 _CROWDED = (
     "So many clips wait for the step of a dump that they are sent without it. "
     "Call dump(step=..., split=False) more often, or pass step_fn."
 )
 _FRAMES_BETWEEN_LOOKS = 32
-
-Group = tuple[Parcel, ...]
-"""What has ended together, such as the clips of several cameras."""
 
 
 class _Note(NamedTuple):
@@ -90,8 +88,8 @@ class Delivery:
         self.notes: deque[_Note] = deque()
         self.next_look = _FRAMES_BETWEEN_LOOKS if self.numbering.step_fn else math.inf
         self._looked_at = time.monotonic()
-        self._ranking = keep if isinstance(keep, Ranking) else None
-        self._leaders: dict[Group, Score] = {}
+        rankings = rankings_of(keep)
+        self.contest = Contest(rankings, self.log.reporting) if rankings else None
         self._complete, self._folders = complete, folders
         self._open: dict[Remote[Any], object] = {}
         self._reading_notes = threading.RLock()
@@ -110,7 +108,8 @@ class Delivery:
     def finish(self, *group: Parcel, step: int | None = None) -> None:
         """``step`` is what ``step_fn`` gave when they ended, if that was some time ago."""
         for parcel in group:
-            parcel.step = self.numbering.count
+            clip = None if self.numbering.counts_clips else parcel.clip
+            parcel.step = self.numbering.count if clip is None else clip.step
         files = [file for parcel in group for file in parcel.files]
         self._end(files, partial(self._admit, group, self.dump, step))
         self.numbering.count += 1
@@ -210,31 +209,30 @@ class Delivery:
         if step is not None:
             numbering.last_step = step
         elif numbering.step_fn is not None and (dump is None or dump.step is None):
-            self._reporting(numbering.read_step)
-        if (last_step := numbering.last_step) is not None:
+            self.log.reporting(numbering.read_step)
+        if numbering.step_fn is not None and (last_step := numbering.last_step) is not None:
             for parcel in group:
                 parcel.step = last_step
-        if self._ranking is None:
+        if self.contest is None:
             self._send(group, dump)
         else:
-            self._compete(self._ranking, group)
+            self._compete(self.contest, group)
         if numbering.step_fn is not None:
             self._see_step(numbering.last_step)
 
-    def _compete(self, ranking: Ranking, group: Group) -> None:
-        """Of two equals, the earlier stays."""
-        clip, leaders = group[0].clip, self._leaders
-        assert clip is not None
+    def _compete(self, contest: Contest, group: Group) -> None:
         if group[0] not in self.queue.parcels:
-            leaders[group] = self._reporting(partial(ranking._score, clip)) or unranked(clip)
-        while len(leaders) > ranking.k:
-            losers = min(reversed(leaders), key=leaders.__getitem__)
-            for parcel in losers:
+            contest.enter(group)
+        self._put_out(contest, contest.losers())
+        for parcel in group if group in contest.entries else ():
+            parcel.set_aside()
+
+    def _put_out(self, contest: Contest, losers: list[Group]) -> None:
+        for group in losers:
+            for parcel in group:
                 parcel.task = Task(parcel.drop, Thread.CALLER)
                 self.queue.add(parcel)
-            del leaders[losers]
-        for parcel in group if group in leaders else ():
-            parcel.set_aside()
+            del contest.entries[group]
 
     def _send(self, group: Sequence[Parcel], dump: Dump | None) -> None:
         for parcel in group:
@@ -250,9 +248,12 @@ class Delivery:
 
     def _end_dump(self, dump: Dump) -> None:
         self._see_step(dump.step)
-        for winners in sorted(self._leaders, key=self._leaders.__getitem__, reverse=True):
-            self._send(winners, dump)
-        self._leaders = {}
+        if (contest := self.contest) is not None:
+            winners = contest.winners()
+            self._put_out(contest, [group for group in contest.entries if group not in winners])
+            for group in winners:
+                self._send(group, dump)
+            contest.start_over()
         if dump.is_asked and self.numbering.follows_dumps:
             period = dump.period = dump.period or self.numbering.period
             self.numbering.end_period(period, dump.step)
@@ -260,14 +261,6 @@ class Delivery:
                 parcel.end_period(period)
             if dump.step is not None and period.has_listed:
                 self.queue.add(Corrections(self.log, period, dump.step))
-
-    def _reporting(self, users_code: Callable[[], Any]) -> Any:
-        try:
-            return users_code()
-        except Exception as error:
-            if is_interrupt(error):
-                raise
-            self.log.report(error)
 
     def _outlook(self) -> str:
         kept = self.queue.failed

@@ -1,9 +1,9 @@
 """Keeping only the best or worst episodes."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 from torchrl_video._checks import whole_number
 from torchrl_video.runs.clip import Clip
@@ -27,7 +27,7 @@ class Ranking:
             raise TypeError(f"by of {name} must be a name or a function of a Clip: {self.by!r}.")
 
     def _score(self, clip: Clip) -> Score:
-        """Higher wins. Part of an episode never beats a whole one, and NaN is the worst value."""
+        """Higher wins. The rest of an episode never beats a whole one, and NaN is the worst."""
         if (by := self.by) is None:
             value = math.nan if clip.episode_return is None else clip.episode_return
         elif by == "success" and by not in clip.info:
@@ -40,12 +40,20 @@ class Ranking:
             return unranked(clip)
         if not hasattr(value, "__float__"):
             raise TypeError(f"by of {type(self).__name__} must give a number, got {value!r:.60}.")
-        return clip.complete, True, self._sign * (-math.inf if math.isnan(value) else float(value))
+        return (
+            _shows_start(clip),
+            True,
+            self._sign * (-math.inf if math.isnan(value) else float(value)),
+        )
 
 
 def unranked(clip: Clip) -> Score:
     """For an episode without a value, which only fills a place that is empty."""
-    return clip.complete, False, 0.0
+    return _shows_start(clip), False, 0.0
+
+
+def _shows_start(clip: Clip) -> bool:
+    return clip.complete or not clip._has_ended
 
 
 class Best(Ranking):
@@ -65,14 +73,20 @@ class Worst(Ranking):
 
 
 Predicate = Callable[[Clip], bool]
-Keep = Ranking | Predicate | None
+Keep = Ranking | Sequence[Ranking] | Predicate | None
+
+
+def rankings_of(keep: Keep) -> tuple[Ranking, ...]:
+    return (
+        (keep,) if isinstance(keep, Ranking) else tuple(keep) if isinstance(keep, Sequence) else ()
+    )
 
 
 class Verdict:
     """Asks a ``keep`` function once. If that raises, the retry keeps the clip."""
 
     def __init__(self, keep: Keep) -> None:
-        self.predicate = None if isinstance(keep, Ranking) else keep
+        self.predicate = keep if callable(keep) else None
         self._is_wanted = True
 
     def wants(self, clip: Clip) -> bool:
@@ -86,11 +100,15 @@ class Verdict:
 
 
 def parse_keep(keep: Any, info_names: Iterable[str]) -> Keep:
-    if isinstance(keep, type) or not (keep is None or isinstance(keep, Ranking) or callable(keep)):
+    if keep is None or (callable(keep) and not isinstance(keep, type)):
+        return cast(Keep, keep)
+    if not (rankings := rankings_of(keep)) or not all(isinstance(r, Ranking) for r in rankings):
         raise TypeError(
-            f"keep must be Best(k), Worst(k) or a function from a Clip to a bool, got {keep!r}."
+            "keep must be Best(k), Worst(k), a list of those, or a function from a Clip to a bool; "
+            f"got {keep!r}."
         )
     names = [*_OWN_FIELDS, *info_names]
-    if isinstance(keep, Ranking) and isinstance(keep.by, str) and keep.by not in names:
-        raise ValueError(f"keep ranks by {keep.by!r}, and a clip has {names}. Add it to info_keys.")
-    return keep  # type: ignore[no-any-return]
+    for by in (ranking.by for ranking in rankings):
+        if isinstance(by, str) and by not in names:
+            raise ValueError(f"keep ranks by {by!r}, and a clip has {names}. Add it to info_keys.")
+    return keep if isinstance(keep, Ranking) else rankings

@@ -1,10 +1,13 @@
 """What a recorder has to tell its user: totals, warnings and failures."""
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from torchrl_video._warnings import warn
 from torchrl_video.encoder.reply import EncoderError
+from torchrl_video.system.busy import is_interrupt
 
 _OUTLOOK = "The run goes on; the next dump(), flush() or close() tries again and raises."
 
@@ -45,6 +48,15 @@ class Log:
             self.error = error
             if self.warns_of_errors:
                 self.news.append((RuntimeWarning(failure(error, _OUTLOOK)), error))
+
+    def reporting(self, users_code: Callable[[], Any]) -> Any:
+        """Gives ``None`` if that fails."""
+        try:
+            return users_code()
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            self.report(error)
 
     def tell(self) -> None:
         while True:

@@ -14,20 +14,28 @@ MAX_WAITING_BYTES = 4 << 30  # Those for a logger that takes tensors are not com
 
 
 class Numbering:
-    """A dump's step comes first, then that of ``step_fn``, then the count of clips and dumps.
+    """A clip gets the step of the dump that ends it, or of ``step_fn``, or of the next dump.
+
+    Until then it has a count: the steps that all envs have taken.
 
     Args:
         follows_dumps: A clip that ends between two dumps gets its step from the second.
+        first_number: With this, the count is that of clips and dumps, as in TorchRL.
 
     Attributes:
         count: The clips and empty dumps so far.
         last_step: The latest that ``step_fn`` gave or, if clips follow dumps, that a dump gave.
         seen_step: The latest that was given in any way.
-        step_then: While a delayed step is taken, what ``step_fn`` gave when it happened.
+        step_then: While a step is taken, what ``step_fn`` gave when it happened, if that is known.
     """
 
-    def __init__(self, step_fn: Callable[[], int] | None = None, follows_dumps: bool = False):
-        self.count = 0
+    def __init__(
+        self,
+        step_fn: Callable[[], int] | None = None,
+        follows_dumps: bool = False,
+        first_number: int | None = 0,
+    ) -> None:
+        self.count, self.counts_clips = first_number or 0, first_number is not None
         self.last_step: int | None = None
         self.seen_step: int | None = None
         self.step_then: int | None = None
@@ -40,10 +48,11 @@ class Numbering:
         self._waiting: dict[int, int] = {}
         self._timer: threading.Timer | None = None
 
-    @property
-    def known_step(self) -> int:
+    def known_step(self, env_steps: int) -> int:
         """For a clip that a kill ends."""
-        return next(s for s in (self.seen_step, self.last_step, self.count) if s is not None)
+        if self.seen_step is not None and (self.step_fn is not None or self.counts_clips):
+            return self.seen_step
+        return self.count if self.counts_clips else env_steps
 
     @property
     def is_crowded(self) -> bool:
@@ -70,6 +79,8 @@ class Numbering:
 
     def hold(self, clip: object, size: int) -> int:
         """For a clip whose step cannot be corrected: the number of the release that lets it go."""
+        if self.counts_clips and self.last_step is None:  # TorchRL sends it at once.
+            return 0
         with self._lock:
             self._waiting[id(clip)] = size
             if self._timer is None and self.last_step is None:  # No dump may ever come.

@@ -12,8 +12,8 @@ _SO_FAR = "-so-far"
 _clock = RisingClock()
 
 
-def folder_name(identity: str, is_running: bool) -> str:
-    return f"{_clock.microseconds():017d}-{identity}{_SO_FAR if is_running else ''}"
+def folder_name(name: str, is_running: bool) -> str:
+    return f"{_clock.microseconds():017d}-{name}{_SO_FAR if is_running else ''}"
 
 
 def final_name(name: str) -> str:
@@ -23,20 +23,20 @@ def final_name(name: str) -> str:
 def episode_folders(parent: AnyPath) -> list[AnyPath]:
     """In order, and without the copies that a later version is about to replace."""
     folders = sorted(folder for folder in parent.glob("[!.]*/") if not _is_arriving(folder))
-    latest = {_identity(folder): folder for folder in folders}
-    return [f for f in folders if not f.name.endswith(_SO_FAR) or latest[_identity(f)] == f]
+    latest = {identity(folder): folder for folder in folders}
+    return [f for f in folders if not f.name.endswith(_SO_FAR) or latest[identity(f)] == f]
 
 
 def successor(folder: AnyPath) -> AnyPath | None:
     """What has replaced the copy of a running episode. It begins with the same steps."""
     if not folder.name.endswith(_SO_FAR) or folder.exists():
         return None
-    return max(folder.parent.glob(f"[0-9]*-{_identity(folder)}*/"), default=None)
+    return max(folder.parent.glob(f"[0-9]*-{identity(folder)}*/"), default=None)
 
 
 def _is_arriving(folder: AnyPath) -> bool:
     return (folder / IN_PARTS).exists() and not (folder / NAME).exists()
 
 
-def _identity(folder: AnyPath) -> str:
+def identity(folder: AnyPath) -> str:
     return folder.name.removesuffix(_SO_FAR).partition("-")[2]

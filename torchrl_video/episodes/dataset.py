@@ -31,9 +31,10 @@ from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.lettering import check_font
 from torchrl_video.overlays.keys import parse_overlay
-from torchrl_video.paths import fetch_all
+from torchrl_video.paths import AnyPath, fetch_all
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_local_folder
+from torchrl_video.runs.outcomes import Outcomes
 from torchrl_video.stores.reading import readable
 from torchrl_video.video import write_video
 
@@ -67,7 +68,7 @@ class EpisodeDataset:
                 )
             folders = episode_folders(folder)
             fetch_all(episode / NAME for episode in folders)
-            self._episodes += map(StoredEpisode, folders)
+            self._episodes += _with_outcomes(folder.parent, list(map(StoredEpisode, folders)))
 
     @property
     def episodes(self) -> list[Clip]:
@@ -215,3 +216,12 @@ class EpisodeDataset:
             else:
                 readable.append(episode)
         return readable
+
+
+def _with_outcomes(run: AnyPath, episodes: list[StoredEpisode]) -> list[StoredEpisode]:
+    """The step of a later dump is only in the ledger, since an episode is never rewritten."""
+    sound = [episode for episode in episodes if episode.is_sound]
+    clips = [episode.clip for episode in sound]
+    for episode, clip in zip(sound, Outcomes(run, clips).judge(clips), strict=True):
+        episode.outcome = {"step": clip.step, "counted": clip.counted, "pending": clip.pending}
+    return episodes

@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import repeat
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
+from torchrl_video._records import changed
 from torchrl_video.episode_files.arrays import ArrayFile
 from torchrl_video.episode_files.layout import ROWS
 from torchrl_video.episode_files.manifest import NAME, Manifest, fingerprint
-from torchrl_video.episode_files.names import successor
+from torchrl_video.episode_files.names import identity, successor
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.seeking import IndexedVideo
@@ -26,10 +27,14 @@ class StoredEpisode:
     """One that is damaged can be listed, and raises when it is read.
 
     The copy of a running episode may be replaced at any time, and is then read from its successor.
+
+    Attributes:
+        outcome: The fields of its `Clip` that the run's ledger has.
     """
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
+        self.outcome: dict[str, Any] = {}
         self._damage: str | None = None
         self._checked: dict[str, AnyPath] = {}
         self._opened: dict[str, IndexedVideo | ArrayFile] = {}
@@ -48,6 +53,10 @@ class StoredEpisode:
                 self.folder = newer
 
     @property
+    def is_sound(self) -> bool:
+        return self._damage is None
+
+    @property
     def manifest(self) -> Manifest:
         if self._damage is not None:
             raise ValueError(self._damage)
@@ -57,7 +66,8 @@ class StoredEpisode:
     def clip(self) -> Clip:
         layout = self.manifest.layout
         path = self.folder / next(iter(layout.files)) if layout.images else None
-        return self.manifest.clip._at(path)
+        clip = self.manifest.clip
+        return changed(clip, id=clip.id or identity(self.folder), **self.outcome)._at(path)
 
     def latest(self, read: Callable[["StoredEpisode"], T]) -> T:
         try:

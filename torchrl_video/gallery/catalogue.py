@@ -134,7 +134,7 @@ class Catalogue:
 
     def _about_clip(self, clip: Clip, url: str) -> dict[str, Any]:
         about = describe(clip) | clip.source._asdict() | {"outcome": clip._outcome}
-        for name in ("source", "host", "terminated", "ended"):
+        for name in ("id", "source", "host", "terminated", "ended"):
             about.pop(name, None)
         if curves := _curves(clip):
             try:

@@ -25,10 +25,10 @@ class Source(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Clip:
-    """One video. The episode fields are ``None`` unless the clip follows an episode.
+    """One video or episode. The episode fields are ``None`` unless the clip follows an episode.
 
     Attributes:
-        path: The file, or ``None`` when it is in an object store or went to a tracker.
+        path: The file, or ``None`` if it is in an object store, went to a tracker or was not made.
         tag: The name under which it was logged.
         step: The step at which it was logged.
         env_index: The flat index of the env in its batch.
@@ -36,11 +36,17 @@ class Clip:
         episode_return: The sum of the episode's rewards, over every step.
         episode_length: The number of the episode's steps.
         terminated: Whether the episode reached a terminal state.
-        success: Whether its ``success_key`` was true at any step, or ``None`` if there is none.
+        success: What its ``success_key`` said, or ``None`` if there is none.
         info: What ``info_keys`` has gathered of the episode.
         complete: False if the clip shows only a part of its episode or window, or if its
             process was killed while it was open.
         source: The host, distributed rank and worker that recorded it.
+        id: Never changes, whatever becomes of its step and its file.
+        job: Tells the starts of a run apart.
+        seed: The one that the episode's reset was given.
+        counted: Whether the episode is in the numbers of `summarize`.
+        pending: Whether it still waits for the step of a dump. This and ``counted`` depend on the
+            other episodes, so only `list_episodes` and `EpisodeDataset` fill them in.
     """
 
     path: Path | None = None
@@ -58,6 +64,11 @@ class Clip:
     source: Source
     success: bool | None = None
     info: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    id: str = ""
+    job: str | None = None
+    seed: int | None = None
+    counted: bool | None = field(default=None, compare=False)
+    pending: bool | None = field(default=None, compare=False)
     _has_ended: bool = field(default=False, repr=False, compare=False)
     _rewards: Curve | None = field(default=None, repr=False, compare=False)
     _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)
@@ -92,7 +103,7 @@ class Clip:
 
         if (path := self._file) is None:
             raise ValueError(
-                f"The clip {self.tag!r} went to a logger and left no file. "
+                f"The clip {self.tag!r} has no file: it was not filmed, or went to a logger. "
                 "To keep files, record into a folder or a CSVLogger."
             )
         return read_tensor(path, self._bare)

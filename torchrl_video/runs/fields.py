@@ -24,6 +24,11 @@ _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "terminated": (bool, _NONE),
     "complete": (bool,),
 }
+_NEWER_TYPES: dict[str, tuple[type, ...]] = {
+    "id": (str,),
+    "job": (str, _NONE),
+    "seed": (int, _NONE),
+}
 
 
 class NewerFormat(RuntimeError):
@@ -40,6 +45,7 @@ def describe(clip: Clip) -> dict[str, Any]:
     }
     if clip._has_ended and not clip.complete:
         entry["ended"] = True
+    entry |= {name: getattr(clip, name) for name in _NEWER_TYPES}
     return entry | {"source": clip.source._asdict(), "success": clip.success, "info": info}
 
 
@@ -50,13 +56,21 @@ def clip_from(entry: dict[str, Any]) -> Clip:
         fields["episode_return"] = float(fields["episode_return"])
     for name, value in fields.items():
         check_field(name, value)
-    source = Source(**entry["source"])
-    for value, types in zip(source, ((str,), (int, _NONE), (int, _NONE)), strict=True):
-        _check_type("source", value, types)
+    for name in _NEWER_TYPES.keys() & entry.keys():
+        _check_type(name, entry[name], _NEWER_TYPES[name])
+        fields[name] = entry[name]
+    source = source_from(entry["source"])
     parse_fps(fields["fps"])
     _check_type("success", success := entry.get("success"), (bool, _NONE))
     info = {name: _info_value(value) for name, value in entry.get("info", {}).items()}
     return Clip(source=source, success=success, info=info, _has_ended="ended" in entry, **fields)
+
+
+def source_from(entry: dict[str, Any]) -> Source:
+    source = Source(**entry)
+    for value, types in zip(source, ((str,), (int, _NONE), (int, _NONE)), strict=True):
+        _check_type("source", value, types)
+    return source
 
 
 def _info_value(value: Any) -> Any:

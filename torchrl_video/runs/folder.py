@@ -100,6 +100,9 @@ def correct_step(
     changes: dict[str, Any] = {"step": step}
     if caption_at is not None:
         changes["caption"] = caption_at(step)
+    if old.parent == run:  # A wrapper has named it, and not by its step.
+        add_correction(run, clip._identity(run), old, old, changes)
+        return changes | {"path": old}
     path = claim(old, _wanted_path(run, clip.tag, step, old.suffix))
     try:
         add_correction(run, clip._identity(run), old, path, changes)

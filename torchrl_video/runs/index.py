@@ -7,11 +7,13 @@ import json
 import os
 import secrets
 import threading
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from torchrl_video import system
+from torchrl_video._records import changed
 from torchrl_video.media.encoding import TensorShape
 from torchrl_video.paths import AnyPath, name_in
 from torchrl_video.runs.bounds import clip_file
@@ -73,7 +75,12 @@ def add_to_store_index(outbox: Path, clip: Clip) -> Clip:
     _append(hidden, entry, clip)
     for file in filter(Path.exists, (hidden.with_suffix(SUFFIX), hidden)):
         file.replace(file.with_stem(digest(entry["file"])[:24]))
-    return clip
+    return replace(clip, id=_id_of(entry))
+
+
+def _id_of(entry: dict[str, Any]) -> str:
+    """Only recorders give a clip an id of its own."""
+    return str(entry.get("id") or entry.get("original") or entry["file"])
 
 
 def _entry(run: Path, clip: Clip) -> dict[str, Any]:
@@ -96,7 +103,7 @@ def _append(index_file: Path, entry: dict[str, Any], clip: Clip) -> Clip:
             entry.setdefault("curves", {})[name] = [place.offset, place.length, curve.width]
         entry["time_us"] = _writer.clock.microseconds()
         append_line(index_file, json.dumps(entry))
-    return replace(clip, _rewards=rewards, _curves=curves)
+    return replace(clip, id=_id_of(entry), _rewards=rewards, _curves=curves)
 
 
 def add_correction(run: Path, identity: str, old: Path, new: Path, changes: dict[str, Any]) -> None:
@@ -111,13 +118,18 @@ def _own_file(run: Path) -> Path:
     return run / "index" / f"{_writer.name}.jsonl"
 
 
-def append_line(path: Path, line: str) -> None:
-    """Append a line, whole or not at all, and on a line of its own even after a torn one."""
-    with path.open("a+b", buffering=0) as file:
+def append_line(path: Path, line: str, header: Callable[[], str] | None = None) -> None:
+    """Append a line, whole or not at all, and on a line of its own even after a torn one.
+
+    ``header`` gives the line with which a new file begins.
+    """
+    with open(path, "a+b", buffering=0) as file:
         if file.tell():
             file.seek(-1, os.SEEK_END)
             if file.read(1) != b"\n":
                 line = "\n" + line
+        elif header is not None:
+            line = f"{header()}\n{line}"
         content, written = f"{line}\n".encode(), 0
         try:
             while written < len(content):
@@ -146,7 +158,7 @@ def parse_line(entry: dict[str, Any], index_file: AnyPath) -> Timed | Correction
     (time_us,) = sizes([entry["time_us"]])
     original = None if entry.get("original") is None else str(entry["original"])
     clip = replace(clip, _rewards=rewards, _curves=curves, _bare=bare, _original=original)
-    return Timed(time_us, clip._at(path))
+    return Timed(time_us, changed(clip, id=_id_of(entry))._at(path))
 
 
 def _curve(index_file: AnyPath, offset: int, length: int, width: int = 1) -> Curve:

@@ -12,9 +12,11 @@ import yaml
 
 from torchrl_video.paths import AnyPath, RemotePath
 from torchrl_video.runs.bounds import leads_astray
+from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 
 # Trackers keep copies of the clips in folders that look like runs.
 _NO_RUNS = ("wandb", "mlruns", "mlartifacts", "episodes", "site-packages", "node_modules")
+_OWN_FILES = ("index/*.jsonl", f"{FOLDER}/*{SUFFIX}")
 _OVERRIDES = ".hydra/overrides.yaml"
 # A word keeps the number after it, as in lr_3e-4.
 _BEFORE_A_WORD = re.compile(r"(?=[/,]|(?<!_)__|(?<![A-Za-z_])_|(?<!_)_[A-Za-z]|-[A-Za-z])")
@@ -50,7 +52,7 @@ def _runs_in(folder: AnyPath, seen: set[str]) -> list[AnyPath]:
         return []
     seen.add(real)
     inside = _subfolders(folder)
-    if {"videos", "scalars"} <= set(inside) or any(folder.glob("index/*.jsonl")):
+    if {"videos", "scalars"} <= set(inside) or any(any(folder.glob(own)) for own in _OWN_FILES):
         return [folder]
     names = (name for name in inside if name[0] != "." and name not in _NO_RUNS)
     beneath = {name: _runs_in(folder / name, seen) for name in sorted(names, key=_in_natural_order)}

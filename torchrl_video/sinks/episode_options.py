@@ -12,7 +12,10 @@ from torchrl_video.core.triggers import Trigger, parse_trigger
 from torchrl_video.delivery.keep import Keep, parse_keep
 from torchrl_video.episode_files.names import FOLDER
 from torchrl_video.runs.folder import make_run_folder
+from torchrl_video.runs.resuming import env_steps_so_far
 from torchrl_video.sinks.transitions import DataOptions
+
+TAG = "episode"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,15 +35,18 @@ class EpisodeOptions(DataOptions):
         success_key: Any = None,
         info_keys: Any = None,
         reward_key: Any = None,
+        success_at: Any = None,
+        episodes: Any = None,
     ) -> "EpisodeOptions":
-        summary = SummaryOptions.parse(success_key, info_keys, reward_key)
+        summary = SummaryOptions.parse(success_key, info_keys, reward_key, success_at, episodes)
         return cls(
             summary=summary,
             in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
             env_indices=parse_env_indices(env_indices),
             trigger=parse_trigger("episode_trigger", episode_trigger),
             keep=parse_keep(keep, summary.names),
-            folder=_make_folder(make_run_folder(directory)),
+            folder=_make_folder(run := make_run_folder(directory)),
+            counted=env_steps_so_far(run, TAG),
         )
 
 

@@ -18,6 +18,7 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.room import check_could_fit, find_room
 from torchrl_video.encoder.client import Feed, RemoteEpisode
 from torchrl_video.encoder.job import EpisodeJob
@@ -25,8 +26,9 @@ from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import new_draft_path
+from torchrl_video.runs.job import current_job
 from torchrl_video.runs.source import current_source
-from torchrl_video.sinks.episode_options import EpisodeOptions
+from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
@@ -70,7 +72,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
 
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self.columns = ColumnReader(options.summary, info, options.keep)
+        self.columns = ColumnReader(options.summary, info, options.keep, takes_reports=False)
         self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
@@ -82,11 +84,12 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._has_texts = False
         self._warned: set[Key] = set()
         fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
-        self._clip = Clip(tag="episode", step=0, fps=fps, source=source)
+        self._clip = Clip(tag=TAG, step=0, fps=fps, source=source, job=current_job())
+        self.open_ledger([options.folder.parent], TAG, fps)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep, folders=[options.folder.parent])
+        return Delivery(options.keep, Numbering(first_number=None), folders=[options.folder.parent])
 
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
@@ -101,7 +104,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 self._close(list(self._open.values()))
             elif step.inputs is not None and self._open:
                 self._builder.take_inputs(step.inputs)
-        elif step.frames is None or not self._open:
+            return
+        if self.quota is not None:
+            self._close(self._episodes_in(step.moved & ~self.quota.is_within))
+        if step.frames is None or not self._open:
             self._close(list(self._open.values()))  # An episode with a gap is no episode.
             self._builder.forget(len(step.moved))
         else:
@@ -151,6 +157,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def resume(self, progress: Progress) -> None:
         super().resume(progress)
         changed = self.tracker.renumber(progress.episodes)
+        if self.quota is not None:
+            self.quota.follow(changed)
         if self.options.trigger is not None:  # It has chosen by other numbers.
             self._close(self._episodes_in(changed))
 
@@ -280,6 +288,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         row, tracker = episode.row, self.tracker
         return changed(
             self._clip,
+            step=tracker.env_steps,
             num_frames=self._steps.item(row) + 1,
             env_index=self._indices[row],
             episode=tracker.number.item(row),

@@ -55,9 +55,11 @@ class Outlet:
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
         self.transfer.put(_News(file, content), is_urgent=False)
 
-    def finish(self, parcels: Sequence[Parcel]) -> None:
+    def finish(self, parcels: Sequence[Parcel], step: int | None = None) -> None:
         numbering = self._delivery.numbering
-        if (step := numbering.step_then) is None and self.transfer.waiting:
+        if (
+            step := numbering.step_then if step is None else step
+        ) is None and self.transfer.waiting:
             step = numbering.peek()
         self.transfer.put(_Ended(parcels, step))
 

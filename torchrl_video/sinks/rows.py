@@ -1,10 +1,13 @@
 """The sink that keeps each step's result and action as a row, until a dump saves them stacked."""
 
 import copy
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
+
+import torch
 
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
@@ -127,10 +130,10 @@ class RowSink(Sink[RowOptions], Follower):
 
     def _finish(self) -> None:
         self.transfer.drain()
+        log, step = self.delivery.log, self.delivery.dump.step if self.delivery.dump else None
         while self._spools:
-            self.delivery.finish(
-                _RowsParcel(self.delivery.log, self._spools[0], self._batch.shape, self.options)
-            )
+            parcel = _RowsParcel(log, self._spools[0], self._batch.shape, self.options, step)
+            self.delivery.finish(parcel)
             del self._spools[0]
         if lost := self._lost:
             self._lost = 0
@@ -185,11 +188,18 @@ def rows_path(base: Path, suffix: str | None) -> Path:
 
 
 class _RowsParcel(Parcel):
-    def __init__(self, log: Log, spool: Spool, batch: tuple[int, ...], options: RowOptions):
+    def __init__(
+        self, log: Log, spool: Spool, batch: tuple[int, ...], options: RowOptions, step: int | None
+    ) -> None:
         super().__init__(log)
+        steps = None if step is None else torch.full([math.prod(batch)], step, device="cpu")
+        self._added = Entries({} if steps is None else {("training_step",): steps})
         self._spool, self._batch, self._options = spool, batch, options
 
     def start(self) -> None:
         wanted = rows_path(self._options.base, self.suffix)
-        self.results = self.results or [self._options.save(self._spool.rows, self._batch, wanted)]
+        self.results = self.results or [self._options.save(self._rows, self._batch, wanted)]
         self._spool.remove()
+
+    def _rows(self) -> Iterator[Entries]:
+        return (self._added | row for row in self._spool.rows())

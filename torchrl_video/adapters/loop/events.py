@@ -12,7 +12,7 @@ from typing_extensions import Self
 
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.info import Info, rewards_under
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import quoted
@@ -238,15 +238,18 @@ class Loop:
         self._stream().add(steps, began)
 
     def _counted(self, reward: Any) -> Any:
-        """Of a dict of rewards, the one that ``reward_key`` names, summed over agents."""
-        envs = self._envs
-        if not isinstance(reward, Mapping):
+        """Of several rewards, the sum or the mean of those that ``reward_key`` names."""
+        envs, summary = self._envs, self._core.options.summary
+        key = summary.reward_key
+        if not isinstance(reward, Mapping) and key != ("reward",):
             return arrays.column(reward, envs, "reward")
-        key = self._core.options.summary.reward_key
-        if key is None or (counted := arrays.lookup(reward, key)) is None:
+        if key is None or (table := rewards_under(key, reward, envs)) is None:
             keys = ", ".join(quoted(key) for key, _ in arrays.leaves(reward))
-            raise KeyError(f"reward is a dict of {keys}. Name the one that counts in reward_key.")
-        return arrays.watched(arrays.joined(counted), envs, "reward").reshape(envs.size, -1).sum(1)
+            raise KeyError(
+                f"reward is a dict of {keys}. Name the one that counts in reward_key, or pass "
+                "'reward' there for their sum, or Mean('reward') for their mean."
+            )
+        return table.sum(1) / table.shape[1] if summary.is_mean_reward else table.sum(1)
 
     def _flag(self, value: Any, what: str) -> Array:
         """A new mask, or ``None`` for no env."""

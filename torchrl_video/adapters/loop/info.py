@@ -1,11 +1,15 @@
 """The info of one call, wherever its library has put that of an episode's last step."""
 
 from collections.abc import Mapping, Set
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
+from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import may_be_set
@@ -54,13 +58,16 @@ class Info:
     def names(self) -> Set[str] | None:
         info, observation = {} if self._info is None else self._info, self._observation
         is_array = type(observation) is np.ndarray and observation.dtype.kind != "O"
-        is_alone = (observation is None or is_array) and not isinstance(self._results[0], Mapping)
+        is_alone = (observation is None or is_array) and not (
+            self._results and isinstance(self._results[0], Mapping)
+        )
         return info.keys() if is_alone and type(info) is dict else None
 
     def reward(self, key: Key) -> Reading | None:
         """Agents' names are keys of the observation too, so a dict of rewards comes first."""
         is_dict = bool(self._results) and isinstance(self._results[0], Mapping)
-        return (is_dict and self._result(key)) or self.reading(key)
+        table = rewards_under(key, self._results[0], self._envs) if is_dict else None
+        return self.reading(key) if table is None else Reading(table)
 
     def all_keys(self) -> list[Key]:
         infos = [self._info]
@@ -128,6 +135,36 @@ class Info:
                 lacking = arrays.watched(mask, envs, what) == 0
                 found = found.less(lacking) if may_be_set(~lacking) else None
         return found
+
+
+def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
+    """A row of them for each watched env, or ``None``. ``"reward"`` stands for all there are."""
+    found = arrays.lookup(reward, key) if isinstance(reward, Mapping) else None
+    if (found := reward if found is None and key == ("reward",) else found) is None:
+        return None
+    parts = [
+        arrays.watched(arrays.joined(part), envs, "reward") for _, part in arrays.leaves(found)
+    ]
+    tables = [part.reshape(envs.size, -1) for part in parts] or [np.zeros((envs.size, 1))]
+    if (device := next((t.device for t in tables if isinstance(t, Tensor)), None)) is None:
+        return np.hstack(tables)
+    return torch.hstack([host.upload(table, device) for table in tables])
+
+
+def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
+    """A copy of a reset's info that has its seed, as a plain loop would give it.
+
+    Args:
+        seeds: One for each env of a batch; or the first env's, from which the others count on.
+    """
+    if seeds is None or not isinstance(info, Mapping | list | tuple):
+        return info
+    listed = [int(seeds) + n for n in range(count or 1)] if np.ndim(seeds) == 0 else list(seeds)
+    known = [seed if isinstance(seed, Integral) and int(seed) < 2**63 else -1 for seed in listed]
+    if not isinstance(info, Mapping):
+        return [{**own, "seed": seed} for own, seed in zip(info, known, strict=False)]
+    rest = {name: value for name, value in info.items() if name != "_seed"}
+    return rest | {"seed": known[0] if count is None else np.array(known)}
 
 
 class _Merged(Info):

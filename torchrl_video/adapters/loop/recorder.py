@@ -61,7 +61,9 @@ class Recorder(Loop):
         if options.get("skip") is None:
             options["skip"] = 1
         parsed = VideoOptions.parse(logger, tag, keys, **options)
-        self._start(RecorderCore(VideoSink, parsed), num_envs, autoreset)
+        self._start(
+            RecorderCore(VideoSink, self._adapted(parsed).counting_on()), num_envs, autoreset
+        )
         self._setting = Setting(self._envs, keys, is_lazy=False)
         self._takes_indices: dict[str, bool] = {}
 
@@ -113,6 +115,10 @@ class Recorder(Loop):
     @property
     def stats(self) -> Stats:
         return self._core.stats
+
+    def _adapted(self, options: VideoOptions) -> VideoOptions:
+        """For a wrapper to change them."""
+        return options
 
     def _learn(self, frames: Any) -> None:
         """The first frames say which cameras there are, and whether they render on demand."""

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from torchrl_video._checks import optional_step
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
@@ -131,7 +132,7 @@ class EpisodeWriter(Loop):
         split: bool = True,
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._core.dump(waits=wait, splits=split)
+        self._core.dump(None, optional_step(step), wait, splits=split)
 
     def _check_shapes(
         self, first: dict[str, tuple[int, ...]], now: dict[str, tuple[int, ...]]

@@ -23,7 +23,7 @@ from torchrl_video.compat.workers import is_probing
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.sink import Progress
 from torchrl_video.core.stream import Stream
-from torchrl_video.delivery.keep import Ranking
+from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.system.busy import queued_if_busy
 
 EnvReference = weakref.ref[EnvBase]
@@ -155,7 +155,7 @@ class RecorderTransform(StrictTransform):
         return False
 
     def _waits_for_dumps(self) -> bool:
-        return isinstance(getattr(self._handle.core.options, "keep", None), Ranking)
+        return bool(rankings_of(getattr(self._handle.core.options, "keep", None)))
 
     def _shown(self) -> Stream | None:
         """The stream that a user means when reading this recorder's attributes, up to date."""

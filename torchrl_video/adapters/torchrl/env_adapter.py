@@ -15,12 +15,13 @@ from torchrl_video.adapters.torchrl.fillers import unmarked_filler_rows
 from torchrl_video.adapters.torchrl.inspect_env import OnDone, Specs, inspect_env
 from torchrl_video.adapters.torchrl.own_resets import OwnResets
 from torchrl_video.adapters.torchrl.renderers import Renderers
+from torchrl_video.adapters.torchrl.seeds import Seeds
 from torchrl_video.adapters.torchrl.steps import RunningRows, StepReader, spread
 from torchrl_video.adapters.torchrl.values import RenderedValues, TensorDictValues
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import without
-from torchrl_video.compat.envs import was_step_broken_off
+from torchrl_video.compat.envs import is_trial, truncating_rollout, was_step_broken_off
 from torchrl_video.compat.tensors import OWN_DICT
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.recorder import RecorderCore
@@ -44,6 +45,8 @@ class EnvAdapter(Adapter):
 
     From the inverse pass until its step arrives, `call` is the frame of that pass. It is
     looked at only if the step never comes.
+
+    What TorchRL rolls out for itself is taken as a pause.
     """
 
     sees_every_call = True
@@ -74,6 +77,9 @@ class EnvAdapter(Adapter):
         self._running: RunningRows | None = None
         self._hidden: frozenset[Key] = frozenset()
         self._input: TensorDictBase | None = None  # As it passed the recorder.
+        self._seeds, self._is_trial, self._may_pause = Seeds(), False, bool(self._switches)
+        self._steps_to_truncation = -1  # While it is not negative, a rollout is to truncate.
+        self._awaits_reset = False  # After that truncation.
 
     @property
     def is_gone(self) -> bool:
@@ -90,9 +96,13 @@ class EnvAdapter(Adapter):
 
     def take_step(self, td: TensorDictBase, next_td: TensorDictBase) -> None:
         began, outer, self._input, self.call = perf_counter(), self._input, None, _STEP
-        is_paused = self._is_paused() if self._pauses or self._switches else False
+        is_paused = self._is_paused() if self._pauses or self._may_pause else False
         if (reader := self._reader or self._read_anew(next_td, is_paused)) is None:
             return
+        self._steps_to_truncation -= 1
+        if self._awaits_reset:
+            self._awaits_reset = False
+            self.stream.add([Step.reset(reader.envs.everyone, None, None, is_paused, True)], began)
         envs, mask, present = reader.envs, getattr(td, OWN_DICT, td).get("_step", None), None
         if self._reads_inputs and outer is not None:
             td = outer if self._shows_actions or td.batch_size != next_td.batch_size else td
@@ -151,22 +161,49 @@ class EnvAdapter(Adapter):
         began, reader = perf_counter(), self._reader
         if self.call is not None and self.call is not _RESET:
             self._look_into_last_call()
-        if reader is not None and reader.unreviewed is not None and (late := self.before_cut()):
+        if reader is not None and reader.unreviewed is not None and (late := self._late_end()):
             self.stream.add([late], began)
-        self.call, self._running = _RESET, None
-        is_paused = self._is_paused() if self._pauses or self._switches else False
+        self.call, self._running, self._awaits_reset = _RESET, None, False
+        is_same_batch = reader is not None and reader.envs.shape == reset_td.batch_size
+        rows, is_masked = reader.reset_rows(td) if reader and is_same_batch else (None, False)
+        if not is_masked:
+            self._see_restart()
+        is_paused = self._is_paused() if self._pauses or self._may_pause else False
         if self._renderers.unchecked and not is_paused:
             self._renderers.check(reset_td)
-        if reader is None or reader.envs.shape != reset_td.batch_size:
+        if not is_same_batch:
             reader = self._read_anew(reset_td, is_paused)
-        rows, is_masked = (None, False) if reader is None else reader.reset_rows(td)
+            rows, is_masked = (None, False) if reader is None else reader.reset_rows(td)
         if reader is not None and rows is not None:
             shown = self._values(reset_td, reader.envs)
             first = shown if self._own_resets is None else self._own_resets.see_reset(rows, shown)
-            self.stream.add([Step.reset(rows, first, first, is_paused, is_masked)], began)
+            step = Step.reset(rows, first, first, is_paused, is_masked)
+            if not is_masked and self.stream.sink.ledger is not None:
+                step.first_columns = self._seeds.take(self._env(), reader.envs)
+            self.stream.add([step], began)
         self.call = None
 
     def before_cut(self) -> Step | None:
+        late = self._late_end()
+        if self._steps_to_truncation < 0 or self.call is not None or truncating_rollout():
+            return late
+        self._awaits_reset = True
+        return self._truncation(late)
+
+    def _see_restart(self) -> None:
+        """Only here is the call stack asked who resets the env."""
+        if self._steps_to_truncation >= 0 and (truncation := self._truncation(None)):
+            self.stream.add([truncation], perf_counter())
+        self._is_trial = is_trial()
+        self._may_pause = self._is_trial or bool(self._switches)
+        self._steps_to_truncation = -1 if self._stores_flags else truncating_rollout() or -1
+
+    def _truncation(self, late: Step | None) -> Step | None:
+        self._steps_to_truncation = -1
+        done = None if self._reader is None else self._reader.envs.everyone
+        return late if done is None else Step(done=done, terminated=late and late.terminated)
+
+    def _late_end(self) -> Step | None:
         reader = self._reader
         if reader is None or self.call is _STEP:  # The stream has yet to get that step.
             return None
@@ -179,7 +216,7 @@ class EnvAdapter(Adapter):
         return late
 
     def _review(self) -> None:
-        if (late := self.before_cut()) is not None:
+        if (late := self._late_end()) is not None:
             self._render_last(late.done)
             self.stream.add([late], perf_counter())
 
@@ -197,7 +234,7 @@ class EnvAdapter(Adapter):
         began, mask = perf_counter(), getattr(td, OWN_DICT, td).get("_step", None)
         if mask is not None and not mask.any():  # No step will follow.
             return
-        is_paused = self._is_paused() if self._pauses or self._switches else False
+        is_paused = self._is_paused() if self._pauses or self._may_pause else False
         steps = [] if self._own_resets is None else self._own_resets.missing(is_paused)
         if td.batch_size != envs.shape:
             self._input = td.clone()  # Its rows can be placed only after the step.
@@ -225,7 +262,9 @@ class EnvAdapter(Adapter):
         return spread(td, rows), spread(next_td, rows), reader.envs.pick(rows).numpy()
 
     def _is_paused(self) -> bool:
-        return bool(self._pauses) or not all(switch.enabled for switch in self._switches)
+        self._is_trial = self._is_trial and is_trial()
+        is_off = not all(switch.enabled for switch in self._switches)
+        return bool(self._pauses) or self._is_trial or is_off
 
     def _read_anew(self, td: TensorDictBase, is_paused: bool) -> StepReader | None:
         """A paused env may be probed with any batch size, which is not followed."""

@@ -6,8 +6,10 @@ from typing import Any
 
 from tensordict.utils import NestedKey
 
+from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.spaces import describe_specs
+from torchrl_video.core.columns import Mean
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep
@@ -26,8 +28,8 @@ class EpisodeRecorder(RecorderTransform):
         in_keys: Store only these entries, with the actions, rewards and done flags.
         env_indices: Store only these envs, by their flat index in the batch.
         episode_trigger: Says from its number whether to store an episode; an int is every n-th.
-        keep: `Best` or `Worst` between two dumps, or a function of the episode's `Clip`.
-        success_key, info_keys, reward_key: What that `Clip` says, as for `VideoRecorder`.
+        keep: `Best` or `Worst` between two dumps, a list of those, or a function of a `Clip`.
+        success_key, success_at, info_keys, reward_key, episodes: As for `VideoRecorder`.
     """
 
     def __init__(
@@ -40,7 +42,9 @@ class EpisodeRecorder(RecorderTransform):
         keep: Keep = None,
         success_key: NestedKey | None = None,
         info_keys: Sequence[NestedKey] | Mapping[str, Any] | None = None,
-        reward_key: NestedKey | None = None,
+        reward_key: NestedKey | Mean | None = None,
+        success_at: str | None = None,
+        episodes: int | None = None,
     ) -> None:
         super().__init__()
         options = EpisodeOptions.parse(
@@ -52,6 +56,8 @@ class EpisodeRecorder(RecorderTransform):
             success_key,
             info_keys,
             reward_key,
+            success_at,
+            episodes,
         )
         self._start(RecorderCore(EpisodeSink, options))
 
@@ -66,9 +72,9 @@ class EpisodeRecorder(RecorderTransform):
         """End the ``keep`` contest, and store the running episodes as far as they have come.
 
         Each is replaced by the whole episode when that ends. With ``split=False`` they are not
-        stored until then. Episodes have no name or step; those arguments are for ``Compose.dump``.
+        stored until then. The episodes since the last dump get ``step``, and ignore ``suffix``.
         """
-        self._handle.core.dump(waits=wait, splits=split)
+        self._handle.core.dump(None, optional_step(step), wait, splits=split)
 
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""

@@ -30,7 +30,7 @@ from torchrl_video.compat.envs import (
     is_plain_function,
     resets_natively,
 )
-from torchrl_video.compat.workers import calling_worker, has_workers, in_workers
+from torchrl_video.compat.workers import calling_worker, has_workers, in_workers, is_in_batched_env
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episode_files.spaces import Space, describe_env
 from torchrl_video.frames.levels import Bounds
@@ -91,6 +91,7 @@ def inspect_env(
         in_env=True,
         is_batched=bool(env.batch_size),
         count=env.batch_size.numel(),
+        is_in_a_batch=is_in_batched_env(lambda member: innermost(member) is base),
         resets_itself=on_done is not None,
         loses_last=on_done is not None
         and not any(isinstance(t, VecGymEnvTransform) for t in earlier),

@@ -10,7 +10,7 @@ from tensordict.utils import NestedKey, unravel_key
 from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
-from torchrl_video._checks import whole_number
+from torchrl_video._checks import optional_step, whole_number
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.saving import save_rows
 from torchrl_video.arrays.keys import outside_next, parse_keys
@@ -93,10 +93,10 @@ class TensorDictRecorder(RecorderTransform, TorchRLTensorDictRecorder):
     ) -> list[Path]:
         """Save the rows with ``torch.save``, and return the file of each env that had any.
 
-        A name that is taken gets a number. If saving fails, the rows are kept. The other arguments
-        are for ``Compose.dump``, and change nothing.
+        A name that is taken gets a number. If saving fails, the rows are kept. A ``step`` is saved
+        with each row, as ``"training_step"``. ``wait`` and ``split`` change nothing.
         """
-        return self._handle.core.dump(None if suffix is None else str(suffix))
+        return self._handle.core.dump(None if suffix is None else str(suffix), optional_step(step))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Keep a tensordict as a row, without an env."""

@@ -20,11 +20,11 @@ from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
 from torchrl_video.arrays.keys import as_key, parse_keys
 from torchrl_video.compat.envs import container_of
-from torchrl_video.core.columns import SummaryOptions
+from torchrl_video.core.columns import Mean, SummaryOptions
 from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.stream import Stream
 from torchrl_video.core.triggers import Trigger
-from torchrl_video.delivery.keep import Keep, Ranking
+from torchrl_video.delivery.keep import Keep, rankings_of
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.options import VideoOptions, route_to
@@ -66,13 +66,16 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         episode_trigger: Says from its number whether to record an episode; an int is every n-th.
         step_trigger: Says from its number whether a step starts a clip; an int is every n-th.
         video_length: The steps in a triggered clip. By default it lasts until its episode ends.
-        keep: `Best` or `Worst`, or a function that says whether to deliver a `Clip`.
+        keep: `Best`, `Worst`, a list of those, or a function that says whether to deliver a `Clip`.
         step_fn: Returns the training step, which is read when a clip ends.
-        success_key: An episode has succeeded if this was true at any step. Defaults to
-            ``"success"`` or ``"is_success"``, if the env has one.
+        success_key: Says that an episode has succeeded. Defaults to ``"success"`` or
+            ``"is_success"``, if the env has one.
         info_keys: For `Clip.info`: a list of keys, for their last values, or ``{name: (key, how)}``
             with ``"first"``, ``"last"``, ``"any"``, ``"sum"``, ``"mean"``, ``"min"`` or ``"max"``.
-        reward_key: The reward that counts, such as one team's.
+        reward_key: The reward that counts, such as one team's. It is summed over agents, unless
+            it is a `Mean`.
+        success_at: ``"any"`` step or the ``"end"``, which is the default for ``"is_success"``.
+        episodes: Film and count only the first so many after each dump. Each env gives its share.
         curves: Keys whose values are kept for each frame, for `Clip.curve`.
         mosaic: Put all ``in_keys`` into one picture, each under its name.
         font: A TrueType or OpenType file, for text that is not Latin, Greek or Cyrillic.
@@ -120,7 +123,9 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         step_fn: Callable[[], int] | None = None,
         success_key: NestedKey | None = None,
         info_keys: Sequence[NestedKey] | Mapping[str, Any] | None = None,
-        reward_key: NestedKey | None = None,
+        reward_key: NestedKey | Mean | None = None,
+        success_at: str | None = None,
+        episodes: int | None = None,
         curves: Sequence[NestedKey] | None = None,
         mosaic: bool = False,
         font: str | os.PathLike[str] | None = None,
@@ -162,6 +167,8 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
             success_key=success_key,
             info_keys=info_keys,
             reward_key=reward_key,
+            success_at=success_at,
+            episodes=episodes,
             curves=curves,
             mosaic=mosaic,
             font=font,
@@ -173,7 +180,7 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
             options.timing.max_frames,
         )
         self.dump_on_done = dump_on_done
-        self._start(RecorderCore(VideoSink, options))
+        self._start(RecorderCore(VideoSink, options.counting_on()))
         self._handle.logger = logger
         self._warn_of_overrides()
 
@@ -189,8 +196,8 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
 
         Args:
             suffix: Names the clips ``<tag>_<suffix>``.
-            step: Outranks ``step_fn`` and the count of earlier clips and dumps. Clips of
-                ``per_env`` or a trigger that have ended since the last dump get it too.
+            step: Outranks ``step_fn``. Without ``step_fn``, the clips and episodes that have ended
+                since the last dump get it too.
             wait: If false, return ``[]`` at once and deliver later.
             split: If false, the clips of running episodes and windows stay open.
 
@@ -245,9 +252,10 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
                 "The open clip is being encoded for the present logger. Call dump() before setting "
                 "recorder.logger, or set it before the rollout."
             )
-        core = RecorderCore(VideoSink, replace(self._options, **route_to(logger, self._kwargs)))
+        options = replace(self._options, **route_to(logger, self._kwargs))
+        core = RecorderCore(VideoSink, options.counting_on())
         core.delivery.log.totals, core.pauses = handle.core.delivery.log.totals, handle.core.pauses
-        core.delivery.numbering.count = self.iter
+        core.delivery.numbering.count = max(self.iter, core.delivery.numbering.count)
         if (stream := self._shown()) is not None:
             handle.resumed = stream.sink.progress()
         handle.core.close()
@@ -298,7 +306,7 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
 
     def _waits_for_dumps(self) -> bool:
         timing = self._options.timing
-        return not timing.is_episodic or isinstance(timing.keep, Ranking)
+        return not timing.is_episodic or bool(rankings_of(timing.keep))
 
     def _warn_of_overrides(self) -> None:
         unused = {
@@ -321,8 +329,8 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
             raise ValueError(
                 "This recorder follows episodes, which needs an env: use env.append_transform. "
                 "To record plain tensordicts, leave out dump_on_done, dump_on_reset, per_env, "
-                "keep, the triggers, success_key, info_keys, reward_key and curves, and call "
-                "dump() yourself."
+                "keep, episodes, the triggers, curves and the keys of success, info and reward, "
+                "and call dump() yourself."
             )
         self._take_data(tensordict)
         return self._pass_on(tensordict)

@@ -14,24 +14,18 @@ from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.adapters.wrappers.spaces import action_fields
 from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
-from torchrl_video.sinks.video.options import Timing
+from torchrl_video.sinks.video.options import Timing, VideoOptions
 from torchrl_video.sinks.video.sink import VideoSink
 from torchrl_video.sinks.video.wrapper_schedule import NextClip, WrapperSchedule
 
 
-class StepCount:
-    """The steps so far. The recorder reads this, and so holds no reference to the wrapper."""
-
-    def __init__(self) -> None:
-        self.value = 0
-
-    def __call__(self) -> int:
-        return self.value
-
-
 def follows_episodes(options: dict[str, Any]) -> bool:
     """Whether the user's options replace the library's schedule with clips of episodes."""
-    return bool(options.get("per_env")) or options.get("keep") is not None
+    return bool(options.get("per_env")) or chooses_episodes(options)
+
+
+def chooses_episodes(options: dict[str, Any]) -> bool:
+    return options.get("keep") is not None or options.get("episodes") is not None
 
 
 def check_render_mode(mode: Any, allows_lists: bool = False) -> None:
@@ -63,7 +57,7 @@ class EnvRecorder(Recorder):
         aspect: float | None = None,
         **options: Any,
     ) -> None:
-        self.steps = StepCount()
+        self._aspect = aspect
         self.follows_library = not follows_episodes(options)
         self.films_observations = options.get("in_keys") is not None
         loggers = options.pop("logger", None)
@@ -72,16 +66,10 @@ class EnvRecorder(Recorder):
         )
         if taken := [name for name in ("dump_on_done", "dump_on_reset") if options.get(name)]:
             raise ValueError(f"A wrapper ends its clips by its own schedule. Leave out {taken[0]}.")
-        options["step_fn"] = options.get("step_fn") or self.steps
         super().__init__([folder, *loggers], prefix, **options)
         parsed = self._core.options
         if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
             raise ValueError("keep chooses among single episodes, so a batch needs per_env=True.")
-        timing = parsed.timing
-        if self.follows_library:
-            timing = Timing(skip=timing.skip, max_frames=timing.max_frames, follows_wrapper=True)
-        grid = replace(parsed.grid, aspect=aspect)
-        self._core.options = replace(parsed, timing=timing, grid=grid, names_files=True)
         self._env_info = replace(
             self._env_info,
             frame_rate=frame_rate,
@@ -89,6 +77,12 @@ class EnvRecorder(Recorder):
         )
         self._shows_actions = any(key[0] == "action" for key in (*parsed.overlay, *parsed.curves))
         self._allows_steps_after_done = True  # As the wrappers that these replace do.
+
+    def _adapted(self, options: VideoOptions) -> VideoOptions:
+        timing, grid = options.timing, replace(options.grid, aspect=self._aspect)
+        if self.follows_library:
+            timing = Timing(skip=timing.skip, max_frames=timing.max_frames, follows_wrapper=True)
+        return replace(options, timing=timing, grid=grid, names_files=True)
 
     @property
     def lead(self) -> int:
@@ -155,7 +149,6 @@ class EnvRecorder(Recorder):
         step.inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
         if self._shows_actions:
             step.inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))
-        self.steps.value += 1
         if switch is not None:
             self.switch(switch)
         self._step(step, outputs, info, None if final is None else self._final(outputs, final))
@@ -164,19 +157,20 @@ class EnvRecorder(Recorder):
         """Or else with the next step."""
         if not self.follows_library:
             raise RuntimeError(
-                "With per_env or keep, the triggers alone start clips, and episodes end them. "
-                "Use `with env.paused():` to leave steps out."
-            )
-        is_window = to.name is not None and (to.episode is None or to.frames is not None)
-        if is_window and self._core.options.summary.is_asked:
-            warn(
-                "success_key and info_keys describe one episode, and this video is a window of "
-                "steps. Pass per_env=True to get clips of episodes."
+                "With per_env, keep or episodes, triggers alone start clips, and episodes end "
+                "them. Use `with env.paused():` to leave steps out."
             )
         stream = self._stream()
         schedule = cast(WrapperSchedule, cast(VideoSink, stream.sink).schedule)
         if to.name is not None or schedule.is_filming:
             stream.run(schedule.switch, to, at_once)
+
+    def flush(self) -> None:
+        if self.follows_library and (stream := self._core.streams.get(None)) is not None:
+            schedule = cast(WrapperSchedule, cast(VideoSink, stream.sink).schedule)
+            if stream.adapter.call is None:
+                stream.run(schedule.close_if_over)
+        super().flush()
 
     def switch_now(self, to: NextClip) -> None:
         self.render_last(None)

@@ -12,8 +12,10 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 
 from torchrl_video.adapters.loop.arrays import is_per_env
 from torchrl_video.adapters.loop.events import AutoReset
+from torchrl_video.adapters.loop.info import with_seeds
 from torchrl_video.adapters.loop.records import RESERVED
 from torchrl_video.adapters.loop.writer import EpisodeWriter
+from torchrl_video.adapters.wrappers import inner
 from torchrl_video.adapters.wrappers.gymnasium_video import (
     autoreset_of,
     final_observation,
@@ -51,7 +53,7 @@ class _Storing:
         split: bool = True,
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._writer.dump(wait=wait, split=split)
+        self._writer.dump(step=step, wait=wait, split=split)
 
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""
@@ -91,12 +93,14 @@ class RecordEpisodes(_Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordCons
     def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, directory=directory, **options)
         gymnasium.Wrapper.__init__(self, env)
+        if inner.resets_itself(env):
+            options.setdefault("autoreset", AutoReset.NEXT_STEP)
         self._start(directory, env.observation_space, env.action_space, **options)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(self._observed(observation), info=info)
+        self._writer.reset(self._observed(observation), info=with_seeds(info, seed, None))
         return observation, info
 
     def step(self, action: Any) -> Any:
@@ -119,7 +123,11 @@ class _RecordVectorEpisodes(_Storing, VectorWrapper):
         mask = reset_mask(options, self.num_envs)
         self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(self._observed(observation, self._batch), mask, info=info)
+        self._writer.reset(
+            self._observed(observation, self._batch),
+            mask,
+            info=with_seeds(info, seed, self.num_envs),
+        )
         return observation, info
 
     def step(self, actions: Any) -> Any:

@@ -11,11 +11,13 @@ from gymnasium.vector import SyncVectorEnv, VectorWrapper
 
 from torchrl_video._checks import text, whole_number
 from torchrl_video.adapters.loop.events import AutoReset
-from torchrl_video.adapters.wrappers import subenvs
+from torchrl_video.adapters.loop.info import with_seeds
+from torchrl_video.adapters.wrappers import inner, subenvs
 from torchrl_video.adapters.wrappers.filming import (
     EnvRecorder,
     Filming,
     check_render_mode,
+    chooses_episodes,
     follows_episodes,
 )
 from torchrl_video.core.transfer import Transfer
@@ -92,7 +94,7 @@ class _Schedule(Filming):
         action_space: Any,
         **options: Any,
     ) -> None:
-        if episode_trigger is None and step_trigger is None and options.get("keep") is None:
+        if episode_trigger is None and step_trigger is None and not chooses_episodes(options):
             episode_trigger = _is_cube_or_thousandth
         self.episode_trigger = parse_trigger("episode_trigger", episode_trigger)
         self.step_trigger = parse_trigger("step_trigger", step_trigger)
@@ -157,8 +159,8 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         disable_logger: Has no effect, as there is no progress bar.
         gc_trigger: Has no effect, as no frames are held.
         **options: Those of `Recorder`. ``logger`` gets each clip too. ``in_keys`` films
-            observations, and not what is rendered. With ``per_env`` or ``keep``, clips follow
-            episodes as those of a `Recorder` do.
+            observations, and not what is rendered. With ``per_env``, ``keep`` or ``episodes``,
+            clips follow episodes as those of a `Recorder` do.
     """
 
     def __init__(
@@ -193,7 +195,11 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         gymnasium.Wrapper.__init__(self, env)
         if options.get("in_keys") is None:
             check_render_mode(env.render_mode, allows_lists=True)
+        self._resets_itself, self._splits_games = inner.resets_itself(env), inner.splits_games(env)
+        if self._resets_itself:
+            options.setdefault("autoreset", AutoReset.NEXT_STEP)
         self._start(**arguments, action_space=env.action_space, **options)  # type: ignore[arg-type]
+        self._is_running = False  # The episode, or the game.
         self._unread: list[Any] = []
         self._latest: list[Any] = []
 
@@ -203,14 +209,28 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         observation, info = self.env.reset(seed=seed, options=options)
         self._unread = []
         frames = observation if recorder.films_observations else self._render
-        recorder.take_reset(frames, None, (observation, info), self._next_episode())
+        if self._splits_games and self._is_running:  # It has only taken a step.
+            recorder.take_step(
+                None, frames, (observation, 0.0, False, False, info), self._next_episode()
+            )
+        else:
+            first = observation, with_seeds(info, seed, None)
+            recorder.take_reset(frames, None, first, self._next_episode())
+        self._is_running = True
         return observation, info
 
     def step(self, action: Any) -> Any:
         (recorder := self._recorder).before_step()
         result = self.env.step(action)
         frames = result[0] if recorder.films_observations else self._render
-        recorder.take_step(action, frames, result, self._next_step())
+        observation, reward, terminated, truncated, info = result
+        if self._splits_games:
+            terminated = terminated and inner.has_report(info)
+        switch = self._next_episode() if self._resets_itself and not self._is_running else None
+        if self._resets_itself or self._splits_games:
+            self._is_running = not (terminated or truncated)
+        seen = observation, reward, terminated, truncated, info
+        recorder.take_step(action, frames, seen, self._next_step() or switch)
         return result
 
     def render(self) -> Any:
@@ -274,6 +294,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
             **options,
         )
         self._lead_flags = LastFlags()
+        self._splits_games = self._mode is not AutoReset.DISABLED and inner.splits_games(env)
         is_local = subenvs.renders_singly(env) and isinstance(env.unwrapped, SyncVectorEnv)
         self._catches = is_local and self._recorder.renders_final_frames
         if not is_local:
@@ -289,7 +310,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         recorder.take_reset(
             self._frames(observation),
             mask,
-            (observation, info),
+            (observation, with_seeds(info, seed, self.num_envs)),
             self._next_episode() if begins else None,
         )
         return observation, info
@@ -310,7 +331,10 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         begins = recorder.follows_library and self._begins_episode(*result[2:4])
         switch = self._next_episode() if begins else None
         switch = self._next_step() or switch
-        recorder.take_step(actions, self._frames(result[0]), result, switch, final, last)
+        seen = result
+        if self._splits_games:
+            seen = (*result[:2], result[2] & inner.has_report(result[4]), *result[3:])
+        recorder.take_step(actions, self._frames(result[0]), seen, switch, final, last)
         return result
 
     def close(self, **kwargs: Any) -> None:

@@ -5,6 +5,7 @@ import os
 from typing import Any
 
 import numpy as np
+from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import (
     DummyVecEnv,
     SubprocVecEnv,
@@ -14,6 +15,7 @@ from stable_baselines3.common.vec_env import (
 )
 
 from torchrl_video._checks import text, whole_number
+from torchrl_video.adapters.loop.info import with_seeds
 from torchrl_video.adapters.wrappers.filming import (
     EnvRecorder,
     Filming,
@@ -79,15 +81,18 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
             **options,
         )
         self._actions: Any = None
+        self._is_monitored = self._has_subenvs and all(venv.env_is_wrapped(Monitor))
         if not isinstance(self._base, DummyVecEnv):
             self._recorder.warn_of_lost_last_frames()
 
     def reset(self) -> Any:
         self._recorder.before_reset(None)
+        seeds = list(self._base._seeds)  # The reset uses them up.
         observation, switch = self.venv.reset(), self._ask_trigger()
+        infos = with_seeds(self._base.reset_infos, seeds, self.num_envs)
         is_shown = switch is not None or not self._recorder.follows_library
         self._recorder.take_reset(
-            self._frames(observation), None, (observation, self._base.reset_infos), switch, is_shown
+            self._frames(observation), None, (observation, infos), switch, is_shown
         )
         return observation
 
@@ -104,6 +109,9 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         else:
             result = self.venv.step_wait()
         observation, rewards, dones, infos = result
+        if self._is_monitored and dones.any():
+            dones = dones.copy()
+            dones[[n for n in dones.nonzero()[0].tolist() if self._goes_on(n, infos[n])]] = False
         last = [info.get("terminal_observation") for info in infos]
         if recorder.wants_final_frames and recorder.films_observations:
             final = last
@@ -125,6 +133,11 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
 
     def close(self) -> None:
         self._recorder.finish(self.venv.close)
+
+    def _goes_on(self, index: int, info: dict[str, Any]) -> bool:
+        """Whether an env that is done has only lost a life, and its Monitor counts on."""
+        has_ended = "episode" in info or info.get("TimeLimit.truncated")
+        return not has_ended and bool(self._base.get_attr("rewards", index)[0])
 
     def _ask_trigger(self) -> NextClip | None:
         if not self.record_video_trigger(self.step_id):

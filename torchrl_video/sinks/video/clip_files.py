@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from torchrl_video._records import changed
 from torchrl_video.core.envs import EnvInfo
+from torchrl_video.core.tracker import Tracker
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.room import find_room
 from torchrl_video.encoder.client import RemoteClip
@@ -17,6 +18,7 @@ from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.drafts import new_draft_path
+from torchrl_video.runs.job import current_job
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.video.options import VideoOptions
@@ -33,6 +35,7 @@ class Take:
         read_up_to: The place in the film's log up to which ``num_frames`` and ``returns`` go.
         name: That of its file, if the user has chosen one.
         numbers: Those of each frame, for its curves.
+        step: What ``step_fn`` gave when its episode ended, if the clip has outlasted that.
     """
 
     slot: int
@@ -46,6 +49,7 @@ class Take:
     files: list[RemoteClip] = field(default_factory=list)
     shapes: list[Shape] | None = None
     numbers: list[Numbers] = field(default_factory=list)
+    step: int | None = None
 
     @np.errstate(invalid="ignore", over="ignore")
     def rewards(self, total: float | None) -> Curve:
@@ -66,12 +70,14 @@ class ClipFiles:
         info: EnvInfo,
         delivery: Delivery,
         outlet: Outlet,
+        tracker: Tracker,
         owner: object,
     ) -> None:
         self._options, self._delivery, self._outlet, self._owner = options, delivery, outlet, owner
+        self._tracker, self._last_ids = tracker, dict[int, str]()
         self._is_batched, self._tags = info.is_batched, options.tags()
         skip = options.timing.skip_in(info.in_env, info.is_batched)
-        fps = options.fps or (info.frame_rate and info.frame_rate / skip) or Encoding.fps
+        fps = self.fps = options.fps or (info.frame_rate and info.frame_rate / skip) or Encoding.fps
         self._encoding = replace(options.encoding, fps=fps)
         caption = None if callable(options.caption) else options.caption
         text = None if caption is None else str(caption)
@@ -82,6 +88,7 @@ class ClipFiles:
             complete=False,
             source=current_source(info.worker),
             caption=text,
+            job=current_job(),
         )
 
     def open(self, take: Take, shapes: list[Shape]) -> bool:
@@ -93,25 +100,37 @@ class ClipFiles:
         names = self._options.names(
             take.name, take.env_index if self._is_batched else None, take.episode
         )
-        step = delivery.numbering.known_step
+        step = delivery.numbering.known_step(self._tracker.env_steps)
         files: list[RemoteClip] = []
         for tag, name, shape in zip(self._tags, names, shapes, strict=True):
+            draft = new_draft_path(home)
             clip = changed(
                 self._clip,
+                id=draft.name[-16:],
                 tag=tag,
                 step=step,
                 env_index=take.env_index,
                 episode=take.episode,
                 info={},
             )
-            job = Job(new_draft_path(home), home, self._encoding, shape, clip, name)
+            job = Job(draft, home, self._encoding, shape, clip, name)
             files.append(RemoteClip(job, delivery.log.report, takes_room=not files))
         delivery.open(self._owner, files)
         take.files = files
         return True
 
     def finish(self, take: Take, fields: dict[str, Any]) -> None:
-        """``fields`` are those of its `Clip` that were not known when it was opened."""
-        log, options = self._delivery.log, self._options
-        parcels = [ClipParcel(log, f, changed(f.job.clip, **fields), options) for f in take.files]
-        self._outlet.finish(parcels)
+        """``fields`` are those of its `Clip` that were not known when it was opened.
+
+        The first clip of an episode has its id. Any other adds its own to that, or to the ledger's.
+        """
+        log, parcels = self._delivery.log, []
+        shared, step = fields.get("id", self._tracker.name), self._tracker.env_steps
+        for file in take.files:
+            is_first = "id" in fields and take.is_whole and self._last_ids.get(take.slot) != shared
+            own = {"id": shared if is_first else f"{shared}.{file.job.clip.id}", "step": step}
+            self._last_ids[take.slot] = shared
+            parcels.append(
+                ClipParcel(log, file, changed(file.job.clip, **fields | own), self._options)
+            )
+        self._outlet.finish(parcels, take.step)

@@ -50,7 +50,8 @@ class EpisodeSchedule(Schedule):
         # move, and any other in case it turns out to be the last.
         self._is_held: Mask | None = None
         self._wanted = self._is_open
-        self.is_waiting = timing.step_trigger is not None
+        self._always_waits = timing.step_trigger is not None or self._quota is not None
+        self.is_waiting = self._always_waits
 
     def prepare(self, step: Step) -> None:
         if step.moved is None or step.frames is None:
@@ -60,7 +61,9 @@ class EpisodeSchedule(Schedule):
             starting = step.moved & ~self._tracker.is_over
             self._close(starting & (self._began < self._clock))
             self._open(starting & ~self._is_open, is_whole=True)
-        self.is_waiting = self._timing.step_trigger is not None
+        if self._quota is not None:  # Until its first move, a dump may yet make room for it.
+            self._drop(self._is_open & step.moved & ~self._slots_of(self._quota.is_within))
+        self.is_waiting = self._always_waits
         if self._is_held is not None:
             waiting = self._is_held & (self._began == self._clock)
             if any_of(firsts := waiting & step.moved):
@@ -115,9 +118,7 @@ class EpisodeSchedule(Schedule):
         if why is Cut.CLOSE or (why is Cut.EXIT and self._moves <= trial):
             dropped = running & (self._clock - self._began <= trial) & ~self._tracker.is_over
         self._close(running & ~dropped)
-        for slot in dropped.nonzero()[0].tolist():
-            self._film.drop(slot)
-        self._forget(dropped)
+        self._drop(dropped)
         self._open(running, is_whole=False)  # The rest of each makes a clip of its own.
         self._ends, self._next_end = ends, ends.min()
 
@@ -142,7 +143,7 @@ class EpisodeSchedule(Schedule):
 
     def describe(self, take: Take) -> dict[str, Any]:
         is_same = take.episode == self._tracker.number.item(take.slot)
-        return self._tracker.describe(take.slot) if is_same else {"episode": None}
+        return self._outcome(take.slot) if is_same else {"episode": None}
 
     def renumber(self, changed: Mask) -> None:
         waiting = changed & (~self._is_open | (self._began == self._clock))
@@ -156,6 +157,9 @@ class EpisodeSchedule(Schedule):
     @property
     def _moves(self) -> int:
         return self._tracker.steps
+
+    def _slots_of(self, envs: Mask) -> Mask:
+        return envs
 
     def _may_begin_in(self, step: Step) -> bool:
         return step.first is not None
@@ -250,6 +254,11 @@ class EpisodeSchedule(Schedule):
             is_over = self._timing.ends_on_reset and tracker.is_over.item(slot)
             has_run_out = is_complete or is_over or self._ends.item(slot) == self._clock
             film.end(slot, film.takes[slot].is_whole and has_run_out)
+        self._forget(slots)
+
+    def _drop(self, slots: Mask) -> None:
+        for slot in slots.nonzero()[0].tolist():
+            self._film.drop(slot)
         self._forget(slots)
 
     def _forget(self, slots: Mask) -> None:

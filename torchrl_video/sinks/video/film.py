@@ -12,6 +12,7 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.values import Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.encoder.client import Feed
@@ -61,7 +62,14 @@ class Film:
         describe: The schedule's: it gives what is known of a take's episode.
     """
 
-    def __init__(self, options: VideoOptions, info: EnvInfo, delivery: Delivery, owner: object):
+    def __init__(
+        self,
+        options: VideoOptions,
+        info: EnvInfo,
+        delivery: Delivery,
+        tracker: Tracker,
+        owner: object,
+    ) -> None:
         self.takes: dict[int, Take] = {}
         self.is_full: Mask = np.zeros(1, bool)
         self.routes: dict[int, Any] = {}
@@ -69,7 +77,7 @@ class Film:
         self.numbers: NumbersTable | None = None
         self.cameras = Cameras(options, info, delivery.log.warn)
         self.outlet = Outlet(delivery)
-        self.files = ClipFiles(options, info, delivery, self.outlet, owner)
+        self.files = ClipFiles(options, info, delivery, self.outlet, tracker, owner)
         self.render: Callable[[Values, Mask], None] | None = None
         self._options, self._delivery = options, delivery
         self._envs, self._is_grid = EnvSelection((), None), True
@@ -91,6 +99,10 @@ class Film:
     @property
     def has_files(self) -> bool:
         return any(map(_FILES, list(self.takes.values())))
+
+    @property
+    def step_then(self) -> int | None:
+        return self._delivery.numbering.step_then
 
     def rows_of(self, slots: Mask) -> Mask:
         return self._envs.everyone & slots[0] if self._is_grid else slots
@@ -264,7 +276,8 @@ class Film:
         self._read_log(take)
         is_full = self.is_full.item(take.slot)
         fields = self.describe(take) | {"num_frames": take.num_frames, "complete": is_complete}
-        if (total := fields.get("episode_return")) is not None and take.returns is not None:
+        total = fields.pop("earned", None)
+        if fields.get("episode_return") is not None and take.returns is not None:
             fields["_rewards"] = take.rewards(None if is_full else total)
         if self.numbers is not None and self._options.curves:
             fields["_curves"] = self.numbers.curves(take.numbers, take.slot)

@@ -46,6 +46,7 @@ class LoneEpisode:
         if ended is not None and self._is_whole and self.is_possible:
             place = {"env_index": self._env_index, "episode": tracker.number.item()}
             self.fields, self.returns = tracker.describe(0) | place, tracker.returns
+            self.fields["earned"] = tracker.returns.item()
         if step.first is not None:
             self._leave()
             self._is_whole, self._has_steps = step.gap is None, False

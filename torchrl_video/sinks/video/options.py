@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 from torchrl_video._checks import optional_whole_number, parse_fps, text, whole_number
@@ -10,7 +11,7 @@ from torchrl_video.arrays.keys import Key
 from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.core.options import Options, parse_env_indices
 from torchrl_video.core.triggers import parse_trigger
-from torchrl_video.delivery.keep import Keep, Ranking, parse_keep
+from torchrl_video.delivery.keep import Keep, parse_keep, rankings_of
 from torchrl_video.frames.styles import KeyStyles
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destinations
@@ -19,11 +20,13 @@ from torchrl_video.media.encoding import RAW, Encoding, Size, parse_encoding
 from torchrl_video.media.lettering import check_font
 from torchrl_video.overlays.keys import parse_frame_keys, parse_overlay
 from torchrl_video.runs.clip import Caption
+from torchrl_video.runs.resuming import env_steps_so_far, next_clip_number
 
 _TIMING = (
     *("skip", "max_frames", "dump_on_done", "dump_on_reset", "per_env"),
     *("episode_trigger", "step_trigger", "video_length"),
 )
+_SUMMARY = ("success_key", "info_keys", "reward_key", "success_at", "episodes")
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ class Timing:
 
     Attributes:
         ends_on_done: A clip ends with its episode.
-        follows_dumps: A clip that ends by itself takes the step of the next dump.
+        counts_clips: A clip that is given no step has its number, as in TorchRL.
         follows_wrapper: A wrapper says where each clip begins and ends.
         is_episodic: Clips follow episodes or windows, and do not just run from dump to dump.
     """
@@ -87,6 +90,7 @@ class Timing:
         step_trigger: Any = None,
         video_length: Any = None,
         keep: Keep = None,
+        is_evaluation: bool = False,
         follows_wrapper: bool = False,
     ) -> None:
         self.follows_wrapper = follows_wrapper
@@ -100,19 +104,19 @@ class Timing:
         self.keep = keep
         is_triggered = episode_trigger is not None or step_trigger is not None
         has_own_end = self.video_length is not None or dump_on_reset
-        self.ends_on_done = bool(dump_on_done or per_env or isinstance(keep, Ranking)) or (
+        self.ends_on_done = bool(dump_on_done or per_env or is_evaluation or rankings_of(keep)) or (
             not has_own_end and (is_triggered or keep is not None)
         )
         self.ends_on_reset = self.ends_on_done or bool(dump_on_reset)
         self.is_episodic = self.ends_on_reset or is_triggered or follows_wrapper
-        # With dump_on_done alone, the clips are numbered as TorchRL numbers them.
-        self.follows_dumps = bool(per_env or is_triggered or dump_on_reset or keep is not None)
+        is_ours = per_env or is_triggered or is_evaluation or dump_on_reset or follows_wrapper
+        self.counts_clips = not is_ours and keep is None
         if self.video_length is not None and not self.is_episodic:
             raise ValueError(
                 "video_length says how long a window lasts, but nothing starts one. "
                 "Add step_trigger or episode_trigger, or cap every clip with max_frames."
             )
-        if isinstance(keep, Ranking) and (self.video_length or step_trigger is not None):
+        if rankings_of(keep) and (self.video_length or step_trigger is not None):
             raise ValueError(
                 f"keep={keep!r} compares whole episodes, but step_trigger and video_length record "
                 "windows. Leave them out; max_frames shortens a clip and keeps its return."
@@ -156,8 +160,9 @@ class VideoOptions(Options):
         def take(*names: str) -> dict[str, Any]:
             return {name: given.pop(name) for name in names if name in given}
 
-        summary = SummaryOptions.parse(**take("success_key", "info_keys", "reward_key"))
-        timing = Timing(**take(*_TIMING), keep=parse_keep(given.pop("keep", None), summary.names))
+        summary = SummaryOptions.parse(**take(*_SUMMARY))
+        keep = parse_keep(given.pop("keep", None), summary.names)
+        timing = Timing(**take(*_TIMING), keep=keep, is_evaluation=summary.episodes is not None)
         styles = KeyStyles.parse(
             **take("layout", "value_range", "colormap", "center_crop", "resize")
         )
@@ -184,6 +189,18 @@ class VideoOptions(Options):
             step_fn=step_fn,
             caption=given.get("caption"),
         )
+
+    def counting_on(self) -> "VideoOptions":
+        """From what the run folder holds."""
+        folder = next(iter(self.folders), None)
+        if self.timing.counts_clips:
+            return replace(self, counted=next_clip_number(folder, self.tags()[0]))
+        return replace(self, counted=env_steps_so_far(folder, self.destination.name(self.tag)))
+
+    @property
+    def folders(self) -> list[Path]:
+        every = (self.destination, *self.destination.copies)
+        return list(dict.fromkeys(each.folder for each in every if each.folder))
 
     @property
     def needs_episodes(self) -> bool:

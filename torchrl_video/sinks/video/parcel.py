@@ -1,7 +1,6 @@
 """A finished clip on its way to a run folder or to loggers."""
 
 import math
-import secrets
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -54,7 +53,7 @@ class ClipParcel(Parcel):
             self.release, self._numbering = numbering.hold(self, size), numbering
         if self._destination.run is not None and not is_named:
             # Its file may be renamed, so that cannot tell it from others.
-            self.clip = changed(self.clip, _original=secrets.token_hex(8))
+            self.clip = changed(self.clip, _original=self.clip.id)
 
     def end_period(self, period: Period) -> None:
         if period is self._period and period.step is not None and self.release:

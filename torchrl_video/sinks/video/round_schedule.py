@@ -4,6 +4,7 @@ from typing import Any
 
 from torchrl_video.arrays.masks import Mask, all_of, any_of
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.quota import Quota
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.values import NOTHING
@@ -18,9 +19,15 @@ class RoundSchedule(EpisodeSchedule):
     """Treats the grid as one env, whose episodes are the rounds."""
 
     def __init__(
-        self, timing: Timing, info: EnvInfo, tracker: Tracker, film: Film, rounds: Tracker
+        self,
+        timing: Timing,
+        info: EnvInfo,
+        tracker: Tracker,
+        film: Film,
+        quota: Quota | None,
+        rounds: Tracker,
     ):
-        super().__init__(timing, info, rounds, film)
+        super().__init__(timing, info, rounds, film, quota)
         self._tiles = tracker
         self._completes_on_reset = not timing.ends_on_done
         # A grid needs an image for every tile, also of an env that gives none at a later step.
@@ -28,7 +35,7 @@ class RoundSchedule(EpisodeSchedule):
 
     def watch(self, envs: EnvSelection) -> None:
         self._film.watch(envs, is_grid=True)
-        self._tracker.start_over(1)
+        self._tracker.start_over([0], 1)
         self._start(1)
         self._everyone = envs.everyone
         self._unfinished = envs.everyone.copy()
@@ -78,6 +85,9 @@ class RoundSchedule(EpisodeSchedule):
     def _moves(self) -> int:
         return self._tiles.steps
 
+    def _slots_of(self, envs: Mask) -> Mask:
+        return _any(envs)
+
     def _may_begin_in(self, step: Step) -> bool:
         return True
 
@@ -116,7 +126,7 @@ class RoundSchedule(EpisodeSchedule):
 
     def _begin_round(self, grid: Step) -> None:
         self._unfinished[:] = True
-        self._tracker.begin(ONE)
+        self._tracker.begin(Step(first=ONE))
         super().begin(grid)
 
     @staticmethod

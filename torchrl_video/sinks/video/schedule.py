@@ -7,6 +7,7 @@ import numpy as np
 
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.quota import Quota
 from torchrl_video.core.sink import Cut, Follower
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
@@ -28,9 +29,12 @@ class Schedule(Follower):
 
     is_waiting = False
 
-    def __init__(self, timing: Timing, info: EnvInfo, tracker: Tracker, film: Film) -> None:
+    def __init__(
+        self, timing: Timing, info: EnvInfo, tracker: Tracker, film: Film, quota: Quota | None
+    ) -> None:
         self.count = self.steps = 0
         self._timing, self._info, self._tracker, self._film = timing, info, tracker, film
+        self._quota = quota
         self._skip = timing.skip_in(info.in_env, info.is_batched)
 
     @abstractmethod
@@ -48,7 +52,11 @@ class Schedule(Follower):
 
     @abstractmethod
     def describe(self, take: Take) -> dict[str, Any]:
-        """The fields of its `Clip` that are known only at its end."""
+        """The fields of its `Clip` that are known only at its end, and what `_outcome` adds."""
+
+    def _outcome(self, row: int) -> dict[str, Any]:
+        """``earned`` is the sum of the rewards seen, whatever return the env has reported."""
+        return self._tracker.describe(row) | {"earned": self._tracker.returns.item(row)}
 
     def renumber(self, changed: Mask) -> None:
         """These episodes, which have had no step, have got other numbers."""

@@ -12,6 +12,7 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.values import Copies, Either, Values
 from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.room import check_could_fit
 from torchrl_video.sinks.video.clip_files import Take
@@ -53,7 +54,7 @@ class VideoSink(Sink[VideoOptions]):
     def __init__(self, options: VideoOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         timing = options.timing
-        film = self._film = Film(options, info, delivery, owner=self)
+        film = self._film = Film(options, info, delivery, self.tracker, owner=self)
         film.render = self._render if info.on_demand_keys else None
         self.transfer = film.outlet.transfer
         kind: type[Schedule] = EpisodeSchedule if timing.is_episodic else PlainSchedule
@@ -61,11 +62,15 @@ class VideoSink(Sink[VideoOptions]):
             kind = WrapperSchedule
         elif not (info.in_env or options.overlay or options.grid.is_used(False)):
             kind = SequenceSchedule
-        self.schedule = kind(timing, info, self.tracker, film)
+        self.schedule = kind(timing, info, self.tracker, film, self.quota)
         watched = info.count if options.env_indices is None else len(options.env_indices)
-        has_episodes = timing.is_episodic or options.curves or watched == 1
+        has_episodes = timing.is_episodic or options.curves or watched == 1 or options.folders
         if info.in_env and not info.hides_episodes and (has_episodes or options.overlay):
             self.columns = ColumnReader(options.summary, info, timing.keep)
+            names_all = not timing.is_episodic or bool(rankings_of(timing.keep))
+            tag = options.destination.name(options.tag)
+            self.open_ledger(options.folders, tag, film.files.fps, takes_suffix=names_all)
+        self.follows_episodes = timing.is_episodic
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
         self._read_numbers: Callable[[Step], None] | None = None
@@ -74,8 +79,9 @@ class VideoSink(Sink[VideoOptions]):
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
         destination = options.destination
-        follows_dumps = options.timing.follows_dumps and destination.home is not None
-        numbering = Numbering(options.step_fn or destination.step_fn, follows_dumps)
+        follows_dumps = options.timing.is_episodic and destination.home is not None
+        first = options.counted if options.timing.counts_clips else None
+        numbering = Numbering(options.step_fn or destination.step_fn, follows_dumps, first)
         homes = [each.home for each in (destination, *destination.copies) if each.home]
         return Delivery(options.timing.keep, numbering, destination.flush, folders=homes)
 
@@ -90,7 +96,7 @@ class VideoSink(Sink[VideoOptions]):
             if film.takes:
                 self.schedule.cut(Cut.DUMP)
                 film.abort()  # What is left has no frames.
-            given = timing, self.info, self.tracker, film
+            given = timing, self.info, self.tracker, film, self.quota
             self.schedule = (
                 RoundSchedule(*given, self._rounds) if is_grid else EpisodeSchedule(*given)
             )
@@ -127,6 +133,8 @@ class VideoSink(Sink[VideoOptions]):
     def resume(self, progress: Progress) -> None:
         super().resume(progress)
         rounds, episodes = (t.renumber(progress.episodes) for t in (self._rounds, self.tracker))
+        if self.quota is not None:
+            self.quota.follow(episodes)
         if any_of(changed := rounds if isinstance(self.schedule, RoundSchedule) else episodes):
             self.schedule.renumber(changed)
 
@@ -176,15 +184,15 @@ class VideoSink(Sink[VideoOptions]):
         options = self.options
         asked = {
             "keep chooses among episodes": options.timing.keep is not None,
-            "success_key and info_keys describe one episode": options.summary.is_asked,
+            "without a run folder, success_key and info_keys describe the episode of a clip": (
+                options.summary.is_asked and not options.folders
+            ),
             "curves are those of one env": options.curves,
         }
         for reason in filter(asked.get, asked):
             raise ValueError(
                 f"{reason}, and a grid of {size} envs shows many at once. Pass per_env=True."
             )
-        if self.columns is not None:
-            self.columns.leave_out_success()
 
     def _check_first(self, step: Step) -> None:
         """Raise at the first frame what a kept one would raise later."""

@@ -47,19 +47,21 @@ class WrapperSchedule(Schedule):
             self._close(is_complete=True)
         self._next, self.is_waiting = to, True
 
+    def close_if_over(self) -> None:
+        """Its library would wait for the next reset."""
+        if self._totals is not None:
+            self.cut(Cut.DUMP)
+
     def prepare(self, step: Step) -> None:
-        """A move in which an env resets itself still belongs to the episode that it ends."""
-        is_call = step.moved is not None or step.first is not None
-        ends_episode = (
-            step.first is not None and step.moved is not None and any_of(step.first & step.moved)
-        )
-        if is_call and not ends_episode:
+        """A call that begins an episode may first end one, so its switch waits for that."""
+        if step.moved is not None and (step.first is None or not any_of(step.first & step.moved)):
             self._switch()
 
     def add(self, step: Step, ended: Mask | None) -> None:
         if (take := self._take) is not None:
-            if ended is not None and step.moved is not None and self._seen:
+            if ended is not None and self._seen:
                 self._note_totals(take)
+                take.step = self._film.step_then if self._is_episode(take) else None
             if (
                 step.frames is None
                 if step.moved is not None
@@ -115,7 +117,7 @@ class WrapperSchedule(Schedule):
 
     def _note_totals(self, take: Take) -> None:
         if self._totals is None and self._is_episode(take):
-            self._totals = self._tracker.describe(0)
+            self._totals = self._outcome(0)
 
     def _show(self, step: Step, has_ended: bool) -> None:
         if step.frames is None:

@@ -1,0 +1,48 @@
+"""Every episode of a run, filmed or not."""
+
+import os
+
+from torchrl_video._records import changed
+from torchrl_video._warnings import warn
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.clip_ledgers import ClipLedger
+from torchrl_video.runs.index_reader import existing_run, read_index
+from torchrl_video.runs.outcomes import Outcomes, episode_of
+
+_OF_THE_VIDEO = ("path", "num_frames", "fps", "caption", "_rewards", "_curves", "_bare", "_remote")
+
+
+def read_outcomes(run: AnyPath) -> tuple[Outcomes, list[Clip]]:
+    clips, problems = read_index(run)
+    outcomes = Outcomes(run, clips)
+    outcomes.problems.update(dict.fromkeys(problems))
+    return outcomes, clips
+
+
+def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
+    """Return a `Clip` for each episode of each watched env of a run folder, in the order of steps.
+
+    ``path`` is ``None`` for one that has no video. For millions of episodes, use `summarize`.
+    """
+    outcomes, clips = read_outcomes(existing_run(run))
+    videos: dict[str | None, Clip] = {}
+    for clip in clips:
+        if file_of(clip).exists() and (episode_of(clip) not in videos or _is_first(clip, videos)):
+            videos[episode_of(clip)] = clip
+    episodes = []
+    for table in sorted(outcomes.tables(), key=lambda table: table.ledger.header.time_us):
+        for episode in map(table.clip, range(len(table.rows))):
+            if isinstance(table.ledger, ClipLedger):
+                episode = episode if file_of(episode).exists() else episode._at(None)
+            elif (video := videos.get(episode.id)) is not None:
+                episode = changed(episode, **{name: getattr(video, name) for name in _OF_THE_VIDEO})
+            episodes.append(episode)
+    for problem in outcomes.problems:
+        warn(problem)
+    return sorted(episodes, key=lambda episode: (episode.pending, episode.step))
+
+
+def _is_first(clip: Clip, videos: dict[str | None, Clip]) -> bool:
+    """Whether it is the first camera's first part, and no converted copy of that."""
+    return clip.id == episode_of(clip) and videos[clip.id].id != clip.id

@@ -1,0 +1,89 @@
+"""A ledger has a row for each episode that one stream of envs has ended, and a line for each dump.
+
+It is a text file to which lines are added. A line is rows in base64, or else a JSON object.
+"""
+
+import enum
+import json
+from binascii import b2a_base64
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_video.runs.clip import Source
+from torchrl_video.runs.names import digest
+
+VERSION = 1
+FOLDER, SUFFIX = "ledgers", ".txt"
+UNKNOWN = -1
+
+ROW = np.dtype(
+    [
+        ("env", "<u4"),
+        ("episode", "<u4"),
+        ("return", "<f8"),
+        ("length", "<i4"),  # UNKNOWN if a step was missed. The return then means nothing.
+        ("step", "<i8"),
+        ("seed", "<i8"),
+        ("ending", "u1"),
+        ("success", "i1"),
+        ("is_given", "u1"),  # `step` is that of a step_fn, and not a count.
+    ]
+)
+"""Its size is a multiple of three, so lines of base64 can be joined before they are decoded."""
+
+Rows = NDArray[np.void]
+InfoColumns = dict[str, list[Any]]
+"""For each name a value for each row, or ``None``."""
+
+
+class Ending(enum.IntEnum):
+    CUT = 0  # By a dump, a close, or the end of a rollout in whose middle it began.
+    TRUNCATED = 1
+    TERMINATED = 2
+
+
+class Header(NamedTuple):
+    """The first line of each of a ledger's files.
+
+    Attributes:
+        name: The ids of its episodes begin with it.
+        time_us: When this file was begun, which orders files and jobs.
+        awaits_dumps: Its envs are some of a batch, so a count of their steps says nothing.
+    """
+
+    name: str
+    tag: str
+    job: str | None
+    source: Source
+    fps: float
+    awaits_dumps: bool = False
+    time_us: int = 0
+
+    def line(self) -> str:
+        return json.dumps({"version": VERSION, **self._asdict(), "source": self.source._asdict()})
+
+
+def file_prefix(tag: str) -> str:
+    return f"{digest(tag)[:8]}-"
+
+
+def episode_id(ledger: str, env: int, episode: int) -> str:
+    """Further clips of the episode add a dot to it, and something random."""
+    return f"{ledger}-{env}-{episode}"
+
+
+def rows_line(rows: Rows, info: InfoColumns, kind: str = "rows") -> str:
+    """With ``kind="running"``, they are the episodes that the last dump has cut."""
+    text = b2a_base64(rows.tobytes(), newline=False).decode()
+    return json.dumps({kind: text, "info": info}) if info or kind != "rows" else text
+
+
+def dump_line(step: int | None, suffix: str | None) -> str:
+    """It names the rows since the dump before."""
+    return json.dumps({"dump": step, "suffix": suffix})
+
+
+RESUMED_LINE = json.dumps({"resumed": True})
+"""The episodes that the last dump has cut have gone on after all, and get their rows later."""

@@ -1,0 +1,249 @@
+"""How the episodes of a run came out, each with its step and whether it counts."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_video._records import changed
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip_ledgers import ClipLedger, ledgers_of_clips
+from torchrl_video.runs.ledger_format import (
+    UNKNOWN,
+    Ending,
+    Header,
+    InfoColumns,
+    Rows,
+    episode_id,
+)
+from torchrl_video.runs.ledger_reader import Block, Dump, Ledger, find_ledgers
+from torchrl_video.runs.rules import counts
+
+Flags = NDArray[np.bool_]
+Steps = NDArray[np.int64]
+AnyLedger = Ledger | ClipLedger
+
+_NO_DUMP = Dump(None, None)
+
+
+class Table(NamedTuple):
+    """Some episodes of one ledger and tag.
+
+    Attributes:
+        is_counted: It is no leftover, and no later job has repeated its step.
+        has_success: Its job tells success, so an episode that has said nothing has failed.
+    """
+
+    ledger: AnyLedger
+    tag: str
+    rows: Rows
+    info: InfoColumns
+    steps: Steps
+    is_pending: Flags
+    is_counted: Flags
+    has_success: bool
+
+    def column(self, name: str) -> Sequence[Any] | NDArray[Any] | None:
+        """A name in ``info``, or a field of `Clip`. An episode without a value has ``None``."""
+        rows, header = self.rows, self.ledger.header
+        if name in self.info:
+            return self.info[name]
+        if name in (shared := header.source._asdict() | {"job": header.job}):
+            return [shared[name]] * len(rows)
+        if name == "success":
+            return rows["success"] == 1 if self.has_success else [None] * len(rows)
+        if name == "seed":
+            return np.where(rows["seed"] == UNKNOWN, np.array(None), rows["seed"])
+        if name == "terminated":
+            return np.asarray(rows["ending"] == Ending.TERMINATED)
+        own = {"env_index": "env", "episode": "episode", "episode_length": "length"}
+        return rows[own[name]] if name in own else None
+
+    def clip(self, place: int) -> Clip:
+        """The episode in a row, without a video unless it is known only as a clip."""
+        env, number, earned, length, _, seed, ending, success, _ = self.rows[place].item()
+        if isinstance(self.ledger, ClipLedger):
+            return self.judged(self.ledger.clips[number], place)
+        header, is_exact = self.ledger.header, length != UNKNOWN
+        clip = Clip(
+            tag=self.tag,
+            step=0,
+            fps=header.fps,
+            env_index=env,
+            episode=number,
+            episode_return=earned if is_exact else None,
+            episode_length=length if is_exact else None,
+            terminated=ending == Ending.TERMINATED,
+            complete=ending != Ending.CUT,
+            source=header.source,
+            success=success == 1 if success != UNKNOWN or self.has_success else None,
+            info={name: own[place] for name, own in self.info.items() if own[place] is not None},
+            id=episode_id(header.name, env, number),
+            job=header.job,
+            seed=None if seed == UNKNOWN else seed,
+        )
+        return self.judged(clip, place)
+
+    def judged(self, clip: Clip, place: int) -> Clip:
+        step, is_pending = self.steps.item(place), self.is_pending.item(place)
+        return changed(clip, step=step, pending=is_pending, counted=self.is_counted.item(place))
+
+
+class Outcomes:
+    """The episodes in a run's ledgers, and those of its clips that have no ledger there.
+
+    A first reading of the ledgers learns what the rules need, and `tables` reads them again.
+
+    Attributes:
+        problems: What was left out.
+    """
+
+    def __init__(self, run: AnyPath, clips: Sequence[Clip]) -> None:
+        self.problems: dict[str, None] = {}
+        found = find_ledgers(run, self.problems.setdefault)
+        self._names = {ledger.header.name for ledger in found}
+        loose = [clip for clip in clips if _ledger_of(clip) not in self._names]
+        self._ledgers: list[AnyLedger] = [*ledgers_of_clips(loose), *found]
+        self._longest: defaultdict[tuple[Any, ...], int] = defaultdict(int)
+        self._with_success: set[tuple[str, str | None]] = set()
+        self._dumped_tags = set()
+        for ledger in self._ledgers:
+            self._survey(ledger)
+            if any(dump.step is not None for dump in ledger.dumps):
+                self._dumped_tags.add(ledger.header.tag)
+
+    def tables(self) -> Iterator[Table]:
+        """Those of later jobs come first."""
+        jobs: dict[str | None, list[AnyLedger]] = defaultdict(list)
+        for ledger in reversed(self._ledgers):  # Those of clips tell no time, and stand first.
+            jobs[ledger.header.job].insert(0, ledger)
+        repeated: dict[tuple[str, int | None], Steps] = {}  # Each rank is a job of its own.
+        for place, ledgers in enumerate(jobs.values(), start=1):
+            taken = defaultdict(list)
+            for table in (t for ledger in ledgers for t in self._tables_of(ledger)):
+                key = table.tag, table.ledger.header.source.rank
+                if key in repeated:
+                    is_repeated = np.isin(table.steps, repeated[key]) & ~table.is_pending
+                    table = table._replace(is_counted=table.is_counted & ~is_repeated)
+                if place < len(jobs):
+                    taken[key].append(np.unique(table.steps[table.is_counted & ~table.is_pending]))
+                yield table
+            for key, steps in taken.items():
+                repeated[key] = np.union1d(np.concatenate(steps), repeated.get(key, steps[0]))
+
+    def judge(self, clips: Sequence[Clip]) -> list[Clip]:
+        """Give clips the step of their episode, and say whether that counts or is pending.
+
+        A clip of a grid or of a window stays as it is.
+        """
+        judged, places = list(clips), defaultdict(list)
+        for place, clip in enumerate(clips):
+            if (episode := episode_of(clip)) is not None:
+                places[episode].append(place)
+                judged[place] = changed(clip, counted=False, pending=self._is_awaited(clip))
+        numbers = defaultdict(list)
+        for name, env, number in (episode.split("-") for episode in places if _is_row(episode)):
+            numbers[name].append(int(env) << 32 | int(number))
+        for table in self.tables():
+            for row, episode in _episodes_in(table, numbers[table.ledger.header.name]):
+                for place in places.get(episode, ()):
+                    judged[place] = table.judged(clips[place], row)
+        return judged
+
+    def _is_awaited(self, clip: Clip) -> bool:
+        """For an episode that has no row yet."""
+        tags = (clip.tag, clip.tag.rpartition("/")[0])  # A camera adds its name.
+        return clip.job is not None and not self._dumped_tags.isdisjoint(tags)
+
+    def _survey(self, ledger: AnyLedger) -> None:
+        header = ledger.header
+        longest: defaultdict[int, int] = defaultdict(int)
+        for rows, _, periods in ledger.blocks():
+            np.maximum.at(most := np.zeros(periods.max() + 1, np.int32), periods, rows["length"])
+            for period in most.nonzero()[0].tolist():
+                longest[period] = max(longest[period], most.item(period))
+            if (rows["success"] != UNKNOWN).any():
+                self._with_success.add((header.tag, header.job))
+        for period, length in longest.items():
+            key = _evaluation(header, period, _dump_after(ledger, period))
+            self._longest[key] = max(self._longest[key], length)
+
+    def _tables_of(self, ledger: AnyLedger) -> Iterator[Table]:
+        header = ledger.header
+        dumps = [*ledger.dumps, _NO_DUMP]
+        dump_steps = np.array([dump.step or 0 for dump in dumps], np.int64)
+        has_step = np.array([dump.step is not None for dump in dumps])
+        longest = np.array([self._longest[_evaluation(header, *own)] for own in enumerate(dumps)])
+        suffixes = np.array([dump.suffix for dump in dumps], object)
+        awaits_dumps = header.awaits_dumps or header.tag in self._dumped_tags
+        has_success = (header.tag, header.job) in self._with_success
+        for block in ledger.blocks():
+            for suffix, (rows, info, periods) in _by_suffix(block, suffixes):
+                is_counted_step = rows["is_given"] == 0
+                takes_dump = has_step[periods] & is_counted_step
+                is_cut, has_succeeded = rows["ending"] == Ending.CUT, rows["success"] == 1
+                yield Table(
+                    ledger,
+                    header.tag if suffix is None else f"{header.tag}_{suffix}",
+                    rows,
+                    info,
+                    np.where(takes_dump, dump_steps[periods], rows["step"]),
+                    is_counted_step & ~takes_dump & awaits_dumps,
+                    counts(is_cut, has_succeeded, rows["length"], longest[periods]),
+                    has_success,
+                )
+
+
+def episode_of(clip: Clip) -> str | None:
+    """The id of the episode that a clip shows, if it shows one."""
+    if clip.env_index is None or clip.episode is None:
+        return None
+    if clip.job is None:
+        return clip.id
+    episode = clip.id.partition(".")[0]
+    return episode if _is_row(episode) or clip.id == episode else None
+
+
+def _is_row(episode: str) -> bool:
+    _, *numbers = episode.split("-")
+    return len(numbers) == 2 and all(n.isdecimal() and len(n) < 10 for n in numbers)
+
+
+def _ledger_of(clip: Clip) -> str:
+    return clip.id.partition(".")[0].partition("-")[0]
+
+
+def _episodes_in(table: Table, numbers: list[int]) -> Iterator[tuple[int, str]]:
+    """The rows that may have clips, with their ids."""
+    ledger, rows = table.ledger, table.rows
+    if isinstance(ledger, ClipLedger):
+        for row, number in enumerate(rows["episode"].tolist()):
+            yield from ((row, episode_of(clip) or "") for clip in ledger.parts[number])
+        return
+    found = np.isin(rows["env"].astype(np.int64) << 32 | rows["episode"], numbers)
+    for row in found.nonzero()[0].tolist():
+        yield row, episode_id(ledger.header.name, rows["env"].item(row), rows["episode"].item(row))
+
+
+def _dump_after(ledger: AnyLedger, period: int) -> Dump:
+    return ledger.dumps[period] if period < len(ledger.dumps) else _NO_DUMP
+
+
+def _evaluation(header: Header, period: int, dump: Dump) -> tuple[Any, ...]:
+    """Workers share one: that of their dumps' step, or else of their first dump, and so on."""
+    return header.tag, header.job, dump, period if dump.step is None else None
+
+
+def _by_suffix(block: Block, suffixes: NDArray[np.object_]) -> Iterator[tuple[str | None, Block]]:
+    present = dict.fromkeys(suffixes[np.unique(block.periods)].tolist())
+    if len(present) == 1:
+        yield next(iter(present)), block
+        return
+    for suffix in present:
+        own = (suffixes == suffix)[block.periods]
+        info = {name: list(compress(values, own)) for name, values in block.info.items()}
+        yield suffix, Block(block.rows[own], info, block.periods[own])
