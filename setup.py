@@ -35,6 +35,7 @@ TEST = [
     "minari",
     "moto[s3]",
     "moviepy>=2.2",
+    "opencv-python-headless",  # For the Atari wrappers of Stable-Baselines3.
     "pyarrow",
     "ray",
     "s3fs",

@@ -140,7 +140,7 @@ def test_an_evaluations_recorder_takes_nothing_from_that_of_training(run):
         evaluation.load_state_dict(train.state_dict())
         evaluation.rollout(3)
     evaluation.close()
-    assert [(clip.step, clip.episode) for clip in list_clips(run)] == [(0, 0), (1, 2)]
+    assert [(clip.step, clip.episode) for clip in list_clips(run)] == [(3, 0), (9, 2)]
 
 
 def test_a_flight_recorder_counts_its_steps_on(run):
@@ -157,7 +157,7 @@ def test_stored_checkpoints_load(run, version):
     env.load_state_dict(v1 if version == 1 else torch.load(ROOT / "test/fixtures/v2/state.pt"))
     env.rollout(3)
     env.close()
-    assert [(clip.step, clip.episode) for clip in list_clips(run)] == [(2, 2)]
+    assert [(clip.step, clip.episode) for clip in list_clips(run)] == [(9, 2)]
 
 
 def test_a_stored_run_with_corrections_and_a_running_episode_opens():

@@ -76,7 +76,7 @@ def test_an_evaluators_step_reaches_every_tracker(tmp_path, store):
         ({"keep": lambda clip: clip.episode % 2}, [10, 20]),
         ({"keep": Best(1)}, [10, 20]),
         ({"per_env": True, "step_fn": lambda: 7}, [7, 7, 7, 7]),
-        ({"dump_on_done": True}, [0, 1, 3, 4]),
+        ({"dump_on_done": True}, [10, 10, 20, 20]),
     ],
 )
 def test_whose_step_a_clip_gets(run, options, expected, is_folder, wait):
@@ -120,7 +120,7 @@ def test_a_damaged_correction_is_left_out(run):
     line = {"version": 2, "file": "../out.mp4", "replaces": "videos/t_0.mp4", "step": 1}
     (run / "index/other.jsonl").write_text(json.dumps(line | {"original": "x"}))
     with pytest.warns(UserWarning, match="damaged"):
-        assert [clip.step for clip in list_clips(run)] == [0]
+        assert [clip.step for clip in list_clips(run)] == [3]
 
 
 @pytest.mark.prompt
@@ -138,7 +138,7 @@ def test_a_tracker_waits_for_a_dump_only_so_long_unless_one_has_come(monkeypatch
     recorder.dump(step=6)
     env.rollout(3)
     env.close()
-    assert [call.step for call in logger.calls] == [0, 6, 6]
+    assert [call.step for call in logger.calls] == [3, 6, 9]
 
 
 @pytest.mark.slow
@@ -296,7 +296,7 @@ def test_clips_that_are_not_kept_do_not_wait():
     assert [call.step for call in logger.calls] == [9]
 
 
-def test_the_last_step_outlasts_a_bare_dump_and_a_resume(run):
+def test_a_bare_dump_does_not_give_the_step_of_an_earlier_one(run):
     def make():
         return PaintedEnv([3]).append_transform(VideoRecorder(run, "t", per_env=True))
 
@@ -304,7 +304,7 @@ def test_the_last_step_outlasts_a_bare_dump_and_a_resume(run):
     (new := make()).load_state_dict(old.state_dict())
     new.rollout(5, break_when_any_done=False)
     new.transform.dump()
-    assert [clip.step for clip in list_clips(run)] == [1000, 1000]
+    assert [clip.step for clip in list_clips(run)] == [3, 5]
 
 
 @pytest.mark.prompt

@@ -93,7 +93,7 @@ def test_real_cartpole_plays_in_real_time(run):
     assert (clip.path, clip.fps) == (run / "videos" / "eval_0.mp4", 25)
     assert mean_error(clip.read(), data["next", "pixels"][::2].movedim(-1, 1)) < 1
     assert duration(clip.path) == pytest.approx(4 / 25)
-    assert sorted(os.listdir(run)) == ["index", "videos"]
+    assert sorted(os.listdir(run)) == ["index", "ledgers", "videos"]
 
 
 def test_it_is_found_as_torchrls_recorder():
@@ -359,7 +359,7 @@ def test_a_clip_without_a_file_says_so():
     recorder(TensorDict(pixels=noise(8, 8, 3)))
     (clip,) = recorder.dump()
     assert (clip.path, clip.num_frames, clip.rewards()) == (None, 1, None)
-    with pytest.raises(ValueError, match="left no file"):
+    with pytest.raises(ValueError, match="has no file"):
         clip.read()
 
 

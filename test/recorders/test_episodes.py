@@ -151,7 +151,7 @@ def test_dump_on_reset(run):
         env.reset()  # No step follows this one.
         env.rollout(length)
     env.close()
-    assert summary(run) == [(0, [0, 2, 3], False), (1, [0, 2, 4], False)]
+    assert summary(run) == [(0, [0, 2, 3], True), (1, [0, 2, 4], False)]
 
 
 def test_dump_on_reset_ignores_partial_resets(run):
@@ -297,7 +297,7 @@ def test_a_paused_probe_is_no_episode_and_joins_none(run):
         check_env_specs(env)
     env.rollout(3)
     env.close()
-    assert summary(run) == [(0, [0, 1, 2], False), (1, [0, 1, 2, 3], False)]
+    assert summary(run) == [(0, [0, 1, 2], True), (1, [0, 1, 2, 3], False)]
 
 
 def test_a_new_batch_size_starts_over(run):

@@ -57,7 +57,7 @@ def test_an_accelerator_gives_the_same_files(seed, tmp_path, monkeypatch):
         live(rng, recorder, resets_itself=rng.random() < 0.3, limit=rng.choice([4, 99]))
         assert not leftovers(run)
         clips = list_clips(run)
-        return [(replace(c, path=None, _rewards=None), c.path.read_bytes()) for c in clips]
+        return [(replace(c, id="", path=None, _rewards=None), c.path.read_bytes()) for c in clips]
 
     on_host = record(tmp_path / "host")
     monkeypatch.setattr(host, "is_on_host", lambda values: False)

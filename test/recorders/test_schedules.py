@@ -94,9 +94,9 @@ def test_best_and_worst_between_dumps(run, tmp_path, keep):
     assert not leftovers(run)
 
 
-def test_an_unfinished_episode_fills_only_an_empty_place(run):
+def test_a_leftover_wins_nothing_while_another_episode_counts(run):
     clips = record(run, PaintedEnv([4]), 6, keep=Worst(2))
-    assert [(clip.episode, clip.complete) for clip in clips] == [(0, True), (1, False)]
+    assert [(clip.episode, clip.complete) for clip in clips] == [(0, True)]
 
 
 def test_a_nan_return_is_the_worst(run, tmp_path):

@@ -20,6 +20,7 @@ def test_rows_are_the_next_entries_and_the_action(tmp_path, batch):
     env.transform.dump(step=5)
     rows = load(tmp_path / "new" / "out_tensordict.t")
     expected = torch.stack(data["next"].update(data.select("action")).unbind(-1))
+    assert (rows.pop("training_step") == 5).all()
     assert set(rows.keys(True)) == set(expected.keys(True))
     assert (rows == expected).all()
     assert isinstance(recorder, TorchRLTensorDictRecorder)

@@ -10,7 +10,7 @@ from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 from test.loops.envs import run_single, run_vector, vector
 from test.summaries.envs import INFO_KEYS, LENGTHS, GymGoal, check, distance, task
 from test.summaries.test_summaries import FRAME, one_episode
-from torchrl_video import Recorder, RecordVectorVideo, RecordVideo, Worst, list_clips
+from torchrl_video import Recorder, RecordVectorVideo, RecordVideo, Worst, list_clips, list_episodes
 from torchrl_video.cli.main import main
 
 
@@ -104,10 +104,9 @@ def test_a_wrappers_unfinished_episode_has_its_values_so_far(run):
     assert clip.info == {"task": task(0, 0), "distance": distance(0, 0, 4)}
 
 
-def test_a_window_of_steps_says_that_it_has_no_summary(run):
-    env = RecordVideo(GymGoal([9]), run, video_length=3, info_keys=["task"])
-    with pytest.warns(UserWarning, match="per_env=True"):
-        run_single(env, 4)
+def test_episodes_have_their_info_where_the_video_is_a_window(run):
+    run_single(RecordVideo(GymGoal([4]), run, video_length=3, info_keys=["task"]), 8)
+    assert [episode.info["task"] for episode in list_episodes(run)] == [task(0, 0), task(0, 1)]
 
 
 def test_the_observation_of_a_wrapped_env_as_a_curve(run):

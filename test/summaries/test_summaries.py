@@ -63,6 +63,7 @@ def one_episode(run, infos, rewards=None, **options):
 @pytest.mark.parametrize("others", ["stale", "zero"])
 def test_the_transforms(run, name, others):
     options = {"info_keys": INFO_KEYS, "success_key": name if name == "solved" else None}
+    options["success_at"] = "any" if name == "is_success" else None
     recorders = VideoRecorder(run, "t", per_env=True, **options), EpisodeRecorder(run, **options)
     roll(goal_env(*recorders, name=name, others=others))
     check(list_clips(run))
@@ -259,9 +260,9 @@ def test_wrong_arguments(run, options, message):
 
 
 @pytest.mark.parametrize("argument", ["success_key", "info_keys", "curves"])
-def test_a_grid_has_no_episode_to_describe(run, argument):
+def test_a_grid_has_no_episode_to_describe_to_a_logger(argument):
     with pytest.raises(ValueError, match="per_env=True"):
-        goal_env(VideoRecorder(run, "t", **{argument: "success"})).reset()
+        goal_env(VideoRecorder(None, "t", **{argument: "success"})).reset()
 
 
 def test_keeping_and_filtering_by_success(run):

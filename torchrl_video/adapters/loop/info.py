@@ -152,7 +152,7 @@ def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
 
 
 def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
-    """A copy of a reset's info that has its seed, as a plain loop would give it.
+    """A copy of a reset's info that has its seed, as a plain loop would give it. The env's own stays.
 
     Args:
         seeds: One for each env of a batch; or the first env's, from which the others count on.
@@ -162,9 +162,8 @@ def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
     listed = [int(seeds) + n for n in range(count or 1)] if np.ndim(seeds) == 0 else list(seeds)
     known = [seed if isinstance(seed, Integral) and int(seed) < 2**63 else -1 for seed in listed]
     if not isinstance(info, Mapping):
-        return [{**own, "seed": seed} for own, seed in zip(info, known, strict=False)]
-    rest = {name: value for name, value in info.items() if name != "_seed"}
-    return rest | {"seed": known[0] if count is None else np.array(known)}
+        return [{"seed": n, **own} if n >= 0 else own for own, n in zip(info, known, strict=False)]
+    return {"seed": known[0] if count is None else np.array(known), **info}
 
 
 class _Merged(Info):
