@@ -85,8 +85,7 @@ def wandb_videos(folder):
         for name in (
             key.removesuffix("._type") for key, kind in row.items() if kind == "video-file"
         ):
-            group = name.rpartition("/")[0]
-            step = row.get(f"{name}/video_step", row.get(f"{group}/step".lstrip("/")))
+            step = row[f"{name}/video_step"]
             content = (files / row[f"{name}.path"]).read_bytes()
             found.append(stored(name, step, content, row.get(f"{name}.caption")))
     return found

@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import sys
 import threading
+from functools import partial
 
 import av
 import pytest
@@ -14,7 +15,7 @@ from torch.utils.tensorboard import SummaryWriter
 from torchrl.envs import ParallelEnv
 
 from test.envs import PaintedEnv, paint, read, steps
-from test.helpers import all_warnings, noise, record_run, run_script, wait_until
+from test.helpers import all_warnings, needs_torchrl, noise, record_run, run_script, wait_until
 from test.loggers import stores
 from torchrl_video import (
     TensorBoardOutput,
@@ -98,8 +99,7 @@ def test_every_way_in(tmp_path, run, store):
     ],
 )
 def test_behind_the_process_back_end(tmp_path, store):
-    options = {"mp_context": multiprocessing.get_context()}  # CSVLogger's own test spawns.
-    store = store(tmp_path, service_backend="process", service_backend_options=options)
+    store = store(tmp_path, **in_a_process())
     try:
         record(store.logger.with_prefix("a"), 4, step=30, caption="owner")
         record(store.logger.client(), 3, step=20, tag="client")
@@ -109,22 +109,82 @@ def test_behind_the_process_back_end(tmp_path, store):
     assert found == [("a/eval", 30, "owner", [0, 1, 2, 3, 4]), ("client", 20, None, [0, 1, 2, 3])]
 
 
-@pytest.mark.parametrize("bare", [False, True])
-def test_wandb_videos_cost_a_trainer_with_global_steps_no_row(tmp_path, bare):
-    store = stores.WandB(tmp_path)
-    run = store.logger.experiment
-    target = run if bare else store.logger
-    record(target, 2, step=0)
-    for step in range(3):
-        run.log({"before": step}, step=step)
-        record(target, 3, step=100 - step)
-        record(target, 4, step=100 - step)
-        run.log({"after": step}, step=step)
-    videos = store.videos()
-    rows = [(row["_step"], row["before"], row["after"]) for row in stores.wandb_rows(tmp_path)]
-    assert rows == [(step,) * 3 for step in range(3)]
-    expected = [(0, 3), *((step, length) for step in (98, 99, 100) for length in (4, 5))]
-    assert sorted((video.step, len(video.frames)) for video in videos) == expected
+def in_a_process():
+    options = {"mp_context": multiprocessing.get_context()}  # CSVLogger's own test spawns.
+    return {"service_backend": "process", "service_backend_options": options}
+
+
+@pytest.mark.parametrize(
+    "kind", ["bare", "logger", pytest.param("process", marks=needs_torchrl("0.14"))]
+)
+def test_wandb_videos_cost_a_trainer_with_global_steps_no_log(tmp_path, run, kind):
+    """The trainer also logs TorchRL's way, and leaves every other row open."""
+    store = stores.WandB(tmp_path, **(in_a_process() if kind == "process" else {}))
+    logger = store.logger
+    target = logger.experiment if kind == "bare" else logger
+    log = partial(logger.log_scalar, override_global_step=True)
+    try:
+        logger.log_scalar("loss", 1.0, step=7)
+        for step in range(1, 5):
+            record(target, 3, step=100 - step)
+            log("before", step, step=step, commit=False)
+            log_video(target, "eval", painted(1), step=step)
+            record(run, 2, step=step)
+            publish_clips(run, target)
+            log("after", step, step=step, commit=step % 2 == 0)
+        logger.log_scalar("loss", 2.0)
+    finally:
+        videos = store.videos()
+    rows = stores.wandb_rows(tmp_path)
+    found = [(row["_step"], row.get("before"), row.get("after")) for row in rows[1:-1]]
+    assert found == [(step,) * 3 for step in range(1, 5)]
+    assert [(row["step"], row["loss"]) for row in (rows[0], rows[-1])] == [(7, 1), (8, 2)]
+    expected = [video for step in range(1, 5) for video in ((100 - step, 4), (step, 1), (step, 3))]
+    assert sorted((video.step, len(video.frames)) for video in videos) == sorted(expected)
+    assert {video.name for video in videos} == {"eval", "eval/2", "eval/3", "eval/4"}
+
+
+def test_wandb_videos_cost_a_trainer_that_syncs_tensorboard_no_log(tmp_path):
+    source = """
+        import sys
+        import torch
+        import wandb
+        from stable_baselines3.common.logger import configure
+        from torchrl_video import log_video
+
+        with wandb.init(dir=sys.argv[1], sync_tensorboard=True) as run:
+            trainer = configure(f"{sys.argv[1]}/board", ["tensorboard"])
+            for step in (100, 200, 300):
+                trainer.record("loss", -step)
+                trainer.dump(step)
+                for target in (run, run, trainer.output_formats[0].writer):
+                    name = "direct" if target is run else "synced"
+                    log_video(target, name, torch.zeros(2, 3, 16, 16), step=step - 50)
+            trainer.close()
+    """
+    pytest.importorskip("stable_baselines3")
+    run_script(source, tmp_path, env=OWN_SERVICE)
+    rows = [row for row in stores.wandb_rows(tmp_path) if "loss" in row]
+    assert [(row["global_step"], row["loss"]) for row in rows] == [(n, -n) for n in (100, 200, 300)]
+    assert sorted(v.step for v in stores.wandb_videos(tmp_path)) == [50, 50, 150, 150, 250, 250]
+
+
+@pytest.mark.parametrize(
+    "remote", [False, pytest.param(True, marks=[pytest.mark.long, needs_torchrl("0.14")])]
+)
+def test_a_video_leaves_trackios_automatic_steps_alone(tmp_path, remote):
+    from trackio.sqlite_storage import SQLiteStorage
+
+    store = stores.Trackio(tmp_path, **(in_a_process() if remote else {}))
+    try:
+        for value in range(2):
+            store.logger.log_scalar("loss", value)
+            log_video(store.logger, "eval", painted(1), step=1000 + value)
+    finally:
+        videos = store.videos()
+    rows = SQLiteStorage.get_logs(store.project, "exp")
+    assert [row["step"] for row in rows if "loss" in row] == [0, 1]
+    assert [video.step for video in videos] == [1000, 1001]
 
 
 def test_wandb_is_called_on_the_users_thread_and_a_finished_run_loses_nothing(
@@ -259,13 +319,14 @@ def test_wandb_videos_and_scalars_keep_their_own_steps(tmp_path):
     logger = store.logger
     log_video(logger, "eval", painted(1), step=7)
     logger.log_scalar("eval/reward", 1.0, step=1000)
-    logger.log_scalar("eval/reward", 2.0, step=2000, commit=False)
+    logger.log_scalar("eval/length", 2.0, step=2000, commit=False)
     for step in (5000, 1):
         log_video(logger, "eval/video", painted(1), step=step)
     logger.log_scalar("eval/reward", 3.0)
     videos = [(video.name, video.step) for video in store.videos()]
-    assert videos == [("eval", 7), ("eval/video", 5000), ("eval/video", 1)]
-    assert [row["eval/step"] for row in stores.wandb_rows(tmp_path)] == [1000, 2000, 2001]
+    assert sorted(videos) == [("eval", 7), ("eval/video", 5000), ("eval/video/2", 1)]
+    rows = [(row["eval/step"], row.get("eval/length")) for row in stores.wandb_rows(tmp_path)]
+    assert rows == [(1000, None), (2001, 2)]
 
 
 @pytest.mark.parametrize("store", stores.STORES)

@@ -1,6 +1,7 @@
 """What is private to TorchRL's loggers."""
 
 import inspect
+from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
 
@@ -57,6 +58,10 @@ def _kind_behind(client: Any) -> type:
     return type(client)
 
 
-def has_step_metrics(wandb_logger: Any) -> bool:
-    """Whether a WandbLogger has logged with a step metric for each group."""
-    return bool(wandb_logger._step_registry)
+def call_in_service(client: Any, function: Callable[[Any], None], argument: Any) -> None:
+    """Call a module's function in a logger's own process, where the tracker's run is.
+
+    A client forwards any ``log_*`` call, so the logger gets the function under such a name.
+    """
+    client._submit("__setattr__", ("log_torchrl_video", function), {}, wait=True)
+    client.log_torchrl_video(argument)

@@ -7,7 +7,7 @@ from functools import partial
 from typing import Any
 
 from torchrl_video._extras import require
-from torchrl_video.compat.loggers import TRACKIO_LOGGER
+from torchrl_video.compat.loggers import TRACKIO_LOGGER, call_in_service
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -23,7 +23,7 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
     elif logger.logs_like(TRACKIO_LOGGER):
         require("trackio")
         if logger.remote:  # It cannot tell its run, so it counts as new in each job.
-            send, place = partial(_log_remotely, handle), ""
+            send, place = partial(call_in_service, handle, _log_to_current_run), ""
         else:
             send, place = partial(_log, handle.experiment), _place(handle.experiment)
     else:
@@ -46,9 +46,8 @@ def _log(run: Any, clip: Clip) -> None:
         raise RuntimeError("Trackio did not store the video; its own warning says why")
 
 
-def _log_remotely(logger: Any, clip: Clip) -> None:
-    with _video(clip) as video:
-        logger.log_scalar(clip.tag, video, step=clip.step)
+def _log_to_current_run(clip: Clip) -> None:
+    _log(require("trackio").context_vars.current_run.get(), clip)
 
 
 @contextmanager

@@ -13,7 +13,7 @@ from typing import Any
 
 from torchrl_video import system
 from torchrl_video._extras import require
-from torchrl_video.compat.loggers import WANDB_LOGGER, has_step_metrics
+from torchrl_video.compat.loggers import WANDB_LOGGER, call_in_service
 from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.playable import send_playable
 from torchrl_video.loggers.unwrap import Unwrapped
@@ -31,7 +31,7 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
         return None
     if logger.remote:
         require("wandb")
-        send = partial(_log_own_row, handle)
+        send = partial(call_in_service, handle, _join_current_run)
         # The repr holds the run's address, which tells runs apart only within this job.
         run_id = logger.setting("id") or f"{_JOB} {handle!r}"
         is_disabled = (logger.setting("kwargs") or {}).get("mode") == "disabled"
@@ -46,8 +46,11 @@ def route(logger: Unwrapped, format: str | None) -> Destination | None:
     return Destination(format or "mp4", send=send, also_takes=FORMATS, identity=f"wandb {run_id}")
 
 
-def _log_own_row(logger: Any, clip: Clip) -> None:
-    logger.log_scalar(_allowed_name(clip.tag), _video(clip), step=clip.step)
+def _join_current_run(clip: Clip) -> None:
+    wandb = require("wandb")
+    run = wandb.run or wandb.setup().most_recent_active_run  # With reinit="create_new".
+    if not run.disabled:
+        _join_open_row(run, None, clip)
 
 
 def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
@@ -59,13 +62,9 @@ def _join_open_row(run: Any, logger: Any, clip: Clip) -> None:
     if run._is_finished:  # Asked for its step, it would wait 30 s.
         raise RuntimeError("The W&B run is finished")
     name = _allowed_name(clip.tag)
-    if not (is_trainer := run._init_pid == os.getpid()):
+    if run._init_pid != os.getpid():
         _find_files(run, logger)
     with _open_row(run) as counts:
-        # A trainer that logs TorchRL's way has step metrics, and no use for the global step.
-        if counts[name] and is_trainer and logger is not None and has_step_metrics(logger):
-            run.log({}, commit=True)
-            counts.clear()
         key = f"{name}/{counts[name] + 1}" if counts[name] else name
         run.define_metric(key, step_metric=f"{key}/video_step")
         run.log({key: _video(clip), f"{key}/video_step": clip.step}, commit=False)
