@@ -1,3 +1,4 @@
+import csv
 import os
 import pickle
 
@@ -84,6 +85,73 @@ def test_a_resumed_run_counts_on_and_overwrites_nothing(tmp_path):
     assert names == ["auto_0.pt", "fixed_5.pt", "auto_1.pt", "fixed_5-1.pt"]
     rows = ["0,0.0,0.5,1", "0,0.5,1.0,2", "1,0.0,0.5,1", "1,0.5,1.0,2"]
     assert (run / "histograms/w.csv").read_text().split() == rows
+
+
+SAVED_AGAIN = {
+    "as it was": "0,{0}\n1000,{0}\n",
+    "Windows": "\ufeff0,{0}\r\n1000,{0}\r\n",
+    "old Mac": "0,{0}\r1000,{0}\r",
+    "no final newline": "0,{0}\n1000,{0}",
+    "quotes": '"0",{0}\n"1000",{0}\n',
+    "header": "\ufeffRun 3\n\nstep,value\n0,{0}\n1000,{0}\n",
+    "empty rows": "0,{0}\n,\n1000,{0}\n,\n \n",
+    "decimals": "0.0,{0}\n1000.0,{0}\n",
+    "exponents": "0.00E+00,{0}\n1.00E+03,{0}\n",
+    "sorted": "1000,{0}\n0,{0}\n",
+    "notes": '0,{0},"two\nlines"\n 1000 ,{0},\n',
+}
+
+
+@pytest.mark.parametrize("form", SAVED_AGAIN)
+def test_files_that_were_saved_again_resume_at_the_right_step(tmp_path, form):
+    logger = CSVLogger("exp", tmp_path)
+    scalars, histograms = tmp_path / "exp/scalars/x.csv", tmp_path / "exp/histograms/x.csv"
+    histograms.parent.mkdir()
+    scalars.write_bytes(SAVED_AGAIN[form].format("0.5").encode())
+    histograms.write_bytes(SAVED_AGAIN[form].format("0,1,5").encode())
+    for _ in range(2):
+        logger.log_scalar("x", 7)
+        logger.log_histogram("x", torch.tensor([0.0, 1]), bins=1)
+    for path, expected in (
+        (scalars, [["2", "7.0"], ["3", "7.0"]]),
+        (histograms, [["1001", "0.0", "1.0", "2"], ["1002", "0.0", "1.0", "2"]]),
+    ):
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            assert list(csv.reader(file))[-2:] == expected
+
+
+@pytest.mark.parametrize("step", [None, 5])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"0;0,5\r\n", "line 1: .*semicolons or tabs"),
+        (b"0,00E+00;0,5\r\n", "line 1: .*semicolons or tabs"),
+        (b"step\tvalue\n0\t0.5\n", "line 2: .*semicolons or tabs"),
+        (b'0,0.5\n"1,000",0.5\n', "line 2: the step '1,000' is not a whole number"),
+        (b"1.5,0.5\n", "line 1: the step '1.5'"),
+        (b",0,0.5\n", "line 1: the step ''"),
+        (b'0,"0.5\n', "line 1: unexpected end"),
+        ("0,0.5\r\n".encode("utf-16"), "'utf-8' codec can't decode"),
+    ],
+)
+def test_a_file_that_cannot_be_continued_is_named_and_left_alone(tmp_path, content, cause, step):
+    logger = CSVLogger("exp", tmp_path)
+    (path := tmp_path / "exp/scalars/x.csv").write_bytes(content)
+    with pytest.raises(ValueError, match=rf"x\.csv.*{cause}.*Save it as"):
+        logger.log_scalar("x", 1, step)
+    assert path.read_bytes() == content
+    path.write_text("0,0.5\n1")  # A row that a crash has torn is no obstacle.
+    logger.log_scalar("x", 1)
+    assert path.read_text() == "0,0.5\n1\n2,1.0\n"
+
+
+@needs_torchrl("0.14")
+def test_a_checkpoints_counter_does_not_spare_a_file_the_check(tmp_path):
+    (old := CSVLogger("exp", tmp_path)).log_scalar("x", 1)
+    (tmp_path / "exp/scalars/x.csv").write_text("0;1\n")
+    (new := CSVLogger("exp", tmp_path)).load_state_dict(old.state_dict())
+    with pytest.raises(ValueError, match="semicolons"):
+        new.log_scalar("x", 2)
 
 
 def test_holds_no_files_or_values_and_pickles(tmp_path):

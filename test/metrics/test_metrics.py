@@ -128,6 +128,13 @@ def test_jsonl_keeps_every_value_at_its_step(tmp_path, monkeypatch):
     ]
 
 
+def test_jsonl_goes_on_in_a_file_that_an_editor_has_saved(tmp_path):
+    (path := tmp_path / "metrics.jsonl").write_bytes(b'\xef\xbb\xbf{"step": 0}\r\n{"step": 1}')
+    JSONLOutput(tmp_path)([(2, "a", np.array(1))])
+    lines = path.read_text(encoding="utf-8-sig").splitlines()
+    assert [json.loads(line)["step"] for line in lines] == [0, 1, 2]
+
+
 def pictures():
     video = noise(4, 8, 6, 3) // 128 * 255
     rgba = torch.cat([video, noise(4, 8, 6, 1)], -1)

@@ -1,8 +1,11 @@
 """A logger that writes plain files into a run folder."""
 
+import csv
 import itertools
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +32,7 @@ from torchrl_video.stores.uploads import lines_file
 from torchrl_video.video import written
 
 _COUNTERS = ("scalars_counter", "videos_counter", "text_counter")
+_NUMBER = re.compile(r"\s*[-+]?\d")
 
 
 class CSVExperiment:
@@ -42,6 +46,8 @@ class CSVExperiment:
         self.scalars_counter: dict[str, int] = {}
         self.videos_counter: dict[str, int] = {}
         self.text_counter: dict[str, int] = {}
+        self._checked_scalars: set[str] = set()
+        self._last_histogram_steps: dict[str, int] = {}
         for kind in ("scalars", "videos", "texts"):
             (self.run / kind).mkdir(exist_ok=True)
         for clip in list_clips(self.run) if destined(self.run) == self.run else ():
@@ -57,8 +63,9 @@ class CSVExperiment:
                 "Reduce it first, or use log_histogram."
             ) from error
         with lines_file(self.run, wanted) as path:
-            if name not in self.scalars_counter:
-                self.scalars_counter[name] = _count_rows(path)
+            if name not in self.scalars_counter or name not in self._checked_scalars:
+                self.scalars_counter.setdefault(name, sum(1 for _ in _read_steps(path)))
+                self._checked_scalars.add(name)
             append_line(path, f"{_step_or(global_step, self.scalars_counter[name])},{number}")
         self.scalars_counter[name] += 1
 
@@ -69,8 +76,11 @@ class CSVExperiment:
         counts, edges = np.histogram(values[np.isfinite(values)], 10 if bins is None else bins)
         rows = zip(edges[:-1].tolist(), edges[1:].tolist(), counts.tolist(), strict=True)
         with lines_file(self.run, self._path("histograms", name, ".csv")) as path:
-            step = _last_step(path) + 1 if global_step is None else parse_step(global_step)
+            if (last := self._last_histogram_steps.get(name)) is None:
+                last = max(_read_steps(path), default=-1)
+            step = _step_or(global_step, last + 1)
             append_line(path, "\n".join(f"{step},{low},{high},{n}" for low, high, n in rows))
+            self._last_histogram_steps[name] = max(last, step)
 
     def add_video(
         self, tag: str, vid_tensor: Any, global_step: int | None = None, **kwargs: Any
@@ -232,18 +242,26 @@ def _step_or(step: int | None, default: int) -> int:
     return default if step is None else parse_step(step)
 
 
-def _count_rows(path: Path) -> int:
+def _read_steps(path: Path) -> Iterator[int]:
+    """The step of each row, also after a spreadsheet has saved the file with a header or gaps."""
     if not path.exists():
-        return 0
-    with path.open("rb") as rows:
-        return sum(1 for row in rows if row.strip())
+        return
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        rows = csv.reader(file, strict=True)
+        try:
+            yield from (_step_in(row) for row in rows if any(map(_NUMBER.match, row)))
+        except (ValueError, csv.Error) as error:
+            line = "" if isinstance(error, UnicodeError) else f", line {rows.line_num}"
+            raise ValueError(
+                f"Cannot add to {path}{line}: {error}. Save it as UTF-8 with commas between the "
+                "columns and plain steps in the first, or move it away."
+            ) from error
 
 
-def _last_step(path: Path) -> int:
-    """The step in the last row of a file, or -1."""
-    if not path.exists():
-        return -1
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 256))
-        step = file.read().strip().rpartition(b"\n")[2].partition(b",")[0]
-    return int(step) if step.isdigit() else -1
+def _step_in(row: list[str]) -> int:
+    if re.search(r"[;\t]", start := ",".join(row[:2]).strip()):
+        raise ValueError(f"{start!r} has semicolons or tabs")
+    with suppress(ValueError):
+        if (step := float(row[0])).is_integer():
+            return int(step)
+    raise ValueError(f"the step {row[0]!r} is not a whole number")
