@@ -1,16 +1,20 @@
 """Real trackers, offline, each with a reader for what it has stored."""
 
 import json
+import re
 import struct
+import subprocess
 import tempfile
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
 import torch
 from torchrl.record import loggers
 from torchrl.record.loggers.trackio import TrackioLogger
 
+from test.envs import steps
 from torchrl_video import read_video
 
 
@@ -54,6 +58,42 @@ def tensorboard_videos(folder):
         for tag, step, v in values
         if v.HasField("image")
     ]
+
+
+def tensorboard_shows(folder):
+    """``{tag: {step: painted numbers}}`` for the videos that TensorBoard's data server serves."""
+    import grpc
+    import tensorboard_data_server
+    from tensorboard.context import RequestContext
+    from tensorboard.data import grpc_provider
+
+    if not (binary := tensorboard_data_server.server_binary()):
+        pytest.skip("TensorBoard has no data server for this platform")
+    command = [binary, f"--logdir={folder}", "--host=127.0.0.1", "--port=0", "--reload=once"]
+    with subprocess.Popen(
+        [*command, "--verbose", "--die-after-stdin"],
+        stdin=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    ) as server:
+        log = ""
+        while "listening on" not in log or "Finished load cycle" not in log:
+            log += (line := server.stderr.readline())
+            assert line, log
+        address = re.search(r"listening on (\S+)", log)[1]
+        with grpc.insecure_channel(address, [("grpc.enable_http_proxy", 0)]) as channel:
+            provider = grpc_provider.GrpcDataProvider(address, grpc_provider.make_stub(channel))
+            context, shown = RequestContext(), {}
+            (tags,) = provider.read_blob_sequences(
+                context, experiment_id="", plugin_name="images", downsample=100
+            ).values()
+            for tag, points in tags.items():
+                for point in points:
+                    content = provider.read_blob(context, blob_key=point.values[-1].blob_key)
+                    frames = stored(tag, point.step, content).frames
+                    shown.setdefault(tag, {})[point.step] = steps(frames)
+        server.kill()
+    return shown
 
 
 def wandb_rows(folder):

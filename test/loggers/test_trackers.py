@@ -5,6 +5,7 @@ import multiprocessing
 import pickle
 import sys
 import threading
+import uuid
 from functools import partial
 
 import av
@@ -15,7 +16,15 @@ from torch.utils.tensorboard import SummaryWriter
 from torchrl.envs import ParallelEnv
 
 from test.envs import PaintedEnv, paint, read, steps
-from test.helpers import all_warnings, needs_torchrl, noise, record_run, run_script, wait_until
+from test.helpers import (
+    all_warnings,
+    needs_torchrl,
+    noise,
+    posix_only,
+    record_run,
+    run_script,
+    wait_until,
+)
 from test.loggers import stores
 from torchrl_video import (
     TensorBoardOutput,
@@ -260,10 +269,112 @@ def test_a_bare_summary_writer_gets_an_animation_with_a_plain_caption(tmp_path):
 
 def test_tensorboard_never_gets_a_step_that_would_hide_another(tmp_path):
     with SummaryWriter(tmp_path) as writer:
-        for step in (5, 5, 3, 6, 6):
+        for number, step in enumerate((5, 5, 3, 6, 6)):
+            log_video(writer, "v", painted(number), step=step)
+    shown = stores.tensorboard_shows(tmp_path)
+    assert shown == {"v": {5: [0], 6: [3]}, "v/2": {5: [1], 6: [4]}, "v/3": {3: [2]}}
+
+
+@pytest.mark.parametrize("way", ["log_video", "publish_clips", "MetricsLogger"])
+def test_a_resumed_job_hides_no_video_in_tensorboard(tmp_path, way):
+    source = """
+        import sys
+        import torch
+        from torchrl.record.loggers import TensorboardLogger
+        from test.envs import paint
+        from torchrl_video import *
+
+        way, folder, job, *steps = sys.argv[1:]
+        if way == "MetricsLogger":
+            logger = MetricsLogger(Counter(), [TensorBoardOutput(f"{folder}/board")])
+        else:
+            logger = TensorboardLogger("board", folder)
+        video = paint(0, 0, torch.tensor([int(job)] * 2)).movedim(-1, 1)
+        for step in map(int, steps):
+            log_video(f"{folder}/run" if way == "publish_clips" else logger, "v", video, step=step)
+        if way == "publish_clips":
+            publish_clips(f"{folder}/run", logger)
+    """
+    for job, logged in enumerate([(10, 20, 30), (20, 30, 40)]):
+        run_script(source, way, tmp_path, *map(str, (job, *logged)))
+        for file in tmp_path.glob("board/*tfevents*"):  # As if the job had taken a while.
+            if not file.name.endswith(".job"):
+                file.rename(file.with_name(f"events.out.tfevents.0{job}.job"))
+    assert stores.tensorboard_shows(tmp_path / "board") == {
+        "v": {10: [0, 0], 20: [0, 0], 30: [0, 0], 40: [1, 1]},
+        "v/2": {20: [1, 1], 30: [1, 1]},
+    }
+
+
+def test_tensorboard_reads_event_files_by_name_and_still_hides_nothing(tmp_path):
+    """So it is with a clock that is behind, or with a publisher beside a running trainer."""
+    with SummaryWriter(tmp_path) as one, SummaryWriter(tmp_path) as other:
+        for step, writer in enumerate((one, other, one, other)):
             log_video(writer, "v", painted(step), step=step)
-    found = [(video.name, video.step) for video in stores.tensorboard_videos(tmp_path)]
-    assert found == [("v", 5), ("v/2", 5), ("v/3", 3), ("v", 6), ("v/2", 6)]
+    shown = stores.tensorboard_shows(tmp_path)
+    assert {step: v for tag in shown.values() for step, v in tag.items()} == {
+        step: [step] for step in range(4)
+    }
+    assert len(shown) == 2
+
+
+@posix_only
+def test_ranks_that_share_a_tensorboard_folder_hide_nothing(tmp_path):
+    source = """
+        import multiprocessing
+        import sys
+        import torch
+        from torch.utils.tensorboard import SummaryWriter
+        from test.envs import paint
+        from torchrl_video import log_video
+
+        def train(rank):
+            with SummaryWriter(sys.argv[1]) as writer:
+                for step in range(8):
+                    together.wait(30)
+                    video = paint(0, 0, torch.tensor([rank])).movedim(-1, 1)
+                    log_video(writer, "v", video, step=step)
+
+        context = multiprocessing.get_context("fork")
+        together = context.Barrier(2)
+        for rank in range(2):
+            context.Process(target=train, args=[rank]).start()
+    """
+    run_script(source, tmp_path, fresh=True)
+    shown = stores.tensorboard_shows(tmp_path).values()
+    found = sorted((step, *video) for tag in shown for step, video in tag.items())
+    assert found == [(step, rank) for step in range(8) for rank in range(2)]
+
+
+def test_a_killed_jobs_event_file_counts_up_to_its_last_whole_event(tmp_path):
+    with SummaryWriter(tmp_path / "killed") as writer:
+        for step in (1, 2):
+            log_video(writer, "v", painted(step), step=step)
+    (file,) = tmp_path.glob("killed/*tfevents*")
+    (board := tmp_path / "board").mkdir()
+    (board / "events.out.tfevents.0.host").write_bytes(file.read_bytes()[:-20])
+    with SummaryWriter(board) as writer:
+        for step in (1, 2):
+            log_video(writer, "v", painted(9), step=step)
+    assert stores.tensorboard_shows(board) == {"v": {1: [1], 2: [9]}, "v/2": {1: [9]}}
+
+
+def test_a_video_keeps_off_a_scalars_tag_in_tensorboard(tmp_path):
+    with SummaryWriter(tmp_path) as writer:
+        writer.add_scalar("eval", 1.0, 1)
+        log_video(writer, "eval", painted(1), step=2)
+    assert stores.tensorboard_shows(tmp_path) == {"eval/2": {2: [1]}}
+
+
+def test_a_tensorboard_folder_may_be_a_url():
+    import fsspec
+
+    folder = f"memory://{uuid.uuid4().hex}"
+    for _ in range(2):
+        with SummaryWriter(folder) as writer:
+            log_video(writer, "v", painted(1), step=1)
+    fsspec.filesystem("memory").get(folder, "board", recursive=True)
+    assert stores.tensorboard_shows("board") == {"v": {1: [1]}, "v/2": {1: [1]}}
 
 
 @pytest.mark.parametrize(("count", "side"), [(300, 32), (10, 256), (2500, 4)])
