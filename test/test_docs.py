@@ -7,6 +7,7 @@ from test.helpers import ROOT, has
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "Evaluator": "torchrl.collectors:Evaluator",
+    "stable_baselines3": "stable_baselines3",
     "Resize": "torchvision",
     "to_minari": "minari",
 }

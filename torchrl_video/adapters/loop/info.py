@@ -152,7 +152,7 @@ def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
 
 
 def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
-    """A copy of a reset's info that has its seed, as a plain loop would give it. The env's own stays.
+    """A copy of a reset's info with its seed, as in a plain loop, unless the env has given one.
 
     Args:
         seeds: One for each env of a batch; or the first env's, from which the others count on.
