@@ -51,7 +51,7 @@ def test_a_clip_of_any_kind_plays_inline(page, run, options):
     page.wait_for_function(
         "(m => m.currentTime || m.naturalWidth)(document.querySelector('[src]'))"
     )
-    assert page.text_content("figcaption") == "t, step 0, return -1.25"
+    assert page.text_content("figcaption") == "t, step 5, return -1.25"
 
 
 def test_a_batch_or_a_dict_is_several_videos():

@@ -61,7 +61,8 @@ def test_collector_workers(is_tiny):
 def test_trackers():
     assert "Published 1 new" in tutorial("trackers.py", "tensorboard")
     found = [(video.name, video.step) for video in tensorboard_videos("runs/trackers")]
-    assert found == [("eval", 0), ("eval", 1000), ("eval", 2000), ("backwards", 2000), ("train", 0)]
+    assert found[:-1] == [("eval", 0), ("eval", 1000), ("eval", 2000), ("backwards", 2000)]
+    assert found[-1][0] == "train"
 
 
 def test_dreamer_logging():

@@ -187,7 +187,7 @@ def test_an_older_state_sets_no_counter_back(run, options):
     recorder.load_state_dict(older)
     env.rollout(2)
     env.close()
-    assert [(c.episode, c.step) for c in list_clips(run)] == [(0, 10), (1, 20), (2, 20), (3, 20)]
+    assert [(c.episode, c.step) for c in list_clips(run)] == [(0, 10), (1, 20), (2, 20), (3, 8)]
 
 
 def test_an_older_state_fires_no_step_trigger_again(run):

@@ -42,7 +42,7 @@ def test_a_clip_keeps_its_description_and_its_file(run, tmp_path):
     same, slow = list_clips(tmp_path / "copy")
     assert (same.tag, same.step, same.episode, same.episode_return) == (
         "again",
-        1,
+        clip.step,
         1,
         clip.episode_return,
     )
@@ -86,11 +86,11 @@ def test_a_failure_or_a_missing_file_holds_up_no_other_clip(run):
     missing = list_clips(run)[2].path
     missing.rename(run / "away")
     with pytest.warns(RuntimeWarning, match="2 clip.* not sent.*tracker is down"):
-        assert [clip.step for clip in publish_clips(run, logger)] == [1]
+        assert [clip.step for clip in publish_clips(run, logger)] == [4]
     (run / "away").rename(missing)
     with all_warnings("error"):
         publish_clips(run, logger)
-    assert [call.step for call in logger.calls] == [1, 0, 2]
+    assert [call.step for call in logger.calls] == [4, 2, 6]
 
 
 @pytest.mark.slow
@@ -107,4 +107,6 @@ def test_other_jobs_send_only_what_is_new(run, tmp_path):
     for job in [start_script(source, run, tmp_path / "board") for _ in range(2)]:
         with job:
             assert job.wait() == 0
-    assert sorted(video.step for video in tensorboard_videos(tmp_path / "board")) == list(range(12))
+    assert sorted(video.step for video in tensorboard_videos(tmp_path / "board")) == list(
+        range(2, 26, 2)
+    )

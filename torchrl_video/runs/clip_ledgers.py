@@ -54,9 +54,10 @@ def ledgers_of_clips(clips: Sequence[Clip]) -> list[ClipLedger]:
 def _episodes(clips: Sequence[Clip]) -> list[list[Clip]]:
     episodes: list[list[Clip]] = []
     unfinished: dict[tuple[Any, ...], list[Clip]] = {}
-    originals = {clip.id: clip for clip in reversed(clips)}  # Converted copies have the same id.
+    originals = {(clip.tag, clip.id): clip for clip in reversed(clips)}  # Not converted copies.
     for clip in clips:
-        if originals[clip.id] is clip and clip.episode is not None and clip.env_index is not None:
+        is_episode = clip.episode is not None and clip.env_index is not None
+        if is_episode and originals[clip.tag, clip.id] is clip:
             key = clip.tag, clip.job, clip.source, clip.env_index, clip.episode
             parts = unfinished.pop(key, [])
             if not parts or clip.complete or _length(clip) <= _length(parts[-1]):

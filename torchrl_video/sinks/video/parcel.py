@@ -51,6 +51,8 @@ class ClipParcel(Parcel):
             job = self._file.job
             size = 3 * math.prod(job.size) * self.clip.num_frames * (job.encoding.format == RAW)
             self.release, self._numbering = numbering.hold(self, size), numbering
+        if self._destination.run is None and not self.release:
+            self._period = None  # Else its step would depend on whether it is sent before the dump.
         if self._destination.run is not None and not is_named:
             # Its file may be renamed, so that cannot tell it from others.
             self.clip = changed(self.clip, _original=self.clip.id)
