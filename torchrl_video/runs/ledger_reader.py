@@ -14,7 +14,14 @@ from numpy.typing import NDArray
 from torchrl_video._checks import parse_fps
 from torchrl_video.paths import AnyPath, fetch_all
 from torchrl_video.runs.bounds import astray, leads_astray
-from torchrl_video.runs.fields import DAMAGE, check_field, check_version, sizes, source_from
+from torchrl_video.runs.fields import (
+    DAMAGE,
+    NewerFormat,
+    check_field,
+    check_version,
+    sizes,
+    source_from,
+)
 from torchrl_video.runs.ledger_format import (
     FOLDER,
     ROW,
@@ -76,7 +83,7 @@ class Ledger:
         self.dumps = parser.dumps
 
 
-def find_ledgers(run: AnyPath, complain: Complain) -> list[Ledger]:
+def find_ledgers(run: AnyPath, complain: Complain, skips_newer: bool = False) -> list[Ledger]:
     """Oldest first."""
     paths: list[AnyPath] = [*run.glob(f"{FOLDER}/*{SUFFIX}")]
     found = defaultdict(list)
@@ -87,6 +94,10 @@ def find_ledgers(run: AnyPath, complain: Complain) -> list[Ledger]:
                 complain(astray(path))
             elif (header := _read_header(path)) is not None:
                 found[header.name].append((header, path, path.stat().st_size))
+        except NewerFormat as error:
+            if not skips_newer:
+                raise
+            complain(str(error))
         except OSError as error:
             complain(f"{path} cannot be read ({error.strerror}), and was left out.")
         except DAMAGE as error:

@@ -1,7 +1,7 @@
 """How the episodes of a run came out, each with its step and whether it counts."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
@@ -36,6 +36,7 @@ class Table(NamedTuple):
     Attributes:
         is_counted: It is no leftover, and no later job has repeated its step.
         has_success: Its job tells success, so an episode that has said nothing has failed.
+        is_replaced: It would count, had no later job repeated its step.
     """
 
     ledger: AnyLedger
@@ -46,6 +47,7 @@ class Table(NamedTuple):
     is_pending: Flags
     is_counted: Flags
     has_success: bool
+    is_replaced: Flags
 
     def column(self, name: str) -> Sequence[Any] | NDArray[Any] | None:
         """A name in ``info``, or a field of `Clip`. An episode without a value has ``None``."""
@@ -89,8 +91,15 @@ class Table(NamedTuple):
         return self.judged(clip, place)
 
     def judged(self, clip: Clip, place: int) -> Clip:
-        step, is_pending = self.steps.item(place), self.is_pending.item(place)
-        return changed(clip, step=step, pending=is_pending, counted=self.is_counted.item(place))
+        return changed(
+            clip,
+            step=self.steps.item(place),
+            pending=self.is_pending.item(place),
+            counted=self.is_counted.item(place),
+            _is_replaced=self.is_replaced.item(place),
+            _goes_on=not clip._is_finished
+            and (clip.episode_length or 0) < self.rows["length"].item(place),
+        )
 
 
 class Outcomes:
@@ -102,9 +111,9 @@ class Outcomes:
         problems: What was left out.
     """
 
-    def __init__(self, run: AnyPath, clips: Sequence[Clip]) -> None:
+    def __init__(self, run: AnyPath, clips: Sequence[Clip], skips_newer: bool = False) -> None:
         self.problems: dict[str, None] = {}
-        found = find_ledgers(run, self.problems.setdefault)
+        found = find_ledgers(run, self.problems.setdefault, skips_newer)
         self._names = {ledger.header.name for ledger in found}
         loose = [clip for clip in clips if _ledger_of(clip) not in self._names]
         self._ledgers: list[AnyLedger] = [*ledgers_of_clips(loose), *found]
@@ -128,17 +137,19 @@ class Outcomes:
                 key = table.tag, table.ledger.header.source.rank
                 if key in repeated:
                     is_repeated = np.isin(table.steps, repeated[key]) & ~table.is_pending
-                    table = table._replace(is_counted=table.is_counted & ~is_repeated)
+                    kept, lost = table.is_counted & ~is_repeated, table.is_counted & is_repeated
+                    table = table._replace(is_counted=kept, is_replaced=lost)
                 if place < len(jobs):
                     taken[key].append(np.unique(table.steps[table.is_counted & ~table.is_pending]))
                 yield table
             for key, steps in taken.items():
                 repeated[key] = np.union1d(np.concatenate(steps), repeated.get(key, steps[0]))
 
-    def judge(self, clips: Sequence[Clip]) -> list[Clip]:
+    def judge(self, clips: Sequence[Clip], tables: Iterable[Table] | None = None) -> list[Clip]:
         """Give clips the step of their episode, and say whether that counts or is pending.
 
-        A clip of a grid or of a window stays as it is.
+        A clip of a grid or of a window stays as it is. A caller who reads `tables` anyway can pass
+        them on, which saves a reading.
         """
         judged, places = list(clips), defaultdict(list)
         for place, clip in enumerate(clips):
@@ -148,7 +159,7 @@ class Outcomes:
         numbers = defaultdict(list)
         for name, env, number in (episode.split("-") for episode in places if _is_row(episode)):
             numbers[name].append(int(env) << 32 | int(number))
-        for table in self.tables():
+        for table in tables or self.tables():
             for row, episode in _episodes_in(table, numbers[table.ledger.header.name]):
                 for place in places.get(episode, ()):
                     judged[place] = table.judged(clips[place], row)
@@ -195,6 +206,7 @@ class Outcomes:
                     is_counted_step & ~takes_dump & awaits_dumps,
                     counts(is_cut, has_succeeded, rows["length"], longest[periods]),
                     has_success,
+                    np.zeros(len(rows), bool),
                 )
 
 
