@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 from statistics import median, quantiles
@@ -17,8 +18,11 @@ from benchmarks.tables import print_table
 from benchmarks.workloads import small_footage
 from torchrl_video import list_clips, log_video
 from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.gallery.page import PAGE_NAME, write_page
+from torchrl_video.runs.clip import Source
 from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.index import add_to_index
+from torchrl_video.runs.ledger_format import FOLDER, ROW, SUFFIX, Ending, Header, rows_line
 
 SCROLL = """async () => {
     const gaps = [];
@@ -57,6 +61,7 @@ def long_runs(repeats):
                 [count, f"{build:.2f} s", f"{size:.1f} MB", f"{opening:.2f} s", f"{gap:.1f} ms"]
             )
     print_table(["Clips", "Build", "Page", "Until a clip plays", "Frame time, 95%"], rows)
+    _many_episodes(repeats)
 
 
 def growing_run(repeats):
@@ -79,6 +84,36 @@ def growing_run(repeats):
         times = (whole, idle, *map(median, zip(*turns, strict=True)))
         rows.append([count, *(f"{1000 * seconds:.1f} ms" for seconds in times)])
     print_table(["Clips", "Whole index", "Poll, no news", "log_video", "Poll after it"], rows)
+
+
+def _many_episodes(repeats):
+    """The page of a training run, in which 40 episodes end at each step and none is filmed."""
+    rows = []
+    for count in (1_000_000, 10_000_000):
+        with tempfile.TemporaryDirectory() as folder:
+            _write_ledger(run := Path(folder), count)
+            build = median(_seconds(write_page, [run], run / PAGE_NAME) for _ in range(repeats))
+            tracemalloc.start()
+            catalogue = Catalogue([run])
+            peak = tracemalloc.get_traced_memory()[1] / 1e6
+            tracemalloc.stop()
+            size = (run / PAGE_NAME).stat().st_size / 1e3
+            idle = 1000 * median(_seconds(catalogue.refresh) for _ in range(repeats))
+        rows.append([count, f"{build:.1f} s", f"{peak:.0f} MB", f"{size:.0f} kB", f"{idle:.1f} ms"])
+    print_table(["Episodes", "Build", "Peak allocation", "Page", "Poll, no news"], rows)
+
+
+def _write_ledger(run, count):
+    (run / FOLDER).mkdir()
+    rows, rng = np.zeros(40, ROW), np.random.default_rng(0)
+    rows["env"], rows["length"], rows["ending"] = range(40), 100, Ending.TERMINATED
+    with (run / FOLDER / f"train{SUFFIX}").open("w") as file:
+        print(Header("a", "train", "job", Source("host"), 30.0).line(), file=file)
+        for step in range(count // 40):
+            rows["episode"], rows["step"] = step, 4096 * step
+            rows["return"] = rng.normal(40 * step / count, size=40)
+            rows["success"] = rows["return"] > 0.5
+            print(rows_line(rows, {}), file=file)
 
 
 def _seconds(function, *arguments):

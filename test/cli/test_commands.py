@@ -26,7 +26,7 @@ from torchrl_video.cli import doctor
 from torchrl_video.gallery.catalogue import Catalogue
 from torchrl_video.runs.index import add_to_index
 
-COMMANDS = ["gallery", "ls", "convert", "strip", "reel", "publish", "recover", "doctor"]
+COMMANDS = ["gallery", "ls", "summary", "convert", "strip", "reel", "publish", "recover", "doctor"]
 VIDEO = paint(0, 0, torch.arange(6)).movedim(-1, 1)[None].contiguous()
 
 
@@ -49,12 +49,12 @@ def test_a_missing_folder_is_one_line(cli, command):
 def test_the_installed_command_lists_and_builds_without_torch(run):
     record_run(run)
     (run / "videos/unindexed_3.mp4").hardlink_to(run / "videos/eval_0.mp4")
-    for command in ("ls", "gallery"):
+    for command in ("ls", "gallery", "summary"):
         program = [Path(sys.executable).with_name("torchrl-video"), command, run]
         env = os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}
         done = subprocess.run(program, capture_output=True, text=True, env=env, check=True)
         imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-        assert "av" in imported
+        assert ("numpy" if command == "summary" else "av") in imported
         assert "torch" not in imported
 
 
@@ -126,7 +126,7 @@ def test_converted_clips_keep_what_is_known_of_them(cli, run):
         assert torch.equal(new.rewards(), old.rewards())
 
 
-@pytest.mark.parametrize("source", ["", "videos/t_0.pt"])
+@pytest.mark.parametrize("source", ["", "videos/t_3.pt"])
 def test_a_clip_and_its_copies_count_as_one(cli, run, source):
     recorder = VideoRecorder(CSVLogger("run", run.parent), "t", per_env=True)
     PaintedEnv([3]).append_transform(recorder).rollout(3)
@@ -135,7 +135,7 @@ def test_a_clip_and_its_copies_count_as_one(cli, run, source):
     for format in ("mp4", "gif"):
         cli("convert", run / source, "--format", format)
     (entry,) = Catalogue([run]).entries
-    assert (entry["file"], entry["episode_length"]) == ("videos/t_0.mp4", 3)
+    assert (entry["file"], entry["episode_length"]) == ("videos/t_3.mp4", 3)
     assert "Sent 0 new" in cli("publish", run, "--folder", "other").out
 
 

@@ -7,9 +7,10 @@ import pytest
 import torch
 from PIL import Image
 
+from test.cli.runs import play, record_troubles
 from test.envs import HEIGHT, WIDTH, paint, read, steps
 from test.helpers import duration, record_outcomes, record_run
-from torchrl_video import read_video, write_video
+from torchrl_video import Recorder, list_clips, read_video, write_video
 
 
 @pytest.fixture
@@ -60,6 +61,39 @@ def test_the_worst_is_a_failure_whatever_its_return(cli, run):
     record_outcomes(run, {0: "ssf"})
     cli("strip", run, "--pick", "worst", "--at", 1, "--no-labels")
     assert stills(run / "strip.png", zoom=4) == [[(0, 2, 1)]]
+
+
+def episodes_shown(cli, *arguments):
+    cli("strip", *arguments, "--at", 0, "--no-labels", "-o", "out.png", "--force")
+    return [row[0][1] for row in stills("out.png", zoom=4)]
+
+
+def test_only_episodes_that_count_stand_for_a_step(cli, run):
+    record_troubles(run)
+    assert episodes_shown(cli, run, "--clips", 9, "--pick", "worst") == [0, 5]
+    assert episodes_shown(cli, run, "--clips", 9, "--pick", "best") == [1, 4]
+    assert "2 clips of 'eval', steps 100 to 200" in cli("reel", run).out
+
+
+def test_without_evaluations_a_row_stands_for_a_range_of_steps(cli, run):
+    with Recorder(run, "eval", per_env=True, resize=4) as recorder:
+        play(recorder, "sfsfs")
+    assert episodes_shown(cli, run, "--pick", "worst") == [1]
+    assert episodes_shown(cli, run, "--pick", "worst", "--clips", 2) == [1, 3]
+    assert episodes_shown(cli, run, "--pick", "best", "--step", 8) == [2]
+    assert episodes_shown(cli, run, "--clips", 9) == [0, 1, 2, 3, 4]
+
+
+def test_a_run_with_only_pending_clips_is_shown_alone_but_not_beside_others(cli, run, tmp_path):
+    with Recorder(run, "eval", per_env=True, resize=4) as recorder:
+        play(recorder, "s")
+        recorder.dump(step=5)
+        play(recorder, "sf", 1)
+    list_clips(run)[0].path.unlink()
+    assert episodes_shown(cli, run, "--pick", "worst") == [2]
+    assert "pending" in cli("reel", run).out
+    record_outcomes(other := tmp_path / "other", {5: "s"})
+    assert episodes_shown(cli, run, other) == [0]
 
 
 def test_labels_are_drawn_above_a_row(cli, video):

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 
+from test.cli.runs import record_troubles
 from test.summaries.envs import INFO_KEYS, goal_env, roll
 from torchrl_video import VideoRecorder, list_clips, log_video
 
@@ -50,6 +51,25 @@ def test_the_table_shows_success_info_and_the_worker_where_there_are_several(run
     log_video(run, "t", replace(clips[0], source=clips[0].source._replace(worker=3)))
     header, row = cli("ls", run, "--where", "worker=3").out.splitlines()
     assert row.split()[header.split().index("WORKER")] == "3"
+
+
+def test_seeds_and_episodes_that_are_in_no_mean(run, cli):
+    record_troubles(run)
+    header, *rows = map(str.split, cli("ls", run, "--sort", "seed").out.splitlines())
+    table = dict(zip(header, zip(*rows, strict=True), strict=True))
+    assert table["SEED"] == tuple(map(str, range(50, 59)))
+    assert table["STEP"] == ("100",) * 2 + ("200",) * 5 + ("-",) * 2
+    words = ["counted"] * 2 + ["replaced"] * 2 + ["counted"] * 2 + ["leftover"] + ["pending"] * 2
+    assert list(table["STANDING"]) == words
+    for condition, seeds in (
+        ("pending=yes", [57, 58]),
+        ("counted=no", [52, 53, 56]),
+        ("standing=leftover", [56]),
+        ("step<=100", [50, 51]),
+        ("seed=54", [54]),
+    ):
+        entries = json.loads(cli("ls", run, "--json", "--where", condition).out)
+        assert [entry["seed"] for entry in entries] == seeds
 
 
 def test_mistakes_are_named(run, clips, cli):

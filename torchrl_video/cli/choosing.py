@@ -2,7 +2,7 @@
 
 import argparse
 import math
-from bisect import bisect_left
+from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from functools import cache
@@ -13,6 +13,7 @@ from torchrl_video.cli.terminal import complain, complain_of
 from torchrl_video.paths import AnyPath, absolute
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
+from torchrl_video.runs.results import Results, standing
 from torchrl_video.runs.sweep import find_runs, label_runs
 
 _PLACES = {"best": 1.0, "median": 0.5, "worst": 0.0}
@@ -24,10 +25,17 @@ class Series(NamedTuple):
 
     Attributes:
         name: That of its run, if the figure has several.
+        notes: For each clip, what it was chosen from if that is a range of steps.
     """
 
     name: str | None
     clips: list[Clip]
+    notes: list[str | None]
+
+
+class _Run(NamedTuple):
+    results: Results
+    present: list[Clip]
 
 
 def add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
@@ -44,7 +52,7 @@ def add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
         "--pick",
         choices=_PLACES,
         default="median",
-        help="by success and return, at each step (default: median)",
+        help="by success and return, at each step or range of steps (default: median)",
     )
 
 
@@ -65,26 +73,34 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
             places += [(run, None) for run in find_runs([source.resolve()])]
     runs = list(dict.fromkeys(run for run, _ in places if run is not None))
     labels = dict(zip(runs, label_runs(runs), strict=True)) if len(runs) > 1 else {}
-    present = {run: _present(read(run)) for run, clip in places if run is not None and clip is None}
-    chosen = _choose_in_runs(present, options) if present else {}
-    series = [
-        Series(labels[run].name if run in labels else None, [clip] if clip else chosen[run])
-        for run, clip in places
-        if clip or run in chosen
-    ]
-    every = [*present.values(), *(one.clips for one in series)]
+    judged = {run: _judged(read(run)) for run in runs}
+    whole = {run: judged[run] for run, clip in places if run is not None and clip is None}
+    chosen = _choose_in_runs(whole, options) if whole else {}
+    series = []
+    for run, clip in places:
+        name = labels[run].name if run in labels else None
+        if clip is not None:
+            known = [] if run is None else judged[run].results.clips
+            series.append(
+                Series(name, [next((c for c in known if c._file == clip._file), clip)], [None])
+            )
+        elif run in chosen:
+            series.append(chosen[run]._replace(name=name))
+    every = [*(run.present for run in whole.values()), *(one.clips for one in series)]
     return series, [file_of(clip) for clips in every for clip in clips]
 
 
-def _present(contents: Contents) -> list[Clip]:
-    complain_of(contents.problems)
-    return contents.present()
+def _judged(contents: Contents) -> _Run:
+    results = Results(contents.run, contents.clips)
+    complain_of(contents.problems + results.problems)
+    files = {clip._file for clip in contents.present()}
+    return _Run(results, [clip for clip in results.clips if clip._file in files])
 
 
 def _choose_in_runs(
-    runs: dict[AnyPath, list[Clip]], options: argparse.Namespace
-) -> dict[AnyPath | None, list[Clip]]:
-    tags = Counter(clip.tag for clips in runs.values() for clip in clips)
+    runs: dict[AnyPath, _Run], options: argparse.Namespace
+) -> dict[AnyPath | None, Series]:
+    tags = Counter(clip.tag for run in runs.values() for clip in run.present)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
     tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
@@ -94,20 +110,16 @@ def _choose_in_runs(
         )
     damaged: set[AnyPath | None] = set()
     while True:
-        candidates = {}
-        for run, clips in runs.items():
-            if own := [clip for clip in clips if clip.tag == tag and clip._file not in damaged]:
-                candidates[run] = _by_step(own, with_stubs=options.pick == "best")
-        if not candidates:
+        if not (candidates := _candidates(runs, tag, damaged)):
             raise ValueError(f"No clip with the tag {tag!r} can be read.")
         shortest, steps = _shared_steps(candidates, options.step)
-        steps = _spread(steps, options.clips)
-        chosen: dict[AnyPath | None, list[Clip]] = {
-            run: [_pick(own[_nearest(list(own), step)], options.pick) for step in steps]
+        chosen: dict[AnyPath | None, Series] = {
+            run: _series(own, steps, runs[run].results.has_evaluations(tag), options)
             for run, own in candidates.items()
         }
-        if not (more := {c._file for clips in chosen.values() for c in clips if not _opens(c)}):
-            complain_of([f"{run} has no clip of {tag!r}." for run in runs if run not in chosen])
+        if not (more := {c._file for one in chosen.values() for c in one.clips if not _opens(c)}):
+            lacking = (run for run in runs if run not in chosen)
+            complain_of([f"{run} has no clip of {tag!r} to show at a step." for run in lacking])
             furthest = max(max(own) for own in candidates.values())
             if options.step is None and steps[-1] < _NOTABLY_SHORT * furthest:
                 complain(
@@ -118,27 +130,59 @@ def _choose_in_runs(
         damaged |= more
 
 
-def _by_step(clips: list[Clip], with_stubs: bool) -> dict[int, list[Clip]]:
-    """An unfinished episode counts if it has outlasted the finished ones of the nearest step."""
-    last_parts = {(c.source, c.env_index, c.episode): c for c in clips if not c.complete}
-    clips = [
-        clip
-        for clip in clips
-        if clip._is_finished
-        or clip.episode is None
-        or not last_parts[clip.source, clip.env_index, clip.episode]._is_finished
-    ]
-    longest: dict[int, int] = {}
-    for clip in clips:
-        if clip._is_finished:
-            longest[clip.step] = max(longest.get(clip.step, 0), clip.episode_length or 0)
-    steps, by_step = sorted(longest), defaultdict(list)
-    for clip in sorted(clips, key=lambda clip: clip.step):
-        least = longest[_nearest(steps, clip.step)] if steps else 0
-        is_beside_others = with_stubs and clip.step in longest
-        if clip._is_finished or is_beside_others or (clip.episode_length or 0) >= least:
-            by_step[clip.step].append(clip)
-    return by_step
+def _candidates(
+    runs: dict[AnyPath, _Run], tag: str, damaged: set[AnyPath | None]
+) -> dict[AnyPath, dict[int, list[Clip]]]:
+    """By step, the fittest clips of each run. Pending ones are never shown beside others."""
+    fittest = {}
+    for path, run in runs.items():
+        if own := [clip for clip in run.present if clip.tag == tag and clip._file not in damaged]:
+            least = min(map(_unfitness, own))
+            fittest[path] = [clip for clip in own if _unfitness(clip) == least]
+    settled = {path: clips for path, clips in fittest.items() if not clips[0].pending}
+    candidates: dict[AnyPath, dict[int, list[Clip]]] = defaultdict(dict)
+    for path, clips in (settled or fittest).items():
+        for clip in sorted(clips, key=lambda clip: clip.step):
+            candidates[path].setdefault(clip.step, []).append(clip)
+    return candidates
+
+
+def _unfitness(clip: Clip) -> tuple[bool, bool, bool]:
+    """An early part of an episode does not show how that came out."""
+    return clip.counted is False, bool(clip.pending), clip._goes_on
+
+
+def _series(
+    own: dict[int, list[Clip]], steps: list[int], has_evaluations: bool, options: argparse.Namespace
+) -> Series:
+    """One run's clips for the figure's ``steps``. Other than evaluations, they share those out."""
+    known, count = list(own), min(options.clips, len(steps))
+    model = own[known[0]][0]
+    if model.counted is None or (has_evaluations and not model.pending):
+        groups = [own[_nearest(known, step)] for step in _spread(steps, count)]
+    else:
+        ends = [steps[math.ceil(len(steps) * (n + 1) / count) - 1] for n in range(count)]
+        cuts = [0, *(bisect_right(known, end) for end in ends)]
+        groups = [
+            [clip for step in known[start:stop] or [_nearest(known, end)] for clip in own[step]]
+            for start, stop, end in zip(cuts, cuts[1:], ends, strict=False)
+        ]
+    clips = [_pick(group, options.pick) for group in groups]
+    return Series(None, clips, [_note(group, options.pick) for group in groups])
+
+
+def _note(clips: list[Clip], pick: str) -> str | None:
+    first, last = clips[0].step, clips[-1].step
+    if first == last or clips[0].pending:
+        return None
+    return f"{pick} of {len(clips):,} at steps {first:,} to {last:,}"
+
+
+def step_of(clip: Clip) -> str:
+    """Such as "step 1,000", with a word for an episode that is in no mean there."""
+    if (word := standing(clip)) in (None, "counted"):
+        return f"step {clip.step:,}"
+    return "step pending" if clip.pending else f"step {clip.step:,} ({word})"
 
 
 def _shared_steps(

@@ -9,24 +9,31 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.results import standing
 
 FIELDS: dict[str, Callable[[Clip], Any]] = {
     "tag": operator.attrgetter("tag"),
-    "step": operator.attrgetter("step"),
+    "step": lambda clip: None if clip.pending else clip.step,
     "host": operator.attrgetter("source.host"),
     "rank": operator.attrgetter("source.rank"),
     "worker": operator.attrgetter("source.worker"),
     "env": operator.attrgetter("env_index"),
     "episode": operator.attrgetter("episode"),
+    "seed": operator.attrgetter("seed"),
     "return": operator.attrgetter("episode_return"),
     "length": operator.attrgetter("episode_length"),
     "outcome": operator.attrgetter("_outcome"),
     "success": operator.attrgetter("success"),
+    "standing": standing,
     "frames": lambda clip: clip.num_frames or None,
     "file": lambda clip: str(file_of(clip)),
     "caption": operator.attrgetter("caption"),
     "complete": operator.attrgetter("complete"),
     "terminated": operator.attrgetter("terminated"),
+    "counted": operator.attrgetter("counted"),
+    "pending": operator.attrgetter("pending"),
+    "id": operator.attrgetter("id"),
+    "job": operator.attrgetter("job"),
 }
 INFO = "info."
 
@@ -94,8 +101,13 @@ def info_names(clips: Sequence[Clip]) -> list[str]:
 
 
 def getter(name: str, clips: Sequence[Clip]) -> Callable[[Clip], Any]:
-    """A name in ``info`` that a field has too is written as ``info.<name>``."""
+    """A name in ``info`` that a field has too is written as ``info.<name>``.
+
+    Where no clip has a value in that field, the name alone will do.
+    """
     names, own = info_names(clips), _AS_IN_PYTHON.get(name, name)
+    if own in FIELDS and name in names and all(FIELDS[own](clip) is None for clip in clips):
+        own = INFO + name
     if own in FIELDS or (name not in names and (own := own.lower()) in FIELDS):
         return FIELDS[own]
     if name not in names and (name := name.removeprefix(INFO)) not in names and clips:

@@ -45,7 +45,7 @@ def run(options: argparse.Namespace) -> bool:
     page = page / PAGE_NAME if page.is_dir() or not page.suffix else page
     catalogue = write_page(runs, page)
     complain_of(catalogue.problems)
-    if not catalogue.entries:
+    if not catalogue.entries and not catalogue.has_episodes:
         complain("There are no clips yet. Is this the folder that the recorder was given?")
     address = page.as_uri() if isinstance(page, Path) else page
     say(f"{counted(len(catalogue.entries), 'clip')} in {address}")

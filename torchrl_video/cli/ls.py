@@ -5,16 +5,18 @@ import json
 from typing import Any
 
 from torchrl_video.cli import fields
-from torchrl_video.cli.terminal import complain, complain_of, print_table
+from torchrl_video.cli.terminal import cell, complain, complain_of, print_table
 from torchrl_video.paths import AnyPath, name_in
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.runs.results import Results, standing
 from torchrl_video.runs.sweep import find_runs
 
 _ALWAYS = ("tag", "step", "env", "episode", "return", "length", "outcome", "frames")
 _IF_SEVERAL = ("host", "rank", "worker")
+_IF_ANY = ("seed", "success", "standing")
 _LONGEST_TEXT = 60
 
 
@@ -38,7 +40,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> bool:
     top = existing_run(options.run)
     runs = [Contents(run) for run in find_runs([top])]
-    everyone = [clip for contents in runs for clip in contents.clips]
+    results = [Results(contents.run, contents.clips) for contents in runs]
+    everyone = [clip for own in results for clip in own.clips]
     missing = {path for contents in runs for path in contents.missing}
     clips = [clip for clip in everyone if options.tag in (None, clip.tag)]
     for condition in options.where:
@@ -49,25 +52,28 @@ def run(options: argparse.Namespace) -> bool:
     elif options.reverse:
         clips.reverse()
     if options.json:
-        entries = [
-            {"path": str(file_of(clip)), **describe(clip), "missing": file_of(clip) in missing}
-            for clip in clips
-        ]
-        print(json.dumps(entries, indent=2))
+        print(json.dumps([_entry(clip, missing) for clip in clips], indent=2))
     elif clips:
         _print(clips, everyone, missing, top)
     if not clips:
         tagged = "" if options.tag is None else f" with the tag {options.tag!r}"
         complain(f"{top} has no clips{tagged}{' that pass --where' * bool(options.where)}.")
-    complain_of([problem for contents in runs for problem in contents.problems])
+    problems = [problem for contents in runs for problem in contents.problems]
+    complain_of(problems + [problem for own in results for problem in own.problems])
     return True
+
+
+def _entry(clip: Clip, missing: set[AnyPath]) -> dict[str, Any]:
+    judged = {"counted": clip.counted, "pending": clip.pending, "standing": standing(clip)}
+    file = file_of(clip)
+    return {"path": str(file), **describe(clip), **judged, "missing": file in missing}
 
 
 def _print(clips: list[Clip], everyone: list[Clip], missing: set[AnyPath], top: AnyPath) -> None:
     columns = {}
     for name, get in fields.FIELDS.items():
-        values = set(map(get, everyone)) if name in (*_IF_SEVERAL, "success") else set()
-        is_of_use = bool(values - {None}) if name == "success" else len(values - {""}) > 1
+        values = set(map(get, everyone)) if name in (*_IF_SEVERAL, *_IF_ANY) else set()
+        is_of_use = values - {None, "counted"} if name in _IF_ANY else len(values - {""}) > 1
         if name in _ALWAYS or is_of_use:
             columns[name.upper()] = list(map(get, clips))
     for name in fields.info_names(clips):
@@ -77,16 +83,10 @@ def _print(clips: list[Clip], everyone: list[Clip], missing: set[AnyPath], top: 
         f"{name_in(top, file_of(clip))}{' (missing)' * (file_of(clip) in missing)}"
         for clip in clips
     ]
-    rows = [list(columns), *zip(*(map(_cell, values) for values in columns.values()), strict=True)]
+    rows = [list(columns), *zip(*(map(cell, values) for values in columns.values()), strict=True)]
     print_table(rows, [not any(isinstance(v, str | bool) for v in c) for c in columns.values()])
 
 
 def _shortened(value: Any) -> Any:
     is_long = isinstance(value, str) and len(value) > _LONGEST_TEXT
     return f"{value[: _LONGEST_TEXT - 3]}..." if is_long else value
-
-
-def _cell(value: Any) -> str:
-    if isinstance(value, bool):
-        return "yes" if value else "no"
-    return "-" if value is None else f"{value:.6g}" if isinstance(value, float) else str(value)

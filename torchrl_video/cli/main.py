@@ -9,13 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from torchrl_video import __version__
-from torchrl_video.cli import convert, doctor, export, gallery, ls, publish, recover, reel, strip
+from torchrl_video.cli import (
+    convert,
+    doctor,
+    export,
+    gallery,
+    ls,
+    publish,
+    recover,
+    reel,
+    strip,
+    summary,
+)
 from torchrl_video.cli.terminal import EXPECTED_ERRORS, complain
 from torchrl_video.stores import uploads
 from torchrl_video.stores.reading import readable
 from torchrl_video.stores.urls import is_url
 
-_COMMANDS = (gallery, ls, convert, strip, reel, publish, export, recover, doctor)
+_COMMANDS = (gallery, ls, summary, convert, strip, reel, publish, export, recover, doctor)
 
 
 def make_parser() -> argparse.ArgumentParser:

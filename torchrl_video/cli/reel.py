@@ -44,5 +44,6 @@ def run(options: argparse.Namespace) -> bool:
         put_file(draft.seal()[0], target)
     clips = [clip for one in series for clip in one.clips]
     steps = f"steps {min(c.step for c in clips):,} to {max(c.step for c in clips):,}"
+    steps = "pending" if all(clip.pending for clip in clips) else steps
     say(f"{target}: {counted(len(clips), 'clip')} of {clips[0].tag!r}, {steps}")
     return True

@@ -7,7 +7,7 @@ from itertools import zip_longest
 import numpy as np
 from PIL import Image, ImageDraw
 
-from torchrl_video.cli.choosing import Series
+from torchrl_video.cli.choosing import Series, step_of
 from torchrl_video.cli.inputs import frames_of
 from torchrl_video.media import lettering
 from torchrl_video.media.encoding import check_size
@@ -70,7 +70,7 @@ class ReelFrames:
         pen, large, small = ImageDraw.Draw(pane), lettering.font(18), lettering.font(13)
         left, right, top = _MARGIN, pane.width - _MARGIN, self._picture_area[1]
         if clip.step or clip.source.host or len(series.clips) > 1:  # A plain file has no step.
-            pen.text((left, top + 26), f"Step {clip.step:,}", lettering.BRIGHT, large, "ls")
+            pen.text((left, top + 26), step_of(clip).capitalize(), lettering.BRIGHT, large, "ls")
         if clip.episode_return is not None:
             earned = f"Return {clip.episode_return:.5g}"
             pen.text((right, top + 26), earned, lettering.GREEN, large, "rs")
@@ -80,6 +80,7 @@ class ReelFrames:
             pen.text((right, top + 45), verdict, colour, small, "rs")
             room -= small.getlength(verdict) + _MARGIN
         note = ": ".join(filter(None, (series.name, clip.caption or clip.tag)))
+        note = ", ".join(filter(None, (note, series.notes[series.clips.index(clip)])))
         if (duration := clip.num_frames / clip.fps) > self._seconds:
             note = f"first {self._seconds:g} of {duration:.3g} s, {note}"
         pen.text(

@@ -1,6 +1,7 @@
 """Make a PNG of frames side by side, with a row for each clip.
 
-A run gives its last step, or with --clips several evenly spread ones.
+A run gives its last step, or with --clips several evenly spread ones. Where steps are
+no evaluations, as in training, each row stands for a range of them.
 """
 
 import argparse
@@ -46,13 +47,13 @@ def run(options: argparse.Namespace) -> bool:
     if target.suffix.lower() != ".png":
         raise ValueError(f"The output {target} must end in .png.")
     check_target(target, options.force, sources)
-    clips = [(one.name, clip) for one in series for clip in one.clips]
-    labels = options.label or [strip_picture.label_of(*pair) for pair in clips]
+    clips = [(one.name, *row) for one in series for row in zip(one.clips, one.notes, strict=True)]
+    labels = options.label or [strip_picture.label_of(*row) for row in clips]
     if len(labels) != len(clips):
         raise ValueError(f"There are {counted(len(clips), 'row')}. Pass one --label for each.")
     rows = [
         strip_picture.stills(clip, Edit.of(options), options.at or options.frames)
-        for _, clip in progress(clips, "clip")
+        for _, clip, _ in progress(clips, "clip")
     ]
     is_sized = options.width or options.height
     picture = strip_picture.draw(rows, None if options.no_labels else labels, not is_sized)

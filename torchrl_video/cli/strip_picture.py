@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from PIL import Image, ImageDraw
 
+from torchrl_video.cli.choosing import step_of
 from torchrl_video.cli.editing import Edit, Moment, resized
 from torchrl_video.cli.inputs import frames_of
 from torchrl_video.cli.terminal import complain
@@ -23,11 +24,11 @@ class Still(NamedTuple):
     pixels: Pixels
 
 
-def label_of(run: str | None, clip: Clip) -> str:
+def label_of(run: str | None, clip: Clip, note: str | None) -> str:
     if not clip.source.host and not clip.step:  # All that is known of a plain file is its name.
         return ": ".join(filter(None, (run, clip.tag)))
     earned = None if clip.episode_return is None else f"return {clip.episode_return:.5g}"
-    parts = (run or clip.tag, f"step {clip.step:,}", earned, clip._verdict, clip.caption)
+    parts = (run or clip.tag, step_of(clip), earned, clip._verdict, note, clip.caption)
     return ", ".join(filter(None, parts))
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from torchrl_video.gallery.totals import Totals
 from torchrl_video.paths import AnyPath, RemotePath, name_in, refresh
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
@@ -23,7 +24,8 @@ from torchrl_video.runs.sweep import Label, find_runs, label_runs, shared_depth
 DOWNLOADS = "gallery_files"
 
 _MAX_PROBLEMS = 50
-_SEARCH_SHARE = 0.05  # Of the time, at most, goes into looking for new runs.
+_SEARCH_SHARE = 0.05  # Of the time, at most, goes into looking for new runs, or reading ledgers.
+_QUICK_SECONDS = 0.1  # A reading that takes less is made for every request that needs one.
 _SAMPLES, _SAMPLE_TRIES = 2, 8
 
 
@@ -37,6 +39,7 @@ class _Run:
     number: int
     contents: Contents
     prefix: str
+    totals: Totals
     urls: dict[str, tuple[int, str]] = field(default_factory=dict)  # With ids, by identity.
 
 
@@ -58,13 +61,19 @@ class Catalogue:
         self._next_search = 0.0
         self._unread: dict[str, None] = {}
         self._out_of_reach: list[str] = []
-        self._next_listing = 0.0
+        self._next_listing = self._next_reading = 0.0
+        self._readings = 0
         self.refresh()
 
     @property
     def problems(self) -> list[str]:
-        found = (problem for run in self._runs.values() for problem in run.contents.problems)
+        runs = self._runs.values()
+        found = (problem for run in runs for problem in run.contents.problems + run.totals.problems)
         return [*dict.fromkeys(found), *self._unread, *self._out_of_reach]
+
+    @property
+    def has_episodes(self) -> bool:
+        return any(run.totals.series for run in self._runs.values())
 
     def look_at_stores(self) -> None:
         if (started := time.monotonic()) >= self._next_listing:
@@ -77,19 +86,37 @@ class Catalogue:
             self._next_listing = started + (time.monotonic() - started) / _SEARCH_SHARE
 
     def refresh(self) -> None:
-        for run in self._runs.values():
-            self._enter(run, run.contents.refresh())
+        changed = {path: run.contents.refresh() for path, run in self._runs.items()}
         if (started := time.monotonic()) >= self._next_search:
             if (paths := find_runs(self.folders)) != list(self._labels):
                 self._labels = dict(zip(paths, label_runs(paths), strict=True))
             self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
         for path in self._labels:
             if path not in self._runs:
-                number = len(self._runs)
-                run = self._runs[path] = _Run(number, Contents(path), self._prefix(path, number))
-                self._enter(run, run.contents.identities)
+                number, contents = len(self._runs), Contents(path)
+                self._runs[path] = _Run(
+                    number, contents, self._prefix(path, number), Totals(contents)
+                )
+                changed[path] = contents.identities
+        for path, run in self._runs.items():
+            run.totals.forget(changed[path])
+        self._read_ledgers(changed)
+        for path, run in self._runs.items():
+            self._enter(run, changed[path])
 
-    def data(self, after: int = 0) -> dict[str, Any]:
+    def _read_ledgers(self, changed: dict[AnyPath, set[str]]) -> None:
+        """Add the clips that have been judged otherwise to ``changed``."""
+        if (started := time.monotonic()) < self._next_reading:
+            return
+        for path, run in self._runs.items():
+            if run.totals.is_stale():
+                self._readings += 1
+                changed[path] |= run.totals.read(self._readings)
+        if (took := time.monotonic() - started) > _QUICK_SECONDS:
+            self._next_reading = started + took / _SEARCH_SHARE
+
+    def data(self, after: int = 0, reading: int = 0) -> dict[str, Any]:
+        """A page that has had the totals of one ``reading`` gets only those of later ones."""
         depth, problems = shared_depth(self.folders), self.problems
         # A page gets passed around, and need not tell where it was made.
         above = os.path.join(*self.folders[0].parts[: max(1, depth - 1)], "")
@@ -98,6 +125,12 @@ class Catalogue:
             "title": ", ".join(folder.name for folder in self.folders),
             "runs": [self._about_run(path, depth) for path in self._labels],
             "clips": self.entries[after:],
+            "reading": self._readings,
+            "totals": [
+                {"run": run.number, "series": run.totals.series}
+                for run in self._runs.values()
+                if run.totals.reading > reading
+            ],
             "problems": relative[:_MAX_PROBLEMS],
             "problem_count": len(problems),
         }
@@ -128,13 +161,14 @@ class Catalogue:
                 entry["url"] = f"{_url(path)}?{copy.time}"
                 entry["missing"] = copy.path in run.contents.missing or None
                 entry |= self._about_clip(copy.clip, _url(path))
+                entry |= run.totals.about_clip(identity, copy.clip)
                 self.entries.append({k: v for k, v in entry.items() if v not in (None, {})})
             elif identity in ids:
                 self.entries.append({"id": number, "gone": True})
 
     def _about_clip(self, clip: Clip, url: str) -> dict[str, Any]:
         about = describe(clip) | clip.source._asdict() | {"outcome": clip._outcome}
-        for name in ("id", "source", "host", "terminated", "ended"):
+        for name in ("id", "job", "source", "host", "terminated", "ended"):
             about.pop(name, None)
         if curves := _curves(clip):
             try:

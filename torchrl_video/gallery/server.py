@@ -26,7 +26,7 @@ DEFAULT_PORT = 8765
 
 # Any other name means that some site has pointed its own at this machine, to read our answers.
 _LOCAL_HOST = re.compile(r"(127\.0\.0\.1|localhost|\[::1\])(:\d+)?", re.IGNORECASE)
-_UPDATES = re.compile(r"/clips\.json\?after=(\d{1,12})&server=(\w*)")
+_UPDATES = re.compile(r"/clips\.json\?after=(\d{1,12})&server=(\w*)(?:&reading=(\d{1,12}))?")
 _RANGE = re.compile(r"bytes=(\d{0,18})-(\d{0,18})")
 
 
@@ -44,12 +44,13 @@ class GalleryServer(ThreadingHTTPServer):
     def address(self) -> str:
         return f"http://127.0.0.1:{self.server_port}{self.home}/"
 
-    def data(self, after: int = 0, server: str | None = None) -> dict[str, Any]:
+    def data(self, after: int = 0, server: str | None = None, reading: int = 0) -> dict[str, Any]:
         """A page that has its entries from another ``server`` gets all of them anew."""
         with self._lock:
             self.catalogue.look_at_stores()
             self.catalogue.refresh()
-            data = self.catalogue.data(after if server == self._identity else 0)
+            is_ours = server == self._identity
+            data = self.catalogue.data(after, reading) if is_ours else self.catalogue.data()
             return data | {"server": self._identity}
 
     def handle_error(self, request: Any, client_address: Any) -> None:
@@ -87,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
         elif path == "/":
             self._send_bytes(render(self.server.data()), "text/html; charset=utf-8")
         elif updates := _UPDATES.fullmatch(rest):
-            data = self.server.data(int(updates[1]), updates[2])
+            data = self.server.data(int(updates[1]), updates[2], int(updates[3] or 0))
             self._send_bytes(to_json(data).encode(), "application/json")
         elif (listed := self.server.catalogue.files.get(path[1:])) is None:
             self.send_error(HTTPStatus.NOT_FOUND)

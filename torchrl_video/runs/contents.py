@@ -13,6 +13,7 @@ from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.index import Timed
 from torchrl_video.runs.index_reader import Index
+from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 from torchrl_video.runs.listing import Listing
 from torchrl_video.runs.owner import check_is_gone, may_live_elsewhere, owner_of
 
@@ -79,6 +80,10 @@ class Contents:
                 f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
             )
         return problems
+
+    def ledger_stamps(self) -> dict[AnyPath, tuple[int, int] | None]:
+        """They change when an episode ends, filmed or not."""
+        return {path: _stamp(path) for path in self.run.glob(f"{FOLDER}/*{SUFFIX}")}
 
     def check_is_known(self) -> None:
         """Raise if a newer release has written here. Its clips would be guessed from names."""

@@ -1,4 +1,4 @@
-import { badge, describe, verdict } from "#clips.js";
+import { badge, describe, mark, verdict } from "#clips.js";
 import { make, setText } from "#dom.js";
 import { library } from "#library.js";
 import { counted, formatNumber } from "#numbers.js";
@@ -38,7 +38,7 @@ export function makeCard(clip, onPick) {
       onclick: (event) => onPick(clip, event.shiftKey),
     },
     make("span", { className: "thumbnail" }),
-    badge(verdict(clip)),
+    make("span", { className: "badges" }, badge(verdict(clip)), badge(mark(clip))),
     make("span", { className: "name" }, make("bdi", { className: "line" }, clip.tag), earned),
     runName(),
     line("", describe(clip, ["step", "env"])),

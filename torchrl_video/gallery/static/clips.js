@@ -1,7 +1,7 @@
 // A clip as the page uses it, and its fields by name.
 
 import { make } from "#dom.js";
-import { distinct, extent, formatNumber, formatWhole, nearest } from "#numbers.js";
+import { formatNumber, formatWhole } from "#numbers.js";
 
 export const INFO = "info.";
 const KINDS = { mp4: "video", webm: "video", gif: "gif" };
@@ -17,7 +17,8 @@ export function toClip(entry, id, run) {
     return: typeof earned === "string" ? NOT_FINITE[earned] : earned,
     length: entry.episode_length,
     isFinished: entry.outcome !== "unfinished",
-    isStub: false,
+    // It does not show how an episode of its step came out. A pending clip has no step.
+    isAside: Boolean(mark(entry) || entry.goes_on),
     kind: entry.missing ? "missing" : (KINDS[entry.file.split(".").pop()] ?? "tensor"),
   });
   for (const [name, value] of Object.entries(entry.info ?? {})) {
@@ -32,40 +33,17 @@ export const fileName = (clip) => clip.file.split("/").pop();
 export const infoFields = (clip) => Object.keys(clip.info ?? {}).map((name) => INFO + name);
 export const titleOf = (field) => (field.startsWith(INFO) ? field.slice(INFO.length) : field);
 
-/** A stub that has not succeeded yet has not failed either. */
+/** An episode that is cut short before it has succeeded has not failed either. */
 export function verdict(clip) {
-  if (clip.success == null || (clip.isStub && !clip.success)) return null;
+  if (clip.success == null || (clip.isAside && !clip.isFinished && !clip.success)) return null;
   return clip.success ? "success" : "failure";
 }
 
 /** The items that pass a test, or all if none does. */
 export const preferring = (items, test) => (items.some(test) ? items.filter(test) : items);
 
-export const bySeries = (clips) => Map.groupBy(clips, (clip) => `${clip.run.number} ${clip.tag}`);
-
-/**
- * A stub says nothing of how an episode comes out. It is unfinished, and either goes on in a later
- * clip or is shorter than a finished episode of the nearest step. Clips come oldest first.
- */
-export function markStubs(clips) {
-  for (const series of bySeries(clips).values()) {
-    const parts = series.filter((clip) => !clip.complete);
-    if (!parts.length) continue;
-    const finished = Map.groupBy(
-      series.filter((clip) => clip.isFinished),
-      (clip) => clip.step,
-    );
-    const steps = distinct(finished.keys());
-    const episodeOf = (clip) => `${clip.rank} ${clip.worker} ${clip.env} ${clip.episode}`;
-    const lastParts = new Map(parts.map((clip) => [episodeOf(clip), clip]));
-    for (const clip of parts.filter((part) => !part.isFinished)) {
-      const others = finished.get(nearest(steps, clip.step)) ?? [];
-      const last = lastParts.get(episodeOf(clip));
-      const goesOn = last.length > clip.length && last.num_frames <= last.length - clip.length + 1;
-      clip.isStub = goesOn || (clip.length ?? 0) < extent(others.map((other) => other.length))[1];
-    }
-  }
-}
+/** Why a clip's episode is in no mean, if it is in none. */
+export const mark = (clip) => (clip.standing === "counted" ? null : clip.standing);
 
 /** Such as "step 1,000 · return 12", from those of the fields that the clip has. */
 export function describe(clip, fields) {
@@ -78,4 +56,12 @@ export function describe(clip, fields) {
   return known.map((field) => `${titleOf(field)} ${shown(clip[field], field)}`).join(" · ");
 }
 
-export const badge = (word) => word && make("span", { className: `badge ${word}` }, word);
+const MEANINGS = {
+  pending: "It waits for the step of a dump, and is in no point of the plot.",
+  leftover: "It was cut short, and is in no mean.",
+  replaced: "A later job has repeated its step, so it is in no mean.",
+  new: "It joins the plot when the run's episodes are next read.",
+};
+
+export const badge = (word) =>
+  word && make("span", { className: `badge ${word}`, title: MEANINGS[word] ?? "" }, word);

@@ -1,9 +1,10 @@
 // Chooses clips to play side by side. Each choice has its clips, if any, and a note for the reader.
 
-import { isKnown, isViewable, preferring, verdict } from "#clips.js";
+import { isKnown, isViewable, preferring } from "#clips.js";
 import { library } from "#library.js";
 import { counted, distinct, formatWhole, nearest } from "#numbers.js";
 import { MAX_PANES } from "#player.js";
+import { joined, pointsOf, seriesOf } from "#totals.js";
 
 const STEPS_COMPARED = 4;
 
@@ -22,7 +23,7 @@ function median(clips, step) {
 function peers(clips, model) {
   const alike = clips.filter((clip) => clip.tag === model.tag && isViewable(clip));
   return Map.groupBy(
-    alike.filter((clip) => !clip.isStub),
+    alike.filter((clip) => !clip.isAside),
     (clip) => clip.run,
   );
 }
@@ -50,42 +51,70 @@ export function acrossRuns(model) {
   if (runs.length < 2) return { note: `Fewer than two runs have a ${model.tag} clip to compare.` };
   const steps = runs.map(([, clips]) => stepsOf(clips));
   const reached = Math.min(...steps.map((own) => own.at(-1)));
-  const step = Math.min(model.step, reached);
+  const step = Math.min(model.step ?? Infinity, reached);
   const clips = runs.map(([, own], place) => median(own, nearest(steps[place], step)));
-  const why = step < model.step ? ", the last that all have reached" : "";
+  const why = step !== model.step ? ", the last that all have reached" : "";
   return {
     clips,
     note: `The median clip of each run nearest step ${formatWhole(step)}${why}.${beyond(clips)}`,
   };
 }
 
-export function evaluationOf({ run, tag, step }) {
+export function evaluationOf(model) {
+  const { run, tag, step } = model;
+  const all = library.clips.filter(
+    (clip) => clip.run === run && clip.tag === tag && clip.step === step,
+  );
+  if (step == null) return together(all, "These are pending.");
+  const series = seriesOf(model);
+  return together(all, series ? resultOf(series, { first: step, last: step }) : "");
+}
+
+/** The listed clips behind a point of the plot. */
+export function behind(clips, series, point) {
+  const result = resultOf(series, point);
+  if (!clips.length) return { note: `${result} The list has no clip of them.` };
   return together(
-    library.clips.filter((clip) => clip.run === run && clip.tag === tag && clip.step === step),
+    clips.filter((clip) => clip.tag === clips[0].tag),
+    result,
   );
 }
 
-/** Episodes of one run and tag, worst first, with filters that list them if not all can play. */
-export function together(all) {
+/** Of all episodes at these steps, if the totals tell those apart from others. */
+function resultOf(series, { first, last }) {
+  const within = (field) =>
+    pointsOf(series, field).filter((point) => point.first >= first && point.last <= last);
+  const [judged, all] = [within("success"), within("length")];
+  if (!all.length) return "";
+  const { count, sum } = joined(judged.length ? judged : all);
+  const episodes = counted(count, series.only_clips ? "known episode" : "episode");
+  return judged.length
+    ? `${formatWhole(sum)} of ${episodes} succeeded.`
+    : `${episodes} ended here.`;
+}
+
+/** Clips of one run and tag, worst first, with filters that list them if not all can play. */
+function together(all, result) {
   const [{ run, tag }, steps] = [all[0], stepsOf(all)];
-  const clips = preferring(all, (clip) => !clip.isStub).toSorted(worstFirst);
-  if (all.length < 2) return { clips, note: "This run has no other clip with this tag and step." };
-  const judged = clips.filter(verdict);
-  const successes = judged.filter((clip) => clip.success).length;
-  const result = judged.length
-    ? `${successes} of ${counted(judged.length, "episode")} succeeded. Any failures come first.`
-    : `${counted(clips.length, "clip")}, with the lowest return first.`;
-  const stubs = all.length > clips.length ? " Unfinished ones are only in the list." : "";
+  const clips = preferring(all, (clip) => !clip.isAside).toSorted(worstFirst);
+  const sentences = [
+    result,
+    all.length > 1
+      ? `${counted(clips.length, "clip")}, the worst first.`
+      : "There is no other clip of this run, tag and step.",
+    all.length > clips.length && "Those that do not count, and early parts, are only in the list.",
+  ];
   const filters = {
     run: library.hasRuns ? run.key : null,
     tag,
+    standing: steps[0] == null ? "pending" : null,
     "min-step": steps[0],
     "max-step": steps.at(-1),
   };
   return {
     clips,
     filters: clips.length > MAX_PANES ? filters : null,
-    note: result + stubs + beyond(clips),
+    note: sentences.filter(Boolean).join(" ") + beyond(clips),
   };
 }
 

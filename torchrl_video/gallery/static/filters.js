@@ -57,14 +57,21 @@ export class Filters {
   }
 
   #showChoice(field) {
-    const values = [...new Set(library.clips.map(CHOICES[field]))].filter(isKnown);
+    const values =
+      field === "tag"
+        ? [...library.tags]
+        : [...new Set(library.clips.map(CHOICES[field]))].filter(isKnown);
     const options =
       field === "run"
         ? library.runs.map((run) => [run.key, run.name])
         : values.sort(compareValues).map((value) => [String(value), String(value)]);
     const select = this.#form.elements[field];
     setOptions(select, [["", "all"], ...options], view.get(field) ?? "");
-    select.parentElement.hidden = !view.has(field) && options.length < (field === "run" ? 2 : 1);
+    const isIdle =
+      field === "standing"
+        ? values.every((value) => value === "counted")
+        : options.length < (field === "run" ? 2 : 1);
+    select.parentElement.hidden = !view.has(field) && isIdle;
   }
 
   #range(field) {

@@ -9,8 +9,9 @@ export function showHeader({ title, problems, problem_count: count }) {
   setText(byId("title"), (document.title = title));
   const runs = library.hasRuns ? ` in ${counted(library.runs.length, "run")}` : "";
   setText(byId("summary"), counted(library.clips.length, "clip") + runs);
-  byId("empty").hidden = library.clips.length > 0;
-  document.querySelector("main").hidden = !library.clips.length;
+  byId("empty").hidden = !library.isEmpty;
+  const main = Object.assign(document.querySelector("main"), { hidden: library.isEmpty });
+  main.classList.toggle("no-clips", !library.clips.length);
   showProblems(problems, count);
 }
 

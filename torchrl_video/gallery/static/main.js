@@ -3,7 +3,7 @@
 import { amend, navigate, onTravel, view } from "#address.js";
 import { isViewable, preferring } from "#clips.js";
 import { showCommands } from "#commands.js";
-import { acrossRuns, acrossSteps, evaluationOf, together } from "#compare.js";
+import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
 import { byId, tell } from "#dom.js";
 import { Filters, noFilters } from "#filters.js";
 import { followTheme, showConnection, showHeader, showMissingRuns } from "#header.js";
@@ -26,7 +26,7 @@ const filters = new Filters(() => showList());
 const list = new ClipList(pick);
 const plot = new Plot({
   onPick: pick,
-  onEvaluation: (clips) => compare(together(clips)),
+  onEvaluation: (clips, series, point) => compare(behind(clips, series, point)),
   onChange: () => showChosen(chosen),
 });
 const player = new Player({
@@ -54,8 +54,8 @@ function showChosen(clips) {
 
 /** Shows all that the address says. Without a clip there, it plays the newest. */
 function showView() {
-  if (!library.clips.length) return;
   showList();
+  if (!library.clips.length) return;
   const wanted = [...new Set(view.getAll("clip"))];
   const found = wanted.map((key) => library.find(key)).filter(Boolean);
   const lost = wanted.filter((key) => !library.find(key));
@@ -64,7 +64,7 @@ function showView() {
   showChosen(
     found.length
       ? found.slice(0, MAX_PANES)
-      : preferring(viewable, (clip) => !clip.isStub).slice(-1),
+      : preferring(viewable, (clip) => !clip.isAside).slice(-1),
   );
   player.followView();
   if (!wanted.length) amend({ clip: keysOf(chosen) });
@@ -128,7 +128,7 @@ function take(data) {
 }
 
 async function poll() {
-  const query = `after=${library.received}&server=${library.server}`;
+  const query = `after=${library.received}&server=${library.server}&reading=${library.reading}`;
   const update = await fetch(`clips.json?${query}`, {
     signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
   })

@@ -1,5 +1,5 @@
 import { dress, runName } from "#card.js";
-import { badge, describe, infoFields, verdict } from "#clips.js";
+import { badge, describe, infoFields, mark, verdict } from "#clips.js";
 import { Curves } from "#curves.js";
 import { make } from "#dom.js";
 import { naturalSize, timeOfFrame } from "#frames.js";
@@ -145,7 +145,7 @@ export class Pane {
       clip.isFinished && !clip.complete && "The clip shows only a part of this episode.",
       clip.kind === "gif" && "A browser cannot pause or step a GIF.",
     ];
-    const fields = ["step", "return", "length", "env", "rank", "worker", "episode"];
+    const fields = ["step", "return", "length", "env", "rank", "worker", "episode", "seed"];
     return make(
       "figcaption",
       {},
@@ -156,6 +156,7 @@ export class Pane {
         link,
         badge(verdict(clip)),
         badge(clip.outcome),
+        badge(mark(clip)),
       ),
       make("p", { className: "brief muted" }, describe(clip, ["step", "return", "env"])),
       make("p", { className: "facts muted" }, describe(clip, fields)),

@@ -1,4 +1,5 @@
 import { navigate, view } from "#address.js";
+import { showBasis } from "#basis.js";
 import { circle, fillArea, freshPen, strokeLine, themed } from "#canvas.js";
 import { describe, titleOf } from "#clips.js";
 import { byId, make, setOptions } from "#dom.js";
@@ -14,14 +15,17 @@ import {
   scale,
   ticks,
 } from "#numbers.js";
-import { linesOf, valueOf } from "#series.js";
+import { linesOf } from "#series.js";
+import { chosenSeries, seriesOf } from "#totals.js";
 
 const REACH = 14; // How near to a point a click must be, in pixels.
 const PIXELS_PER_MEAN = 12;
 const CROWD = 400;
 const DASHES = [[], [7, 6], [1, 5], [10, 5, 1, 5]]; // By tag, where the colour is the run's.
 
-/** A measure of episodes against the training step: a point for each clip, and lines of means. */
+const valueOf = (clip, field) => (typeof clip[field] === "string" ? NaN : Number(clip[field]));
+
+/** A measure against the training step: lines of the means of all episodes, and a dot for each clip. */
 export class Plot {
   #canvas = byId("plot").querySelector("canvas");
   #tooltip = byId("tooltip");
@@ -34,9 +38,9 @@ export class Plot {
     this.#canvas.onpointermove = (event) => this.#hover(this.#nearest(event));
     this.#canvas.onpointerleave = () => this.#hover(null);
     this.#canvas.onclick = (event) => {
-      const { clip, point } = this.#nearest(event) ?? {};
+      const { clip, point, series } = this.#nearest(event) ?? {};
       if (clip) onPick(clip, event.shiftKey);
-      else if (point?.clips) onEvaluation(point.clips);
+      else if (point?.count) onEvaluation(this.#clipsAt(series, point), series, point);
     };
     const change = (values) => {
       navigate(values);
@@ -52,7 +56,7 @@ export class Plot {
       field,
       field === "success" ? "success rate" : titleOf(field),
     ]);
-    byId("plot").hidden = !titles.length;
+    byId("plot").hidden = !titles.length && !library.series.some((series) => series.pending);
     setOptions(byId("measure"), titles, this.#field ?? "");
     byId("group").checked = library.isGrouped;
     byId("group").parentElement.hidden = !library.hasSeeds;
@@ -63,28 +67,45 @@ export class Plot {
     const { pen, width, height } = freshPen(this.#canvas);
     if (!width) return;
     const [field, isRate] = [this.#field, this.#field === "success"];
-    const clips = this.#clips.filter((clip) => Number.isFinite(valueOf(clip, field)));
-    const lines = linesOf(clips, field, Math.floor(width / PIXELS_PER_MEAN / (isRate ? 1.5 : 1)));
-    const dots = isRate || library.isGrouped ? [] : clips;
+    const all = chosenSeries();
+    const lines = linesOf(all, field, Math.floor(width / PIXELS_PER_MEAN / (isRate ? 1.5 : 1)));
+    const dots = (isRate || library.isGrouped ? [] : this.#clips).filter(
+      (clip) =>
+        clip.step != null && clip.standing !== "new" && Number.isFinite(valueOf(clip, field)),
+    );
     const edges = lines.flatMap(({ points }) =>
       points.flatMap(({ value, spread = 0 }) => [value - spread, value + spread]),
     );
     const values = isRate ? [0, 1] : extent(edges.concat(dots.map((clip) => valueOf(clip, field))));
-    const steps = extent(clips.map((clip) => clip.step));
-    const { x, y } = this.#drawAxes({ pen, width, height }, steps, values, clips.length > 0);
+    const steps = extent(
+      [...dots, ...lines.flatMap(({ points }) => points)].map(({ step }) => step),
+    );
+    const { x, y } = this.#drawAxes(
+      { pen, width, height },
+      steps,
+      values,
+      lines.length + dots.length > 0,
+    );
     this.#targets = dots.map((clip) => ({ clip, x: x(clip.step), y: y(valueOf(clip, field)) }));
     this.#drawDots(pen);
-    const tags = library.tags.filter((tag) => lines.some(({ clip }) => clip.tag === tag));
+    const tags = library.tags.filter((tag) => lines.some(({ series }) => series.tag === tag));
     for (const line of lines) {
-      const dashes = library.hasRuns ? DASHES[tags.indexOf(line.clip.tag) % DASHES.length] : [];
-      this.#drawLine(pen, line, x, (value) => y(clamp(value, ...values)), dashes, !dots.length);
+      const dashes = library.hasRuns ? DASHES[tags.indexOf(line.series.tag) % DASHES.length] : [];
+      this.#drawLine(pen, line, x, (value) => y(clamp(value, ...values)), dashes);
     }
-    const entries = lines.map(({ clip, name }) => {
-      const swatch = make("i", { style: `--colour:${library.colourOf(clip)}` });
+    const entries = lines.map(({ series, name }) => {
+      const swatch = make("i", { style: `--colour:${library.colourOf(series)}` });
       return make("span", { className: "run" }, swatch, make("bdi", {}, name));
     });
     byId("legend").replaceChildren(...entries);
-    byId("basis").textContent = `Of ${counted(clips.length, "listed clip")}, not of all episodes.`;
+    showBasis(all, field, dots.length);
+  }
+
+  /** The listed ones behind a point. */
+  #clipsAt(series, { first, last }) {
+    return this.#clips.filter(
+      (clip) => clip.step >= first && clip.step <= last && seriesOf(clip) === series,
+    );
   }
 
   get #field() {
@@ -114,15 +135,15 @@ export class Plot {
     return { x, y };
   }
 
-  /** A stub is hollow. */
+  /** One that is in no mean is hollow. */
   #drawDots(pen) {
     const isCrowded = this.#targets.length > CROWD;
-    Object.assign(pen, { globalAlpha: isCrowded ? 0.3 : 0.6, lineWidth: 1 });
+    Object.assign(pen, { globalAlpha: isCrowded ? 0.25 : 0.4, lineWidth: 1 });
     let colour;
     for (const { clip, x, y } of this.#targets) {
       if (colour !== library.colourOf(clip))
         pen.fillStyle = pen.strokeStyle = colour = library.colourOf(clip);
-      if (clip.isStub) circle(pen, x, y, isCrowded ? 2 : 3).stroke();
+      if (clip.isAside) circle(pen, x, y, isCrowded ? 2 : 3).stroke();
       else if (isCrowded) pen.fillRect(x - 1.5, y - 1.5, 3, 3);
       else circle(pen, x, y, 3.5).fill();
     }
@@ -131,17 +152,18 @@ export class Plot {
       if (this.#chosen.includes(clip)) circle(pen, x, y, 7).stroke();
   }
 
-  #drawLine(pen, { clip, name, points }, x, y, dashes, hasTargets) {
-    const colour = library.colourOf(clip);
+  #drawLine(pen, { series, name, points }, x, y, dashes) {
+    const colour = library.colourOf(series);
     const edge = (sign) =>
       points.map(({ step, value, spread = 0 }) => [x(step), y(value + sign * spread)]);
     fillArea(pen, [...edge(1), ...edge(-1).reverse()], colour);
     pen.setLineDash(dashes);
     strokeLine(pen, edge(0), colour, 2);
     pen.setLineDash([]);
-    for (const point of hasTargets ? points : []) {
-      const target = { point, name, x: x(point.step), y: y(point.value) };
-      circle(pen, target.x, target.y, 3).fill();
+    const isCrowded = points.length > this.#canvas.clientWidth / 8;
+    for (const point of points.filter(({ value }) => Number.isFinite(value))) {
+      const target = { point, series, name, x: x(point.step), y: y(point.value) };
+      if (!isCrowded) circle(pen, target.x, target.y, 3).fill();
       this.#targets.push(target);
     }
   }
@@ -156,7 +178,7 @@ export class Plot {
   }
 
   #hover(target) {
-    this.#canvas.style.cursor = target?.clip || target?.point.clips ? "pointer" : "";
+    this.#canvas.style.cursor = target?.clip || target?.point.count ? "pointer" : "";
     this.#tooltip.hidden = !target;
     if (!target) return;
     this.#tooltip.textContent = this.#describe(target);
@@ -171,9 +193,13 @@ export class Plot {
       return library.hasRuns ? `${clip.run.name} · ${facts}` : facts;
     }
     const format = this.#field === "success" ? formatShare : formatNumber;
-    const among = point.clips
-      ? `of ${counted(point.clips.length, "episode")}`
+    const among = point.count
+      ? `of ${counted(point.count, "episode")}`
       : `± ${format(point.spread)} over ${counted(point.seeds, "seed")}`;
-    return `${name} · step ${formatWhole(point.step)} · ${format(point.value)} ${among}`;
+    const steps =
+      point.first < point.last
+        ? `steps ${formatWhole(point.first)} to ${formatWhole(point.last)}`
+        : `${point.isExact === false ? "near " : ""}step ${formatWhole(point.step)}`;
+    return `${name} · ${steps} · ${format(point.value)} ${among}`;
   }
 }

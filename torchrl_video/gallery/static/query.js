@@ -15,6 +15,7 @@ export const CHOICES = {
   env: (clip) => clip.env,
   outcome: (clip) => clip.outcome,
   success: verdict,
+  standing: (clip) => clip.standing,
 };
 
 export const isFilter = (name) =>
@@ -32,13 +33,13 @@ export function filtered(clips) {
   return clips.filter((clip) => tests.every((test) => test(clip)));
 }
 
-/** Equals stay in the order of time. Stubs come after episodes, and clips without the field last. */
+/** Equals stay in the order of time. Those set aside come after the rest, and clips without the field last. */
 export function sorted(clips) {
   const field = view.get("sort") ?? "time";
   const direction = view.get("order") === "ascending" ? 1 : -1;
   const get = field === "run" ? (clip) => clip.run.name : (clip) => clip[field];
   const isResult = ["return", "length", "success"].includes(field) || field.startsWith(INFO);
-  const rank = (clip) => (isKnown(get(clip)) ? Number(isResult && clip.isStub) : 2);
+  const rank = (clip) => (isKnown(get(clip)) ? Number(isResult && clip.isAside) : 2);
   const compare = (a, b) =>
     rank(a) - rank(b) || (rank(a) < 2 ? direction * compareValues(get(a), get(b)) : 0);
   const byTime = direction < 0 ? clips.toReversed() : [...clips];

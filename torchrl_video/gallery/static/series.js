@@ -1,45 +1,41 @@
 // The lines of the plot: a mean by step for each run and tag, or over the seeds of each setting.
 
-import { bySeries, verdict } from "#clips.js";
 import { library } from "#library.js";
 import { bisect, distinct, extent, mean } from "#numbers.js";
-
-export const valueOf = (clip, field) =>
-  (field === "success" && !verdict(clip)) || typeof clip[field] === "string"
-    ? NaN
-    : Number(clip[field]);
+import { joined, pointsOf, withinSteps } from "#totals.js";
 
 /**
- * Each line has a name, a clip to take its colour from, and points of {step, value}. The point of
- * one run has its clips, and that of several has their standard deviation as its spread.
- * With more than `most` steps, neighbouring ones are taken together.
+ * Each line has a name, a series to take its colour from, and points of {step, value}. The point
+ * of one run has its totals, and that of several has their standard deviation as its spread.
+ * With more than `most` steps that are no evaluations, neighbouring ones are taken together.
  */
-export function linesOf(clips, field, most) {
-  const series = [...bySeries(clips.filter((clip) => !clip.isStub)).values()];
-  const [first, last] = extent(clips.map((clip) => clip.step));
-  const hasTags = series.some(([clip]) => clip.tag !== series[0][0].tag) || !library.hasRuns;
+export function linesOf(all, field, most) {
+  const found = all
+    .map((series) => ({ series, points: withinSteps(pointsOf(series, field)) }))
+    .filter(({ points }) => points.length);
+  const [low, high] = extent(found.flatMap(({ points }) => [points[0].first, points.at(-1).last]));
+  const hasTags =
+    found.some(({ series }) => series.tag !== found[0].series.tag) || !library.hasRuns;
   const name = (run, tag) => [library.hasRuns && run, hasTags && tag].filter(Boolean).join(": ");
-  const lines = series.map((own) => {
-    const isDense = new Set(own.map((clip) => clip.step)).size > most;
-    const binOf = ({ step }) =>
-      isDense ? Math.round(((step - first) * most) / (last - first)) : step;
-    const points = [...Map.groupBy(own, binOf).values()].map((bin) => ({
-      step: mean(bin.map((clip) => clip.step)),
-      value: mean(bin.map((clip) => valueOf(clip, field))),
-      clips: bin,
-    }));
-    const [clip] = own;
+  const lines = found.map(({ series, points }) => {
+    const isDense = !series.evaluations && points.length > most;
+    const binOf = ({ first }, place) =>
+      isDense ? Math.round(((first - low) * most) / (high - low)) : place;
+    const bins = [...Map.groupBy(points, binOf).values()].map(joined);
     return {
-      clip,
-      name: name(clip.run.name, clip.tag),
-      points: points.sort((a, b) => a.step - b.step),
+      series,
+      name: name(series.run.name, series.tag),
+      points: bins.map((bin) => ({
+        ...bin,
+        step: (bin.first + bin.last) / 2,
+        value: bin.sum / bin.count,
+      })),
     };
   });
-  lines.sort((a, b) => a.clip.run.number - b.clip.run.number);
   if (!library.isGrouped) return lines;
-  const groups = Map.groupBy(lines, ({ clip }) => name(clip.run.setting, clip.tag));
+  const groups = Map.groupBy(lines, ({ series }) => name(series.run.setting, series.tag));
   return [...groups].map(([setting, seeds]) => ({
-    clip: seeds[0].clip,
+    series: seeds[0].series,
     name: `${setting} (${seeds.length})`,
     points: overSeeds(seeds, most),
   }));
@@ -49,7 +45,8 @@ export function linesOf(clips, field, most) {
 function overSeeds(seeds, most) {
   const own = seeds.map(({ points }) => points.map((point) => point.step));
   const all = distinct(own.flat());
-  const stride = Math.ceil(all.length / most);
+  const isExact = seeds.every(({ series }) => series.evaluations);
+  const stride = isExact ? 1 : Math.ceil(all.length / most);
   const steps = all.filter((_, place) => place % stride === 0 || place === all.length - 1);
   return steps.map((step) => {
     const values = seeds
@@ -62,6 +59,7 @@ function overSeeds(seeds, most) {
       value,
       spread: Math.sqrt(squares / (values.length - 1 || 1)),
       seeds: values.length,
+      isExact,
     };
   });
 }

@@ -1,0 +1,48 @@
+"""What the gallery, the figures and ``ls`` show of a run's episodes."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from torchrl_video.paths import AnyPath
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.outcomes import Outcomes, Table
+from torchrl_video.runs.progress import Progress
+
+
+class Results:
+    """Ledgers that cannot be read are named in ``problems``, and the rest is shown.
+
+    Attributes:
+        clips: Those that it was given, as `Outcomes.judge` returns them.
+        progress: By the tag of the episodes.
+    """
+
+    def __init__(self, run: AnyPath, clips: Sequence[Clip]) -> None:
+        self.progress: dict[str, Progress] = {}
+        try:
+            outcomes = Outcomes(run, clips, skips_newer=True)
+            self.clips = outcomes.judge(clips, self._added_up(outcomes.tables()))
+            self.problems = list(outcomes.problems)
+        except OSError as error:
+            self.clips, self.progress = list(clips), {}
+            self.problems = [f"The episodes of {run} cannot be read: {error}"]
+
+    def has_evaluations(self, tag: str) -> bool:
+        """For the tag of a clip, to which a camera may have added its name."""
+        progress = self.progress.get(tag) or self.progress.get(tag.rpartition("/")[0])
+        return progress is None or progress.is_of_evaluations
+
+    def _added_up(self, tables: Iterable[Table]) -> Iterator[Table]:
+        for table in tables:
+            self.progress.setdefault(table.tag, Progress()).add(table)
+            yield table
+        for progress in self.progress.values():
+            progress.finish()
+
+
+def standing(clip: Clip) -> str | None:
+    """A word for what has been judged of a clip's episode, if it shows one."""
+    if clip.counted is None:
+        return None
+    if clip.pending or clip.counted:
+        return "pending" if clip.pending else "counted"
+    return "replaced" if clip._is_replaced else "leftover"
