@@ -183,7 +183,8 @@ def test_cards_stay_put_while_clips_arrive_and_panes_are_added(run, address, pag
     expect(page.locator("#news")).to_have_text("Show 1 new clip")
     page.click(f"[data-file='{next(f for f, (_, y) in before.items() if y > 0)}'] .corner")
     expect(page.locator(".pane")).to_have_count(2)
-    assert places(page) == before
+    # A page scrolls by whole pixels, and lines of text are not a whole number of them high.
+    assert places(page) == {file: pytest.approx(place, abs=1) for file, place in before.items()}
     expect(page.locator("#scrubber")).to_have_value("4")
     page.click("#news")
     wait_until(lambda: cards(page)[0] == "videos/new_0.mp4")

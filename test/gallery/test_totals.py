@@ -16,6 +16,7 @@ from torchrl_video import Best, Recorder, VideoRecorder, summarize
 from torchrl_video.gallery import catalogue
 from torchrl_video.gallery.catalogue import Catalogue
 from torchrl_video.runs import ledger_reader
+from torchrl_video.runs.ledger_format import dump_line
 
 MEANS = {"success": "success_rate", "return": "return_mean", "length": "length_mean"}
 
@@ -140,6 +141,15 @@ def test_training_steps_are_taken_together_in_ranges(run, monkeypatch, is_given)
     assert (np.sum(within, 0) == 1).all()
     assert series["sums"]["return"] == [[w.sum() for w in within], [steps[w].sum() for w in within]]
     assert np.sum(series["sums"]["info.gap"], 1).tolist() == [20_000, 15_000]
+
+
+def test_a_run_in_which_all_is_pending_has_no_point(run):
+    write_ledger(run, [4, 8])
+    with (run / "ledgers/a.txt").open("r+") as file:
+        header, rows = file.readlines()
+        file.seek(0)
+        file.write(f"{header}{dump_line(0, None)}\n{rows}")
+    assert [series_of(run)[name] for name in ("pending", "first", "sums")] == [2, [], {}]
 
 
 def test_evaluations_are_never_taken_together(run):
