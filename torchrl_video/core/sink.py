@@ -126,7 +126,8 @@ class Sink(ABC, Generic[OptionsT]):
     ) -> None:
         info, tracker = self.info, self.tracker
         source = current_source(info.worker)
-        header = Header(tracker.name, tag, current_job(), source, fps, info.is_in_a_batch)
+        awaits_dumps = info.is_in_a_batch or self.delivery.numbering.last_step is not None
+        header = Header(tracker.name, tag, current_job(), source, fps, awaits_dumps)
         self.ledger = Ledger(folders, header, tracker, self.delivery, self.quota, takes_suffix)
 
     # For envs on a device

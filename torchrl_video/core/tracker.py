@@ -160,10 +160,10 @@ class Tracker:
         What a missed step may have changed is left out, and so is an episode that has no number.
         """
         places = (envs & (self.length > self._unrecorded)).nonzero()[0]
-        rows, is_exact = np.empty(len(places), ROW), self.is_exact[places]
+        rows = np.empty(len(places), ROW)
         rows["env"], rows["episode"] = self._indices[places], self.number[places]
-        rows["return"] = self.returns[places]
-        rows["length"] = np.where(is_exact & ~self.is_joined[places], self._length[places], UNKNOWN)
+        rows["return"], rows["length"] = self.returns[places], self._length[places]
+        rows["length"][self.is_joined[places] | ~self.is_exact[places]] = UNKNOWN
         rows["ending"] = self.is_over[places].view(np.uint8) + self.is_terminated[places]
         rows["success"] = rows["seed"] = UNKNOWN
         return rows, self._add_values(rows, places) if self._values else {}

@@ -118,7 +118,7 @@ def _own_file(run: Path) -> Path:
     return run / "index" / f"{_writer.name}.jsonl"
 
 
-def append_line(path: Path, line: str, header: Callable[[], str] | None = None) -> None:
+def append_line(path: Path | str, line: str, header: Callable[[], str] | None = None) -> None:
     """Append a line, whole or not at all, and on a line of its own even after a torn one.
 
     ``header`` gives the line with which a new file begins.

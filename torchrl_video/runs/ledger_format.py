@@ -50,7 +50,8 @@ class Header(NamedTuple):
     Attributes:
         name: The ids of its episodes begin with it.
         time_us: When this file was begun, which orders files and jobs.
-        awaits_dumps: Its envs are some of a batch, so a count of their steps says nothing.
+        awaits_dumps: A count of its steps says nothing, since a dump has given a step before, or
+            its envs are only some of a batch.
     """
 
     name: str

@@ -1,5 +1,6 @@
 """Adds lines to a ledger, in a run folder or in the outbox that stands for one."""
 
+import os
 from contextlib import suppress
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class LedgerWriter:
 
     def __init__(self, run: Path, header: Header) -> None:
         self._run, self._header, self._is_outbox = run, header, is_outbox(run)
+        self._folder = str(run / FOLDER)  # In a step, a Path costs as much as the write.
         self._clock, self._waiting, self._files = RisingClock(), "", 0
         self._begin_file()
 
@@ -32,22 +34,22 @@ class LedgerWriter:
             return
         lines, self._waiting = self._waiting, ""  # An interrupt must not have them written twice.
         try:
-            self._write_to_outbox(lines) if self._is_outbox else self._write(lines)
+            if self._is_outbox:
+                self._write_to_outbox(lines)
+            elif os.access(self._folder, os.F_OK) or self._make_folder():
+                append_line(self._file, lines, self._first_line)
         except OSError as error:
             if error.errno is not None:  # Else it is the program's own timeout.
                 self._waiting = lines
             raise
 
-    def _write(self, lines: str) -> None:
-        try:
-            append_line(self._path, lines, self._first_line)
-        except FileNotFoundError:
-            with suppress(FileNotFoundError):  # Whoever has deleted the run wants it gone.
-                self._path.parent.mkdir(exist_ok=True)
-                append_line(self._path, lines, self._first_line)
+    def _make_folder(self) -> bool:
+        with suppress(FileNotFoundError):  # Whoever has deleted the run wants it gone.
+            Path(self._folder).mkdir(exist_ok=True)
+        return os.path.exists(self._folder)
 
     def _write_to_outbox(self, lines: str) -> None:
-        with uploads.lines_file(self._run, self._path) as file:
+        with uploads.lines_file(self._run, Path(self._file)) as file:
             append_line(file, lines, self._first_line)
             if file.stat().st_size > _STORE_FILE_BYTES:
                 self._begin_file()
@@ -57,4 +59,4 @@ class LedgerWriter:
 
     def _begin_file(self) -> None:
         name = f"{file_prefix(self._header.tag)}{self._header.name}-{self._files}{SUFFIX}"
-        self._path, self._files = self._run / FOLDER / name, self._files + 1
+        self._file, self._files = os.path.join(self._folder, name), self._files + 1
