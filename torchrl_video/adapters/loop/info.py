@@ -160,7 +160,9 @@ def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
     if seeds is None or not isinstance(info, Mapping | list | tuple):
         return info
     listed = [int(seeds) + n for n in range(count or 1)] if np.ndim(seeds) == 0 else list(seeds)
-    known = [seed if isinstance(seed, Integral) and int(seed) < 2**63 else -1 for seed in listed]
+    known = [
+        int(seed) if isinstance(seed, Integral) and int(seed) < 2**63 else -1 for seed in listed
+    ]
     if not isinstance(info, Mapping):
         return [{"seed": n, **own} if n >= 0 else own for own, n in zip(info, known, strict=False)]
     return {"seed": known[0] if count is None else np.array(known), **info}
