@@ -13,6 +13,7 @@ from weakref import ref
 from torchrl_video import system
 from torchrl_video._records import changed
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job
+from torchrl_video.encoder.message import FRAMES, Message, form_of
 from torchrl_video.encoder.process import EncoderProcess
 from torchrl_video.encoder.reply import EncoderError, Reply
 from torchrl_video.encoder.ring import RecordHeader
@@ -20,7 +21,6 @@ from torchrl_video.encoder.workers import await_encoders
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.draft import Draft
 from torchrl_video.media.pixels import Pixels
-from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.system.busy import is_interrupt, this_thread
 
@@ -168,28 +168,36 @@ class RemoteEpisode(Remote[EpisodeJob]):
 
 
 class Feed:
-    """Appends ``frames[i]`` to ``clips[i]``, step after step. Waits while the encoder is behind."""
+    """Gives each of its clips a row, step after step. Waits while the encoder is behind."""
 
     def __init__(self, clips: Sequence[Remote[Any]]) -> None:
         self._clips = clips
         self._keys = [*map(_KEY, clips)]
         self._process: EncoderProcess | None = None
-        self._size = 0
-        self._header: RecordHeader | None = None
+        self._last: tuple[object, RecordHeader | None] = (None, None)  # Forms, and their header.
 
-    def send(self, frames: Pixels, numbers: Numbers | None = None, serial: int = 0) -> None:
-        """With a ``serial``, the same frames may be sent again, and count once."""
+    def send(self, *parts: Any, serial: int | None = None) -> None:
+        """
+        Args:
+            parts: NumPy arrays with a row for each clip: frames, and their numbers or ``None``;
+                or the columns of a step of episodes.
+            serial: With it, the same rows may be sent again, and count once.
+        """
+        if parts[-1] is None:
+            parts = parts[:-1]
         process = self._process
-        if process is None or not process.alive or frames.size != self._size:
-            process = self._connect(frames.size)
-        if process is None:
+        if (process is None or not process.alive) and (process := self._connect()) is None:
             return
-        if numbers is None and not serial and self._header is not None:
-            process.write((self._header, frames))
+        known, header = self._last
+        if (forms := (process, serial, *map(form_of, parts))) != known:
+            header = process.header_for(Message(FRAMES, self._keys, serial, parts))
+            self._last = forms, header
+        if header is None:
+            process.send(Message(FRAMES, self._keys, serial, parts))
         else:
-            process.send_frames(self._keys, frames, numbers, serial)
+            process.write((header, parts))
 
-    def _connect(self, size: int) -> EncoderProcess | None:
+    def _connect(self) -> EncoderProcess | None:
         try:
             process = _client.running()
         except EncoderError as error:
@@ -199,8 +207,7 @@ class Feed:
         for clip in self._clips:
             if clip._process is not process:
                 clip._join(process)
-        self._header = process.header_for(self._keys, size)
-        self._size, self._process = size, process
+        self._process = process
         return process
 
 

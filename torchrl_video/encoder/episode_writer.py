@@ -8,7 +8,8 @@ from typing import Any
 
 from torchrl_video.arrays.keys import Key
 from torchrl_video.encoder.job import EpisodeJob
-from torchrl_video.encoder.writer import Received, Writer, encoder_threads
+from torchrl_video.encoder.message import Parts, joined
+from torchrl_video.encoder.writer import Writer, encoder_threads
 from torchrl_video.episode_files.draft import EpisodeDraft, LostStepsError
 from torchrl_video.episode_files.manifest import Changes, Manifest
 from torchrl_video.episode_files.names import final_name, folder_name
@@ -38,13 +39,12 @@ class StepsWriter(Writer[EpisodeJob]):
     def pixels(self) -> int:
         return self.job.manifest.layout.record_width // 3
 
-    def add(self, received: Iterable[Received]) -> None:
+    def add(self, received: Iterable[Parts]) -> None:
         if not self._has_gap:
             with self._writing():
                 self._own_folder()
-                for record, _ in received:
-                    assert record is not None
-                    self._draft.add(self.job.manifest.layout, record)
+                for columns in received:
+                    self._draft.add(self.job.manifest.layout, joined(columns))
                     self._count_step()
 
     def note(self, line: bytes) -> None:

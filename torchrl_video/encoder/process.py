@@ -5,15 +5,16 @@ import os
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from torchrl_video import system
-from torchrl_video.encoder.header import pack_header
 from torchrl_video.encoder.job import EpisodeJob, Job
+from torchrl_video.encoder.message import Message, Parts, joined
 from torchrl_video.encoder.reply import Reply
 from torchrl_video.encoder.ring import (
     COMMIT,
@@ -22,14 +23,12 @@ from torchrl_video.encoder.ring import (
     create_memory,
     make_record_header,
 )
-from torchrl_video.media.pixels import Pixels
-from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.system.busy import is_interrupt, this_thread
 
 HANG_SECONDS = 60.0
 """How long the encoder may do nothing, with work waiting, before it is replaced."""
 
-_COMMAND = b'{"op": "%s", "clip": %d, "request": %s, "piece": %%d}'
+_NBYTES = attrgetter("nbytes")
 _MAX_FRAMES_PER_RECORD = 4096
 _NAP_SECONDS = (
     0.01  # A full ring keeps the encoder busy for longer, and each waking costs CPU time.
@@ -58,7 +57,7 @@ class EncoderProcess:
         self.has_died = False
         self._on_error = on_error
         self._lock: Any = threading.RLock()
-        self._put_off: list[tuple[RecordHeader, Pixels]] = []
+        self._put_off: list[tuple[RecordHeader, Parts]] = []
         self._requests: dict[int, Reply] = {}
         self._cause: str | None = None
         self._is_stopped = threading.Event()
@@ -78,43 +77,34 @@ class EncoderProcess:
             ours.pop_all()
         self._listener = system.start_thread("replies", self._listen)
 
-    def header_for(
-        self, keys: list[int], size: int, numbers: Numbers | None = None, serial: int = 0
-    ) -> RecordHeader | None:
-        """That of a record with frames of ``size`` bytes in all, if they fit into one."""
-        whole = size if numbers is None else size + numbers.nbytes
-        fits = whole <= self._ring.max_payload and len(keys) <= _MAX_FRAMES_PER_RECORD
-        return make_record_header(pack_header(0, keys, numbers, serial), size) if fits else None
+    def header_for(self, message: Message) -> RecordHeader | None:
+        """If it fits into one record."""
+        size = sum(map(_NBYTES, message.parts))
+        fits = size <= self._ring.max_payload and len(message.keys) <= _MAX_FRAMES_PER_RECORD
+        return make_record_header(message.header(), size) if fits else None
 
-    def send_frames(
-        self, keys: list[int], frames: Pixels, numbers: Numbers | None, serial: int
-    ) -> None:
-        """Send ``(N, H, W, 3)`` frames, one to each clip in ``keys``."""
-        if (header := self.header_for(keys, frames.size, numbers, serial)) is not None:
-            self.write((header, frames))
-        elif len(keys) > 1:
-            for half in (slice(0, len(keys) // 2), slice(len(keys) // 2, None)):
-                own = None if numbers is None else numbers[half]
-                self.send_frames(keys[half], frames[half], own, serial and serial + half.start)
-        else:
-            self._write_pieces(lambda number: pack_header(number, keys, numbers, serial), frames)
+    def send(self, message: Message) -> None:
+        with this_thread.recording:
+            if (header := self.header_for(message)) is not None:
+                self.write((header, message.parts))
+            elif len(message.keys) > 1:
+                for half in message.halves():
+                    self.send(half)
+            else:
+                self.write(*self._pieces(message))
+
+    def _pieces(self, message: Message) -> Iterator[tuple[RecordHeader, Parts]]:
+        """Of one large frame, or of a job with long curves."""
+        header, payload, most = message.header(), joined(message.parts), self._ring.max_payload // 2
+        for start in range(0, len(payload), most):
+            piece, is_last = payload[start : start + most], start + most >= len(payload)
+            yield make_record_header(header, len(piece), start == 0, is_last), [piece]
 
     def send_command(
         self, op: str, key: int, content: Job | EpisodeJob | bytes, request: int | None = None
     ) -> None:
         content = content if isinstance(content, bytes) else json.dumps(content.to_json()).encode()
-        header = _COMMAND % (op.encode(), key, b"null" if request is None else b"%d" % request)
-        self._write_pieces(header.__mod__, np.frombuffer(content, np.uint8))
-
-    def _write_pieces(self, header_of: Callable[[int], bytes], payload: Pixels) -> None:
-        """A large frame, or a job with long curves, does not fit in one record."""
-        flat, most = payload.reshape(-1), self._ring.max_payload // 2
-        records = []
-        for number, start in enumerate(range(0, flat.size, most)):
-            piece, goes_on = flat[start : start + most], start + most < flat.size
-            records.append((make_record_header(header_of(number), piece.size, goes_on), piece))
-        with this_thread.recording:
-            self.write(*records)
+        self.send(Message(op, [key], request, [np.frombuffer(content, np.uint8)]))
 
     def request(self, op: str, key: int, job: Job | EpisodeJob, reply: Reply) -> None:
         """Send a command whose reply matters. The reply fails if the process dies first."""
@@ -130,18 +120,18 @@ class EncoderProcess:
         if not self.alive:
             self._fail_requests()
 
-    def write(self, *records: tuple[RecordHeader, Pixels]) -> None:
+    def write(self, *records: tuple[RecordHeader, Parts]) -> None:
         """Wait for room, then send. What is sent to a dead process is lost; `_listen` says so."""
         if self._lock._is_owned():  # A signal handler records, and has interrupted a write.
-            self._put_off += [(header, payload.copy()) for header, payload in records]
+            self._put_off += [(header, [p.copy() for p in parts]) for header, parts in records]
             return
         try:
             with self._lock:
                 if self._put_off:
                     records, self._put_off = (*self._put_off, *records), []
-                for header, payload in records:
+                for header, parts in records:
                     while self.alive and self._cause is None:
-                        if (position := self._ring.try_write(header, payload)) is not None:
+                        if (position := self._ring.try_write(header, parts)) is not None:
                             os.write(self._commits, COMMIT.pack(position))
                             break
                         time.sleep(_NAP_SECONDS)

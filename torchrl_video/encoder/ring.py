@@ -13,6 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from torchrl_video import system
+from torchrl_video.encoder.message import Parts
 from torchrl_video.media.pixels import Pixels
 
 CAPACITY = 48 << 20
@@ -23,23 +24,28 @@ MOST_RECORDS = 1024
 _LEAST_CAPACITY = 1 << 20
 _WARM_BYTES = 8 << 20
 _ALIGN = 64
-_START = struct.Struct("<II?")
+_START = struct.Struct("<II??")
 
 
 RecordHeader = tuple[bytes, int]
 """What precedes a payload, and the length of the whole record."""
 
 
-def make_record_header(header: bytes, size: int, continued: bool = False) -> RecordHeader:
-    prefix = _START.pack(len(header), size, continued) + header
+def make_record_header(
+    header: bytes, size: int, is_first: bool = True, is_last: bool = True
+) -> RecordHeader:
+    prefix = _START.pack(len(header), size, is_first, is_last) + header
     prefix += bytes(-len(prefix) % _ALIGN)
     return prefix, len(prefix) + size + -size % _ALIGN
 
 
 class Record(NamedTuple):
+    """A large payload comes in several, of which one is the first and one the last."""
+
     header: bytes
     payload: Pixels
-    continued: bool  # The payload goes on in the next record.
+    is_first: bool
+    is_last: bool
     end: int
 
 
@@ -56,18 +62,17 @@ class Ring:
     def __init__(self, descriptor: int) -> None:
         self._capacity = os.fstat(descriptor).st_size - _ALIGN
         self.max_payload = self._capacity // 4
-        memory = memoryview(mmap.mmap(descriptor, _ALIGN + self._capacity))
-        # The reader's position, signs of work and records, and by how much it lowers their limit.
-        self._counters = memory[:32].cast("Q")
-        self._memory = memory[_ALIGN:]
+        self._memory = mmap.mmap(descriptor, self._capacity + _ALIGN)
         self._bytes = np.frombuffer(self._memory, np.uint8)
+        # The reader's position, signs of work and records, and by how much it lowers their limit.
+        self._counters = memoryview(self._memory)[self._capacity :].cast("Q")
         self._head = 0
         self._floor = 0
         self._records = 0  # Written, or read.
 
     # The writer's side
 
-    def try_write(self, start: RecordHeader, payload: Pixels) -> int | None:
+    def try_write(self, start: RecordHeader, parts: Parts) -> int | None:
         """Copy a record in and return its position, or ``None`` while there is no room."""
         if self._records - self._counters[2] + self._counters[3] >= MOST_RECORDS:
             if self._counters[0] != self._head:
@@ -90,10 +95,13 @@ class Ring:
             return None
         begin = offset + len(prefix)
         self._memory[offset:begin] = prefix
-        try:  # With cold caches, NumPy is slower to start than a small frame is to copy.
-            self._memory[begin : begin + payload.size] = payload.data.cast("B")
-        except TypeError:  # It has gaps, or is empty.
-            np.ndarray(payload.shape, np.uint8, self._memory, begin)[...] = payload
+        for part in parts:
+            end = begin + part.nbytes
+            if part.flags.c_contiguous:  # NumPy is slower to start than a small frame is to copy.
+                self._memory[begin:end] = part  # type: ignore[call-overload]
+            else:
+                np.ndarray(part.shape, part.dtype, self._memory, begin)[...] = part
+            begin = end
         self._head = position + length
         self._records += 1
         return position
@@ -110,13 +118,14 @@ class Ring:
         for (position,) in COMMIT.iter_unpack(commits):
             offset = position % self._capacity
             self._records += 1
-            header_length, size, continued = _START.unpack_from(self._memory, offset)
+            header_length, size, is_first, is_last = _START.unpack_from(self._memory, offset)
             header_end = _START.size + header_length
             start = header_end + -header_end % _ALIGN
             yield Record(
-                bytes(self._memory[offset + _START.size : offset + header_end]),
+                self._memory[offset + _START.size : offset + header_end],
                 self._bytes[offset + start : offset + start + size],
-                continued,
+                is_first,
+                is_last,
                 position + start + size + -size % _ALIGN,
             )
 

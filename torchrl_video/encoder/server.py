@@ -19,12 +19,12 @@ import numpy as np
 
 from torchrl_video import system
 from torchrl_video.encoder.episode_writer import StepsWriter
-from torchrl_video.encoder.header import unpack_header
 from torchrl_video.encoder.job import EpisodeJob, Job, job_from_json
 from torchrl_video.encoder.leftovers import Leftovers
+from torchrl_video.encoder.message import FRAMES, Message, Parts
 from torchrl_video.encoder.ring import COMMIT, MOST_RECORDS, Record, Ring
 from torchrl_video.encoder.workers import show_ending
-from torchrl_video.encoder.writer import ClipWriter, Received, Writer
+from torchrl_video.encoder.writer import ClipWriter, Writer
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.stores import uploads
 
@@ -53,7 +53,7 @@ class Server:
         self._replies = os.fdopen(replies, "wb", buffering=0)
         self._reply_lock = threading.Lock()
         self._writers: dict[int, Writer[Any]] = {}
-        self._queued: dict[Writer[Any], list[Received]] = defaultdict(list)
+        self._queued: dict[Writer[Any], list[Parts]] = defaultdict(list)
         self._pieces = bytearray()
         self._encoders = ThreadPoolExecutor(min(_MAX_THREADS, system.usable_cores()))
         self._finisher = ThreadPoolExecutor(1)
@@ -125,22 +125,23 @@ class Server:
         self._ring.release(record.end)
 
     def _handle(self, record: Record) -> None:
-        if not record.header.startswith(b"{"):
-            self._queue_frames(record)
+        if (payload := self._whole_payload(record)) is None:
             return
-        command = json.loads(record.header)
-        if (payload := self._whole_payload(record, command["piece"])) is None:
+        op, keys, number, parts = Message.read(record.header, payload)
+        if _is_repeated(number, self._serials if op == FRAMES else self._requests):
             return
-        if (request := command["request"]) is not None and _is_repeated(request, self._requests):
+        if op == FRAMES:
+            for key, *row in zip(keys, *parts, strict=True):
+                if (writer := self._writers.get(key)) is not None:
+                    self._queued[writer].append(row)
             return
         try:
-            self._carry_out(command, payload.tobytes())
+            self._carry_out(op, keys[0], number, parts[0].tobytes())
         except Exception as error:  # One bad job fails alone.
-            to = {"clip": command["clip"]} if request is None else {"request": request}
+            to = {"clip": keys[0]} if number is None else {"request": number}
             self._reply(to | {"error": _explain(error)})
 
-    def _carry_out(self, command: dict[str, Any], content: bytes) -> None:
-        op, key = command["op"], command["clip"]
+    def _carry_out(self, op: str, key: int, request: int | None, content: bytes) -> None:
         if op == "note":
             self._writers[key].note(content)
             return
@@ -158,13 +159,13 @@ class Server:
         # The others go on gathering, since several frames in a row find their codec in the cache.
         if received := self._queued.pop(writer, None):
             writer.add(received)
-        if op == "update":
+        if request is None:  # Only an update has no reply.
             writer.update(job)
             return
         writer.prepare(op, job)
         self._backlog.acquire()
-        self._unfinished.add(command["request"])
-        self._finisher.submit(self._answer, command, partial(self._run, command, writer, job))
+        self._unfinished.add(request)
+        self._finisher.submit(self._answer, request, partial(self._run, op, key, writer, job))
 
     def _new_writer(self, key: int, job: Job | EpisodeJob) -> Writer[Any]:
         self._folders.add(job.folder.parent)
@@ -173,28 +174,17 @@ class Server:
         report = partial(self._report, key)
         return ClipWriter(job, report) if isinstance(job, Job) else StepsWriter(job, report)
 
-    def _whole_payload(self, record: Record, piece: int) -> Pixels | None:
+    def _whole_payload(self, record: Record) -> Pixels | None:
         """Once the last of its pieces is there."""
-        if not (piece or record.continued):
+        if record.is_first and record.is_last:
             return record.payload
-        if not piece:
+        if record.is_first:
             self._pieces = bytearray()
         self._pieces += record.payload.data
-        if record.continued:
+        if not record.is_last:
             return None
         payload, self._pieces = np.frombuffer(self._pieces, np.uint8), bytearray()
         return payload
-
-    def _queue_frames(self, record: Record) -> None:
-        piece, serial, keys, numbers = unpack_header(record.header)
-        if (payload := self._whole_payload(record, piece)) is None:
-            return
-        if serial and _is_repeated(serial, self._serials):
-            return
-        for i, frame in enumerate(payload.reshape(len(keys), -1)):
-            received = frame if frame.size else None, None if numbers is None else numbers[i]
-            if (writer := self._writers.get(keys[i])) is not None:
-                self._queued[writer].append(received)
 
     def _encode_queued(self) -> None:
         # With small frames, threads would spend their time passing the GIL around.
@@ -203,23 +193,23 @@ class Server:
         list(spread(lambda writer: writer.add(self._queued[writer]), self._queued))
         self._queued.clear()
 
-    def _run(self, command: dict[str, Any], writer: Writer[Any], job: Any) -> dict[str, Any]:
+    def _run(self, op: str, key: int, writer: Writer[Any], job: Any) -> dict[str, Any]:
         writer.syncs = len(self._unfinished) <= _FEW_UNFINISHED  # Else the owner might wait for it.
-        result = writer.run(command["op"], job)
-        if command["op"] in ("publish", "rescue", "discard") or result.get("num_frames") == 0:
-            self._writers.pop(command["clip"], None)
+        result = writer.run(op, job)
+        if op in ("publish", "rescue", "discard") or result.get("num_frames") == 0:
+            self._writers.pop(key, None)
         return result
 
-    def _answer(self, command: dict[str, Any], run: Callable[[], dict[str, Any]]) -> None:
+    def _answer(self, request: int, run: Callable[[], dict[str, Any]]) -> None:
         try:
             reply = run()
         except Exception as error:
             reply = {"error": _explain(error)}
         finally:
-            self._unfinished.discard(command["request"])
+            self._unfinished.discard(request)
             self._backlog.release()
-        self._reply({"request": command["request"], **reply})
-        if command["request"] % _REQUESTS_PER_TRIM == _REQUESTS_PER_TRIM - 1:
+        self._reply({"request": request, **reply})
+        if request % _REQUESTS_PER_TRIM == _REQUESTS_PER_TRIM - 1:
             system.trim_heap()
 
     def _report(self, key: int, error: Exception) -> None:
@@ -245,8 +235,10 @@ class Server:
             )
 
 
-def _is_repeated(number: int, recent: deque[int]) -> bool:
+def _is_repeated(number: int | None, recent: deque[int]) -> bool:
     """The owner was interrupted, could not know whether it had sent it, and has sent it again."""
+    if number is None:
+        return False
     if not (is_known := number in recent):
         recent.append(number)
     return is_known

@@ -13,12 +13,12 @@ from typing import Any, Generic, TypeVar
 
 from torchrl_video import system
 from torchrl_video.encoder.job import DELIVERED, EpisodeJob, Job, as_made, write_job
+from torchrl_video.encoder.message import Parts
 from torchrl_video.media.draft import PARTS, Draft
 from torchrl_video.media.encoding import RAW, suffix_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.compositor import Compositor
 from torchrl_video.overlays.layout import OverlayLayout
-from torchrl_video.overlays.numbers import Numbers
 from torchrl_video.runs.clip import file_of
 from torchrl_video.runs.drafts import JOB_FILE, make_draft_folder
 from torchrl_video.runs.folder import publish
@@ -33,9 +33,6 @@ _SAVE_SECONDS = 5.0
 _SLOW_STEPS = 60  # From so many on, a draft's files are written soon enough by themselves.
 
 _owner = Owner()
-
-Received = tuple[Pixels | None, Numbers | None]
-
 
 JobT = TypeVar("JobT", Job, EpisodeJob)
 
@@ -68,8 +65,8 @@ class Writer(ABC, Generic[JobT]):
         """About how many it takes in one step."""
 
     @abstractmethod
-    def add(self, received: Iterable[Received]) -> None:
-        """The bytes of each step, which last only for this call. A failure is reported."""
+    def add(self, received: Iterable[Parts]) -> None:
+        """The parts of each step, which last only for this call. A failure is reported."""
 
     @abstractmethod
     def cut(self) -> None:
@@ -162,7 +159,7 @@ class ClipWriter(Writer[Job]):
     def pixels(self) -> int:
         return math.prod(self.job.size)
 
-    def add(self, received: Iterable[Received]) -> None:
+    def add(self, received: Iterable[Parts]) -> None:
         self._encode(self._frames(received))
 
     def set_step(self, step: int) -> None:
@@ -189,19 +186,20 @@ class ClipWriter(Writer[Job]):
             with suppress(OSError):  # The earlier description will do.
                 write_job(replace(self.job, clip=self.job.clip._without_curves()), _owner.name)
 
-    def _frames(self, received: Iterable[Received]) -> Iterator[Pixels]:
-        for content, numbers in received:
-            picture = None if content is None else content.reshape(*self.job.sent_size, 3)
-            if numbers is None and picture is not None:
+    def _frames(self, received: Iterable[Parts]) -> Iterator[Pixels]:
+        """Numbers without a picture are the last word on the frame before."""
+        for content, *numbers in received:
+            picture = content.reshape(*self.job.sent_size, 3) if content.size else None
+            if not numbers and picture is not None:
                 yield picture
                 continue
             if self._compositor is None:
                 assert isinstance(self.job.shape, OverlayLayout)
                 self._compositor = Compositor(self.job.shape)
-            if (frame := self._compositor.release(numbers, is_final=picture is None)) is not None:
+            if (frame := self._compositor.release(numbers[0], picture is None)) is not None:
                 yield frame
-            if picture is not None and numbers is not None:
-                self._compositor.hold(picture, numbers)
+            if picture is not None:
+                self._compositor.hold(picture, numbers[0])
 
     def _encode(self, frames: Iterable[Pixels]) -> None:
         """Encode frames. After a failed write they are dropped for a moment, then tried again."""

@@ -172,10 +172,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._batches = batches if is_everyone else None
         self._has_texts |= bool(before.objects or after.objects)
         for batch in batches:
-            records = batch.packer.pack(before, after, batch.rows)
+            columns = batch.packer.pack(before, after, batch.rows)
             for episode in batch.episodes if self._has_texts else ():
                 self._tell_texts(episode, before.objects | after.under("next").objects)
-            self._outlet.send(batch.feed, records)
+            self._outlet.send(batch.feed, *columns)
             self._steps += batch.mask
 
     def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
@@ -230,7 +230,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             started.append(episode)
         if started:
             batch = _Batch(started, len(self._steps))
-            self._outlet.send(batch.feed, packer.pack_first(before, after, batch.rows))
+            self._outlet.send(batch.feed, *packer.pack_first(before, after, batch.rows))
 
     def _tell_texts(self, episode: _Episode, objects: dict[Key, list[Any]]) -> None:
         """Send what the record of this step cannot say."""

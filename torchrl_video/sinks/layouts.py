@@ -1,4 +1,4 @@
-"""Chooses how each tensor of a transition is stored, and packs a step into one record of bytes."""
+"""Chooses how each tensor of a transition is stored, and puts those of a step in that order."""
 
 from functools import lru_cache
 
@@ -31,7 +31,8 @@ class Packer:
             (True, key) if (key := column.key) in paired else _side(key)
             for column, _ in layout.places
         ]
-        self._places = [(column, dtype_of(column), place) for column, place in layout.places]
+        self._columns = [(c, dtype_of(c), c.width) for c, _ in layout.places]
+        self._padding = layout.row_width - sum(column.width for column in layout.columns)
         self._images = {image.key for image in layout.images}
         self._keys = [
             {own for side, own in map(_side, layout.entries) if side == s} for s in (0, 1)
@@ -53,8 +54,8 @@ class Packer:
         layout = Layout(self.layout.columns, (*self.layout.series, *new))
         return _packer(layout, tuple((transition.groups | self.groups).items()))
 
-    def pack(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> Array:
-        """These rising rows, as uint8 ``(len(rows), record width)``. What is missing is zero."""
+    def pack(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> list[Array]:
+        """The columns of these rising rows. Side by side, their bytes are the records."""
         if lacking := self._images.difference(after.tensors):
             raise ValueError(
                 f"{min(lacking)} must be there after each step of an episode, and is not. Put "
@@ -63,25 +64,18 @@ class Packer:
         sides = before.tensors, after.tensors
         return self._pack([sides[side].get(key) for side, key in self._sources], rows)
 
-    def pack_first(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> Array:
+    def pack_first(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> list[Array]:
         """The record of the reset, which has only the first values of the series."""
         series = (_side(series.column.key) for series in self.layout.series)
         firsts = [(after if side else before).tensors[key] for side, key in series]
         return self._pack([*[None] * len(self.layout.columns), *firsts], rows)
 
-    def _pack(self, values: list[Tensor | None], rows: NDArray[np.intp]) -> Array:
-        shape, device = (len(rows), self.layout.record_width), None
-        for value in values:
-            device = value.device if value is not None and not host.is_on_host(value) else device
-        records: Array = (
-            np.empty(shape, np.uint8)
-            if device is None
-            else torch.empty(shape, dtype=torch.uint8, device=device)
-        )
-        records[:, : self.layout.row_width] = 0
-        for value, (column, dtype, place) in zip(values, self._places, strict=True):
-            if value is None or place.start == place.stop:
-                records[:, place] = 0
+    def _pack(self, values: list[Tensor | None], rows: NDArray[np.intp]) -> list[Array]:
+        """What is missing is zero."""
+        parts = []
+        for value, (column, dtype, width) in zip(values, self._columns, strict=True):
+            if value is None or not width:
+                parts.append(np.zeros((len(rows), width), np.uint8))
                 continue
             if value.dtype is not dtype or value.shape[1:] != column.shape:
                 raise ValueError(
@@ -90,10 +84,13 @@ class Packer:
                     "a whole episode, from its reset on. Cast it where it is written, as in the "
                     "policy, or leave it out with in_keys."
                 )
-            content = bytes_of(value).reshape(value.shape[0], -1)
-            content = content if len(rows) == len(content) else host.take(content, rows)
-            records[:, place] = content if device is None else host.upload(content, device)
-        return records
+            if host.is_on_host(value) and dtype is not torch.bfloat16:
+                part = value.numpy()
+            else:
+                part = bytes_of(value).reshape(len(value), width)
+            parts.append(part if len(rows) == len(part) else host.take(part, rows))
+        parts.insert(len(self.layout.columns), np.zeros((len(rows), self._padding), np.uint8))
+        return parts
 
 
 _packer = lru_cache(maxsize=64)(Packer)

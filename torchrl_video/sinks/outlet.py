@@ -12,14 +12,12 @@ from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.encoder.client import Feed, Remote, RemoteEpisode
 from torchrl_video.episode_files.manifest import Manifest
-from torchrl_video.overlays.numbers import Numbers
 
 _serials = itertools.count(1 << 24, 1 << 24)  # Those in between are for the parts of one send.
 
 
 class _Frames(NamedTuple):
     feed: Feed
-    numbers: Numbers | None
     serial: int
 
 
@@ -47,10 +45,12 @@ class Outlet:
         self._delivery = delivery
         self.transfer: Transfer[_Record] = Transfer(self._take, CHUNK_BYTES, may_repeat=True)
 
-    def send(self, feed: Feed, frames: Array, numbers: Numbers | None = None) -> None:
-        is_direct = type(frames) is np.ndarray and not self.transfer.waiting
-        serial = 0 if is_direct else next(_serials)
-        self.transfer.put(_Frames(feed, numbers, serial), [frames], is_urgent=False)
+    def send(self, feed: Feed, *parts: Array) -> None:
+        """As `Feed.send`, but they may be on a device."""
+        if self.transfer.waiting or {*map(type, parts)} != {np.ndarray}:
+            self.transfer.put(_Frames(feed, next(_serials)), parts, is_urgent=False)
+        else:
+            feed.send(*parts)
 
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
         self.transfer.put(_News(file, content), is_urgent=False)
@@ -66,8 +66,8 @@ class Outlet:
 
     def _take(self, record: _Record, arrays: list[Array]) -> None:
         match record:
-            case _Frames(feed, numbers, serial):
-                feed.send(arrays[0], numbers, serial)
+            case _Frames(feed, serial):
+                feed.send(*arrays, serial=serial)
             case _News(file, content):
                 file.note(content) if isinstance(content, bytes) else file.update(content)
             case _Ended(parcels, step):
