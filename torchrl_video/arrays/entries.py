@@ -17,7 +17,7 @@ class PerMember(list[Any]):
 
 @dataclass
 class Entries:
-    """Its tensors are never changed in place, so several `Entries` can share them.
+    """Several may share a tensor, so only one that is known to be alone may overwrite it.
 
     Attributes:
         objects: The entries that are no tensors.
@@ -89,12 +89,12 @@ class Entries:
         objects = {key: [None] * rows for key in like.objects if key not in self.objects}
         return Entries(tensors, objects, like.groups) | self
 
-    def with_rows(self, rows: Array, source: "Entries") -> "Entries":
+    def with_rows(self, rows: Array, source: "Entries", may_overwrite: bool = False) -> "Entries":
         """With the values of ``source`` in the rows of a mask, wherever the two are alike."""
         tensors, objects = dict(self.tensors), dict(self.objects)
         for key, new in source.tensors.items():
             if key in tensors and tensors[key].shape == new.shape:
-                tensors[key] = where(rows, new, tensors[key].to(new))
+                tensors[key] = where(rows, new, tensors[key], may_overwrite)
         for key in objects.keys() & source.objects.keys():
             choices = zip(rows.tolist(), source.objects[key], objects[key], strict=True)
             objects[key] = [new if is_new else old for is_new, new, old in choices]

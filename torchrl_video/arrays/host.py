@@ -64,15 +64,19 @@ def put(target: Array, rows: Any, values: Array) -> None:
         target[rows] = values.cpu().numpy() if isinstance(values, Tensor) else values
 
 
-def where(rows: Array, chosen: Tensor, others: Tensor) -> Tensor:
-    """The rows of ``chosen`` that are in a mask, and those of ``others`` elsewhere."""
-    is_plain = chosen.dtype is others.dtype and type(rows) is np.ndarray
-    if is_plain and isinstance(source := as_array(chosen), np.ndarray):
-        merged = others.numpy().copy()  # Many times quicker for images.
-        merged[rows] = source[rows]
-        return torch.from_numpy(merged)
+def where(rows: Array, chosen: Tensor, others: Tensor, may_overwrite: bool = False) -> Tensor:
+    """The rows of ``chosen`` that are in a mask, and those of ``others`` elsewhere.
+
+    The result has the dtype and device of ``chosen``.
+    """
+    if (others.dtype, others.device) != (chosen.dtype, chosen.device):
+        others = others.to(chosen)
+    if type(rows) is np.ndarray and isinstance(source := as_array(chosen), np.ndarray):
+        merged = others if may_overwrite else copy(others)
+        merged.numpy()[rows] = source[rows]  # Many times quicker for images.
+        return merged
     mask = upload(rows, chosen.device).view(-1, *[1] * (chosen.ndim - 1))
-    if chosen.dtype is others.dtype and (kind := _SIGNED.get(chosen.dtype)):
+    if kind := _SIGNED.get(chosen.dtype):
         return chosen.view(kind).where(mask, others.view(kind)).view(chosen.dtype)
     return chosen.where(mask, others)
 

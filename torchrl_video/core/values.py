@@ -32,8 +32,8 @@ class Values(ABC):
     def render(self, rows: Mask) -> None:
         """Make at least these envs' images on demand, if that can be done from this thread."""
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
-        """Copies of the wanted entries."""
+    def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
+        """Without ``copies`` they may be in the env's memory, for a caller that needs few rows."""
         return Entries()
 
     def reading(self, key: Key) -> Reading | None:
@@ -64,7 +64,7 @@ class Copies(Values):
     def images(self, key: Key) -> Array:
         return self._images.get(key)
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
+    def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
         return self._entries.select(wanted)
 
     def all_keys(self) -> list[Key]:
@@ -91,7 +91,7 @@ class Either(Values):
         host.put(merged, self.rows, host.take(chosen, self.rows))
         return merged
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
+    def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
         chosen = self.chosen.entries(wanted)
         others = self.others.entries(wanted).filled(chosen, len(self.rows))
         return others.with_rows(self.rows, chosen)

@@ -71,7 +71,7 @@ class FlightSink(Sink[FlightOptions], Follower):
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.read = self._find_faults
-        self._builder = TransitionBuilder(options.in_keys, info)
+        self._builder = TransitionBuilder(options.in_keys, info, is_kept=True)
         self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
         self._saves, self._has_room = 0, False

@@ -32,13 +32,20 @@ class TransitionBuilder:
     policy. A step's input gives only what the policy added, and the observations that the recorder
     had no chance to see.
 
+    Args:
+        is_kept: The caller keeps what `step` returns, so a reset may not overwrite it.
+
     Attributes:
         inputs: What is known of a step that has begun and not returned.
         settable: What a step's input gives, whatever the recorder saw last.
     """
 
     def __init__(
-        self, in_keys: tuple[Key, ...] | None, info: EnvInfo, reward_key: Key | None = None
+        self,
+        in_keys: tuple[Key, ...] | None,
+        info: EnvInfo,
+        reward_key: Key | None = None,
+        is_kept: bool = False,
     ) -> None:
         self.inputs: Entries | None = None
         self._asked = None if in_keys is None else [outside_next(key) for key in in_keys]
@@ -46,7 +53,7 @@ class TransitionBuilder:
         if reward_key is not None:
             self._needed |= {reward_key, ("info", *reward_key)}
         self.settable = frozenset({*info.action_keys, *info.state_keys})
-        self._reward_keys = info.reward_keys
+        self._reward_keys, self._is_kept = info.reward_keys, is_kept
         self._seen = Entries()
         self._unseen: Mask | None = None  # The rows whose observation the input must give.
         self._is_checked = False
@@ -69,16 +76,17 @@ class TransitionBuilder:
         """Return whether the step has shown anything of the new episodes."""
         assert step.frames is not None
         rows, size = step.first, len(step.first)
-        first = step.frames.entries(self._is_observed)
+        is_whole = step.done is None and step.moved is None and 0 not in rows.tobytes()
+        first = step.frames.entries(self._is_observed, copies=is_whole)
         # After an env has reset itself, transforms before the recorder may still start afresh.
         is_final = any_of(step.has_frame)
         if step.moved is not None or not is_final:
             first = first.select(lambda key: not is_flag(key))
-        if step.done is None and step.moved is None and 0 not in rows.tobytes():
+        if is_whole:
             self._see(first)
         else:
             seen = self._seen.filled(first, size)
-            self._see(seen.with_rows(rows, first.filled(seen, size)))
+            self._see(seen.with_rows(rows, first.filled(seen, size), not self._is_kept))
         self.inputs = None
         if not is_final:
             self._unseen = rows if self._unseen is None else self._unseen | rows

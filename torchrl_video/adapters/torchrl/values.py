@@ -67,7 +67,7 @@ class TensorDictValues(Values):
         keys = map(as_key, self.td.keys(True, True, is_leaf=is_leaf_nontensor))
         return [key for key in keys if self._shows(key)]
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
+    def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
         entries, envs, hidden = Entries(), self.envs, self._hidden
         for key, value in _items(self.td, (), len(envs.shape)):
             is_tensor = isinstance(value, Tensor)
@@ -77,7 +77,9 @@ class TensorDictValues(Values):
             elif key[-1] in _MASKS or (hidden is not None and (key[0] == "next" or key in hidden)):
                 continue
             elif wanted(key) and is_tensor:
-                entries.tensors[key] = envs.copy_rows(value)
+                entries.tensors[key] = (
+                    envs.copy_rows(value) if copies else envs.pick(value.detach())
+                )
             elif wanted(key):
                 entries.objects[key] = _objects(value, envs)
         return entries.select(entries.__contains__) if entries.groups else entries
@@ -142,8 +144,8 @@ class BlankedValues(TensorDictValues):
         super().__init__(td, envs)
         self._keys, self._rows = keys, rows
 
-    def entries(self, wanted: Callable[[Key], bool]) -> Entries:
-        entries = super().entries(wanted)
+    def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
+        entries = super().entries(wanted, copies)
         for key, value in entries.tensors.items():
             if key in self._keys:
                 rows = upload(self._rows, value.device).view(-1, *[1] * (value.ndim - 1))
