@@ -23,22 +23,28 @@ QUICK = [
 ]
 EXPORTS = {"lerobot": ["pyarrow"], "minari": ["h5py"]}  # Neither needs the library itself.
 SB3 = ["stable-baselines3>=2.4"]
+MUJOCO = ["mujoco>=3.2"]
 TEST = [
     *QUICK,
     *TRACKERS,
     *SB3,
+    *MUJOCO,
+    "dm-control",
     "flask",
     "flask-cors",
+    "gymnasium-robotics",
     "h5py",
     "ipykernel",
     "marionette-driver",
     "minari",
     "moto[s3]",
     "moviepy>=2.2",
+    "mujoco-mjx",
     "opencv-python-headless",  # For the Atari wrappers of Stable-Baselines3.
     "pyarrow",
     "ray",
     "s3fs",
+    "shimmy",
     "torchvision",
     "transformers",
     "vmas",
@@ -99,6 +105,7 @@ setup(
         "azure": ["adlfs"],
         "gymnasium": ["gymnasium>=1"],
         "sb3": SB3,
+        "mujoco": MUJOCO,
         "demo": DEMO,
         "quick": QUICK,
         "test": TEST,

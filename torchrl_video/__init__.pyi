@@ -39,6 +39,7 @@ from .runs.clip import Clip as Clip
 from .runs.episodes import list_episodes as list_episodes
 from .runs.index_reader import list_clips as list_clips
 from .runs.summary import summarize as summarize
+from .scenes.view import MujocoView as MujocoView
 from .video import VideoWriter as VideoWriter
 from .video import encode_gif as encode_gif
 from .video import read_video as read_video

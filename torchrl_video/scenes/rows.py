@@ -1,0 +1,93 @@
+"""A row is all that the renderer reads and an env may change, as one float64 vector.
+
+Poses are kept, and not ``qpos``: after a step they are those from before its last substep, which
+is what ``render()`` shows, and they follow a model whose bodies or sites an env has moved.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_POSES = (
+    *("geom_xpos", "geom_xmat", "site_xpos", "site_xmat"),
+    *("cam_xpos", "cam_xmat", "light_xpos", "light_xdir", "flexvert_xpos"),
+)
+_LOOKS = (
+    *("geom_rgba", "geom_size", "geom_matid", "geom_group", "site_rgba", "site_size", "mat_rgba"),
+    *("light_active", "light_ambient", "light_diffuse", "light_specular", "cam_fovy"),
+)
+_TENDON_PATHS = ("ten_wrapadr", "ten_wrapnum", "ten_length", "wrap_obj", "wrap_xpos")
+_TENDON_LOOKS = ("tendon_rgba", "tendon_width")
+_BODIES = ("xpos", "xquat", "xmat")
+_FOR_FLAG = {
+    "JOINT": ("xanchor", "xaxis", *_BODIES),
+    "INERTIA": ("xipos", "ximat"),
+    "COM": ("subtree_com",),
+}
+_OF_MODEL = (*_LOOKS, *_TENDON_LOOKS)
+
+FIELDS = frozenset(
+    ("lookat", "sensordata", *_POSES, *_OF_MODEL, *_TENDON_PATHS, *sum(_FOR_FLAG.values(), ()))
+)
+# The flags of ``MjvOption`` that may be turned on: a row has all that they show.
+FLAGS = frozenset(
+    (
+        *_FOR_FLAG,
+        *("CONVEXHULL", "CAMERA", "LIGHT", "SCLINERTIA", "TRANSPARENT", "FLEXVERT", "FLEXFACE"),
+    )
+)
+
+
+def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool) -> tuple[str, ...]:
+    """``flags`` are those that differ from MuJoCo's defaults."""
+    names = ["lookat", *_POSES, *_LOOKS]
+    if tracks:
+        names.append("subtree_com")
+    if (model.wrap_type != int(mujoco.mjtWrap.mjWRAP_JOINT)).any():
+        names += [*_TENDON_PATHS, *_TENDON_LOOKS]
+    if model.nskin:
+        names += _BODIES
+    if flags.get("RANGEFINDER", True) and has_rangefinders(mujoco, model):
+        names.append("sensordata")
+    for flag, fields in _FOR_FLAG.items():
+        if flags.get(flag):
+            names += fields
+    return tuple(dict.fromkeys(names))
+
+
+def has_rangefinders(mujoco: Any, model: Any) -> bool:
+    return bool((model.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).any())
+
+
+class Row:
+    """Flat views of the fields of one model, its data, and the point that a free camera faces."""
+
+    def __init__(self, fields: Sequence[str], model: Any, data: Any, lookat: NDArray[Any]) -> None:
+        arrays = (
+            lookat if name == "lookat" else getattr(model if name in _OF_MODEL else data, name)
+            for name in fields
+        )
+        self._parts = [array.reshape(-1) for array in arrays if array.size]
+        self._model, self._data = model, data
+        self.size = sum(part.size for part in self._parts)
+
+    def read(self) -> NDArray[np.float64]:
+        return np.concatenate(self._parts)
+
+    def write(self, row: NDArray[Any]) -> None:
+        start = 0
+        with np.errstate(invalid="ignore", over="ignore"):
+            for part in self._parts:
+                part[:] = row[start : start + part.size]
+                start += part.size
+        # A row may come from a file, and MuJoCo follows these numbers without a check.
+        model, data = self._model, self._data
+        first, count = data.ten_wrapadr.astype(np.int64), data.ten_wrapnum
+        if (
+            ((model.geom_matid < -1) | (model.geom_matid >= model.nmat)).any()
+            or ((first < 0) | (count < 0) | (first + count > data.wrap_obj.size)).any()
+            or (data.wrap_obj >= max(model.ngeom, 1)).any()
+        ):
+            raise ValueError("This state is damaged, or is of another model.")
