@@ -26,10 +26,10 @@ _FOR_FLAG = {
     "INERTIA": ("xipos", "ximat"),
     "COM": ("subtree_com",),
 }
-_OF_MODEL = (*_LOOKS, *_TENDON_LOOKS)
+OF_MODEL = (*_LOOKS, *_TENDON_LOOKS)
 
 FIELDS = frozenset(
-    ("lookat", "sensordata", *_POSES, *_OF_MODEL, *_TENDON_PATHS, *sum(_FOR_FLAG.values(), ()))
+    ("lookat", "sensordata", *_POSES, *OF_MODEL, *_TENDON_PATHS, *sum(_FOR_FLAG.values(), ()))
 )
 # The flags of ``MjvOption`` that may be turned on: a row has all that they show.
 FLAGS = frozenset(
@@ -40,7 +40,7 @@ FLAGS = frozenset(
 )
 
 
-def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool) -> tuple[str, ...]:
+def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool) -> list[str]:
     """``flags`` are those that differ from MuJoCo's defaults."""
     names = ["lookat", *_POSES, *_LOOKS]
     if tracks:
@@ -54,7 +54,7 @@ def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool)
     for flag, fields in _FOR_FLAG.items():
         if flags.get(flag):
             names += fields
-    return tuple(dict.fromkeys(names))
+    return list(dict.fromkeys(names))
 
 
 def has_rangefinders(mujoco: Any, model: Any) -> bool:
@@ -66,7 +66,7 @@ class Row:
 
     def __init__(self, fields: Sequence[str], model: Any, data: Any, lookat: NDArray[Any]) -> None:
         arrays = (
-            lookat if name == "lookat" else getattr(model if name in _OF_MODEL else data, name)
+            lookat if name == "lookat" else getattr(model if name in OF_MODEL else data, name)
             for name in fields
         )
         self._parts = [array.reshape(-1) for array in arrays if array.size]

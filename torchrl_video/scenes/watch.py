@@ -1,0 +1,195 @@
+"""Finds the MuJoCo envs inside an env or a batch, and takes their states."""
+
+from contextlib import suppress
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from torchrl_video.compat.modules import is_a
+from torchrl_video.compat.simulations import Refusal, check_batch, under_wrappers
+from torchrl_video.compat.subenvs import Workers, local_members, workers_of
+from torchrl_video.scenes.single import Single
+from torchrl_video.scenes.view import MujocoView
+
+State = NDArray[np.float64]
+_MEMBER = "_torchrl_video_member"
+
+
+def watch(env: Any) -> "Scenes":
+    """Call it just after the env's first reset. It needs no OpenGL.
+
+    Raises:
+        ValueError: If the pictures might not be those of the env's ``render``.
+    """
+    source = _source(env)
+    looks = source.looks()
+    if not looks:
+        raise Refusal("it has no envs")
+    for index, look in enumerate(looks):
+        if look != looks[0]:
+            raise Refusal(f"its envs 0 and {index} differ in their models, cameras or sizes")
+    return Scenes(source)
+
+
+class Scenes:
+    """The envs are numbered from 0, through any batches within the batch.
+
+    Attributes:
+        view: Draws their states as ``render()`` would have.
+    """
+
+    def __init__(self, source: "_Source") -> None:
+        self._source = source
+        self.view = source.view()
+
+    def states(self, indices: list[int]) -> State:
+        """The present states of these envs, in a new array of shape (len(indices), D)."""
+        if len(indices) == 1:
+            return self._source.states(indices)[0][None]
+        return np.array(self._source.states(indices)) if indices else self.states([0])[:0]
+
+    def last_states(self, indices: list[int]) -> list[State | None]:
+        """For each env that its batch has reset in or since the last step, its state before."""
+        return self._source.last_states(indices)
+
+
+class _Source(Protocol):
+    def looks(self) -> list[Any]: ...
+    def view(self) -> MujocoView: ...
+    def states(self, indices: list[int]) -> list[State]: ...
+    def last_states(self, indices: list[int]) -> list[State | None]: ...
+
+
+def _source(env: Any) -> _Source:
+    if isinstance(env, list | tuple):
+        return _Batch([_source(member) for member in env])
+    env = under_wrappers(env)
+    resets_in_step = not is_a(env, "torchrl.envs.EnvBase")
+    if (members := local_members(env)) is not None:
+        check_batch(env)
+        return _Batch([_join(m, True) if resets_in_step else _source(m) for m in members])
+    if (workers := workers_of(env)) is not None:
+        check_batch(env)
+        return _RemoteBatch(workers, resets_in_step)
+    return _One(env)
+
+
+class _One:
+    def __init__(self, env: Any) -> None:
+        self._single = Single(env)
+
+    def looks(self) -> list[Any]:
+        return [self._single.look]
+
+    def view(self) -> MujocoView:
+        return self._single.view()
+
+    def states(self, indices: list[int]) -> list[State]:
+        return [self._single.state() for _ in indices]
+
+    def last_states(self, indices: list[int]) -> list[State | None]:
+        return [None] * len(indices)
+
+
+class _Batch:
+    def __init__(self, members: list[_Source]) -> None:
+        self._members = members
+        self._number([member.looks() for member in members])
+
+    def _number(self, looks: list[list[Any]]) -> None:
+        self._looks = [look for own in looks for look in own]
+        self._places = [(n, place) for n, own in enumerate(looks) for place in range(len(own))]
+
+    def looks(self) -> list[Any]:
+        return self._looks
+
+    def view(self) -> MujocoView:
+        return self._members[0].view()
+
+    def states(self, indices: list[int]) -> list[State]:
+        return self._gather("states", indices)
+
+    def last_states(self, indices: list[int]) -> list[State | None]:
+        return self._gather("last_states", indices)
+
+    def _gather(self, method: str, indices: list[int]) -> list[Any]:
+        places = (self._places[index] for index in indices)
+        return [getattr(self._members[n], method)([place])[0] for n, place in places]
+
+
+class _RemoteBatch(_Batch):
+    def __init__(self, workers: Workers, resets_in_step: bool) -> None:
+        self._workers = workers
+        everyone = dict.fromkeys(range(len(workers)), (resets_in_step,))
+        self._number(list(workers.call(_join_in_worker, everyone).values()))
+
+    def view(self) -> MujocoView:
+        """Built in the worker, since importing MuJoCo here may load OpenGL."""
+        view: MujocoView = self._workers.call(_ask, {0: ("view",)})[0]
+        return view
+
+    def _gather(self, method: str, indices: list[int]) -> list[Any]:
+        places = [self._places[index] for index in indices]
+        requests: dict[int, tuple[str, list[int]]] = {}
+        for n, place in places:
+            requests.setdefault(n, (method, []))[1].append(place)
+        replies = {n: iter(got) for n, got in self._workers.call(_ask, requests).items()}
+        return [next(replies[n]) for n, _ in places]
+
+
+class _Member:
+    """Stays on an env of a batch, for all that watch it, and may stand in for its two methods."""
+
+    def __init__(self, env: Any, source: _Source, resets_in_step: bool) -> None:
+        self.source, self._is_hooked = source, resets_in_step
+        self._last: State | None = None
+        self._has_stepped = False
+        if resets_in_step:
+            self._step, self._reset = env.step, env.reset
+            env.step, env.reset = self.step, self.reset
+
+    def __getstate__(self) -> dict[str, Any]:
+        """In a copy of the env it only passes the calls on, until that is watched too."""
+        return {**self.__dict__, "source": None}
+
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        self._last, self._has_stepped = None, True
+        return self._step(*arguments, **options)
+
+    def reset(self, *arguments: Any, **options: Any) -> Any:
+        if self._has_stepped and self.source is not None:
+            self._has_stepped = False
+            with suppress(Exception):  # The next `states` raises it, where it harms no worker.
+                [self._last] = self.source.states([0])
+        return self._reset(*arguments, **options)
+
+    def looks(self) -> list[Any]:
+        return self.source.looks()
+
+    def view(self) -> MujocoView:
+        return self.source.view()
+
+    def states(self, indices: list[int]) -> list[State]:
+        return self.source.states(indices)
+
+    def last_states(self, indices: list[int]) -> list[State | None]:
+        return [self._last] * len(indices) if self._is_hooked else self.source.last_states(indices)
+
+
+def _join(env: Any, resets_in_step: bool) -> _Member:
+    source = _source(env)
+    member: _Member | None = vars(env).get(_MEMBER)
+    if member is None:
+        member = vars(env)[_MEMBER] = _Member(env, source, resets_in_step)
+    elif member.source is None or member.looks() != source.looks():
+        member.source = source
+    return member
+
+
+def _join_in_worker(env: Any, resets_in_step: bool) -> list[Any]:
+    return _join(env, resets_in_step).looks()
+
+
+def _ask(env: Any, method: str, *arguments: Any) -> Any:
+    return getattr(vars(env)[_MEMBER], method)(*arguments)
