@@ -8,11 +8,11 @@ from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import cell, complain, complain_of, print_table
 from torchrl_video.paths import AnyPath, name_in
 from torchrl_video.runs.clip import Clip, file_of
-from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.results import Results, standing
 from torchrl_video.runs.sweep import find_runs
+from torchrl_video.states.waiting import ContentsWithWaiting
 
 _ALWAYS = ("tag", "step", "env", "episode", "return", "length", "outcome", "frames")
 _IF_SEVERAL = ("host", "rank", "worker")
@@ -39,10 +39,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> bool:
     top = existing_run(options.run)
-    runs = [Contents(run) for run in find_runs([top])]
+    runs = [ContentsWithWaiting(run) for run in find_runs([top])]
     results = [Results(contents.run, contents.clips) for contents in runs]
     everyone = [clip for own in results for clip in own.clips]
-    missing = {path for contents in runs for path in contents.missing}
+    absent = {path: "missing" for contents in runs for path in contents.missing}
+    absent |= {path: "waiting" for contents in runs for path in contents.waiting}
     clips = [clip for clip in everyone if options.tag in (None, clip.tag)]
     for condition in options.where:
         get = fields.getter(condition.field, everyone)
@@ -52,9 +53,9 @@ def run(options: argparse.Namespace) -> bool:
     elif options.reverse:
         clips.reverse()
     if options.json:
-        print(json.dumps([_entry(clip, missing) for clip in clips], indent=2))
+        print(json.dumps([_entry(clip, absent) for clip in clips], indent=2))
     elif clips:
-        _print(clips, everyone, missing, top)
+        _print(clips, everyone, absent, top)
     if not clips:
         tagged = "" if options.tag is None else f" with the tag {options.tag!r}"
         complain(f"{top} has no clips{tagged}{' that pass --where' * bool(options.where)}.")
@@ -63,13 +64,14 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def _entry(clip: Clip, missing: set[AnyPath]) -> dict[str, Any]:
+def _entry(clip: Clip, absent: dict[AnyPath, str]) -> dict[str, Any]:
     judged = {"counted": clip.counted, "pending": clip.pending, "standing": standing(clip)}
     file = file_of(clip)
-    return {"path": str(file), **describe(clip), **judged, "missing": file in missing}
+    why = {word: absent.get(file) == word for word in ("missing", "waiting")}
+    return {"path": str(file), **describe(clip), **judged, **why}
 
 
-def _print(clips: list[Clip], everyone: list[Clip], missing: set[AnyPath], top: AnyPath) -> None:
+def _print(clips: list[Clip], everyone: list[Clip], absent: dict[AnyPath, str], top: AnyPath) -> None:
     columns = {}
     for name, get in fields.FIELDS.items():
         values = set(map(get, everyone)) if name in (*_IF_SEVERAL, *_IF_ANY) else set()
@@ -80,8 +82,8 @@ def _print(clips: list[Clip], everyone: list[Clip], missing: set[AnyPath], top: 
         title = fields.INFO + name if name.lower() in fields.FIELDS else name
         columns[title] = [_shortened(clip.info.get(name)) for clip in clips]
     columns["FILE"] = [
-        f"{name_in(top, file_of(clip))}{' (missing)' * (file_of(clip) in missing)}"
-        for clip in clips
+        name_in(top, file) + (f" ({absent[file]})" if file in absent else "")
+        for file in map(file_of, clips)
     ]
     rows = [list(columns), *zip(*(map(cell, values) for values in columns.values()), strict=True)]
     print_table(rows, [not any(isinstance(v, str | bool) for v in c) for c in columns.values()])

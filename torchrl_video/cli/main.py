@@ -18,6 +18,7 @@ from torchrl_video.cli import (
     publish,
     recover,
     reel,
+    render,
     strip,
     summary,
 )
@@ -26,7 +27,7 @@ from torchrl_video.stores import uploads
 from torchrl_video.stores.reading import readable
 from torchrl_video.stores.urls import is_url
 
-_COMMANDS = (gallery, ls, summary, convert, strip, reel, publish, export, recover, doctor)
+_COMMANDS = (gallery, ls, summary, render, convert, strip, reel, publish, export, recover, doctor)
 
 
 def make_parser() -> argparse.ArgumentParser:

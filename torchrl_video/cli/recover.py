@@ -19,7 +19,7 @@ from torchrl_video.stores.urls import is_url, outboxes, url_of
 if TYPE_CHECKING:
     from torchrl_video.encoder.recovery import Recovered
 
-_KINDS = {"frame": "clip", "step": "episode", "row": "file"}
+_KINDS = {"frame": "clip", "step": "episode", "row": "file", "state": "waiting clip"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -79,11 +79,13 @@ def _upload(outbox: Path) -> bool:
 
 
 def _recover(folder: Path, force: bool) -> "Recovered | None":
-    from torchrl_video.encoder.recovery import finish_clip, finish_episode, taken_over
+    from torchrl_video.encoder.recovery import finish_clip, finish_episode, finish_states, taken_over
 
     with taken_over(folder, force) as fields:
         if "manifest" in fields:
             return finish_episode(folder, fields)
+        if "states" in fields:
+            return finish_states(folder, fields)
         if "rows" in fields:
             from torchrl_video.adapters.torchrl.saving import finish_rows
 

@@ -1,9 +1,9 @@
 """The envs that a recorder watches, and what it knows about them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,21 @@ from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import unless_empty
 from torchrl_video.frames.levels import Bounds
 from torchrl_video.overlays.layout import OverlayField
+
+
+class Scene(NamedTuple):
+    """
+    Attributes:
+        parts: For each key that is read, the key under which ``draw`` gets it. A state that is one
+            bare array has the empty key.
+    """
+
+    parts: Mapping[Key, Key]
+    draw: Callable[[Any], Any]
+
+    @classmethod
+    def of(cls, keys: tuple[Key, ...], is_dict: bool, draw: Callable[[Any], Any]) -> "Scene":
+        return cls({key: key if is_dict or len(keys) > 1 else () for key in keys}, draw)
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,7 @@ class EnvInfo:
         hides_episodes: Its resets cannot be told from its steps.
         omits_frames: A step may have no image for some of the envs.
         on_demand_keys: The images that exist only once `Values.render` has been called.
+        scene: For ``render_later``, what makes a state and what draws it.
         state_keys: Observations that the env also takes as input, so that a caller may set them.
         stacked_keys: The images that are known to hold several frames each.
         bounds: The range of each image that has a declared one.
@@ -49,6 +65,7 @@ class EnvInfo:
     action_keys: tuple[Key, ...] = (("action",),)
     reward_keys: tuple[Key, ...] = (("reward",),)
     observation_keys: tuple[Key, ...] = ()
+    scene: Scene | None = None
     state_keys: tuple[Key, ...] = ()
     stacked_keys: tuple[Key, ...] = ()
     bounds: Mapping[Key, Bounds] = field(default_factory=dict)

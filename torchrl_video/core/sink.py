@@ -114,6 +114,10 @@ class Sink(ABC, Generic[OptionsT]):
     @abstractmethod
     def cut(self, why: Cut) -> None: ...
 
+    def settle(self) -> None:
+        """Put all that waits where it outlives this process."""
+        self.transfer.drain()
+
     def progress(self) -> Progress:
         return Progress(self.tracker.steps)
 

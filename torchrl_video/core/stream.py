@@ -134,7 +134,7 @@ class Stream:
     def settle(self, repairs: bool = True) -> None:
         """Give the encoder all that waits on a device."""
         if repairs or not self._is_busy:
-            self._between_steps(self.sink.transfer.drain)
+            self._between_steps(self.sink.settle)
 
     def cut(self, why: Cut) -> None:
         self._between_steps(partial(self._cut, why))

@@ -81,9 +81,13 @@ class Tracker:
         return np.maximum(self.number + (self.length > self._unrecorded), self._next_at_least)
 
     @property
+    def has_steps(self) -> Mask:
+        """The episode has had a recorded step."""
+        return self.length > self._unrecorded
+
+    @property
     def is_running(self) -> Mask:
-        """The episode has had a recorded step, and has not ended."""
-        return (self.length > self._unrecorded) & ~self.is_over
+        return self.has_steps & ~self.is_over
 
     @property
     def env_steps(self) -> int:

@@ -5,8 +5,12 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, cast
 
+import numpy as np
+from numpy.typing import NDArray
+
 from torchrl_video._checks import whole_number
 from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.ledger_format import InfoColumns, Rows
 from torchrl_video.system.busy import is_interrupt
 
 _OWN_FIELDS = ("episode_return", "episode_length", "success")
@@ -45,6 +49,20 @@ class Ranking:
             True,
             self._sign * (-math.inf if math.isnan(value) else float(value)),
         )
+
+    def _values(self, rows: Rows, info: InfoColumns) -> NDArray[np.float64] | None:
+        """The last part of `_score` for many episodes, or ``None`` where that takes their clips."""
+        if isinstance(self.by, str) and self.by in info:
+            if None in info[self.by]:
+                return None
+            values = np.array(info[self.by], float)
+        elif self.by == "success":
+            values = (rows["success"] == 1).astype(float)
+        elif self.by in (None, "episode_return", "episode_length"):
+            values = rows["length" if self.by == "episode_length" else "return"].astype(float)
+        else:
+            return None
+        return self._sign * np.where(np.isnan(values), -math.inf, values)
 
 
 def unranked(clip: Clip) -> Score:

@@ -38,6 +38,7 @@ class Parcel(ABC):
         task: What is to be done next. Without one, it has arrived.
         results: What a dump returns for it.
         release: If it has to wait for the step of a dump, the `Numbering.release` that lets it go.
+        work: How many of its frames have been drawn, and how many are to be.
         refusals: How often a logger has refused it.
         refused_at: How many clips loggers had accepted when one last did.
     """
@@ -45,6 +46,7 @@ class Parcel(ABC):
     def __init__(self, log: Log, files: Sequence[Remote[Any]] = (), clip: Clip | None = None):
         self.log, self.files, self.clip = log, files, clip
         self.step = self.release = self.refusals = 0
+        self.work = 0, 0
         self.suffix: str | None = None
         self.task: Task | None = Task(self.start, Thread.CALLER)
         self.has_failed = False

@@ -2,11 +2,12 @@
 
 import threading
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from queue import Empty, SimpleQueue
 
 from torchrl_video import system
+from torchrl_video._progress import drawing_bar
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.parcel import Corrections, Parcel, Thread
 from torchrl_video.stores import uploads
@@ -63,15 +64,21 @@ class ParcelQueue:
         self._wake(at_once=False)
 
     def wait(self, parcels: list[Parcel]) -> None:
-        """Until each has arrived or failed."""
-        while True:
-            self.serve()
-            if not (parcels := [p for p in parcels if p.task is not None and not p.has_failed]):
-                return
-            self._wake()
-            with suppress(Empty):
-                self._progress.get(timeout=0.1)
-            busy.run_queued()
+        """Until each has arrived or failed. A long wait for drawing gets a progress bar."""
+        with ExitStack() as stack:
+            waiting, bar = parcels, None
+            while True:
+                self.serve()
+                if not (waiting := [p for p in waiting if p.task is not None and not p.has_failed]):
+                    return
+                done, total = map(sum, zip(*(parcel.work for parcel in parcels), strict=True))
+                if total:
+                    bar = bar or stack.enter_context(drawing_bar(total, done))
+                    bar.update(done - bar.n)
+                self._wake()
+                with suppress(Empty):
+                    self._progress.get(timeout=0.1)
+                busy.run_queued()
 
     def retry(self, everything: bool) -> None:
         """While a logger refuses many clips, one of them finds out whether it is back."""

@@ -12,10 +12,10 @@ from torchrl_video.media.encoding import RAW, Encoding, Size
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.curves import Curve
-from torchrl_video.runs.drafts import JOB_FILE
+from torchrl_video.runs.drafts import DRAFT_VERSION, JOB_FILE
 from torchrl_video.runs.fields import clip_from, describe
 
-VERSION = 3
+VERSION = DRAFT_VERSION
 
 DELIVERED = "delivered"  # A file in a draft whose clip is in its home already. It says where.
 

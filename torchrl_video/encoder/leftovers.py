@@ -10,6 +10,7 @@ from torchrl_video.encoder.recovery import (
     find_drafts,
     finish_clip,
     finish_episode,
+    finish_states,
     taken_over,
 )
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE, sweep
@@ -52,6 +53,8 @@ def _finish_dead(drafts: list[Path]) -> Iterator[Path]:
             with taken_over(draft, force=False) as fields:
                 if "manifest" in fields:
                     finish_episode(draft, fields)
+                elif "states" in fields:
+                    finish_states(draft, fields)
                 else:
                     finish_clip(draft, fields, force=False)
         except MaybeInUseError:

@@ -30,6 +30,8 @@ from torchrl_video.runs.drafts import (
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, sizes
 from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.runs.owner import SILENT_SECONDS, check_is_gone, may_live_elsewhere, owner_of
+from torchrl_video.states.description import Description
+from torchrl_video.states.draft import keep_states, seal
 from torchrl_video.stores.urls import outboxes
 
 
@@ -114,6 +116,16 @@ def finish_episode(folder: Path, fields: dict[str, Any]) -> Recovered | None:
         job = replace(EpisodeJob.from_json(fields), folder=folder)
     made = StepsWriter(job, _raise, is_owner=False).rescue()
     return Recovered(made["path"], made["steps"], "step") if made["steps"] else None
+
+
+def finish_states(folder: Path, fields: dict[str, Any]) -> Recovered | None:
+    """They become a clip that waits to be drawn."""
+    with _naming_damage(folder):
+        description = Description.from_json(fields["states"], folder / JOB_FILE)
+        _, count = seal(folder, description)
+    if not count or not folder.name.startswith(DRAFT):  # Without a logger, nobody wants them.
+        return None
+    return Recovered(keep_states(folder.parent, folder, description), count, "state")
 
 
 def finish_clip(folder: Path, fields: dict[str, Any], force: bool) -> Recovered | None:

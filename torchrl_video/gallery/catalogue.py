@@ -20,6 +20,7 @@ from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.names import digest
 from torchrl_video.runs.sweep import Label, find_runs, label_runs, shared_depth
+from torchrl_video.states.waiting import ContentsWithWaiting
 
 DOWNLOADS = "gallery_files"
 
@@ -37,7 +38,7 @@ class Listed(NamedTuple):
 @dataclass
 class _Run:
     number: int
-    contents: Contents
+    contents: ContentsWithWaiting
     prefix: str
     totals: Totals
     urls: dict[str, tuple[int, str]] = field(default_factory=dict)  # With ids, by identity.
@@ -93,7 +94,7 @@ class Catalogue:
             self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
         for path in self._labels:
             if path not in self._runs:
-                number, contents = len(self._runs), Contents(path)
+                number, contents = len(self._runs), ContentsWithWaiting(path)
                 self._runs[path] = _Run(
                     number, contents, self._prefix(path, number), Totals(contents)
                 )
@@ -149,17 +150,19 @@ class Catalogue:
         ids = {}
         for identity in identities & run.urls.keys():
             ids[identity], path = run.urls.pop(identity)
-            del self.files[path]
+            self.files.pop(path, None)
         for identity in sorted(identities):
             number = ids.get(identity, len(self.entries))
             if (copy := run.contents.best_copy(identity)) is not None:
                 file = name_in(run.contents.run, copy.path)
                 run.urls[identity] = number, (path := f"{run.prefix}/{file}")
-                self.files[path] = Listed(run.contents.run, copy.clip)
+                if copy.path not in run.contents.waiting:
+                    self.files[path] = Listed(run.contents.run, copy.clip)
                 entry = {"id": number, "run": run.number, "file": file, "time": copy.time}
                 # The time keeps a browser from showing an earlier file of the same name.
                 entry["url"] = f"{_url(path)}?{copy.time}"
                 entry["missing"] = copy.path in run.contents.missing or None
+                entry["waiting"] = copy.path in run.contents.waiting or None
                 entry |= self._about_clip(copy.clip, _url(path))
                 entry |= run.totals.about_clip(identity, copy.clip)
                 self.entries.append({k: v for k, v in entry.items() if v not in (None, {})})
@@ -170,7 +173,7 @@ class Catalogue:
         about = describe(clip) | clip.source._asdict() | {"outcome": clip._outcome}
         for name in ("id", "job", "source", "host", "terminated", "ended"):
             about.pop(name, None)
-        if curves := _curves(clip):
+        if (curves := _curves(clip)) and not url.endswith((".npz", ".json")):
             try:
                 source = f"{url}?curves" if self._page_folder is None else _inline(clip)
             except (OSError, ValueError) as error:

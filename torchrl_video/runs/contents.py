@@ -75,7 +75,7 @@ class Contents:
         problems += [
             f"{path} is in the index, but is missing." for path in sorted(self.missing, key=str)
         ]
-        if orphans := sum(map(_is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
+        if orphans := sum(map(is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
             problems.append(
                 f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
             )
@@ -154,7 +154,7 @@ def _stamp(path: AnyPath) -> tuple[int, int] | None:
     return status.st_mtime_ns // 1000, status.st_size
 
 
-def _is_orphaned(job_file: AnyPath) -> bool:
+def is_orphaned(job_file: AnyPath) -> bool:
     """The first release locked the description itself, as `recover` still does."""
     if not isinstance(job_file, Path):
         return False

@@ -1,5 +1,6 @@
 """Values for each frame of a clip, which lie beside a run's index."""
 
+import base64
 import os
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -31,6 +32,13 @@ class Curve(NamedTuple):
     def length(self) -> int:
         """The number of all values."""
         return self.content.length if isinstance(self.content, Place) else len(self.content) // 4
+
+    def to_text(self) -> str:
+        return base64.b64encode(self.read()).decode()
+
+    @classmethod
+    def from_text(cls, text: str, width: int = 1) -> "Curve":
+        return cls(base64.b64decode(text), width)
 
     def read(self) -> bytes:
         if not isinstance(place := self.content, Place):

@@ -19,7 +19,7 @@ from torchrl_video import system
 
 DRAFT = ".partial-"
 TEMPORARY_DRAFT = "torchrl-video-"
-JOB_FILE = "job.json"
+JOB_FILE, DRAFT_VERSION = "job.json", 3
 RESCUE_FOLDER = "undelivered_videos"
 
 _HELD = "held"

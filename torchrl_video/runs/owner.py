@@ -28,6 +28,9 @@ class Owner:
     """The locks of this process."""
 
     def __init__(self) -> None:
+        self.start_over()
+
+    def start_over(self) -> None:
         self.name = f"{_PREFIX}{secrets.token_hex(8)}"
         self._files: dict[Path, IO[bytes]] = {}
         self._drafts: Counter[Path] = Counter()
@@ -43,8 +46,7 @@ class Owner:
                     system.lock_file(file)
             self._drafts[parent] += 1
             if self._heart is None:
-                self._heart = threading.Thread(target=self._beat, daemon=True)
-                self._heart.start()
+                self._heart = system.start_thread("heart", self._beat)
 
     def remove_draft(self, parent: Path) -> None:
         with self._lock:

@@ -16,7 +16,7 @@ from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 
 # Trackers keep copies of the clips in folders that look like runs.
 _NO_RUNS = ("wandb", "mlruns", "mlartifacts", "episodes", "site-packages", "node_modules")
-_OWN_FILES = ("index/*.jsonl", f"{FOLDER}/*{SUFFIX}")
+_OWN_FILES = ("index/*.jsonl", f"{FOLDER}/*{SUFFIX}", "states/*.npz")
 _OVERRIDES = ".hydra/overrides.yaml"
 # A word keeps the number after it, as in lr_3e-4.
 _BEFORE_A_WORD = re.compile(r"(?=[/,]|(?<!_)__|(?<![A-Za-z_])_|(?<!_)_[A-Za-z]|-[A-Za-z])")

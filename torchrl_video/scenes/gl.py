@@ -22,6 +22,10 @@ context.free()
 """
 
 
+class NoOpenGL(RuntimeError):
+    pass
+
+
 def import_mujoco() -> Any:
     """Import it even where ``MUJOCO_GL`` names a backend that is not there."""
     wanted = _wanted()
@@ -40,7 +44,7 @@ def new_context() -> Any:
     backends = _backends()
     backend = next((name for name in backends if not _failure(name)), None)
     if backend is None:
-        raise RuntimeError(
+        raise NoOpenGL(
             "MuJoCo has no OpenGL to draw with. Install OSMesa, which needs no screen and no GPU "
             "(apt install libosmesa6), or EGL for a GPU (apt install libegl1), or draw on another "
             "machine. " + " ".join(f"With {name}: {_failure(name)}" for name in backends)

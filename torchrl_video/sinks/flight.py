@@ -1,8 +1,9 @@
 """The sink that keeps the last transitions of every env, and watches them for faults."""
 
+import secrets
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,11 @@ import numpy as np
 import psutil
 import torch
 
+from torchrl_video._records import changed
+from torchrl_video.arrays import host
+from torchrl_video.delivery.numbering import Numbering
+from torchrl_video.sinks.later.studio import Studio
+from torchrl_video.sinks.video.options import Later, VideoOptions
 from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
@@ -41,6 +47,7 @@ class FlightOptions(DataOptions):
     max_saves: int | None
     save: Save
     find_faults: Callable[[Step, EnvInfo], tuple[Array, Array]]
+    later: Later = False
 
 
 class SaveRequest(NamedTuple):
@@ -70,7 +77,7 @@ class FlightSink(Sink[FlightOptions], Follower):
 
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self.read = self._find_faults
+        self.read, self._fps = self._find_faults, info.frame_rate or Encoding.fps
         self._builder = TransitionBuilder(options.in_keys, info, is_kept=True)
         self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
@@ -79,7 +86,7 @@ class FlightSink(Sink[FlightOptions], Follower):
 
     @classmethod
     def new_delivery(cls, options: FlightOptions) -> Delivery:
-        return Delivery(raises_plainly=True, folders=[options.run])
+        return Delivery(None, Numbering(first_number=None), raises_plainly=True, folders=[options.run])
 
     def watch(self, envs: EnvSelection) -> Follower:
         if envs.size != len(self._faulty):
@@ -205,13 +212,27 @@ class FlightSink(Sink[FlightOptions], Follower):
                 clip = Clip(
                     tag=f"flight_env{row}",
                     step=step,
-                    fps=self.info.frame_rate or Encoding.fps,
+                    fps=self._fps,
                     caption=reason,
                     env_index=row,
                     source=self._source,
                 )
-                histories.append(History(clip, entries, len(parts), bool(self.info.on_demand_keys)))
+                history = History(clip, entries, len(parts), bool(self.info.on_demand_keys))
+                histories.append(history if self._studio is None else self._draw(self._studio, history))
         return histories
+
+    def _draw(self, studio: Studio, history: History) -> History:
+        """A state that is no longer finite cannot be drawn, so the clip ends before it."""
+        assert self.info.scene is not None
+        steps = history.steps - (("completed",) in history.entries.tensors)
+        found = (history.entries.tensors.get(("next", *key)) for key in self.info.scene.parts)
+        parts = [host.as_numbers(part[:steps, None]) for part in found if part is not None]
+        is_finite = np.all([np.isfinite(part).all(tuple(range(1, part.ndim))) for part in parts], 0)
+        if len(parts) == len(self.info.scene.parts) and is_finite.any():
+            (draft := studio.new_draft()).unsaved.append([part[is_finite] for part in parts])
+            clip = changed(history.clip, id=secrets.token_hex(8), num_frames=int(is_finite.sum()))
+            self.delivery.finish(studio.parcel(draft, studio.describe(clip, None, ())))
+        return replace(history, is_drawn_later=True)
 
 
 def _keep_old_shapes(parts: list[Entries]) -> list[Entries]:

@@ -21,7 +21,7 @@ MAX_AT_ONCE = 16
 
 _NO_IMAGES = (
     "The FlightRecorder has saved no clip, because a PixelRenderTransform with on_demand=True "
-    "stores no images, and past steps cannot be rendered. Leave on_demand out to get one."
+    "stores no images. Leave on_demand out, or give the recorder render_later."
 )
 
 Save = Callable[[Entries, int, Path], Path | str]
@@ -34,6 +34,7 @@ class History:
     entries: Entries
     steps: int
     is_rendered_on_demand: bool
+    is_drawn_later: bool = False
     path: Path | str | None = None
 
 
@@ -67,6 +68,8 @@ class HistoriesParcel(Parcel):
         clip = history.clip
         wanted = self._run / "data" / f"{clip.tag}_{clip.step}.pt"
         history.path = history.path or self._save(history.entries, history.steps, wanted)
+        if history.is_drawn_later:
+            return history.path
         if (frames := _frames(history)) is not None:
             send_frames(Destination("mp4", self._run), clip, frames.numpy())
         elif history.is_rendered_on_demand:

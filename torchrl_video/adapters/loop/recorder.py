@@ -10,16 +10,19 @@ import numpy as np
 
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
-from torchrl_video.adapters.loop.events import Loop, one_call
+from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask, on_host
+from torchrl_video.core.envs import Scene
 from torchrl_video.core.recorder import RecorderCore, Stats
+from torchrl_video.core.step import Step
 from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
-from torchrl_video.sinks.video.options import VideoOptions
+from torchrl_video.scenes.watch import Scenes, watch
+from torchrl_video.sinks.video.options import VideoOptions, refuse_keys_for_mujoco
 from torchrl_video.sinks.video.sink import VideoSink
 
 
@@ -30,6 +33,9 @@ class Recorder(Loop):
     from a list of env indices to their frames, which is called only for frames that are kept. For
     a single env the function may take no argument, as ``env.render`` does. The env may overwrite
     an array once the call has returned.
+
+    With ``render_later=draw`` they are states in place of images. With ``render_later=True`` they
+    are the MuJoCo env itself, or a batch or list of them.
 
     Args:
         logger: Any logger, the path of a run folder, or a list of those.
@@ -61,11 +67,13 @@ class Recorder(Loop):
         if options.get("skip") is None:
             options["skip"] = 1
         parsed = VideoOptions.parse(logger, tag, keys, **options)
+        refuse_keys_for_mujoco(parsed.later, self._in_keys)
         self._start(
             RecorderCore(VideoSink, self._adapted(parsed).counting_on()), num_envs, autoreset
         )
         self._setting = Setting(self._envs, keys, is_lazy=False)
         self._takes_indices: dict[str, bool] = {}
+        self._scenes: Scenes | None = None
 
     @one_call
     def reset(self, frames: Any, mask: Any = None, *, info: Any = None) -> None:
@@ -95,6 +103,8 @@ class Recorder(Loop):
                 ended: like ``frames``, or a list with ``None`` for the other envs.
         """
         step = self._move(reward, terminated, truncated, final_frames is not None)
+        if final_frames is None and self._scenes is not None:
+            final_frames = self._last_states(step)
         said = Info(self._envs, info, None, (reward, terminated, truncated))
         step.inputs = outputs = self._frames(frames, said)
         final = None if final_frames is None else self._final(outputs, final_frames)
@@ -122,16 +132,40 @@ class Recorder(Loop):
 
     def _learn(self, frames: Any) -> None:
         """The first frames say which cameras there are, and whether they render on demand."""
-        keys = self._setting.keys
-        if self._in_keys is None and isinstance(frames, Mapping):
+        keys, later = self._setting.keys, self._core.options.later
+        is_lazy, scene, self._scenes = callable(frames) and not later, None, None
+        if callable(frames) and later and later is not True:
+            frames = self._checked(frames, "frames")([self._envs.indices[0]])
+            frames = frames[0] if arrays.is_per_env(frames) else frames
+        if is_dict := self._in_keys is None and isinstance(frames, Mapping):
             keys = parse_keys("The keys of frames", [key for key, _ in arrays.leaves(frames)])
             self._core.options = replace(self._core.options, keys=keys)
-        self._setting = Setting(self._envs, keys, is_lazy=callable(frames))
-        self._env_info = replace(self._env_info, on_demand_keys=keys if callable(frames) else ())
+        if later:
+            scene = Scene.of(keys, is_dict, self._watch(frames).view if later is True else later)
+        self._setting = Setting(self._envs, keys, is_lazy)
+        self._env_info = replace(self._env_info, on_demand_keys=keys * is_lazy, scene=scene)
         self._core.streams.clear()  # A reset that was refused may have left one.
 
+    def _watch(self, env: Any) -> Scenes:
+        if self._scenes is None:
+            self._scenes = watch(env)
+        return self._scenes
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_scenes": None}  # A copy has envs of its own.
+
     def _frames(self, frames: Any, info: Info) -> Frames:
+        if self._core.options.later is True:
+            return Frames(self._setting, (self._scenes or self._watch(frames)).states, info)
         return Frames(self._setting, self._checked(frames, "frames"), info)
+
+    def _last_states(self, step: Step) -> list[Any] | None:
+        """Those of the MuJoCo envs that have reset themselves in this step."""
+        if self._scenes is None or step.done is None or self._mode is not AutoReset.SAME_STEP:
+            return None
+        ended = [self._envs.indices[row] for row in on_host(step.done).nonzero()[0].tolist()]
+        found = dict(zip(ended, self._scenes.last_states(ended), strict=True))
+        return list(map(found.get, range(self._envs.total))) if self._envs.shape else None
 
     def _checked(self, frames: Any, what: str) -> Any:
         if not callable(frames):

@@ -2,7 +2,7 @@
 
 import sys
 import weakref
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from types import FrameType
@@ -16,6 +16,7 @@ from torchrl_video.adapters.torchrl.inspect_env import OnDone, Specs, inspect_en
 from torchrl_video.adapters.torchrl.own_resets import OwnResets
 from torchrl_video.adapters.torchrl.renderers import Renderers
 from torchrl_video.adapters.torchrl.seeds import Seeds
+from torchrl_video.adapters.torchrl.states import MakeValues, find_scene
 from torchrl_video.adapters.torchrl.steps import RunningRows, StepReader, spread
 from torchrl_video.adapters.torchrl.values import RenderedValues, TensorDictValues
 from torchrl_video.arrays.host import Array
@@ -61,12 +62,17 @@ class EnvAdapter(Adapter):
         video = self._video = core.options if isinstance(core.options, VideoOptions) else None
         keys, shown = ((), ()) if video is None else (video.keys, (*video.overlay, *video.curves))
         renderers = self._renderers = Renderers(recorder, env, keys)
-        info, self._traits = inspect_env(recorder, specs, keys, renderers.lazy_keys)
+        later = getattr(core.options, "later", False)
+        info, self._traits = inspect_env(recorder, specs, keys, renderers.lazy_keys, later is True)
+        self._values: MakeValues = TensorDictValues
+        if later:
+            scene, self._values = find_scene(later, keys, env(), info.observation_keys)
+            info = replace(info, scene=scene)
+            video = self._video = video and replace(video, keys=tuple(scene.parts))
         if self._traits.on_done is OnDone.LATE and (video is None or video.needs_episodes):
             raise ValueError(_NEXT_STEP)
         self.stream = core.new_stream(info, self)
         self._env, self._pauses, self._switches = env, core.pauses, renderers.switches
-        self._values: Callable[[TensorDictBase, EnvSelection], TensorDictValues] = TensorDictValues
         if renderers.on_demand:
             self._values = partial(RenderedValues, renderers=renderers.on_demand)
         self._shows_actions = any(key in info.action_keys for key in shown)
@@ -245,7 +251,8 @@ class EnvAdapter(Adapter):
     def _leave_out_fillers(self, step: Step, outputs: TensorDictValues) -> None:
         """For an env that may reset itself without saying so."""
         video = self._video
-        if video is not None and video.timing.is_episodic and not self._renderers.on_demand:
+        is_observed = video is not None and video.later is not True and not self._renderers.on_demand
+        if video is not None and is_observed and video.timing.is_episodic:
             ended = without(step.done, ~step.moved)
             fillers = unmarked_filler_rows(outputs, ended, video, self._traits.untouched_keys)
             step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)

@@ -18,6 +18,10 @@ from torchrl_video.sinks.video.options import VideoOptions
 
 def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) -> Array:
     """Which of the envs that are done have 0, -1 or NaN in place of some camera's image."""
+    if options.later:  # A state is a filler only if all its parts are.
+        for key in options.keys:
+            done = _among(done, values.images(key), _is_blank)
+        return done
     fillers = done & False
     for key in options.keys:
         if (images := values.images(key)) is not None:

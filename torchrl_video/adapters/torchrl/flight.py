@@ -16,9 +16,11 @@ from torchrl_video.adapters.torchrl.faults import find_faults
 from torchrl_video.adapters.torchrl.saving import save_entries
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.sinks.flight import FlightOptions, FlightSink, SaveRequest
 from torchrl_video.sinks.incidents import MAX_AT_ONCE
+from torchrl_video.sinks.video.options import Later, parse_later
 
 
 class FlightRecorder(RecorderTransform):
@@ -34,6 +36,8 @@ class FlightRecorder(RecorderTransform):
         when: Takes a transition, and returns a bool or one for each env.
         in_keys: Keep only these entries, with the actions, rewards and done flags.
         max_saves: After so many faults it warns, and saves no more by itself. ``None`` is no limit.
+        render_later: Draws the clip from states, as for `VideoRecorder`. A function gets the
+            env's one observation, or else a dict of them all.
     """
 
     def __init__(
@@ -44,6 +48,7 @@ class FlightRecorder(RecorderTransform):
         when: Callable[[TensorDictBase], Any] | None = None,
         in_keys: Sequence[NestedKey] | None = None,
         max_saves: int | None = 64,
+        render_later: Later | None = None,
     ) -> None:
         super().__init__()
         if when is not None and not callable(when):
@@ -55,6 +60,7 @@ class FlightRecorder(RecorderTransform):
             save=partial(save_entries, dim_name="time"),
             in_keys=None if in_keys is None else parse_keys("in_keys", in_keys),
             run=make_run_folder(directory),
+            later=parse_later(render_later),
         )
         self._start(RecorderCore(FlightSink, options))
 
@@ -84,4 +90,5 @@ class FlightRecorder(RecorderTransform):
             warn(f"The last steps could not be saved: {failure}", RuntimeWarning)
 
     def _save(self, reason: str, limit: int | None) -> list[Path]:
-        return self._handle.core.dump(request=SaveRequest(reason, limit))
+        saved = self._handle.core.dump(request=SaveRequest(reason, limit))
+        return [file for file in saved if not isinstance(file, Clip)]

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 
 
 class OpenFrames(Sequence[Tensor]):

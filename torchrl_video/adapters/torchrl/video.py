@@ -27,7 +27,7 @@ from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep, rankings_of
 from torchrl_video.frames.rgb import as_tensor
 from torchrl_video.runs.clip import Clip
-from torchrl_video.sinks.video.options import VideoOptions, route_to
+from torchrl_video.sinks.video.options import Later, VideoOptions, refuse_keys_for_mujoco, route_to
 from torchrl_video.sinks.video.sink import VideoSink
 
 
@@ -79,6 +79,9 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         curves: Keys whose values are kept for each frame, for `Clip.curve`.
         mosaic: Put all ``in_keys`` into one picture, each under its name.
         font: A TrueType or OpenType file, for text that is not Latin, Greek or Cyrillic.
+        render_later: A function from one env's state to its image, or to a dict of cameras. Then
+            ``in_keys`` are the state, by default ``"observation"``, and only the clips that are
+            kept get drawn, in other processes. ``True`` does that for a MuJoCo env.
         **kwargs: ``format``; ``caption``, as text or as a function of the `Clip`; and the options
             of `write_video`. A logger that takes tensors gets them all.
 
@@ -129,9 +132,12 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         curves: Sequence[NestedKey] | None = None,
         mosaic: bool = False,
         font: str | os.PathLike[str] | None = None,
+        render_later: Later | None = None,
         **kwargs: Any,
     ) -> None:
-        keys = parse_keys("in_keys", "pixels" if in_keys is None else in_keys)
+        refuse_keys_for_mujoco(render_later or False, in_keys)
+        usual = "observation" if render_later else "pixels"
+        keys = parse_keys("in_keys", usual if in_keys is None else in_keys)
         copies = keys if out_keys is None else parse_keys("out_keys", out_keys)
         if len(copies) != len(keys):
             raise ValueError(f"out_keys needs one key for each of in_keys {keys}, got {copies}.")
@@ -172,9 +178,11 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
             curves=curves,
             mosaic=mosaic,
             font=font,
+            render_later=render_later,
             **self._kwargs,
         )
-        options.styles.check(keys)
+        if not render_later:  # Its cameras are not known yet.
+            options.styles.check(keys)
         self.center_crop, self.max_frames = (
             options.styles.common.center_crop,
             options.timing.max_frames,
@@ -325,6 +333,8 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Record the images in a tensordict, as a replay buffer's transform or by hand."""
         options = self._options
+        if options.later:
+            raise ValueError("render_later needs an env: use env.append_transform, or a Recorder.")
         if options.timing.is_episodic or options.curves or options.summary != SummaryOptions():
             raise ValueError(
                 "This recorder follows episodes, which needs an env: use env.append_transform. "

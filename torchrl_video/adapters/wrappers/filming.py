@@ -28,6 +28,11 @@ def chooses_episodes(options: dict[str, Any]) -> bool:
     return options.get("keep") is not None or options.get("episodes") is not None
 
 
+def renders(options: dict[str, Any]) -> bool:
+    """Whether the env's ``render`` is called."""
+    return options.get("in_keys") is None and not options.get("render_later")
+
+
 def check_render_mode(mode: Any, allows_lists: bool = False) -> None:
     is_list = str(mode).endswith("_list")
     if mode in (None, "human", "ansi", "ansi_list") or (is_list and not allows_lists):
@@ -43,7 +48,8 @@ class EnvRecorder(Recorder):
 
     Attributes:
         follows_library: Clips follow the library's schedule, which the wrapper knows.
-        films_observations: ``in_keys`` has named observations, so nothing is rendered.
+        films_observations: They are the images or the states, so nothing is rendered.
+        films_env: The states are taken from the MuJoCo env itself.
     """
 
     _sees_every_call = True
@@ -59,7 +65,8 @@ class EnvRecorder(Recorder):
     ) -> None:
         self._aspect = aspect
         self.follows_library = not follows_episodes(options)
-        self.films_observations = options.get("in_keys") is not None
+        self.films_env = options.get("render_later") is True
+        self.films_observations = not self.films_env and not renders(options)
         loggers = options.pop("logger", None)
         loggers = (
             [] if loggers is None else loggers if isinstance(loggers, list | tuple) else [loggers]
@@ -95,7 +102,11 @@ class EnvRecorder(Recorder):
 
     @property
     def renders_final_frames(self) -> bool:
-        return self.wants_final_frames and not self.films_observations
+        return self.wants_final_frames and not (self.films_observations or self.films_env)
+
+    def source(self, env: Any, observation: Any, render: Callable[[list[int]], Any]) -> Any:
+        """What a wrapper is to hand over as the frames."""
+        return env if self.films_env else observation if self.films_observations else render
 
     def filmed(self) -> list[int]:
         """The envs that have an open clip."""
@@ -146,6 +157,9 @@ class EnvRecorder(Recorder):
         observation, reward, terminated, truncated, given = result
         step = self._move(reward, terminated, truncated, final is not None)
         info = Info(self._envs, given, observation, result[1:4], final_observation)
+        if self.films_env:
+            frames = (self._scenes or self._watch(frames)).states
+            final = self._last_states(step) if self.wants_final_frames else None
         step.inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
         if self._shows_actions:
             step.inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))

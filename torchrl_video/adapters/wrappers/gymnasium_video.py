@@ -19,6 +19,7 @@ from torchrl_video.adapters.wrappers.filming import (
     check_render_mode,
     chooses_episodes,
     follows_episodes,
+    renders,
 )
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.triggers import Trigger, parse_trigger
@@ -193,7 +194,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
                 "also RecordVectorVideo, VecVideoRecorder and, for TorchRL, VideoRecorder."
             )
         gymnasium.Wrapper.__init__(self, env)
-        if options.get("in_keys") is None:
+        if renders(options):
             check_render_mode(env.render_mode, allows_lists=True)
         self._resets_itself, self._splits_games = inner.resets_itself(env), inner.splits_games(env)
         if self._resets_itself:
@@ -208,7 +209,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         recorder.before_reset(None)
         observation, info = self.env.reset(seed=seed, options=options)
         self._unread = []
-        frames = observation if recorder.films_observations else self._render
+        frames = recorder.source(self.env, observation, self._render)
         if self._splits_games and self._is_running:  # It has only taken a step.
             recorder.take_step(
                 None, frames, (observation, 0.0, False, False, info), self._next_episode()
@@ -222,7 +223,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     def step(self, action: Any) -> Any:
         (recorder := self._recorder).before_step()
         result = self.env.step(action)
-        frames = result[0] if recorder.films_observations else self._render
+        frames = recorder.source(self.env, result[0], self._render)
         observation, reward, terminated, truncated, info = result
         if self._splits_games:
             terminated = terminated and inner.has_report(info)
@@ -280,7 +281,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
             )
         RecordConstructorArgs.__init__(self)
         VectorWrapper.__init__(self, env)
-        if options.get("in_keys") is None:
+        if renders(options):
             check_render_mode(env.render_mode or env.unwrapped.render_mode)
         if record_first_only:
             options.setdefault("env_indices", [0])
@@ -341,9 +342,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         self._recorder.finish(partial(self.env.close, **kwargs))
 
     def _frames(self, observation: Any) -> Any:
-        return (
-            observation if self._recorder.films_observations else partial(subenvs.render, self.env)
-        )
+        return self._recorder.source(self.env, observation, partial(subenvs.render, self.env))
 
     def _begins_episode(self, terminated: Any, truncated: Any) -> bool:
         if self._mode is AutoReset.DISABLED:

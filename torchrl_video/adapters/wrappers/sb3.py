@@ -21,6 +21,7 @@ from torchrl_video.adapters.wrappers.filming import (
     Filming,
     check_render_mode,
     follows_episodes,
+    renders,
 )
 from torchrl_video.adapters.wrappers.subenvs import catching_last_frames
 from torchrl_video.core.options import parse_env_indices
@@ -53,7 +54,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
             )
         VecEnvWrapper.__init__(self, venv)
         self._normalizer = unwrap_vec_normalize(venv)
-        if options.get("in_keys") is None:
+        if renders(options):
             check_render_mode(venv.render_mode)
         if (trigger := parse_trigger("record_video_trigger", record_video_trigger)) is None:
             raise TypeError("record_video_trigger must say at which steps to record, got None.")
@@ -152,7 +153,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         return NextClip(name, self.video_length + 1)
 
     def _frames(self, observation: Any) -> Any:
-        return observation if self._recorder.films_observations else self._render
+        return self._recorder.source(self.venv, observation, self._render)
 
     def _render(self, indices: list[int]) -> Any:
         if self._has_subenvs and len(indices) < self.num_envs:

@@ -9,6 +9,7 @@ import { Playhead } from "#playhead.js";
 
 const TROUBLES = {
   missing: (clip) => `The file ${clip.file} is missing.`,
+  waiting: () => "This clip waits to be drawn. If its run has ended, use torchrl-video render.",
   runMissing: (clip) => missingRun(clip.run),
   offline: () => "The server cannot be reached. This plays as soon as it can.",
   tensor: () =>

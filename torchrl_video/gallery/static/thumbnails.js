@@ -8,6 +8,7 @@ const KEPT = 400;
 const HEIGHT = 216;
 const TROUBLES = {
   missing: "file is missing",
+  waiting: "waiting to be drawn",
   runMissing: "run is missing",
   tensor: "not a video yet",
   unplayable: "cannot be played",

@@ -9,8 +9,8 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
-from torchrl_video.sinks.video.clip_files import Take
-from torchrl_video.sinks.video.film import Route
+from torchrl_video.sinks.video.takes import Take
+from torchrl_video.sinks.video.film import Returns, Route
 from torchrl_video.sinks.video.schedule import Schedule
 
 _NEVER = 2**62
@@ -232,17 +232,17 @@ class EpisodeSchedule(Schedule):
         self._close(closing, self._completes_on_reset)
 
     def _open(self, slots: Mask, is_whole: bool) -> None:
-        tracker, length = self._tracker, self._timing.video_length
-        for slot in slots.nonzero()[0].tolist():
-            self._film.begin(slot, tracker.number.item(slot), self._earned(slot), is_whole)
-            self._is_open[slot] = True
-            self._began[slot] = self._origin[slot] = self._clock
-            if length is not None:
-                self._ends[slot] = self._clock + length
-                self._next_end = min(self._next_end, self._clock + length)
+        if 1 not in slots.tobytes():
+            return
+        self._film.begin(slots, self._tracker.number, self._earned(), is_whole)
+        self._is_open |= slots
+        self._began[slots] = self._origin[slots] = self._clock
+        if (length := self._timing.video_length) is not None:
+            self._ends[slots] = self._clock + length
+            self._next_end = min(self._next_end, self._clock + length)
 
-    def _earned(self, slot: int) -> float | None:
-        return float(self._tracker.returns[slot])
+    def _earned(self) -> Returns | None:
+        return self._tracker.returns
 
     def _close(self, slots: Mask, is_complete: bool = False) -> None:
         film, tracker, slots = self._film, self._tracker, slots & self._is_open
@@ -250,16 +250,16 @@ class EpisodeSchedule(Schedule):
             return
         if self._is_held is not None:
             film.write_last(slots & self._is_held & (self._began < self._clock), tracker.returns)
-        for slot in slots.nonzero()[0].tolist():
-            is_over = self._timing.ends_on_reset and tracker.is_over.item(slot)
-            has_run_out = is_complete or is_over or self._ends.item(slot) == self._clock
-            film.end(slot, film.takes[slot].is_whole and has_run_out)
+        has_run_out = slots if is_complete else tracker.is_over & self._timing.ends_on_reset
+        if self._timing.video_length is not None:
+            has_run_out = has_run_out | (self._ends == self._clock)
+        film.end(slots, has_run_out)
         self._forget(slots)
 
     def _drop(self, slots: Mask) -> None:
-        for slot in slots.nonzero()[0].tolist():
-            self._film.drop(slot)
-        self._forget(slots)
+        if 1 in slots.tobytes():
+            self._film.drop(slots)
+            self._forget(slots)
 
     def _forget(self, slots: Mask) -> None:
         self._is_open[slots] = False

@@ -4,7 +4,9 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
+
+import cloudpickle
 
 from torchrl_video._checks import optional_whole_number, parse_fps, text, whole_number
 from torchrl_video.arrays.keys import Key
@@ -26,6 +28,9 @@ _TIMING = (
     *("skip", "max_frames", "dump_on_done", "dump_on_reset", "per_env"),
     *("episode_trigger", "step_trigger", "video_length"),
 )
+Draw = Callable[[Any], Any]
+Later = Draw | bool
+
 _SUMMARY = ("success_key", "info_keys", "reward_key", "success_at", "episodes")
 
 
@@ -134,6 +139,7 @@ class VideoOptions(Options):
         fps: The user's or the logger's, which outranks the env's.
         styles: Each key's.
         font: The file of the user's own.
+        later: What draws the states under ``keys``, or true for a MuJoCo env's own view.
         names_files: Files lie at the top of the run folder, named as by Gymnasium's wrappers.
     """
 
@@ -152,6 +158,7 @@ class VideoOptions(Options):
     caption: Caption = None
     step_fn: Callable[[], int] | None = None
     names_files: bool = False
+    later: Later = False
 
     @classmethod
     def parse(cls, logger: Any, tag: Any, keys: tuple[Key, ...], **given: Any) -> "VideoOptions":
@@ -171,6 +178,7 @@ class VideoOptions(Options):
         grid = Grid.parse(timing.per_env, **take("make_grid", "grid_cols", "grid_padding"))
         indices = parse_env_indices(given.pop("env_indices", None))
         overlay = parse_overlay(given.pop("overlay", None))
+        later = parse_later(given.pop("render_later", None))
         if (step_fn := given.pop("step_fn", None)) is not None and not callable(step_fn):
             raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
         return cls(
@@ -187,6 +195,7 @@ class VideoOptions(Options):
             overlay=overlay,
             timing=timing,
             step_fn=step_fn,
+            later=later,
             caption=given.get("caption"),
         )
 
@@ -210,19 +219,44 @@ class VideoOptions(Options):
     @property
     def videos(self) -> tuple[Key, ...]:
         """For each file of a clip, the key that tells it from the others."""
-        return ((),) if self.is_mosaic or len(self.keys) == 1 else self.keys
-
-    def names(self, name: str | None, env: int | None, episode: int | None) -> list[str | None]:
-        """The name of each file, where it does not go by its tag and step."""
-        if not self.names_files:
-            return [None] * len(self.videos)
-        if name is None:
-            name = f"{self.tag}{'' if env is None else f'-env-{env}'}-episode-{episode}"
-        return ["-".join((name, *key)) for key in self.videos]
+        return ((),) if self.is_mosaic or len(self.keys) == 1 or self.later else self.keys
 
     def tags(self) -> list[str]:
-        tag = self.destination.name(self.tag)
-        return ["/".join((tag, *key)) for key in self.videos]
+        return [camera_tag(self.destination.name(self.tag), key) for key in self.videos]
+
+
+def parse_later(later: Any) -> Later:
+    if later is None or isinstance(later, bool):
+        return bool(later)
+    if not callable(later):
+        raise TypeError(
+            "render_later must be a function from one env's state to its image, or True for a "
+            f"MuJoCo env; got {later!r}."
+        )
+    try:
+        cloudpickle.dumps(later)
+    except Exception as error:
+        raise TypeError(
+            f"render_later is sent to other processes, and cannot be pickled ({error}). Have it "
+            "build its renderer in its first call."
+        ) from error
+    return cast(Draw, later)
+
+
+def refuse_keys_for_mujoco(later: Later, in_keys: Any) -> None:
+    if later is True and in_keys is not None:
+        raise ValueError(
+            "render_later=True takes the state from the MuJoCo env itself, so leave out in_keys. "
+            "To draw the entries that they name, pass a function or a MujocoView as render_later."
+        )
+
+
+def camera_tag(tag: str, camera: Key) -> str:
+    return "/".join((tag, *camera))
+
+
+def camera_name(name: str | None, camera: Key) -> str | None:
+    return name and "-".join((name, *camera))
 
 
 def route_to(logger: Any, kwargs: Mapping[str, Any]) -> dict[str, Any]:

@@ -31,10 +31,10 @@ class ClipParcel(Parcel):
 
     clip: Clip
 
-    def __init__(self, log: Log, file: RemoteClip, clip: Clip, options: VideoOptions) -> None:
+    def __init__(self, log: Log, file: RemoteClip, clip: Clip, options: VideoOptions, is_chosen: bool = False) -> None:
         super().__init__(log, [file], clip)
         self._file, self._destination = file, options.destination
-        self._verdict = Verdict(options.timing.keep)
+        self._verdict = Verdict(None if is_chosen else options.timing.keep)
         self._caption = options.caption if callable(options.caption) else None
         self._captioned_at: tuple[str, int] | None = None
         self._period: Period | None = None
@@ -46,15 +46,15 @@ class ClipParcel(Parcel):
         self._sent: list[Clip | None] = []  # What the first logger has returned, once it has.
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
-        self._period = None if is_named else numbering.period
-        if self._destination.run is None or self._copies:
-            job = self._file.job
-            size = 3 * math.prod(job.size) * self.clip.num_frames * (job.encoding.format == RAW)
-            self.release, self._numbering = numbering.hold(self, size), numbering
-        if self._destination.run is None and not self.release:
-            self._period = None  # Else its step would depend on whether it is sent before the dump.
-        if self._destination.run is not None and not is_named:
-            # Its file may be renamed, so that cannot tell it from others.
+        job, self._numbering = self._file.job, numbering
+        size = 3 * math.prod(job.size) * self.clip.num_frames * (job.encoding.format == RAW)
+        self.release, period = await_dump(self, self._destination, numbering, is_named, size)
+        self.join_period(period)
+
+    def join_period(self, period: Period | None) -> None:
+        """Its dump may rename the file, which then cannot tell the clip from others."""
+        self._period = period
+        if period is not None and self._destination.run is not None:
             self.clip = changed(self.clip, _original=self.clip.id)
 
     def end_period(self, period: Period) -> None:
@@ -210,6 +210,15 @@ class ClipParcel(Parcel):
         tag = self.clip.tag if self.suffix is None else f"{self.clip.tag}_{self.suffix}"
         step = None if self._period is None else self._period.step
         return changed(self.clip, tag=tag, step=self.step if step is None else step)
+
+
+def await_dump(
+    parcel: Parcel, destination: Destination, numbering: Numbering, is_named: bool, size: int
+) -> tuple[int, Period | None]:
+    """The release that a clip must wait for, if any, and the period whose step it is to get."""
+    is_final = destination.run is None  # A tracker's step cannot be corrected.
+    release = numbering.hold(parcel, size) if is_final or destination.copies else 0
+    return release, None if is_named or (is_final and not release) else numbering.period
 
 
 def _thread_for(destination: Destination) -> Thread:

@@ -1,14 +1,17 @@
 """One clip from dump to dump, with the frames that TorchRL's counter keeps."""
 
-from typing import Any
+from typing import Any, cast
+
+import numpy as np
 
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Values
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.film import Route
+from torchrl_video.sinks.video.frame_film import FrameFilm
 from torchrl_video.sinks.video.lone_episode import LoneEpisode
 from torchrl_video.sinks.video.schedule import ONE, Schedule
 
@@ -24,7 +27,7 @@ class PlainSchedule(Schedule):
             self._lone = LoneEpisode(self._tracker, envs.indices[0])
         if 0 not in film.takes:
             self._begin_clip()
-        elif self._lone is not None and film.takes[0].files:
+        elif self._lone is not None and film.has_frames:
             self._lone.rule_out()
 
     def add(self, step: Step, ended: Mask | None) -> None:
@@ -54,9 +57,9 @@ class PlainSchedule(Schedule):
         info = self._info
         may_drop = why is Cut.CLOSE or (why is Cut.EXIT and self._tracker.steps <= info.trial_steps)
         if why is Cut.DISCARD or (may_drop and info.in_env and self.steps <= info.trial_steps):
-            self._film.drop(0)
+            self._film.drop(ONE)
         else:
-            self._film.end(0, is_complete=True)
+            self._film.end(ONE, has_run_out=ONE)
         self._begin_clip()
 
     def may_render(self, step: Step, moves_before: int) -> bool:
@@ -67,7 +70,7 @@ class PlainSchedule(Schedule):
         return self._lone.fields if self._lone is not None and take.is_whole else {}
 
     def _begin_clip(self) -> None:
-        self._film.begin(0, None, None if self._lone is None else 0.0, is_whole=True)
+        self._film.begin(ONE, None, None if self._lone is None else np.zeros(1), is_whole=True)
         if self._lone is not None:
             self._lone.begin_clip()
 
@@ -82,7 +85,7 @@ class SequenceSchedule(PlainSchedule):
     def add(self, step: Step, ended: Mask | None) -> None:
         if step.frames is None or step.moved is None:
             return
-        film = self._film
+        film = cast(FrameFilm, self._film)
         sequences = film.cameras.sequences(step.frames)
         kept = slice(-(self.count + 1) % self._skip, None, self._skip)
         self.count += len(sequences[0])

@@ -8,7 +8,7 @@ from torchrl_video.core.quota import Quota
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.values import NOTHING
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.episode_schedule import EpisodeSchedule
 from torchrl_video.sinks.video.film import Film, Route
 from torchrl_video.sinks.video.options import Timing
@@ -91,7 +91,7 @@ class RoundSchedule(EpisodeSchedule):
     def _may_begin_in(self, step: Step) -> bool:
         return True
 
-    def _earned(self, slot: int) -> None:
+    def _earned(self) -> None:
         return None
 
     def _hold(self, step: Step, slots: Mask) -> None:

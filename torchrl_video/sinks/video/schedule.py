@@ -11,7 +11,7 @@ from torchrl_video.core.quota import Quota
 from torchrl_video.core.sink import Cut, Follower
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.film import Film
 from torchrl_video.sinks.video.options import Timing
 

@@ -15,9 +15,11 @@ from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.room import check_could_fit
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.episode_schedule import EpisodeSchedule
 from torchrl_video.sinks.video.film import Film
+from torchrl_video.sinks.video.frame_film import FrameFilm
+from torchrl_video.sinks.later.film import StateFilm
 from torchrl_video.sinks.video.numbers import NumbersTable
 from torchrl_video.sinks.video.numbers_reader import NumbersReader
 from torchrl_video.sinks.video.options import VideoOptions
@@ -35,8 +37,8 @@ class _WithNumbers(Follower):
         self._schedule, self._film, self._numbers = schedule, film, numbers
 
     def prepare(self, step: Step) -> None:
-        if self._numbers.make_room(step) and not self._film.has_files:
-            self._film.cameras.show(self._numbers.fields())  # A clip keeps its first layout.
+        if self._numbers.make_room(step) and not self._film.has_frames:
+            self._film.show(self._numbers.fields())  # A clip keeps its first layout.
         if self._schedule.is_waiting:
             self._schedule.prepare(step)
 
@@ -54,9 +56,11 @@ class VideoSink(Sink[VideoOptions]):
     def __init__(self, options: VideoOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         timing = options.timing
-        film = self._film = Film(options, info, delivery, self.tracker, owner=self)
+        film = (StateFilm if options.later else FrameFilm)(options, info, delivery, self.tracker)
+        self._film: Film = film
+        self._frames = film if isinstance(film, FrameFilm) else None
         film.render = self._render if info.on_demand_keys else None
-        self.transfer = film.outlet.transfer
+        self.transfer = film.transfer
         kind: type[Schedule] = EpisodeSchedule if timing.is_episodic else PlainSchedule
         if timing.follows_wrapper:
             kind = WrapperSchedule
@@ -69,7 +73,7 @@ class VideoSink(Sink[VideoOptions]):
             self.columns = ColumnReader(options.summary, info, timing.keep)
             names_all = not timing.is_episodic or bool(rankings_of(timing.keep))
             tag = options.destination.name(options.tag)
-            self.open_ledger(options.folders, tag, film.files.fps, takes_suffix=names_all)
+            self.open_ledger(options.folders, tag, film.describer.encoding.fps, takes_suffix=names_all)
         self.follows_episodes = timing.is_episodic
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
@@ -91,7 +95,8 @@ class VideoSink(Sink[VideoOptions]):
         if is_grid:
             self._refuse_grid(envs.size)
         if isinstance(self.schedule, EpisodeSchedule):
-            if not is_grid and timing.episode_trigger is timing.step_trigger is None:
+            is_all = timing.episode_trigger is timing.step_trigger is None
+            if is_all and not is_grid and not options.later:
                 check_could_fit(envs.size, len(options.videos))
             if film.takes:
                 self.schedule.cut(Cut.DUMP)
@@ -109,7 +114,7 @@ class VideoSink(Sink[VideoOptions]):
             options, self.info, envs.size, self.delivery.log.warn
         ).read
         film.numbers = NumbersTable(options, self.info, envs.size, self.tracker)
-        film.cameras.show(film.numbers.fields())
+        film.show(film.numbers.fields())
         return _WithNumbers(self.schedule, film, film.numbers)
 
     def cut(self, why: Cut) -> None:
@@ -121,9 +126,13 @@ class VideoSink(Sink[VideoOptions]):
             why is Cut.DUMP_ENDED and self.options.timing.is_episodic
         ):
             schedule.cut(why)
-            film.outlet.transfer.drain()
-            film.warn_of_ranges()
+            film.transfer.drain()
+            if self._frames is not None:
+                self._frames.warn_of_ranges()
             schedule.count = schedule.steps = 0
+
+    def settle(self) -> None:
+        self._film.settle()
 
     def progress(self) -> Progress:
         episodes = self._rounds if isinstance(self.schedule, RoundSchedule) else self.tracker
@@ -140,7 +149,7 @@ class VideoSink(Sink[VideoOptions]):
 
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
         is_shown = not is_input and step.has_frame is not None
-        keys = [key for key in self.options.keys if key not in self.info.on_demand_keys]
+        keys = [key for key in self._film.keys if key not in self.info.on_demand_keys]
         return Copies(images={key: host.copy(values.images(key)) for key in keys if is_shown})
 
     def may_render(self, step: Step, moves_before: int) -> bool:
@@ -148,8 +157,8 @@ class VideoSink(Sink[VideoOptions]):
         return (is_shown or step.first is not None) and self.schedule.may_render(step, moves_before)
 
     def render_last(self, rows: Array) -> None:
-        film, unrendered = self._film, self._film.cameras.unrendered
-        if unrendered is not None and self.schedule.last_frames(None) is not None:
+        film, unrendered = self._film, self._frames and self._frames.cameras.unrendered
+        if unrendered and self.schedule.last_frames(None) is not None:
             slots = self.schedule.last_frames(None if rows is None else on_host(rows))
             if slots is not None:
                 self._render(unrendered[0], film.rows_of(slots))
@@ -159,11 +168,11 @@ class VideoSink(Sink[VideoOptions]):
     @property
     def has_open_steps(self) -> bool:
         """Whether a clip is open that `close` would deliver."""
-        return self._film.has_files and (self.schedule.steps > 1 or not self.info.in_env)
+        return self._film.has_frames and (self.schedule.steps > 1 or not self.info.in_env)
 
     @property
     def lacks_last_frames(self) -> bool:
-        return self._film.cameras.unrendered is not None
+        return self._frames is not None and self._frames.cameras.unrendered is not None
 
     def filmed(self) -> list[int]:
         """The envs that have an open clip, by their index in the batch."""
@@ -176,8 +185,10 @@ class VideoSink(Sink[VideoOptions]):
 
     def first_clip(self) -> Take | None:
         """The first open clip, with all its frames on their way to the encoder."""
-        self._film.outlet.transfer.drain()
-        self._film.count_frames()
+        if self._frames is None:
+            return None
+        self.transfer.drain()
+        self._frames.count_frames()
         return next((take for _, take in sorted(self._film.takes.items()) if take.files), None)
 
     def _refuse_grid(self, size: int) -> None:
@@ -198,7 +209,7 @@ class VideoSink(Sink[VideoOptions]):
         """Raise at the first frame what a kept one would raise later."""
         is_shown = step.moved is not None or (step.first is not None and any_of(step.has_frame))
         if is_shown and step.frames is not None and not isinstance(step.frames, Either):
-            self._film.cameras.check(step.frames)
+            self._film.check(step.frames)
             self.read = self._read_numbers
         if self._read_numbers is not None:
             self._read_numbers(step)
@@ -214,5 +225,5 @@ class VideoSink(Sink[VideoOptions]):
                 raise
             self.delivery.log.report(error)
         if not self._has_rendered:
-            self._film.cameras.check(values)
+            self._film.check(values)
             self._has_rendered = True

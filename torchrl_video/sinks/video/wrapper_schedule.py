@@ -2,11 +2,13 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
-from torchrl_video.sinks.video.clip_files import Take
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.schedule import ONE, Schedule
 
 
@@ -106,9 +108,9 @@ class WrapperSchedule(Schedule):
             self._next, self.is_waiting = None, False
 
     def _open(self, clip: NextClip, is_whole: bool) -> None:
-        self._take = self._film.begin(
-            0, clip.episode, 0.0 if len(self._everyone) == 1 else None, is_whole
-        )
+        episodes = None if clip.episode is None else np.array([clip.episode])
+        self._film.begin(ONE, episodes, np.zeros(1) if len(self._everyone) == 1 else None, is_whole)
+        self._take = self._film.takes[0]
         self._take.name = clip.name
         self._seen, self._frames_left, self._is_held, self._totals = 0, clip.frames, False, None
 
@@ -143,9 +145,9 @@ class WrapperSchedule(Schedule):
         is_complete &= self._totals is not None if self._is_episode(take) else not self._frames_left
         self._note_totals(take)  # An unfinished episode has its values so far.
         if take.episode is not None and self._seen < 2:  # A reset that no step has followed.
-            film.drop(0)
+            film.drop(ONE)
         else:
             if self._is_held:
                 film.write_last(ONE, self._tracker.returns)
-            film.end(0, is_complete and take.is_whole)
+            film.end(ONE, ONE & is_complete)
         self._take = None

@@ -1,0 +1,1 @@
+"""Video that is kept as states, and drawn away from the loop."""
