@@ -58,7 +58,8 @@ def test_set_truncated_completes_an_episode(run, goes_on):
     env = PaintedEnv().append_transform(StepCounter(99))
     env.append_transform(VideoRecorder(run, "t", per_env=True, skip=1))
     env.append_transform(EpisodeRecorder(run))
-    data = env.rollout(4, set_truncated=True)
+    start = {"auto_reset": False, "tensordict": env.reset()} if goes_on else {}
+    data = env.rollout(4, set_truncated=True, **start)
     env.transform.dump(step=1)
     assert [clip.complete for clip in (*list_clips(run), *EpisodeDataset(run).episodes)] == [
         True
@@ -235,3 +236,57 @@ def test_a_grid_films_only_the_rounds_of_its_evaluation(run):
 def test_wrong_arguments(run, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         VideoRecorder(run, "t", **options)
+
+
+@pytest.mark.parametrize("masks", [[[1, 1]], [[1, 0], [0, 1]]])
+def test_a_masked_reset_after_a_dump_adds_nothing_to_the_next_evaluation(run, masks):
+    recorder, frames = Recorder(run, "t", num_envs=2, autoreset="same_step"), np.stack([FRAME] * 2)
+    recorder.reset(frames)
+    for step in (1, 2):
+        for move in range(7):
+            recorder.step(frames, np.ones(2), np.full(2, move == 4))
+        recorder.dump(step=step)
+        for mask in masks:
+            recorder.reset(frames, np.array(mask, bool))
+    recorder.close()
+    assert [(row["step"], row["episodes"], row["return_mean"]) for row in summarize(run)] == [
+        (1, 2, 5),
+        (2, 2, 5),
+    ]
+    assert len(list_episodes(run)) == 8
+
+
+def test_in_training_an_episode_that_is_to_go_on_puts_out_no_other(run):
+    recorder = Recorder(run, "t", num_envs=2, autoreset="same_step", per_env=True, keep=Best(1))
+    recorder.reset(frames := np.stack([FRAME] * 2))
+    for step in (1, 2):
+        recorder.step(frames, [1, 5], [True, False])
+        kept = recorder.dump(step=step)
+    assert [clip.episode_return for clip in kept] == [1]
+    recorder.reset(frames)
+    recorder.step(frames, [1, 5])
+    recorder.dump(step=3)
+    assert summarize(run)[-1]["return_mean"] == 3
+
+
+def test_an_interrupted_episode_is_a_leftover(run):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    with Recorder(run, "t", per_env=True) as recorder:
+        recorder.reset(lambda: FRAME)
+        recorder.step(lambda: FRAME, 1)
+        with pytest.raises(KeyboardInterrupt):
+            recorder.step(interrupt, 1)
+    assert told(run) == [(None, False, False)]
+
+
+@pytest.mark.parametrize("odd", [10**400, float("nan"), -5, "text", np.float16(0.5), [1, 2], {}])
+@pytest.mark.filterwarnings("error")
+def test_other_things_under_the_usual_names_change_nothing(run, odd):
+    with Recorder(run, "t") as recorder:
+        recorder.reset(FRAME, info={"seed": odd})
+        recorder.step(FRAME, 3, True, info={"episode": {"l": odd}})
+    assert [(e.seed, e.episode_length, e.episode_return) for e in list_episodes(run)] == [
+        (None, 1, 3)
+    ]

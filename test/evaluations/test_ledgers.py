@@ -78,6 +78,18 @@ def test_a_damaged_line_is_left_out(run, damage):
         assert returns(run) == [1, 3]
 
 
+@pytest.mark.filterwarnings("ignore:A damaged line")
+@pytest.mark.parametrize(
+    "line",
+    [{"rows": "", "info": {}}, {"running": "", "info": []}, {"dump": [], "suffix": None}, []],
+)
+def test_a_line_that_makes_no_sense_is_left_out(run, line):
+    record(run)
+    with next((run / "ledgers").iterdir()).open("a") as file:
+        file.write(json.dumps(line) + "\n")
+    assert returns(run) == [1, 2, 3]
+
+
 def test_a_ledger_with_windows_line_ends(run):
     record(run)
     (file,) = (run / "ledgers").iterdir()

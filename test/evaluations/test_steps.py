@@ -10,6 +10,7 @@ from test.envs import PaintedEnv
 from test.helpers import PRELUDE, run_script, start_script
 from test.loops.envs import Painted
 from torchrl_video import (
+    Best,
     CSVLogger,
     EpisodeDataset,
     EpisodeRecorder,
@@ -165,3 +166,49 @@ def test_a_running_evaluation_is_apart_from_the_last(run):
             recorder.dump(step=step)
     assert [(row["step"], row["success_rate"]) for row in summarize(run)] == [(100, 0), (None, 1)]
     recorder.close()
+
+
+def test_a_loop_that_resets_after_each_episode_has_the_step_of_step_fn(run):
+    with Recorder(run, "t", per_env=True, step_fn=lambda: now) as recorder:
+        now = 0
+        recorder.reset(FRAME)
+        for now in (1000, 1000, 2000):
+            recorder.step(FRAME, now)
+            recorder.reset(FRAME)
+        recorder.step(FRAME, now)
+        now = 9999
+    assert by_step(run) == [(1000, 2, 1000), (2000, 2, 2000)]
+
+
+def test_a_dump_after_a_close_names_its_episodes(run):
+    with Recorder(run, "t", per_env=True) as recorder:
+        recorder.reset(FRAME)
+        recorder.step(FRAME, 1, True)
+    recorder.dump(step=1000)
+    assert [clip.step for clip in list_clips(run)] == [1000]
+    assert by_step(run) == [(1000, 1, 1)]
+
+
+def test_a_contest_and_its_episodes_have_one_step(run):
+    recorder = Recorder(run, "t", keep=Best(1), step_fn=lambda: 7)
+    recorder.reset(FRAME)
+    recorder.step(FRAME, 1, True)
+    assert [clip.step for clip in recorder.dump(step=1000)] == [1000]
+    assert by_step(run) == [(1000, 1, 1)]
+
+
+def test_each_evaluation_may_have_a_recorder_of_its_own(run):
+    for length in (6, 9):
+        env = PaintedEnv().append_transform(VideoRecorder(run, "t", step_fn=length.__int__))
+        env.rollout(length)
+        env.close()
+    assert [row["step"] for row in summarize(run)] == [6, 9]
+
+
+def test_counts_go_on_under_a_suffix(run):
+    for _ in range(2):
+        env = PaintedEnv([3]).append_transform(recorder := VideoRecorder(run, "t"))
+        for _ in range(2):
+            env.rollout(3)
+            recorder.dump("x")
+    assert [row["step"] for row in summarize(run)] == [0, 1, 2, 3]

@@ -207,32 +207,32 @@ def test_an_atari_game_is_one_episode_with_its_monitors_numbers(run):
 class EpisodicLifeEnv(gymnasium.Wrapper):
     """A life lasts for three steps. Like its namesake, it resets only when the game is over."""
 
-    is_over = True
+    was_real_done = True
 
     def step(self, action):
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self.is_over = terminated or truncated
+        self.was_real_done = terminated or truncated
         return observation, np.sign(reward), terminated or info["t"] % 3 == 0, truncated, info
 
     def reset(self, **options):
-        return self.env.reset(**options) if self.is_over else (self.env.step(0)[0], {})
+        return self.env.reset(**options) if self.was_real_done else (self.env.step(0)[0], {})
 
 
 def with_lives(index=0):
     return EpisodicLifeEnv(gymnasium.wrappers.RecordEpisodeStatistics(Painted([8], index)))
 
 
-@pytest.mark.parametrize("mode", [None, "NextStep", "SameStep"])
+@pytest.mark.parametrize("mode", [False, True, "NextStep", "SameStep"])
 def test_gymnasiums_wrappers_go_by_the_reports_of_whole_games(run, mode):
-    if mode is None:
-        monitors = [(env := RecordVideo(with_lives(), run, 1, per_env=True)).env.env]
+    if is_single := isinstance(mode, bool):
+        monitors = [(env := RecordVideo(with_lives(), run, 1, per_env=mode)).env.env]
     else:
         envs = gymnasium.vector.SyncVectorEnv([with_lives], autoreset_mode=mode)
         env = RecordVectorVideo(envs, run, episode_trigger=1, per_env=True)
         monitors = [envs.envs[0].env]
     env.reset()
     while len(monitors[0].return_queue) < 2:
-        if any(env.step(np.zeros(1, int))[2:4]) and mode is None:
+        if any(env.step(np.zeros(1, int))[2:4]) and is_single:
             env.reset()
     env.close()
     for found in (list_clips(run), list_episodes(run)):

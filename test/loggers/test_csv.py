@@ -128,7 +128,6 @@ def test_files_that_were_saved_again_resume_at_the_right_step(tmp_path, form):
         (b"0,00E+00;0,5\r\n", "line 1: .*semicolons or tabs"),
         (b"step\tvalue\n0\t0.5\n", "line 2: .*semicolons or tabs"),
         (b'0,0.5\n"1,000",0.5\n', "line 2: the step '1,000' is not a whole number"),
-        (b"1.5,0.5\n", "line 1: the step '1.5'"),
         (b",0,0.5\n", "line 1: the step ''"),
         (b'0,"0.5\n', "line 1: unexpected end"),
         ("0,0.5\r\n".encode("utf-16"), "'utf-8' codec can't decode"),

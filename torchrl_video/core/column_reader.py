@@ -21,6 +21,7 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.readings import Readable, Reading
 from torchrl_video.core.step import Step
 from torchrl_video.delivery.keep import Keep, rankings_of
+from torchrl_video.system.busy import is_interrupt
 
 # Stable-Baselines3's Monitor and Gymnasium's RecordEpisodeStatistics report an episode like this.
 _REPORT = (Field(OWN_RETURN, ("episode", "r"), "last"), Field(OWN_LENGTH, ("episode", "l"), "last"))
@@ -120,7 +121,9 @@ class ColumnReader:
                     reading = reading if rows is None else reading.less(~rows)
                     numbers = self._checked(field._replace(how="any"), reading, size)
                     found.append((field, numbers, reading.present))
-            except (TypeError, ValueError):
+            except (TypeError, ValueError, OverflowError, RuntimeError) as error:
+                if is_interrupt(error):
+                    raise
                 self._unfit.add(field)
         return found
 

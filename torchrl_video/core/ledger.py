@@ -1,38 +1,30 @@
 """Gives every episode of a stream its row in the run folder, whatever the sink does with it."""
 
+import sys
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.quota import Quota
 from torchrl_video.core.step import Step
-from torchrl_video.core.tracker import Counts, Tracker
+from torchrl_video.core.tracker import Tracker
 from torchrl_video.delivery.delivery import Delivery, Dump
 from torchrl_video.runs.ledger_format import RESUMED_LINE, Header, dump_line, rows_line
 from torchrl_video.runs.ledger_writer import LedgerWriter
 from torchrl_video.system.busy import is_interrupt
 
 
-class _Cut(NamedTuple):
-    """The episodes that were running at the last dump, with their numbers and lengths then."""
-
-    envs: Mask
-    numbers: Counts
-    lengths: Counts
-    unwritten: str | None
-
-
 class Ledger:
     """A dump may or may not be the end of the running episodes, which only shows later.
 
-    So their rows are written as cut, and withdrawn if they go on. In a stream where that has
-    happened, as in training, they are written only once they have turned out to stand.
+    So their rows are written as cut, and withdrawn if they go on. Once that has happened, as in
+    training, they are written only when they have turned out to stand.
 
     Args:
-        takes_suffix: The suffix of a dump names all that has ended since the dump before.
+        names_all: A dump's step and suffix hold for all that has ended since the dump before.
+
+    Attributes:
+        is_waiting: It wants the next step, even if that ends nothing.
     """
 
     def __init__(
@@ -42,77 +34,92 @@ class Ledger:
         tracker: Tracker,
         delivery: Delivery,
         quota: Quota | None,
-        takes_suffix: bool,
+        names_all: bool,
     ) -> None:
+        self.is_waiting = False
         self._writers = [LedgerWriter(folder, header) for folder in folders]
         self._tracker, self._delivery = tracker, delivery
-        self._quota, self._takes_suffix = quota, takes_suffix
-        self._cut: _Cut | None = None
+        self._quota, self._names_all = quota, names_all
+        self._cut: Mask | None = None  # The envs that the last dump has cut, until that is settled.
+        self._unwritten: str | None = None  # Their rows.
         self._goes_on = self._has_rows = False
-        self._last_step: int | None = None  # What step_fn gave at the last end or restart.
-
-    def watch(self) -> None:
-        """The tracker has started over."""
-        self._cut = None
-        if self._quota is not None:
-            self._quota.start_over()
+        self._last_step: int | None = None  # What step_fn gave at the last end or first move.
 
     def add(self, step: Step, ended: Mask | None) -> None:
-        """For a step that ends episodes or restarts the loop, before any sink has seen it."""
+        """Before any sink has seen the step."""
         numbering = self._delivery.numbering
         if numbering.step_fn is not None:
-            now = numbering.peek() if numbering.step_then is None else numbering.step_then
-            # What a restart ends may have had its last step in an earlier evaluation.
-            is_late = step.is_restart and self._last_step is not None
-            numbering.step_then, self._last_step = self._last_step if is_late else now, now
+            if step.is_restart:  # What it ends may have had its last step in an earlier evaluation.
+                numbering.step_then = self._last_step
+            elif step.moved is not None or ended is not None:
+                if numbering.step_then is None:
+                    numbering.step_then = numbering.peek()
+                self._last_step = numbering.step_then
+        if self._cut is not None and (step.moved is not None or ended is not None):
+            self._withdraw()
+        elif self._cut is not None and step.first is not None:
+            self._confirm(step.first)
         if step.is_restart:
             self.leave(ended)
         elif ended is not None:
-            if self._cut is not None:
-                self._settle(goes_on=True)
             self._write(self._line(ended))
+        self.is_waiting = step.moved is None and (self.is_waiting or step.is_restart)
 
     def leave(self, ended: Mask | None = None) -> None:
         """No running episode will go on."""
-        running = self._tracker.is_running & ~self._settle(goes_on=ended is not None)
+        tracker, self._goes_on = self._tracker, False
+        self._confirm(~tracker.is_over)
+        running = tracker.is_running & tracker.is_uncut
+        tracker.cut()
         self._write(self._line(running if ended is None else running | ended))
 
     def dump(self, dump: Dump, splits: bool, least_steps: int) -> None:
         """Running episodes of fewer steps than ``least_steps`` were only a trial."""
-        tracker, numbering = self._tracker, self._delivery.numbering
-        standing, line = self._settle(goes_on=False), None
-        envs = tracker.is_running & (tracker.length >= least_steps) & splits
-        if (envs & ~standing).any():
-            numbering.step_then = numbering.peek() if dump.step is None else None
-            line, numbering.step_then = self._line(envs & ~standing, "running"), None
+        tracker, numbering, contest = (
+            self._tracker,
+            self._delivery.numbering,
+            self._delivery.contest,
+        )
+        self._write(self._unwritten)
+        envs = tracker.is_running & tracker.is_uncut & (tracker.length >= least_steps) & splits
+        # A close may come long after the last step.
+        step = numbering.peek() if dump.is_asked else self._last_step
+        numbering.step_then = step if dump.step is None else None
+        self._unwritten, numbering.step_then = self._line(envs, "running"), None
         if self._has_rows or dump.step is not None:
-            self._write(dump_line(dump.step, dump.suffix if self._takes_suffix else None))
+            self._write(dump_line(dump.step, dump.suffix, self._names_all, not dump.is_asked))
             self._has_rows = False
-        if line is not None and not (self._goes_on and dump.is_asked):
-            self._write(line)
-            line = None
-        if envs.any() or standing.any():
-            self._cut = _Cut(envs | standing, tracker.number.copy(), tracker.length.copy(), line)
+        if self._unwritten is not None:
+            self._cut, self.is_waiting = envs, True
+        if not (self._goes_on and dump.is_asked):
+            self._write(self._unwritten)
+            self._unwritten = None
+        elif contest is not None:
+            contest.see_length(sys.maxsize)  # So no episode that is to go on puts out another.
         if splits:
             tracker.cut()
         if self._quota is not None:
             self._quota.renew(keeps_running=not splits)
-        self._write(None)
 
-    def _settle(self, goes_on: bool) -> Mask:
-        """Return the envs whose episode has its row from the last dump."""
-        tracker, cut, self._cut = self._tracker, self._cut, None
-        if cut is None:
-            return np.zeros_like(tracker.is_over)
-        is_same = (tracker.number == cut.numbers) & (tracker.length == cut.lengths)
-        # What goes on after an evaluation of a fixed size is no part of the next.
-        self._goes_on = self._quota is None and (goes_on or not is_same[cut.envs].all())
-        if not self._goes_on:
-            self._write(cut.unwritten)
-        elif cut.unwritten is None:
-            self._write(RESUMED_LINE)
-        standing: Mask = cut.envs & is_same & (not self._goes_on)
-        return standing
+    def _withdraw(self) -> None:
+        """What goes on after an evaluation of a fixed size is no part of the next, and stands."""
+        self._cut, unwritten, self._unwritten = None, self._unwritten, None
+        if self._quota is None:
+            self._goes_on = True
+            self._tracker.uncut()
+            self._write(RESUMED_LINE if unwritten is None else None)
+
+    def _confirm(self, reset: Mask) -> None:
+        """These envs begin anew, so the last dump was the end of their episodes."""
+        if (cut := self._cut) is None or not (cut & reset).any():
+            return
+        line, self._cut, self._unwritten = self._unwritten, None, None
+        if (rest := cut & ~reset).any() and self._quota is None:
+            self._write(RESUMED_LINE if line is None else None)
+            self._delivery.numbering.step_then = self._last_step
+            line = self._line(cut & reset, "running")
+            self._cut, self._unwritten = rest, self._line(rest, "running")
+        self._write(line)
 
     def _line(self, envs: Mask, kind: str = "rows") -> str | None:
         tracker, delivery = self._tracker, self._delivery

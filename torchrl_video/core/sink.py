@@ -122,13 +122,13 @@ class Sink(ABC, Generic[OptionsT]):
         self.tracker.count_on(progress.steps, progress.steps * self.info.count)
 
     def open_ledger(
-        self, folders: Sequence[Path], tag: str, fps: float, takes_suffix: bool = False
+        self, folders: Sequence[Path], tag: str, fps: float, names_all: bool = False
     ) -> None:
         info, tracker = self.info, self.tracker
         source = current_source(info.worker)
         awaits_dumps = info.is_in_a_batch or self.delivery.numbering.last_step is not None
         header = Header(tracker.name, tag, current_job(), source, fps, awaits_dumps)
-        self.ledger = Ledger(folders, header, tracker, self.delivery, self.quota, takes_suffix)
+        self.ledger = Ledger(folders, header, tracker, self.delivery, self.quota, names_all)
 
     # For envs on a device
 

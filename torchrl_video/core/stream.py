@@ -169,8 +169,8 @@ class Stream:
         if follower.is_waiting:
             follower.prepare(step)
         ended = sink.tracker.advance(step)
-        if (ended is not None or step.is_restart) and sink.ledger is not None:
-            sink.ledger.add(step, ended)
+        if (ledger := sink.ledger) and (ended is not None or step.is_restart or ledger.is_waiting):
+            ledger.add(step, ended)
         follower.add(step, ended)
         sink.delivery.numbering.step_then = None
         if step.first is not None:
@@ -205,6 +205,9 @@ class Stream:
 
     def _repair(self) -> None:
         self.sink.delivery.numbering.step_then = None
+        if self.sink.ledger is not None:
+            self.sink.tracker.is_exact &= self.sink.tracker.is_over
+            self.sink.ledger.leave()
         self.sink.cut(Cut.ERROR)
         self.sink.delivery.discard_all_of(self.sink)
         if self._watched is not None:
@@ -213,8 +216,8 @@ class Stream:
     def _watch(self, envs: EnvSelection) -> None:
         self._follower = self.sink.watch(envs)
         self.sink.tracker.start_over(envs.indices, envs.total)
-        if self.sink.ledger is not None:
-            self.sink.ledger.watch()
+        if self.sink.quota is not None:
+            self.sink.quota.start_over()
         self._has_missed = self._watched is not None and self.sink.info.in_env
         self._watched, self._is_joining = envs, True
 

@@ -61,6 +61,7 @@ class Tracker:
         self._unrecorded = np.zeros(size, np.int64)
         self._is_from_restart = np.zeros(size, bool)
         self._cut_at = np.zeros(size, np.int64)  # Its length at the last dump.
+        self._has_cut = False
         self._values: dict[Field, RunningValue] = {}
 
     def start_over(self, indices: Sequence[int], total: int) -> None:
@@ -84,6 +85,11 @@ class Tracker:
     def is_running(self) -> Mask:
         """The episode has had a recorded step, and has not ended."""
         return (self.length > self._unrecorded) & ~self.is_over
+
+    @property
+    def is_uncut(self) -> Mask:
+        """The episode has had a step since the last dump, which has otherwise ended it."""
+        return self.length > self._cut_at
 
     @property
     def env_steps(self) -> int:
@@ -122,9 +128,10 @@ class Tracker:
                     self.returns = self.returns + step.reward
             if step.columns:
                 self._gather(step.columns, self.counted)
-        elif step.is_restart:
-            # The others are only cut: a dump was first, or they began in the middle of a rollout.
-            done = self._is_from_restart & (self.length > self._cut_at)
+        elif step.is_restart:  # One that began in the middle of a rollout is only cut.
+            done = self._is_from_restart & self.is_uncut
+        elif step.first is not None and done is not None and self._has_cut:
+            done = done & self.is_uncut
         elif step.gap is not None and step.first is None:
             self.is_exact &= self.is_over | ~step.gap
         if done is None:
@@ -152,7 +159,10 @@ class Tracker:
 
     def cut(self) -> None:
         """A dump has ended the running episodes, unless they go on."""
-        self._cut_at = self.length.copy()
+        self._cut_at, self._has_cut = self.length.copy(), True
+
+    def uncut(self) -> None:
+        self._cut_at[:], self._has_cut = 0, False
 
     def outcomes(self, envs: Mask) -> tuple[Rows, InfoColumns]:
         """How these envs' episodes have come out so far, without a step.
@@ -194,14 +204,13 @@ class Tracker:
             if field.name == SUCCESS:  # Some envs say so only when they succeed.
                 is_known = (has_value | self.is_over[places]) & (is_exact | values)
                 rows["success"] = np.where(is_known, values, UNKNOWN)
-            elif field.name == SEED:
-                with np.errstate(invalid="ignore"):
-                    fits = has_value & (values >= 0) & (values < 2**63) & (values % 1 == 0)
-                rows["seed"][fits] = values[fits]
-            elif field.name in (OWN_RETURN, OWN_LENGTH):
-                rows["return" if field.name == OWN_RETURN else "length"][has_value] = values[
-                    has_value
-                ]
+            elif field.name == OWN_RETURN:
+                rows["return"][has_value] = values[has_value]
+            elif field.name in (SEED, OWN_LENGTH):
+                name, end = ("seed", 2.0**63) if field.name == SEED else ("length", 2.0**31)
+                numbers = values.astype(float)
+                fits = has_value & (numbers >= 0) & (numbers < end) & (numbers == np.floor(numbers))
+                rows[name][fits] = values[fits]
             else:
                 is_sure = is_exact | (field.how in CHOICES) | (field.how == "any" and values)
                 info[field.name] = np.where(has_value & is_sure, values, np.array(None)).tolist()

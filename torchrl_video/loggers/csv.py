@@ -247,7 +247,9 @@ def _read_steps(path: Path) -> Iterator[int]:
     if not path.exists():
         return
     with path.open(encoding="utf-8-sig", newline="") as file:
-        rows = csv.reader(file, strict=True)
+        rows = csv.reader(
+            (line.replace("\0", "") for line in file), strict=True
+        )  # A crash leaves those.
         try:
             yield from (_step_in(row) for row in rows if any(map(_NUMBER.match, row)))
         except (ValueError, csv.Error) as error:
@@ -261,7 +263,6 @@ def _read_steps(path: Path) -> Iterator[int]:
 def _step_in(row: list[str]) -> int:
     if re.search(r"[;\t]", start := ",".join(row[:2]).strip()):
         raise ValueError(f"{start!r} has semicolons or tabs")
-    with suppress(ValueError):
-        if (step := float(row[0])).is_integer():
-            return int(step)
+    with suppress(ValueError, OverflowError):  # TorchRL's logger writes whatever it is given.
+        return int(float(row[0].removeprefix("tensor(").removesuffix(")")))
     raise ValueError(f"the step {row[0]!r} is not a whole number")

@@ -170,7 +170,8 @@ class _LogFolder:
         names = {name for name in gfile.listdir(self._place) if ".tfevents." in name}
         for name in names if self._is_local else names - {own_file}:
             path = f"{self._place}/{name}"
-            if (size := gfile.stat(path).length) > self._files[name].position:
+            is_readable = not self._is_local or os.access(path, os.R_OK)
+            if is_readable and (size := gfile.stat(path).length) > self._files[name].position:
                 with (
                     open(path, "rb")
                     if self._is_local

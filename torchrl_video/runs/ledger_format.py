@@ -81,9 +81,13 @@ def rows_line(rows: Rows, info: InfoColumns, kind: str = "rows") -> str:
     return json.dumps({kind: text, "info": info}) if info or kind != "rows" else text
 
 
-def dump_line(step: int | None, suffix: str | None) -> str:
-    """It names the rows since the dump before."""
-    return json.dumps({"dump": step, "suffix": suffix})
+def dump_line(step: int | None, suffix: str | None, names_all: bool, is_close: bool) -> str:
+    """It gives its step to the rows before it that have none. A close leaves that to the next.
+
+    With ``names_all`` it is for all of them, and so is the suffix.
+    """
+    named = {"suffix": suffix if names_all else None, "all": names_all}
+    return json.dumps({"dump": step, **named, "close": is_close})
 
 
 RESUMED_LINE = json.dumps({"resumed": True})

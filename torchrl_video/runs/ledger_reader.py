@@ -43,6 +43,7 @@ Complain = Callable[[str], None]
 class Dump(NamedTuple):
     step: int | None
     suffix: str | None
+    names_all: bool = False
 
 
 class Block(NamedTuple):
@@ -148,6 +149,7 @@ class _Parser:
         self._complain = complain
         self._pieces: list[_Piece] = []
         self._running: list[_Piece] = []
+        self._closes: list[int] = []  # Since the last dump.
 
     def feed(self, lines: bytes, path: AnyPath) -> None:
         start = 0
@@ -163,7 +165,7 @@ class _Parser:
         self._running = []
 
     def take(self) -> Iterator[Block]:
-        pieces, self._pieces = self._pieces, []
+        pieces, self._pieces = [piece for piece in self._pieces if piece.content], []
         if pieces:
             counts = [len(piece.content) // ROW.itemsize for piece in pieces]
             names = dict.fromkeys(name for piece in pieces for name in piece.info)
@@ -193,9 +195,17 @@ class _Parser:
         if "resumed" in entry:
             self._running = []
         elif "dump" in entry:
-            check_field("step", entry["dump"] or 0)
+            check_field("step", 0 if entry["dump"] is None else entry["dump"])
             check_field("caption", entry["suffix"])
-            self.dumps.append(Dump(entry["dump"], entry["suffix"]))
+            dump, is_close = (
+                Dump(entry["dump"], entry["suffix"], bool(entry["all"])),
+                entry["close"],
+            )
+            self.dumps.append(dump)
+            if not is_close:  # The suffix is only for the clips that it has ended.
+                for period in self._closes:
+                    self.dumps[period] = Dump(dump.step, None)
+            self._closes = [*self._closes, len(self.dumps) - 1] if is_close else []
         elif "running" in entry:
             self.settle()
             self._running = [_piece(entry["running"], entry["info"], max(0, len(self.dumps) - 1))]

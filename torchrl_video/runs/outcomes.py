@@ -188,6 +188,7 @@ class Outcomes:
         dumps = [*ledger.dumps, _NO_DUMP]
         dump_steps = np.array([dump.step or 0 for dump in dumps], np.int64)
         has_step = np.array([dump.step is not None for dump in dumps])
+        names_all = np.array([dump.names_all for dump in dumps])
         longest = np.array([self._longest[_evaluation(header, *own)] for own in enumerate(dumps)])
         suffixes = np.array([dump.suffix for dump in dumps], object)
         awaits_dumps = header.awaits_dumps or header.tag in self._dumped_tags
@@ -195,7 +196,7 @@ class Outcomes:
         for block in ledger.blocks():
             for suffix, (rows, info, periods) in _by_suffix(block, suffixes):
                 is_counted_step = rows["is_given"] == 0
-                takes_dump = has_step[periods] & is_counted_step
+                takes_dump = has_step[periods] & (is_counted_step | names_all[periods])
                 is_cut, has_succeeded = rows["ending"] == Ending.CUT, rows["success"] == 1
                 yield Table(
                     ledger,
@@ -246,8 +247,9 @@ def _dump_after(ledger: AnyLedger, period: int) -> Dump:
 
 
 def _evaluation(header: Header, period: int, dump: Dump) -> tuple[Any, ...]:
-    """Workers share one: that of their dumps' step, or else of their first dump, and so on."""
-    return header.tag, header.job, dump, period if dump.step is None else None
+    """That of a dump's step. Without one, workers share that of their first dump, and so on."""
+    own = period, header.name if header.source.worker is None else None
+    return header.tag, header.job, dump.step, dump.suffix, own if dump.step is None else None
 
 
 def _by_suffix(block: Block, suffixes: NDArray[np.object_]) -> Iterator[tuple[str | None, Block]]:

@@ -20,12 +20,12 @@ _STEP = re.compile(r"_(\d{1,18})(-[0-9a-f]+)?\.\w+")
 
 
 def next_clip_number(run: Path | None, tag: str) -> int:
-    """It goes by the names of files, which TorchRL's own logger gives too."""
-    return _count(run, _after_last_clip, tag)
+    """It goes by the names of files too, which are all that TorchRL's own logger leaves."""
+    return _count(run, lambda *at: max(_after_last_clip(*at), _last_count(*at) + 1), tag)
 
 
 def env_steps_so_far(run: Path | None, tag: str) -> int:
-    return _count(run, _last_count, tag)
+    return max(0, _count(run, _last_count, tag))
 
 
 def _count(run: Path | None, read: Callable[[AnyPath, str], int], tag: str) -> int:
@@ -50,5 +50,5 @@ def _last_count(run: AnyPath, tag: str) -> int:
     files.sort(key=lambda file: file.stat().st_mtime_ns)
     blocks = (rows for file in files[-_NEWEST_FILES:] for rows in last_rows(file))
     return max(
-        (int(rows["step"][rows["is_given"] == 0].max(initial=0)) for rows in blocks), default=0
+        (int(rows["step"][rows["is_given"] == 0].max(initial=-1)) for rows in blocks), default=-1
     )

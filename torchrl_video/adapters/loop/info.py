@@ -152,7 +152,7 @@ def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
 
 
 def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
-    """A copy of a reset's info with its seed, as in a plain loop, unless the env has given one.
+    """A copy of a reset's info with its seed, as a plain loop would give it.
 
     Args:
         seeds: One for each env of a batch; or the first env's, from which the others count on.
@@ -164,8 +164,9 @@ def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
         int(seed) if isinstance(seed, Integral) and int(seed) < 2**63 else -1 for seed in listed
     ]
     if not isinstance(info, Mapping):
-        return [{"seed": n, **own} if n >= 0 else own for own, n in zip(info, known, strict=False)]
-    return {"seed": known[0] if count is None else np.array(known), **info}
+        return [{**own, "seed": n} if n >= 0 else own for own, n in zip(info, known, strict=False)]
+    rest = {name: value for name, value in info.items() if name != "_seed"}
+    return rest | {"seed": known[0] if count is None else np.array(known)}
 
 
 class _Merged(Info):

@@ -80,6 +80,7 @@ class EnvAdapter(Adapter):
         self._seeds, self._is_trial, self._may_pause = Seeds(), False, bool(self._switches)
         self._steps_to_truncation = -1  # While it is not negative, a rollout is to truncate.
         self._awaits_reset = False  # After that truncation.
+        self._is_first_step = True
 
     @property
     def is_gone(self) -> bool:
@@ -99,6 +100,9 @@ class EnvAdapter(Adapter):
         is_paused = self._is_paused() if self._pauses or self._may_pause else False
         if (reader := self._reader or self._read_anew(next_td, is_paused)) is None:
             return
+        if self._is_first_step:  # Not at the reset, which may have come before the rollout.
+            self._is_first_step = False
+            self._steps_to_truncation = -1 if self._stores_flags else truncating_rollout() or -1
         self._steps_to_truncation -= 1
         if self._awaits_reset:
             self._awaits_reset = False
@@ -191,12 +195,11 @@ class EnvAdapter(Adapter):
         return self._truncation(late)
 
     def _see_restart(self) -> None:
-        """Only here is the call stack asked who resets the env."""
         if self._steps_to_truncation >= 0 and (truncation := self._truncation(None)):
             self.stream.add([truncation], perf_counter())
         self._is_trial = is_trial()
         self._may_pause = self._is_trial or bool(self._switches)
-        self._steps_to_truncation = -1 if self._stores_flags else truncating_rollout() or -1
+        self._is_first_step = True
 
     def _truncation(self, late: Step | None) -> Step | None:
         self._steps_to_truncation = -1

@@ -6,6 +6,7 @@ import numpy as np
 
 from torchrl_video.adapters.torchrl.inspect_env import innermost
 from torchrl_video.compat.envs import members_of, simulator_of
+from torchrl_video.compat.modules import is_a
 from torchrl_video.core.columns import SEED_FIELD, Columns
 from torchrl_video.core.envs import EnvSelection
 
@@ -25,7 +26,7 @@ class Seeds:
             state = getattr(getattr(simulators[index], "unwrapped", None), "__dict__", {})
             generator, seed = state.get("_np_random"), state.get("_np_random_seed")
             # One that the env has drawn for itself has 128 bits.
-            if generator is not self._generators.get(row) and seed is not None and seed < 2**63:
+            if generator is not self._generators.get(row) and type(seed) is int and seed < 2**63:
                 seeds[row] = seed
             self._generators[row] = generator
         return [(SEED_FIELD, seeds, None)] if seeds.max() >= 0 else ()
@@ -34,5 +35,5 @@ class Seeds:
 def _simulators(env: Any) -> list[Any]:
     if (members := members_of(env)) is not None:
         return [simulator for member in members for simulator in _simulators(innermost(member))]
-    simulator = simulator_of(env)
-    return getattr(getattr(simulator, "unwrapped", None), "__dict__", {}).get("envs") or [simulator]
+    simulator: Any = getattr(simulator_of(env), "unwrapped", None)
+    return simulator.envs if is_a(simulator, "gymnasium.vector.SyncVectorEnv") else [simulator]

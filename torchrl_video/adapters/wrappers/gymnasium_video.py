@@ -205,14 +205,13 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         recorder = self._recorder
+        goes_on = self._splits_games and self._is_running and not inner.is_game_over(self.env)
         recorder.before_reset(None)
         observation, info = self.env.reset(seed=seed, options=options)
         self._unread = []
         frames = observation if recorder.films_observations else self._render
-        if self._splits_games and self._is_running:  # It has only taken a step.
-            recorder.take_step(
-                None, frames, (observation, 0.0, False, False, info), self._next_episode()
-            )
+        if goes_on:
+            recorder.take_step(None, frames, (observation, 0.0, False, False, info), None)
         else:
             first = observation, with_seeds(info, seed, None)
             recorder.take_reset(frames, None, first, self._next_episode())

@@ -194,7 +194,7 @@ class VideoOptions(Options):
         """From what the run folder holds."""
         folder = next(iter(self.folders), None)
         if self.timing.counts_clips:
-            return replace(self, counted=next_clip_number(folder, self.tags()[0]))
+            return replace(self, counted=next_clip_number(folder, self.destination.name(self.tag)))
         return replace(self, counted=env_steps_so_far(folder, self.destination.name(self.tag)))
 
     @property

@@ -69,7 +69,7 @@ class VideoSink(Sink[VideoOptions]):
             self.columns = ColumnReader(options.summary, info, timing.keep)
             names_all = not timing.is_episodic or bool(rankings_of(timing.keep))
             tag = options.destination.name(options.tag)
-            self.open_ledger(options.folders, tag, film.files.fps, takes_suffix=names_all)
+            self.open_ledger(options.folders, tag, film.files.fps, names_all=names_all)
         self.follows_episodes = timing.is_episodic
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
