@@ -78,7 +78,12 @@ class FlightSink(Sink[FlightOptions], Follower):
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.read, self._fps = self._find_faults, info.frame_rate or Encoding.fps
-        self._builder = TransitionBuilder(options.in_keys, info, is_kept=True)
+        keys, self._studio = options.in_keys, None
+        if (scene := info.scene) is not None:
+            keys = keys and (*keys, *scene.parts)
+            video = VideoOptions.parse(options.run, "flight", tuple(scene.parts))
+            self._studio = Studio(video, scene, replace(video.encoding, fps=self._fps), delivery)
+        self._builder = TransitionBuilder(keys, info, is_kept=True)
         self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
         self._saves, self._has_room = 0, False

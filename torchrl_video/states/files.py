@@ -12,7 +12,7 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrl_video.media.limits import check_fits
+from torchrl_video._checks import check_read_size
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.fields import DAMAGE
@@ -75,7 +75,8 @@ def _opened(path: AnyPath) -> Iterator[Any]:
     """It loads no pickle."""
     try:
         with path.open("rb") as file, np.load(file) as arrays:
-            check_fits(sum(member.file_size for member in arrays.zip.infolist()), path)
+            size = sum(member.file_size for member in arrays.zip.infolist())
+            check_read_size(size, "They", "Draw them on a larger machine")
             yield arrays
     except (*DAMAGE, zipfile.BadZipFile, zlib.error, EOFError) as error:
         raise ValueError(f"The states in {path} cannot be read ({error!s:.300}).") from error
