@@ -42,6 +42,7 @@ class Ledger:
         self._quota, self._names_all = quota, names_all
         self._cut: Mask | None = None  # The envs that the last dump has cut, until that is settled.
         self._unwritten: str | None = None  # Their rows.
+        self._dumps_since_cut = 0
         self._goes_on = self._has_rows = False
         self._last_step: int | None = None  # What step_fn gave at the last end or first move.
 
@@ -85,12 +86,13 @@ class Ledger:
         # A close may come long after the last step.
         step = numbering.peek() if dump.is_asked else self._last_step
         numbering.step_then = step if dump.step is None else None
-        self._unwritten, numbering.step_then = self._line(envs, "running"), None
+        self._unwritten, numbering.step_then = self._line(envs, 0), None
         if self._has_rows or dump.step is not None:
             self._write(dump_line(dump.step, dump.suffix, self._names_all, not dump.is_asked))
-            self._has_rows = False
+            self._has_rows, self._dumps_since_cut = not dump.is_asked, self._dumps_since_cut + 1
         if self._unwritten is not None:
-            self._cut, self.is_waiting = envs, True
+            self._cut, self._dumps_since_cut = envs, 0
+        self.is_waiting = True
         if not (self._goes_on and dump.is_asked):
             self._write(self._unwritten)
             self._unwritten = None
@@ -117,11 +119,11 @@ class Ledger:
         if (rest := cut & ~reset).any() and self._quota is None:
             self._write(RESUMED_LINE if line is None else None)
             self._delivery.numbering.step_then = self._last_step
-            line = self._line(cut & reset, "running")
-            self._cut, self._unwritten = rest, self._line(rest, "running")
+            line = self._line(cut & reset, self._dumps_since_cut)
+            self._cut, self._unwritten = rest, self._line(rest, self._dumps_since_cut)
         self._write(line)
 
-    def _line(self, envs: Mask, kind: str = "rows") -> str | None:
+    def _line(self, envs: Mask, dumps_ago: int | None = None) -> str | None:
         tracker, delivery = self._tracker, self._delivery
         if not self._writers and delivery.contest is None:
             return None
@@ -136,7 +138,7 @@ class Ledger:
             rows["step"] = numbering.step_then
         else:
             rows["step"] = numbering.count if numbering.counts_clips else tracker.env_steps
-        return rows_line(rows, info, kind)
+        return rows_line(rows, info, dumps_ago)
 
     def _write(self, line: str | None) -> None:
         for writer in self._writers:

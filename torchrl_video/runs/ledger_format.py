@@ -75,10 +75,12 @@ def episode_id(ledger: str, env: int, episode: int) -> str:
     return f"{ledger}-{env}-{episode}"
 
 
-def rows_line(rows: Rows, info: InfoColumns, kind: str = "rows") -> str:
-    """With ``kind="running"``, they are the episodes that the last dump has cut."""
+def rows_line(rows: Rows, info: InfoColumns, dumps_ago: int | None = None) -> str:
+    """With ``dumps_ago``, they were cut by the last dump, or by the one so many before it."""
     text = b2a_base64(rows.tobytes(), newline=False).decode()
-    return json.dumps({kind: text, "info": info}) if info or kind != "rows" else text
+    if dumps_ago is not None:
+        return json.dumps({"running": text, "info": info, "dumps_ago": dumps_ago})
+    return json.dumps({"rows": text, "info": info}) if info else text
 
 
 def dump_line(step: int | None, suffix: str | None, names_all: bool, is_close: bool) -> str:

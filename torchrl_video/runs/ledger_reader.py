@@ -208,7 +208,8 @@ class _Parser:
             self._closes = [*self._closes, len(self.dumps) - 1] if is_close else []
         elif "running" in entry:
             self.settle()
-            self._running = [_piece(entry["running"], entry["info"], max(0, len(self.dumps) - 1))]
+            period = max(0, len(self.dumps) - 1 - sizes([entry["dumps_ago"]])[0])
+            self._running = [_piece(entry["running"], entry["info"], period)]
         else:
             self.settle()
             self._pieces.append(_piece(entry["rows"], entry["info"], len(self.dumps)))
