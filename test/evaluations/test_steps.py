@@ -17,6 +17,7 @@ from torchrl_video import (
     Recorder,
     RecordVideo,
     VideoRecorder,
+    dump_recorders,
     list_clips,
     list_episodes,
     summarize,
@@ -212,3 +213,21 @@ def test_counts_go_on_under_a_suffix(run):
             env.rollout(3)
             recorder.dump("x")
     assert [row["step"] for row in summarize(run)] == [0, 1, 2, 3]
+
+
+def test_without_dumps_each_step_of_step_fn_is_an_evaluation(run):
+    env = RecordVideo(Painted([2]), run, episodes=2, step_fn=lambda: now)
+    for now in (10, 20, 30):  # noqa: B007
+        play(env, 3)
+    env.close()
+    assert [(step, count) for step, count, _ in by_step(run)] == [(10, 2), (20, 2), (30, 2)]
+    assert len(list_clips(run)) == 6
+
+
+def test_a_collector_that_has_closed_its_env_before_the_last_batch(run):
+    env = PaintedEnv([4]).append_transform(VideoRecorder(run, "t", per_env=True))
+    collector = Collector(env, env.rand_action, frames_per_batch=8, total_frames=24)
+    for number, _ in enumerate(collector, start=1):
+        dump_recorders(collector, step=100 * number, split=False)
+    collector.shutdown()
+    assert [(step, count) for step, count, _ in by_step(run)] == [(100, 2), (200, 2), (300, 2)]

@@ -43,7 +43,8 @@ class Ledger:
         self._cut: Mask | None = None  # The envs that the last dump has cut, until that is settled.
         self._unwritten: str | None = None  # Their rows.
         self._dumps_since_cut = 0
-        self._goes_on = self._has_rows = False
+        self._awaits_dumps = header.awaits_dumps
+        self._goes_on = self._has_rows = self._is_dumped = False
         self._last_step: int | None = None  # What step_fn gave at the last end or first move.
 
     def add(self, step: Step, ended: Mask | None) -> None:
@@ -62,6 +63,7 @@ class Ledger:
             self._confirm(step.first)
         if step.is_restart:
             self.leave(ended)
+            self._renew_without_dump()
         elif ended is not None:
             self._write(self._line(ended))
         self.is_waiting = step.moved is None and (self.is_waiting or step.is_restart)
@@ -92,7 +94,7 @@ class Ledger:
             self._has_rows, self._dumps_since_cut = not dump.is_asked, self._dumps_since_cut + 1
         if self._unwritten is not None:
             self._cut, self._dumps_since_cut = envs, 0
-        self.is_waiting = True
+        self.is_waiting, self._is_dumped = True, self._is_dumped or dump.is_asked
         if not (self._goes_on and dump.is_asked):
             self._write(self._unwritten)
             self._unwritten = None
@@ -102,6 +104,14 @@ class Ledger:
             tracker.cut()
         if self._quota is not None:
             self._quota.renew(keeps_running=not splits)
+
+    def _renew_without_dump(self) -> None:
+        """Where no dump comes, a new step shows that the next evaluation has begun."""
+        numbering, quota = self._delivery.numbering, self._quota
+        if quota is None or self._is_dumped or not quota.is_used_up:
+            return
+        if self._awaits_dumps or (numbering.step_fn and numbering.peek() != self._last_step):
+            quota.renew(keeps_running=False)
 
     def _withdraw(self) -> None:
         """What goes on after an evaluation of a fixed size is no part of the next, and stands."""

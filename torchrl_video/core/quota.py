@@ -24,6 +24,10 @@ class Quota:
         place = self._tracker.number - self._first
         return (place >= 0) & (place < self._shares)
 
+    @property
+    def is_used_up(self) -> bool:
+        return bool((self._tracker.begun - self._first >= self._shares).all())
+
     def renew(self, keeps_running: bool) -> None:
         """The next evaluation begins. The episodes that a dump leaves running may be its first."""
         tracker = self._tracker
