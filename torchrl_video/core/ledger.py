@@ -42,7 +42,9 @@ class Ledger:
         self._quota, self._names_all = quota, names_all
         self._cut: Mask | None = None  # The envs that the last dump has cut, until that is settled.
         self._unwritten: str | None = None  # Their rows.
-        self._goes_on = self._has_rows = False
+        self._dumps_since_cut = 0
+        self._awaits_dumps = header.awaits_dumps
+        self._goes_on = self._has_rows = self._is_dumped = False
         self._last_step: int | None = None  # What step_fn gave at the last end or first move.
 
     def add(self, step: Step, ended: Mask | None) -> None:
@@ -61,6 +63,7 @@ class Ledger:
             self._confirm(step.first)
         if step.is_restart:
             self.leave(ended)
+            self._renew_without_dump()
         elif ended is not None:
             self._write(self._line(ended))
         self.is_waiting = step.moved is None and (self.is_waiting or step.is_restart)
@@ -85,12 +88,13 @@ class Ledger:
         # A close may come long after the last step.
         step = numbering.peek() if dump.is_asked else self._last_step
         numbering.step_then = step if dump.step is None else None
-        self._unwritten, numbering.step_then = self._line(envs, "running"), None
+        self._unwritten, numbering.step_then = self._line(envs, 0), None
         if self._has_rows or dump.step is not None:
             self._write(dump_line(dump.step, dump.suffix, self._names_all, not dump.is_asked))
-            self._has_rows = False
+            self._has_rows, self._dumps_since_cut = not dump.is_asked, self._dumps_since_cut + 1
         if self._unwritten is not None:
-            self._cut, self.is_waiting = envs, True
+            self._cut, self._dumps_since_cut = envs, 0
+        self.is_waiting, self._is_dumped = True, self._is_dumped or dump.is_asked
         if not (self._goes_on and dump.is_asked):
             self._write(self._unwritten)
             self._unwritten = None
@@ -100,6 +104,14 @@ class Ledger:
             tracker.cut()
         if self._quota is not None:
             self._quota.renew(keeps_running=not splits)
+
+    def _renew_without_dump(self) -> None:
+        """Where no dump comes, a new step shows that the next evaluation has begun."""
+        numbering, quota = self._delivery.numbering, self._quota
+        if quota is None or self._is_dumped or not quota.is_used_up:
+            return
+        if self._awaits_dumps or (numbering.step_fn and numbering.peek() != self._last_step):
+            quota.renew(keeps_running=False)
 
     def _withdraw(self) -> None:
         """What goes on after an evaluation of a fixed size is no part of the next, and stands."""
@@ -117,11 +129,11 @@ class Ledger:
         if (rest := cut & ~reset).any() and self._quota is None:
             self._write(RESUMED_LINE if line is None else None)
             self._delivery.numbering.step_then = self._last_step
-            line = self._line(cut & reset, "running")
-            self._cut, self._unwritten = rest, self._line(rest, "running")
+            line = self._line(cut & reset, self._dumps_since_cut)
+            self._cut, self._unwritten = rest, self._line(rest, self._dumps_since_cut)
         self._write(line)
 
-    def _line(self, envs: Mask, kind: str = "rows") -> str | None:
+    def _line(self, envs: Mask, dumps_ago: int | None = None) -> str | None:
         tracker, delivery = self._tracker, self._delivery
         if not self._writers and delivery.contest is None:
             return None
@@ -136,7 +148,7 @@ class Ledger:
             rows["step"] = numbering.step_then
         else:
             rows["step"] = numbering.count if numbering.counts_clips else tracker.env_steps
-        return rows_line(rows, info, kind)
+        return rows_line(rows, info, dumps_ago)
 
     def _write(self, line: str | None) -> None:
         for writer in self._writers:
