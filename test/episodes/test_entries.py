@@ -16,6 +16,7 @@ from torchrl_video import (
     FlightRecorder,
     TensorDictRecorder,
 )
+from torchrl_video.encoder import ring
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.int16, torch.uint8])
@@ -131,3 +132,32 @@ def test_the_flight_recorder_stops_at_max_saves_and_says_so_once(run):
     assert len(list(run.glob("data/*.pt"))) == 3
     assert sum("max_saves" in str(warning.message) for warning in caught) == 1
     assert len(load(recorder.save()[0])) == 2
+
+
+def test_a_step_larger_than_a_record_of_the_ring(run):
+    scans = torch.arange(3 * 2).view(3, 2, 1).expand(3, 2, ring.CAPACITY // 4 // 8 + 1)
+    with EpisodeWriter(run, num_envs=2) as writer:
+        writer.reset(scans[0])
+        for step in (1, 2):
+            writer.step(np.arange(2), scans[step], np.full(2, step), np.full(2, step == 2))
+    episodes = list(EpisodeDataset(run))
+    assert sorted(episode["action"][0].item() for episode in episodes) == [0, 1]
+    for episode in episodes:
+        env = episode["action"][0]
+        assert torch.equal(episode["observation"], scans[:2, env])
+        assert torch.equal(episode["next", "observation"], scans[1:, env])
+        assert episode["next", "reward"].flatten().tolist() == [1, 2]
+
+
+def test_a_masked_reset_in_the_envs_own_buffer_changes_no_other_step(run):
+    expected = PaintedEnv([2, 3], (2,)).rollout(6, break_when_any_done=False)
+    env = PaintedEnv([2, 3], (2,), in_place=True).append_transform(EpisodeRecorder(run))
+    env.append_transform(flight := FlightRecorder(run / "flight"))
+    env.rollout(6, break_when_any_done=False)
+    saved = [load(path) for path in flight.save()]
+    env.close()
+    for row, length in enumerate([2, 3]):
+        stored = [episode for episode in EpisodeDataset(run) if len(episode) == length]
+        for key in ("pixels", ("next", "pixels")):
+            assert torch.equal(saved[row][key], expected[row][key])
+            assert torch.equal(torch.cat([episode[key] for episode in stored]), expected[row][key])

@@ -72,9 +72,9 @@ def where(rows: Array, chosen: Tensor, others: Tensor, may_overwrite: bool = Fal
     if (others.dtype, others.device) != (chosen.dtype, chosen.device):
         others = others.to(chosen)
     if type(rows) is np.ndarray and isinstance(source := as_array(chosen), np.ndarray):
-        merged = others if may_overwrite else copy(others)
-        merged.numpy()[rows] = source[rows]  # Many times quicker for images.
-        return merged
+        merged = others.numpy() if may_overwrite else others.numpy().copy()
+        merged[rows] = source[rows]  # Many times quicker for images.
+        return others if may_overwrite else torch.from_numpy(merged)
     mask = upload(rows, chosen.device).view(-1, *[1] * (chosen.ndim - 1))
     if kind := _SIGNED.get(chosen.dtype):
         return chosen.view(kind).where(mask, others.view(kind)).view(chosen.dtype)
