@@ -34,11 +34,7 @@ def without(rows: Array, others: Array) -> Array:
         return copy(rows)
     if isinstance(rows, Tensor):
         return rows & ~upload(others, rows.device)
-    return (
-        without(upload(rows, others.device), others)
-        if isinstance(others, Tensor)
-        else rows & ~others
-    )
+    return (upload(rows, others.device) if isinstance(others, Tensor) else rows) & ~others
 
 
 def either(first: Array, second: Array) -> Array:

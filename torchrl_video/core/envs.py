@@ -112,22 +112,14 @@ class EnvSelection:
 
     def rows(self, values: Tensor) -> Array:
         """Like `pick`, but in NumPy if the values are on the host, which is much quicker."""
-        if (
-            host.is_on_host(values)
-            and values.dtype is not torch.bfloat16
-            and not values.requires_grad
-        ):
+        if host.is_on_host(values) and not (values.requires_grad or values.dtype is torch.bfloat16):
             return values.numpy()[self._rows]
         array = as_numbers(values)
         return array[self._rows] if type(array) is np.ndarray else self.pick(array)
 
     def copy_rows(self, values: Tensor) -> Tensor:
         """Like `pick`, in memory of its own and with the same dtype."""
-        if (
-            host.is_on_host(values)
-            and values.dtype is not torch.bfloat16
-            and not values.requires_grad
-        ):
+        if host.is_on_host(values) and not (values.requires_grad or values.dtype is torch.bfloat16):
             return torch.from_numpy(values.numpy()[self._rows].copy())
         return self.pick(values.detach()).clone()
 
@@ -148,11 +140,7 @@ class EnvSelection:
     def sums(self, values: Tensor) -> Array:
         """Of each watched env's values."""
         is_column = values.shape == self._column_shape
-        if (
-            is_column
-            and host.is_on_host(values)
-            and values.dtype is torch.float32
-            and not values.requires_grad
-        ):
+        is_plain = values.dtype is torch.float32 and not values.requires_grad
+        if is_column and is_plain and host.is_on_host(values):
             return values.numpy()[self._column]
         return self.table(values)[:, 0] if is_column else self.table(values).sum(1)

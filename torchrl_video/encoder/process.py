@@ -30,9 +30,7 @@ HANG_SECONDS = 60.0
 
 _NBYTES = attrgetter("nbytes")
 _MAX_FRAMES_PER_RECORD = 4096
-_NAP_SECONDS = (
-    0.01  # A full ring keeps the encoder busy for longer, and each waking costs CPU time.
-)
+_NAP_SECONDS = 0.01  # A full ring keeps the encoder busy for longer, and waking costs CPU time.
 
 _never_freed: list[Ring] = []
 

@@ -122,30 +122,23 @@ class FlightSink(Sink[FlightOptions], Follower):
         if step.moved is not None and step.frames is not None:
             if not self._has_room and step.inputs is not None:
                 wants = self._builder.wants
-                _check_room(
-                    step.inputs.entries(wants) | step.frames.entries(wants), self.options.last + 1
-                )
+                entries = step.inputs.entries(wants) | step.frames.entries(wants)
+                _check_room(entries, self.options.last + 1)
                 self._has_room = True
             faults = self.options.find_faults(step, self.info)
             if faults[0] is not None or faults[1] is not None:
-                step.extras = [
-                    (why, rows, None) for why, rows in zip(_REASONS, faults, strict=True)
-                ]
+                step.extras = [(_REASONS[0], faults[0], None), (_REASONS[1], faults[1], None)]
 
     def _save(self, reason: str, limit: int | None) -> None:
         """A step that began and did not return counts as the last."""
         step = self.tracker.steps - (self._builder.inputs is None)
         incidents = [_Incident(row, step, reason) for row in range(len(self._faulty))]
         if histories := self._histories(incidents[:limit]):
-            self.delivery.finish(
-                HistoriesParcel(self.delivery.log, histories, self.options.run, self.options.save)
-            )
+            self._deliver(histories)
             if limit is not None and len(incidents) > limit:
-                self.delivery.log.warn(
-                    RuntimeWarning(
-                        f"Only {limit} of {len(incidents)} envs are saved for the exception. "
-                        "The recorder's save() saves them all."
-                    )
+                self._warn(
+                    f"Only {limit} of {len(incidents)} envs are saved for the exception. "
+                    "The recorder's save() saves them all."
                 )
 
     def _check(self, move: Step) -> None:
@@ -161,32 +154,29 @@ class FlightSink(Sink[FlightOptions], Follower):
         if incidents and most is not None and self._saves >= most:
             if self._saves == most:
                 self._saves += 1
-                self.delivery.log.warn(
-                    RuntimeWarning(
-                        f"{incidents[0].reason} at step {step}. The FlightRecorder has made its "
-                        f"max_saves of {most}, and saves no more faults. Its save() still works."
-                    )
+                self._warn(
+                    f"{incidents[0].reason} at step {step}. The FlightRecorder has made its "
+                    f"max_saves of {most}, and saves no more faults. Its save() still works."
                 )
         elif incidents:
             # What could not be saved stays in memory, so that has the same limit.
-            unsaved = sum(
-                len(p.histories)
-                for p in list(self.delivery.queue.parcels)
-                if isinstance(p, HistoriesParcel)
-            )
-            room = min(
-                MAX_AT_ONCE - unsaved, len(incidents) if most is None else most - self._saves
-            )
+            parcels = list(self.delivery.queue.parcels)
+            unsaved = sum(len(p.histories) for p in parcels if isinstance(p, HistoriesParcel))
+            allowed = len(incidents) if most is None else most - self._saves
+            room = min(MAX_AT_ONCE - unsaved, allowed)
             histories = self._histories(incidents[: max(0, room)])
             self._saves += len(histories)
             first = incidents[0]
             others = f" and in {len(incidents) - 1} more" if len(incidents) > 1 else ""
             news = f"{first.reason} at step {first.step} in env {first.row}{others}."
-            self.delivery.finish(
-                HistoriesParcel(
-                    self.delivery.log, histories, self.options.run, self.options.save, news
-                )
-            )
+            self._deliver(histories, news)
+
+    def _deliver(self, histories: list[History], news: str | None = None) -> None:
+        log, options = self.delivery.log, self.options
+        self.delivery.finish(HistoriesParcel(log, histories, options.run, options.save, news))
+
+    def _warn(self, message: str) -> None:
+        self.delivery.log.warn(RuntimeWarning(message))
 
     def _histories(self, incidents: list[_Incident]) -> list[History]:
         kept, first = list(self._kept), self.tracker.steps - len(self._kept)

@@ -56,9 +56,8 @@ def leaves(data: Any, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
 def take(batch: Any, indices: Sequence[int] | None, what: str) -> Array:
     """Some rows of a batch, or all: in NumPy on the host, else as a tensor on its device."""
     if is_per_env(batch):
-        items = [
-            _numbers(batch[i], what) for i in (range(len(batch)) if indices is None else indices)
-        ]
+        items = [batch[index] for index in indices] if indices is not None else batch
+        items = [_numbers(item, what) for item in items]
         if len(shapes := {tuple(item.shape) for item in items}) > 1:
             raise ValueError(f"{what} holds arrays of shapes {sorted(shapes)}. Make them alike.")
         if len(items) == 1:
@@ -67,11 +66,9 @@ def take(batch: Any, indices: Sequence[int] | None, what: str) -> Array:
             return np.stack(items)
         return torch.stack([host.upload(item, device) for item in items])
     array = _numbers(batch, what)
-    return (
-        array
-        if indices is None or indices == range(len(array))
-        else host.take(array, list(indices))
-    )
+    if indices is None or indices == range(len(array)):
+        return array
+    return host.take(array, list(indices))
 
 
 def watched(batch: Any, envs: EnvSelection, what: str) -> Array:

@@ -41,9 +41,8 @@ def read(data: Any, prefix: Key, envs: EnvSelection) -> Entries:
             entries.objects[key] = [str(value[index]) for index in envs.indices]
         else:
             rows = arrays.watched(value, envs, quoted(key))
-            entries.tensors[key] = (
-                rows.clone() if isinstance(rows, Tensor) else torch.from_numpy(rows.copy())
-            )
+            is_tensor = isinstance(rows, Tensor)
+            entries.tensors[key] = rows.clone() if is_tensor else torch.from_numpy(rows.copy())
     return entries
 
 
@@ -71,10 +70,8 @@ def last_observations(
     for row in lacking.nonzero()[0].tolist():
         if (item := final[envs.indices[row]]) is not None:
             one = read_observation(item, EnvSelection((), None)).rows([0] * envs.size)
-            last, lacking[row] = (
-                last.with_rows(np.arange(envs.size) == row, _like(observed, one)),
-                False,
-            )
+            last = last.with_rows(np.arange(envs.size) == row, _like(observed, one))
+            lacking[row] = False
     return last, lacking
 
 
@@ -94,13 +91,11 @@ def shapes(entries: Entries) -> dict[str, tuple[int, ...]]:
 
 
 def _blank(like: Entries) -> Entries:
-    return Entries(
-        {
-            k: torch.full_like(v, math.nan if v.is_floating_point() else 0)
-            for k, v in like.tensors.items()
-        },
-        {key: [None] * len(items) for key, items in like.objects.items()},
-    )
+    tensors = {
+        key: torch.full_like(value, math.nan if value.is_floating_point() else 0)
+        for key, value in like.tensors.items()
+    }
+    return Entries(tensors, {key: [None] * len(items) for key, items in like.objects.items()})
 
 
 def _is_text(value: Any, envs: EnvSelection) -> bool:

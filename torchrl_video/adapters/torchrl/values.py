@@ -149,9 +149,8 @@ class BlankedValues(TensorDictValues):
         for key, value in entries.tensors.items():
             if key in self._keys:
                 rows = upload(self._rows, value.device).view(-1, *[1] * (value.ndim - 1))
-                entries.tensors[key] = value.where(
-                    ~rows, math.nan if value.is_floating_point() else False
-                )
+                blank = math.nan if value.is_floating_point() else False
+                entries.tensors[key] = value.where(~rows, blank)
         return entries
 
 

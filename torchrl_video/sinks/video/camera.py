@@ -32,23 +32,29 @@ class Camera:
 
     An env has several *views* when its image has leading dimensions, such as one for each agent.
 
+    Args:
+        is_part: It is one of a mosaic, which takes a picture of each env.
+
     Attributes:
         held: A copy of each env's last true image, for clips that learn later that they need it.
     """
 
-    def __init__(self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn) -> None:
+    def __init__(
+        self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn, is_part: bool = False
+    ) -> None:
         self.key, self._style = key, options.styles.of(key)
         self.to_rgb = RGBConverter(self._style, quoted(key), info.bounds.get(key))
         self.held: Array = None
         self.shape: Shape = (0, 0)
         self._options = options
         self._is_grid = options.grid.is_used(info.in_env)
+        self._keeps_envs_apart = is_part or options.timing.per_env
         self._fields: tuple[OverlayField, ...] = ()
         self._learnt: tuple[int, ...] | None = None
         self._layout = ""
         self._columns: int | None = None
         self._cells: tuple[int, ...] | None = None
-        self._is_plain = self._is_ready = self._has_doubted_size = False
+        self._is_ready = self._has_doubted_size = False
         self._is_stacked = key in info.stacked_keys
         self._warn = warn
 
@@ -100,21 +106,11 @@ class Camera:
             # The bytes of the grid, in order. The one copy, into the encoder's ring, tiles them.
             return values.reshape(self._cells).swapaxes(2, 3)
         views = self.to_rgb(as_views(torch.as_tensor(values), self._layout))
-        if self._options.timing.per_env:
+        if self._keeps_envs_apart:
             return tile(views)
         if not self._is_grid:
             return views.flatten(0, 1)
         return tile(views.flatten(0, 1).unsqueeze(0), self._columns, self._options.grid.padding)
-
-    def each_env(self, values: Array, rows: Rows) -> Array:
-        """uint8 ``(envs, H, W, 3)``, with an env's views tiled."""
-        if values.shape != self._learnt:
-            self._learn(values)
-        if rows is not None and len(rows) < len(values):
-            values = host.take(values, rows)
-        if self._is_plain and (values.dtype is _UINT8 or values.dtype is torch.uint8):
-            return values
-        return tile(self.to_rgb(as_views(torch.as_tensor(values), self._layout)))
 
     def _learn(self, images: Array) -> None:
         """Find the layout of images of a new shape, and refuse what cannot be recorded."""
@@ -148,7 +144,7 @@ class Camera:
         )
         self._doubt_size(sent if overlay is None else overlay.size)
         is_rgb = layout == "hwc" and values.shape[1:] == (height, width, 3)
-        is_plain = self._is_plain = is_rgb and style == Style(layout=style.layout)
+        is_plain = is_rgb and style == Style(layout=style.layout)
         self._is_ready, self._cells = is_plain and tiles == 1, None
         lines, columns = grid_shape(tiles, self._columns)
         if is_plain and lines * columns == tiles > 1 and not grid.padding:

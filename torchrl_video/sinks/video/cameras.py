@@ -39,7 +39,7 @@ class Cameras:
             names = " ".join(name for key in options.keys for name in key)
             if (warning := lettering.glyph_warning(names, options.font)) is not None:
                 warn(warning)
-        self.each = [Camera(key, options, info, warn) for key in options.keys]
+        self.each = [Camera(key, options, info, warn, options.is_mosaic) for key in options.keys]
         self.unrendered: tuple[Values, Mask] | None = None
         self.shapes: list[Shape] = []
         self._on_demand, self._watched = info.on_demand_keys, 1
@@ -85,9 +85,8 @@ class Cameras:
 
     def _hold(self, camera: Camera, values: Values, rows: Mask) -> None:
         images = values.images(camera.key)
-        if (
-            missing := rows if images is None else camera.hold(images, values.present, rows)
-        ) is not None:
+        missing = rows if images is None else camera.hold(images, values.present, rows)
+        if missing is not None:
             self.unrendered = (values, missing)
 
     def pictures(self, values: Values | None, rows: Rows) -> list[Array] | None:
@@ -101,11 +100,8 @@ class Cameras:
                 if rows is None or not present[rows].all():
                     return None
                 own = present.cumsum()[rows] - 1
-            if self._joined is None:
-                pictures.append(camera.pictures(images, own))
-                self.shapes.append(camera.shape)
-            else:
-                pictures.append(camera.each_env(images, own))
+            pictures.append(camera.pictures(images, own))
+            self.shapes.append(camera.shape)
         if self._joined is not None:
             return self._join(self._joined, pictures)
         return _alike(pictures) if len(pictures) > 1 else pictures

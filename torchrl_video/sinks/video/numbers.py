@@ -73,11 +73,9 @@ class NumbersTable:
         """Call this while the tracker still has the episodes that the step's ``first`` replaces."""
         tracker, live = self._tracker, self._live
         if step.moved is not None and self._chosen and any_of(self._is_shown):
-            acted = (
-                self._is_shown
-                if step.first is None
-                else self._is_shown & (step.moved | ~step.first)
-            )
+            acted = self._is_shown
+            if step.first is not None:
+                acted = acted & (step.moved | ~step.first)
             self._set(step, acted, is_chosen=True)
             self._is_shown.fill(False)
         if self._has_totals and (step.moved is not None or step.gap is not None):
@@ -88,13 +86,9 @@ class NumbersTable:
         if step.first is not None:
             self._begin(step.first)
         if step.extras:
-            rows = (
-                step.first
-                if step.moved is None
-                else step.moved
-                if step.first is None
-                else step.moved | step.first
-            )
+            rows = step.first if step.moved is None else step.moved
+            if step.first is not None:
+                rows = rows | step.first
             self._set(step, rows if self._info.in_env else rows | True, is_chosen=False)
 
     def hold(self, rows: Mask) -> None:
