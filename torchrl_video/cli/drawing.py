@@ -31,7 +31,9 @@ class Artist:
         width: int | None,
     ) -> None:
         if draw is not None and (camera, height, width) != (None, None, None):
-            raise ValueError("--camera, --width and --height are for MuJoCo's view, and not --draw.")
+            raise ValueError(
+                "--camera, --width and --height are for MuJoCo's view, and not --draw."
+            )
         self._draw, self._sides = draw, (height, width)
         self._camera = int(camera) if camera is not None and camera.isdecimal() else camera
         self._views: dict[str, MujocoView] = {}
@@ -48,9 +50,18 @@ class Artist:
             described = replace(described, look=described.look | {"style": style})
         exact = {"lossless": True} if described.is_lossless and format != "gif" else {}
         encoding = parse_encoding(format, described.clip.fps, exact)
-        with Bar(total=len(states.parts[0]), unit="frame", delay=0.5, leave=False, disable=None) as bar:
+        with Bar(
+            total=len(states.parts[0]), unit="frame", delay=0.5, leave=False, disable=None
+        ) as bar:
             try:
-                drawn = paint(states._replace(description=described), draw, encoding, folder, bar.update, complain)
+                drawn = paint(
+                    states._replace(description=described),
+                    draw,
+                    encoding,
+                    folder,
+                    bar.update,
+                    complain,
+                )
             except NoOpenGL:
                 raise
             except Exception as error:
@@ -72,7 +83,9 @@ class Artist:
             if leads_astray(run, file := model_file(run, str(view["model"]))):
                 raise ValueError(astray(file))
             size = self._size(*view["settings"]["size"])
-            stored = MujocoView.stored(file.read_bytes(), view["settings"], camera=self._camera, size=size)
+            stored = MujocoView.stored(
+                file.read_bytes(), view["settings"], camera=self._camera, size=size
+            )
             self._views = {key: stored}
         return self._views[key]
 

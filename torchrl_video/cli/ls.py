@@ -71,7 +71,9 @@ def _entry(clip: Clip, absent: dict[AnyPath, str]) -> dict[str, Any]:
     return {"path": str(file), **describe(clip), **judged, **why}
 
 
-def _print(clips: list[Clip], everyone: list[Clip], absent: dict[AnyPath, str], top: AnyPath) -> None:
+def _print(
+    clips: list[Clip], everyone: list[Clip], absent: dict[AnyPath, str], top: AnyPath
+) -> None:
     columns = {}
     for name, get in fields.FIELDS.items():
         values = set(map(get, everyone)) if name in (*_IF_SEVERAL, *_IF_ANY) else set()

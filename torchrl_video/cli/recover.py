@@ -79,7 +79,12 @@ def _upload(outbox: Path) -> bool:
 
 
 def _recover(folder: Path, force: bool) -> "Recovered | None":
-    from torchrl_video.encoder.recovery import finish_clip, finish_episode, finish_states, taken_over
+    from torchrl_video.encoder.recovery import (
+        finish_clip,
+        finish_episode,
+        finish_states,
+        taken_over,
+    )
 
     with taken_over(folder, force) as fields:
         if "manifest" in fields:

@@ -71,7 +71,9 @@ def _imported(name: str | None) -> Callable[[Any], Any] | None:
     try:
         found = pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f"--draw {name} is no MODULE:FUNCTION that can be imported: {error}.") from error
+        raise ValueError(
+            f"--draw {name} is no MODULE:FUNCTION that can be imported: {error}."
+        ) from error
     if not callable(found):
         raise TypeError(f"--draw {name} is a {type(found).__name__}, and no function.")
     return found  # type: ignore[no-any-return]

@@ -13,9 +13,6 @@ import torch
 
 from torchrl_video._records import changed
 from torchrl_video.arrays import host
-from torchrl_video.delivery.numbering import Numbering
-from torchrl_video.sinks.later.studio import Studio
-from torchrl_video.sinks.video.options import Later, VideoOptions
 from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
@@ -24,11 +21,14 @@ from torchrl_video.core.sink import Cut, Follower, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.incidents import MAX_AT_ONCE, HistoriesParcel, History, Save
+from torchrl_video.sinks.later.studio import Studio
 from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder, is_flag
+from torchrl_video.sinks.video.options import Later, VideoOptions
 
 _REASONS = ("NaN or infinity", "when() was true")
 
@@ -91,7 +91,9 @@ class FlightSink(Sink[FlightOptions], Follower):
 
     @classmethod
     def new_delivery(cls, options: FlightOptions) -> Delivery:
-        return Delivery(None, Numbering(first_number=None), raises_plainly=True, folders=[options.run])
+        return Delivery(
+            None, Numbering(first_number=None), raises_plainly=True, folders=[options.run]
+        )
 
     def watch(self, envs: EnvSelection) -> Follower:
         if envs.size != len(self._faulty):
@@ -213,7 +215,9 @@ class FlightSink(Sink[FlightOptions], Follower):
                     source=self._source,
                 )
                 history = History(clip, entries, len(parts), bool(self.info.on_demand_keys))
-                histories.append(history if self._studio is None else self._draw(self._studio, history))
+                histories.append(
+                    history if self._studio is None else self._draw(self._studio, history)
+                )
         return histories
 
     def _draw(self, studio: Studio, history: History) -> History:

@@ -102,5 +102,8 @@ def _join_numbers(pieces: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:
     width = max(piece.shape[-1] for piece in pieces)
     rooms = [[(0, 0), (0, 0), (0, width - piece.shape[-1])] for piece in pieces]
     return np.concatenate(
-        [np.pad(piece, room, constant_values=ABSENT) for piece, room in zip(pieces, rooms, strict=True)]
+        [
+            np.pad(piece, room, constant_values=ABSENT)
+            for piece, room in zip(pieces, rooms, strict=True)
+        ]
     )

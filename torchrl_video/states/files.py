@@ -64,7 +64,7 @@ def read_states(path: AnyPath) -> States:
     with _opened(path) as arrays:
         parts = [arrays[f"state_{place}"] for place in range(len(description.parts))]
         numbers = arrays["numbers"].astype(float) if "numbers" in arrays else None
-        (shape,) = {array.shape[:2] for array in (*parts, *[numbers] * (numbers is not None))}
+        (shape,) = {array.shape[:2] for array in (*parts, numbers) if array is not None}
         if len(shape) < 2 or 0 in shape:
             raise ValueError("there are no frames")
     return States(description, parts, numbers)
@@ -97,5 +97,3 @@ def keep_file(run: Path, source: Path, target: AnyPath) -> None:
         with draft_folder(run) as folder:
             Path(shutil.copyfile(source, folder / "copy")).replace(target)
         uploads.announce(run)
-
-

@@ -60,7 +60,8 @@ class ContentsWithWaiting(Contents):
             if leads_astray(self.run, path):
                 raise ValueError(astray(path))
             found = described_in(Path(path)) if path.name == JOB_FILE else read_description(path)
-            return found and Timed(path.stat().st_mtime_ns // 1000, found.clip._at(path))
+            time = path.stat().st_mtime_ns // 1000
+            return None if found is None else Timed(time, found.clip._at(path))
         except (OSError, ValueError, RuntimeError) as error:
             self._unopened[path] = str(error)
             return None

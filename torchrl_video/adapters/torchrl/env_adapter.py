@@ -254,7 +254,9 @@ class EnvAdapter(Adapter):
     def _leave_out_fillers(self, step: Step, outputs: TensorDictValues) -> None:
         """For an env that may reset itself without saying so."""
         video = self._video
-        is_observed = video is not None and video.later is not True and not self._renderers.on_demand
+        is_observed = (
+            video is not None and video.later is not True and not self._renderers.on_demand
+        )
         if video is not None and is_observed and video.timing.is_episodic:
             ended = without(step.done, ~step.moved)
             fillers = unmarked_filler_rows(outputs, ended, video, self._traits.untouched_keys)

@@ -87,7 +87,9 @@ def inspect_env(
     later = list(all_transforms(env))[len(earlier) + 1 :]
     renderers = [t for t in earlier if isinstance(t, PixelRenderTransform)]
     rendered = {*on_demand_keys, *(as_key(key) for t in renderers for key in t.out_keys)}
-    on_done, frame_rate = _traits(env, earlier, reads_simulator or not rendered.isdisjoint(image_keys))
+    on_done, frame_rate = _traits(
+        env, earlier, reads_simulator or not rendered.isdisjoint(image_keys)
+    )
     info = EnvInfo(
         in_env=True,
         is_batched=bool(env.batch_size),

@@ -27,7 +27,7 @@ def find_scene(
     if not callable(later):
         scenes = watch(env)
         return Scene({MUJOCO_STATE: ()}, scenes.view), partial(_MujocoValues, scenes=scenes)
-    parts, keys = {}, keys or observed
+    parts, keys = dict[Key, Key](), keys or observed
     for key in keys:
         if not (found := [own for own in observed if own[: len(key)] == key]):
             raise KeyError(

@@ -30,7 +30,7 @@ class Failure(NamedTuple):
     lacks_gl: bool = False
 
 
-_load = lru_cache(maxsize=1)(pickle.loads)  # It keeps its renderer from clip to clip.
+_load = lru_cache(maxsize=4)(pickle.loads)  # So a function keeps its renderer from clip to clip.
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import os
 import pickle
 import subprocess
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -16,11 +17,9 @@ _MOST = 8
 
 
 class _Drawer:
-    """It serves one function, since two may want different graphics libraries."""
-
-    def __init__(self, draw: bytes) -> None:
-        self.draw = draw
+    def __init__(self) -> None:
         command = system.python_command("from torchrl_video.sinks.later.drawer import main; main()")
+        command += [os.getcwd()] * ("" in sys.path)  # Where a notebook finds its modules.
         # A function that is written for JAX must not take most of the GPU, as JAX would.
         env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONFAULTHANDLER": "1", **os.environ}
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
@@ -38,7 +37,9 @@ class _Drawer:
                 hear(answer)
         except (OSError, EOFError, pickle.UnpicklingError):
             self.stop()
-            return Failure(f"the process that draws has crashed, with status {self._process.returncode}.")
+            return Failure(
+                f"the process that draws has crashed, with status {self._process.returncode}."
+            )
         return answer
 
     def let_go(self) -> None:
@@ -68,12 +69,11 @@ class _Drawers:
         for drawer in self._all:
             drawer.disown()
         self._all, self._idle, self._lock = [], list[_Drawer](), threading.Lock()
-        self._count = max(1, min(_MOST, system.usable_cores() - 1))
         self.preparing = system.Pool("states", 1)
-        self.threads = system.Pool("drawing", self._count)
+        self.threads = system.Pool("drawing", max(1, min(_MOST, system.usable_cores() - 1)))
 
     def draw(self, order: Order, hear: Callable[[Warning | None], None]) -> Any:
-        drawer = self._take(order.draw)
+        drawer = self._take()
         try:
             return drawer.carry_out(order, hear)
         finally:
@@ -83,15 +83,14 @@ class _Drawers:
         for drawer in self._all:
             drawer.stop()
 
-    def _take(self, draw: bytes) -> _Drawer:
+    def _take(self) -> _Drawer:
         with self._lock:
-            if known := [d for d in self._idle if d.draw == draw and d.is_alive]:
-                self._idle.remove(known[0])
-                return known[0]
-            while self._idle and (len(self._all) > self._count or not self._idle[0].is_alive):
-                self._all.remove(old := self._idle.pop(0))
-                old.stop()
-            self._all.append(drawer := _Drawer(draw))
+            while self._idle:
+                if (drawer := self._idle.pop()).is_alive:
+                    return drawer
+                self._all.remove(drawer)
+                drawer.stop()
+            self._all.append(drawer := _Drawer())
             return drawer
 
 

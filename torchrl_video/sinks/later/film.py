@@ -96,7 +96,9 @@ class StateFilm(Film):
     def has_frames(self) -> bool:
         return bool(self._saved) or bool(self._pool.counts.any())
 
-    def begin(self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool) -> None:
+    def begin(
+        self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool
+    ) -> None:
         self.takes.begin(slots, episodes, earned, is_whole)
         self.routes.clear()
 
@@ -136,7 +138,10 @@ class StateFilm(Film):
                 self.routes.clear()
         if self._options.timing.keep is None:
             self._unsaved_writes += 1
-            if self._unsaved_writes >= _SAVE_WRITES or time.monotonic() > self._saved_at + _SAVE_SECONDS:
+            if (
+                self._unsaved_writes >= _SAVE_WRITES
+                or time.monotonic() > self._saved_at + _SAVE_SECONDS
+            ):
                 self._save_open()
 
     def end(self, slots: Mask, has_run_out: Mask) -> None:
@@ -216,11 +221,14 @@ class StateFilm(Film):
     def _send(self, take: Take, places: Array, fields: dict[str, Any]) -> None:
         if not len(places) and take.slot not in self._saved:
             return
-        draft, description = self._saved.pop(take.slot, None) or self._new_draft(take)
+        saved = self._saved.pop(take.slot, None)
+        draft, description = saved or self._new_draft(take)
         clip = self.describer.at_end(take, description.clip, fields)
         if self._is_wanted(clip):
             last = self._last_numbers(take)
-            ended = replace(description, clip=clip, last_numbers=None if last is None else last.tolist())
+            ended = replace(
+                description, clip=clip, last_numbers=None if last is None else last.tolist()
+            )
             step = self.step_then if take.step is None else take.step
             if step is None and (self.transfer.waiting or Tensor in map(type, self._held)):
                 step = self._delivery.numbering.peek()

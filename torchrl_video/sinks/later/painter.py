@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from torchrl_video._records import changed
 from torchrl_video.arrays import host
 from torchrl_video.arrays.keys import Key
 from torchrl_video.core.envs import EnvInfo
@@ -19,11 +20,10 @@ from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays.compositor import Compositor
 from torchrl_video.overlays.layout import OverlayLayout
 from torchrl_video.overlays.numbers import Numbers
+from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.later.look import options_for, overlay_of
 from torchrl_video.sinks.video.cameras import Cameras
 from torchrl_video.sinks.video.options import Draw, camera_name, camera_tag
-from torchrl_video.runs.clip import Clip
-from torchrl_video._records import changed
 from torchrl_video.states.description import Description
 from torchrl_video.states.files import States
 
@@ -66,7 +66,9 @@ def paint(
             raise KeyError(f"draw gave the cameras {options.keys}, and then {tuple(images)}.")
         reels = reels or [
             _Reel(camera, folder / f"drawn-{number}", shape, encoding)
-            for number, (camera, shape) in enumerate(zip(options.videos, cameras.shapes, strict=True))
+            for number, (camera, shape) in enumerate(
+                zip(options.videos, cameras.shapes, strict=True)
+            )
         ]
         if [reel.shape for reel in reels] != cameras.shapes:
             raise ValueError("draw must give images of one size for all states of a clip.")

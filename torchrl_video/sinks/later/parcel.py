@@ -3,7 +3,6 @@
 from concurrent.futures import Future
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 from torchrl_video._records import changed
@@ -21,11 +20,10 @@ from torchrl_video.runs.folder import destined
 from torchrl_video.sinks.later.drawer import Failure, Order
 from torchrl_video.sinks.later.drawers import draw_soon
 from torchrl_video.sinks.later.painter import Drawn
-from torchrl_video.sinks.video.options import VideoOptions, camera_name, camera_tag
+from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.parcel import ClipParcel, await_dump
 from torchrl_video.states.description import Description
 from torchrl_video.states.draft import StatesDraft, keep_states, owner, seal
-
 
 
 class StatesParcel(Parcel):
@@ -50,7 +48,9 @@ class StatesParcel(Parcel):
         self._videos: list[ClipParcel] = []
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
-        self.release, self._period = await_dump(self, self._options.destination, numbering, is_named, 0)
+        self.release, self._period = await_dump(
+            self, self._options.destination, numbering, is_named, 0
+        )
 
     def set_aside(self) -> None:
         self.log.reporting(partial(self._draft.save, self._description))
@@ -64,7 +64,10 @@ class StatesParcel(Parcel):
             named = replace(self._description, clip=changed(self.clip, tag=tag, step=self.step))
             self._draft.save(named)
             self.work = 0, self.clip.num_frames
-            self._description, self._drawing = named, draw_soon(partial(self._seal, named), self._hear)
+            self._description, self._drawing = (
+                named,
+                draw_soon(partial(self._seal, named), self._hear),
+            )
         return Task(self._take_drawn, Thread.DELIVERY)
 
     def _seal(self, description: Description) -> Order:
@@ -91,7 +94,6 @@ class StatesParcel(Parcel):
         else:
             self.log.totals.frames += sum(video.num_frames for video in result)
             self._videos = [self._video(number, video) for number, video in enumerate(result)]
-        self._draft.remove()
         return self._next_task()
 
     def _give_up(self, failure: Failure) -> None:
@@ -100,11 +102,14 @@ class StatesParcel(Parcel):
         if (home := self._options.destination.home) is not None:
             keep_states(home, self._draft.folder, self._description)
             option = "" if self._description.view else " --draw MODULE:FUNCTION"
-            message += f"\nThe states are kept. To draw them, run: torchrl-video render {destined(home)}{option}"
+            command = f"torchrl-video render {destined(home)}{option}"
+            message += f"\nThe states are kept. To draw them, run: {command}"
         if failure.lacks_gl:
             self.log.warn(RuntimeWarning(message))
         else:
-            self.log.report(EncoderError(f"a {self.clip.tag!r} clip was not drawn, since {message}"))
+            self.log.report(
+                EncoderError(f"a {self.clip.tag!r} clip was not drawn, since {message}")
+            )
 
     def _video(self, number: int, drawn: Drawn) -> ClipParcel:
         """From here on it is like any clip whose frames the encoder has been sent."""
@@ -120,6 +125,8 @@ class StatesParcel(Parcel):
 
     def _next_task(self) -> Task | None:
         task = next((video.task for video in self._videos if video.task is not None), None)
+        if task is None:  # Until now it has shown that the videos' drafts have an owner too.
+            self._draft.remove()
         return task and task._replace(run=self._serve_video)
 
     def _serve_video(self) -> Task | None:

@@ -59,7 +59,7 @@ class Pool:
         """Those of a slot's frames, in order."""
         pages = (self._page_serials == self._serials[slot]).nonzero()[0]
         starts = pages[self._page_orders[pages].argsort()] * _PAGE
-        places = (starts[:, None] + np.arange(_PAGE)).ravel()
+        places: Places = (starts[:, None] + np.arange(_PAGE)).ravel()
         return places[: len(places) - (-self._next[slot] & (_PAGE - 1))]
 
     def read(self, places: Places, columns: slice) -> list[Array]:
@@ -106,7 +106,9 @@ class Pool:
 
 def _empty(example: Array) -> Array:
     shape = (0, *example.shape[1:])
-    return example.new_empty(shape) if isinstance(example, Tensor) else np.empty(shape, example.dtype)
+    return (
+        example.new_empty(shape) if isinstance(example, Tensor) else np.empty(shape, example.dtype)
+    )
 
 
 def _widened(column: Array, values: Array) -> Array:
@@ -119,7 +121,7 @@ def _widened(column: Array, values: Array) -> Array:
     return wider
 
 
-def _on_device(column: Array, values: Array) -> Tensor:
+def _on_device(column: Array, values: Array) -> Array:
     """The states of a reset and of a step need not be in the same place, nor of one dtype."""
     if isinstance(column, Tensor) and (column.dtype == values.dtype):
         return column

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 
 import cloudpickle
@@ -42,7 +42,9 @@ class Studio:
         parts = tuple(scene.parts.values())
         self.blank = Description(clip, parts, {}, format, encoding.lossless, view=view)
 
-    def describe(self, clip: Clip, name: str | None, overlay: tuple[OverlayField, ...]) -> Description:
+    def describe(
+        self, clip: Clip, name: str | None, overlay: tuple[OverlayField, ...]
+    ) -> Description:
         return replace(self.blank, clip=clip, name=name, look=look_of(self._options, overlay))
 
     def new_draft(self) -> StatesDraft:

@@ -28,7 +28,9 @@ class Takes(Mapping[int, Take]):
         self._episodes, self._earned = np.zeros(len(envs), np.int64), np.zeros(len(envs))
         self._has_episodes = self._has_returns = False
 
-    def begin(self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool) -> None:
+    def begin(
+        self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool
+    ) -> None:
         found = slots.nonzero()[0]
         self._has_episodes, self._has_returns = episodes is not None, earned is not None
         if episodes is not None:

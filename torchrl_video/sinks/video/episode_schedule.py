@@ -9,9 +9,9 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
-from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.film import Returns, Route
 from torchrl_video.sinks.video.schedule import Schedule
+from torchrl_video.sinks.video.takes import Take
 
 _NEVER = 2**62
 

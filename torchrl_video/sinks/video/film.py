@@ -105,7 +105,9 @@ class Film(ABC):
     def has_frames(self) -> bool: ...
 
     @abstractmethod
-    def begin(self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool) -> None:
+    def begin(
+        self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool
+    ) -> None:
         """``earned`` is each episode's return so far, if the clips are to have their rewards."""
 
     @abstractmethod

@@ -64,7 +64,9 @@ class FrameFilm(Film):
     def has_frames(self) -> bool:
         return any(map(_FILES, list(self.takes.values())))
 
-    def begin(self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool) -> None:
+    def begin(
+        self, slots: Mask, episodes: Counts | None, earned: Returns | None, is_whole: bool
+    ) -> None:
         for slot in slots.nonzero()[0].tolist():
             env = None if self._is_grid else self._envs.indices[slot]
             episode = None if episodes is None else episodes.item(slot)
@@ -225,7 +227,14 @@ class FrameFilm(Film):
         name, files = describer.file_name(take), list[RemoteClip]()
         for (camera, tag), shape in zip(self._videos, shapes, strict=True):
             clip = changed(describer.while_open(take), tag=tag)
-            job = Job(new_draft_path(home), home, describer.encoding, shape, clip, camera_name(name, camera))
+            job = Job(
+                new_draft_path(home),
+                home,
+                describer.encoding,
+                shape,
+                clip,
+                camera_name(name, camera),
+            )
             files.append(RemoteClip(job, delivery.log.report, takes_room=not files))
         delivery.open(self, files)
         take.files = files

@@ -31,7 +31,9 @@ class ClipParcel(Parcel):
 
     clip: Clip
 
-    def __init__(self, log: Log, file: RemoteClip, clip: Clip, options: VideoOptions, is_chosen: bool = False) -> None:
+    def __init__(
+        self, log: Log, file: RemoteClip, clip: Clip, options: VideoOptions, is_chosen: bool = False
+    ) -> None:
         super().__init__(log, [file], clip)
         self._file, self._destination = file, options.destination
         self._verdict = Verdict(None if is_chosen else options.timing.keep)

@@ -9,11 +9,11 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Values
-from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.film import Route
 from torchrl_video.sinks.video.frame_film import FrameFilm
 from torchrl_video.sinks.video.lone_episode import LoneEpisode
 from torchrl_video.sinks.video.schedule import ONE, Schedule
+from torchrl_video.sinks.video.takes import Take
 
 
 class PlainSchedule(Schedule):

@@ -8,11 +8,11 @@ from torchrl_video.core.quota import Quota
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.core.values import NOTHING
-from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.episode_schedule import EpisodeSchedule
 from torchrl_video.sinks.video.film import Film, Route
 from torchrl_video.sinks.video.options import Timing
 from torchrl_video.sinks.video.schedule import NONE, ONE
+from torchrl_video.sinks.video.takes import Take
 
 
 class RoundSchedule(EpisodeSchedule):

@@ -11,9 +11,9 @@ from torchrl_video.core.quota import Quota
 from torchrl_video.core.sink import Cut, Follower
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
-from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.film import Film
 from torchrl_video.sinks.video.options import Timing
+from torchrl_video.sinks.video.takes import Take
 
 ONE: Mask = np.ones(1, bool)
 NONE: Mask = np.zeros(1, bool)

@@ -15,17 +15,17 @@ from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.delivery.room import check_could_fit
-from torchrl_video.sinks.video.takes import Take
+from torchrl_video.sinks.later.film import StateFilm
 from torchrl_video.sinks.video.episode_schedule import EpisodeSchedule
 from torchrl_video.sinks.video.film import Film
 from torchrl_video.sinks.video.frame_film import FrameFilm
-from torchrl_video.sinks.later.film import StateFilm
 from torchrl_video.sinks.video.numbers import NumbersTable
 from torchrl_video.sinks.video.numbers_reader import NumbersReader
 from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.plain_schedule import PlainSchedule, SequenceSchedule
 from torchrl_video.sinks.video.round_schedule import RoundSchedule
 from torchrl_video.sinks.video.schedule import Schedule
+from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.wrapper_schedule import WrapperSchedule
 from torchrl_video.system.busy import is_interrupt
 

@@ -93,7 +93,7 @@ class Describer:
     def while_open(self, take: Take) -> Clip:
         """The description that it keeps if this process is killed."""
         step = self._numbering.known_step(self._tracker.env_steps)
-        own = {"env_index": take.env_index, "episode": take.episode, "info": {}}
+        own: dict[str, Any] = {"env_index": take.env_index, "episode": take.episode, "info": {}}
         return changed(self._clip, id=secrets.token_hex(8), step=step, **own)
 
     def at_end(self, take: Take, clip: Clip, fields: dict[str, Any]) -> Clip:

@@ -8,8 +8,8 @@ from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
-from torchrl_video.sinks.video.takes import Take
 from torchrl_video.sinks.video.schedule import ONE, Schedule
+from torchrl_video.sinks.video.takes import Take
 
 
 class NextClip(NamedTuple):
