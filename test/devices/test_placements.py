@@ -132,6 +132,25 @@ def loop(gpu, placement, mode, reset, step, dump):
 MODES = ["disabled", "next_step", "same_step", "same_step with final"]
 
 
+@pytest.mark.parametrize("placement", PLACEMENTS[:3], ids=" ".join)
+@pytest.mark.parametrize("kind", ["grid with an overlay", "episodes", "the best"])
+def test_states_that_are_drawn_later(gpu, tmp_path, kind, placement):
+    def live(run, placement):
+        options = {"num_envs": 3, "autoreset": "same_step", "render_later": np.fliplr}
+        with Recorder(run, "t", **options, **VIDEOS[kind]) as recorder:
+
+            def reset(frames, mask, info):
+                recorder.reset(frames, mask, info=info)
+
+            def step(frames, reward, done, info, final):
+                recorder.step(frames, reward, done, info=info, final_frames=final)
+
+            loop(gpu, placement, "same_step with final", reset, step, recorder.dump)
+
+    compare(gpu, tmp_path, placement, live, ("later", kind))
+    assert gpu.waits == []
+
+
 @pytest.mark.parametrize(("kind", "placement"), cases(VIDEOS))
 def test_a_plain_loop(gpu, tmp_path, kind, placement):
     film_a_loop(gpu, tmp_path, kind, placement, "disabled")

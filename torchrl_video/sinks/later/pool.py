@@ -1,6 +1,8 @@
 """Holds the frames of many open clips, in little more memory than they need."""
 
 from collections.abc import Sequence
+from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,7 +51,7 @@ class Pool:
             if type(values) is np.ndarray and type(column) is np.ndarray:
                 if values.dtype is not column.dtype or values.shape[1:] != column.shape[1:]:
                     column = self._columns[number] = _widened(column, values)
-                column[places] = values
+                _put(column, places, np.ascontiguousarray(values, column.dtype))
             else:
                 column = self._columns[number] = _on_device(column, values)
                 host.put(column, places, values)
@@ -102,6 +104,17 @@ class Pool:
             self._columns[number][: len(column)] = column
         else:  # In place, so that it is never there twice. Nothing has a view of it.
             column.resize((frames, *column.shape[1:]), refcheck=False)
+
+
+def _put(column: NDArray[Any], places: Places, values: NDArray[Any]) -> None:
+    """``column[places] = values`` in a third of the time, as each row is one item."""
+    row = _row_type(column.nbytes // len(column))
+    np.ndarray(len(column), row, column).put(places, np.ndarray(len(values), row, values))
+
+
+@cache
+def _row_type(size: int) -> np.dtype[np.void]:
+    return np.dtype((np.void, size))
 
 
 def _empty(example: Array) -> Array:
