@@ -4,6 +4,7 @@ import os
 import pickle
 import tempfile
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -63,10 +64,6 @@ class _Backlog:
         self._file: IO[bytes] | None = None
         self._start = self._end = 0
 
-    def __del__(self) -> None:
-        if self._file is not None:
-            self._file.close()
-
     def __bool__(self) -> bool:
         return bool(self._oldest or self._newest or self._start < self._end)
 
@@ -74,7 +71,9 @@ class _Backlog:
         self._newest.append(clip)
         if len(self._newest) % _IN_MEMORY == 0:
             with suppress(OSError):  # They stay in memory while that disk is full.
-                self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                if self._file is None:
+                    self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+                    weakref.finalize(self, self._file.close).atexit = False
                 self._file.seek(self._end)
                 if self._file.write(content := pickle.dumps(self._newest)) == len(content):
                     self._end += len(content)

@@ -176,8 +176,9 @@ class _Merged(Info):
         self._ended, self._last, self._others = ended, last, others
 
     @property
-    def names(self) -> None:
-        return None
+    def names(self) -> Set[str] | None:
+        last, others = self._last.names, self._others.names
+        return None if last is None or others is None else last | others
 
     def reading(self, key: Key) -> Reading | None:
         return choose(self._ended, self._last.reading(key), self._others.reading(key))
