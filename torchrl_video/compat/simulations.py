@@ -18,7 +18,7 @@ _WRAPPERS = {
     "stable_baselines3": ("VecEnvWrapper",),
     "torchrl_video": ("RecordVideo",),
 }
-_DELEGATES = {"AntMazeEnv": "ant_env", "PointMazeEnv": "point_env", "KitchenEnv": "robot_env"}
+DELEGATES = {"AntMazeEnv": "ant_env", "PointMazeEnv": "point_env", "KitchenEnv": "robot_env"}
 _BATCHES = {
     "gymnasium": ("SyncVectorEnv", "AsyncVectorEnv"),
     "stable_baselines3": ("VecEnv", "DummyVecEnv", "SubprocVecEnv"),
@@ -67,8 +67,8 @@ def under_wrappers(env: Any) -> Any:
             _require(env, "get_images", _WRAPPERS)
             _require(env, "render", _WRAPPERS)
             env = env.venv
-        elif (owner := _owner(env, "render"))[0] == "gymnasium_robotics" and owner[1] in _DELEGATES:
-            env = getattr(env, _DELEGATES[owner[1]])
+        elif (owner := _owner(env, "render"))[0] == "gymnasium_robotics" and owner[1] in DELEGATES:
+            env = getattr(env, DELEGATES[owner[1]])
         else:
             return env
 

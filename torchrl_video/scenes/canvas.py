@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchrl_video.compat.viewers import has_buffers
 from torchrl_video.scenes import gl, models
-from torchrl_video.scenes.rows import Row, has_rangefinders
+from torchrl_video.scenes.rows import Row
 from torchrl_video.scenes.settings import FREE_CAMERA, Settings
 
 _SPARE_GEOMS = 10_000  # For tendons, joints and other decoration.
@@ -36,15 +37,12 @@ class Canvas:
         height, width = settings.size
         self._viewport = mujoco.MjrRect(0, 0, width, height)
         model.vis.global_.offheight, model.vis.global_.offwidth = height, width
-        with _current(self._gl):
-            self._context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_150)
-            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, self._context)
-        weakref.finalize(self, _free, self._gl, self._context)
+        self._contexts: list[Any] = []  # Its one MjrContext, once it has drawn.
+        weakref.finalize(self, _free, self._gl, self._contexts)
 
     def draw(self, state: NDArray[Any] | Mapping[str, NDArray[Any]]) -> NDArray[np.uint8]:
         """``state`` is a row, or fields of ``MjData`` from which the poses follow."""
-        mujoco, viewport = self._mujoco, self._viewport
-        image = np.empty((viewport.height, viewport.width, 3), np.uint8)
+        mujoco = self._mujoco
         with self._lock, _current(self._gl):
             if isinstance(state, Mapping):
                 self._pose(state)
@@ -54,9 +52,21 @@ class Canvas:
             mujoco.mjv_updateScene(
                 self._model, self._data, self._option, None, self._camera, everything, self._scene
             )
-            mujoco.mjr_render(viewport, self._scene, self._context)
-            mujoco.mjr_readPixels(image, None, viewport, self._context)
+            image = self._render()
+            if not has_buffers(self._contexts[0]):
+                self._contexts.pop().free()
+                image = self._render()
         return image[::-1].copy()
+
+    def _render(self) -> NDArray[np.uint8]:
+        mujoco, viewport, contexts = self._mujoco, self._viewport, self._contexts
+        if not contexts:
+            contexts.append(mujoco.MjrContext(self._model, mujoco.mjtFontScale.mjFONTSCALE_150))
+            mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, contexts[0])
+        image = np.empty((viewport.height, viewport.width, 3), np.uint8)
+        mujoco.mjr_render(viewport, self._scene, contexts[0])
+        mujoco.mjr_readPixels(image, None, viewport, contexts[0])
+        return image
 
     def _pose(self, state: Mapping[str, NDArray[Any]]) -> None:
         mujoco, model, data = self._mujoco, self._model, self._data
@@ -65,10 +75,8 @@ class Canvas:
         mujoco.mj_resetData(model, data)
         for name, values in state.items():
             getattr(data, name)[:] = values
-        if has_rangefinders(mujoco, model) and np.isfinite(data.qpos).all():
-            mujoco.mj_forward(model, data)
-            return
-        for stage in ("kinematics", "comPos", "camlight", "flex", "tendon"):  # No collisions.
+        is_sound = (np.abs(data.qpos) < 1e6).all()  # The collisions of a diverged one may fail.
+        for stage in ["forward"] if is_sound else ["kinematics", "comPos", "camlight", "tendon"]:
             getattr(mujoco, f"mj_{stage}")(model, data)
 
 
@@ -103,8 +111,9 @@ def _current(context: Any) -> Iterator[None]:
         yield
 
 
-def _free(gl_context: Any, context: Any) -> None:
+def _free(gl_context: Any, contexts: list[Any]) -> None:
     """MuJoCo frees its buffers in whichever context is current, which may be another's."""
     with _current(gl_context):
-        context.free()
+        for context in contexts:
+            context.free()
     gl_context.free()

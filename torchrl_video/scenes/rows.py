@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from torchrl_video.compat.modules import loaded
+
 _POSES = (
     *("geom_xpos", "geom_xmat", "site_xpos", "site_xmat"),
     *("cam_xpos", "cam_xmat", "light_xpos", "light_xdir", "flexvert_xpos"),
@@ -20,16 +22,24 @@ _LOOKS = (
 )
 _TENDON_PATHS = ("ten_wrapadr", "ten_wrapnum", "ten_length", "wrap_obj", "wrap_xpos")
 _TENDON_LOOKS = ("tendon_rgba", "tendon_width")
+_PLAIN = [0.5, 0.5, 0.5, 1.0]
 _BODIES = ("xpos", "xquat", "xmat")
 _FOR_FLAG = {
-    "JOINT": ("xanchor", "xaxis", *_BODIES),
     "INERTIA": ("xipos", "ximat"),
     "COM": ("subtree_com",),
 }
 OF_MODEL = (*_LOOKS, *_TENDON_LOOKS)
 
 FIELDS = frozenset(
-    ("lookat", "sensordata", *_POSES, *OF_MODEL, *_TENDON_PATHS, *sum(_FOR_FLAG.values(), ()))
+    (
+        "lookat",
+        "sensordata",
+        *_POSES,
+        *_BODIES,
+        *OF_MODEL,
+        *_TENDON_PATHS,
+        *sum(_FOR_FLAG.values(), ()),
+    )
 )
 # The flags of ``MjvOption`` that may be turned on: a row has all that they show.
 FLAGS = frozenset(
@@ -49,7 +59,8 @@ def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool)
         names += [*_TENDON_PATHS, *_TENDON_LOOKS]
     if model.nskin:
         names += _BODIES
-    if flags.get("RANGEFINDER", True) and has_rangefinders(mujoco, model):
+    has_rays = (model.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).any()
+    if has_rays and flags.get("RANGEFINDER", True):
         names.append("sensordata")
     for flag, fields in _FOR_FLAG.items():
         if flags.get(flag):
@@ -57,24 +68,37 @@ def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool)
     return list(dict.fromkeys(names))
 
 
-def has_rangefinders(mujoco: Any, model: Any) -> bool:
-    return bool((model.sensor_type == int(mujoco.mjtSensor.mjSENS_RANGEFINDER)).any())
-
-
 class Row:
     """Flat views of the fields of one model, its data, and the point that a free camera faces."""
 
     def __init__(self, fields: Sequence[str], model: Any, data: Any, lookat: NDArray[Any]) -> None:
-        arrays = (
-            lookat if name == "lookat" else getattr(model if name in OF_MODEL else data, name)
+        arrays = {
+            name: lookat if name == "lookat" else getattr(model if name in OF_MODEL else data, name)
             for name in fields
-        )
-        self._parts = [array.reshape(-1) for array in arrays if array.size]
+        }
+        self._tendon_colours = None
+        if "tendon_rgba" in arrays and model.tendon_limited.any():
+            start = sum(array.size for array in [*arrays.values()][: fields.index("tendon_rgba")])
+            self._tendon_colours = slice(start, start + model.tendon_rgba.size)
+        self._parts = [array.reshape(-1) for array in arrays.values() if array.size]
         self._model, self._data = model, data
         self.size = sum(part.size for part in self._parts)
 
     def read(self) -> NDArray[np.float64]:
-        return np.concatenate(self._parts)
+        row = np.concatenate(self._parts)
+        if self._tendon_colours is not None and self._data.nl:
+            self._tint_taut_tendons(row[self._tendon_colours].reshape(-1, 4))
+        return row
+
+    def _tint_taut_tendons(self, colours: NDArray[np.float64]) -> None:
+        """MuJoCo tints a plain tendon at its limit, by constraints that a row does not hold."""
+        model, data = self._model, self._data
+        kind = int(loaded("mujoco.mjtConstraint").mjCNSTR_LIMIT_TENDON)
+        for limit in np.flatnonzero(data.efc_type == kind):
+            tendon, impedance = data.efc_id[limit], data.efc_KBIP[limit, 2]
+            if model.tendon_matid[tendon] < 0 and model.tendon_rgba[tendon].tolist() == _PLAIN:
+                tint = model.vis.rgba.constraint[:3]
+                colours[tendon, :3] = (1 - impedance) * 0.5 + impedance * tint.astype(np.float64)
 
     def write(self, row: NDArray[Any]) -> None:
         start = 0

@@ -19,6 +19,7 @@ from torchrl_video.arrays.masks import Mask, on_host
 from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
+from torchrl_video.scenes.context import before_render
 from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.sink import VideoSink
 
@@ -171,4 +172,5 @@ class Recorder(Loop):
 
 
 def _one_frame(render: Callable[[], Any], indices: list[int]) -> list[Any]:
+    before_render(getattr(render, "__self__", None))
     return [render()]

@@ -21,6 +21,7 @@ from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.compat.workers import has_workers, in_workers
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
+from torchrl_video.scenes.context import before_render
 from torchrl_video.system.busy import is_interrupt
 
 
@@ -128,6 +129,7 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
     def _render(self, env: EnvBase, td: TensorDictBase | None) -> Tensor:
         arguments = (td,) if self.pass_tensordict else ()
         with self._blaming_render_mode(env):
+            before_render(env)
             image = _method(env, self.render_method)(*arguments, **self.kwargs)
             if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
                 raise ValueError(

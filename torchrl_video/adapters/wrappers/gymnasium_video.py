@@ -22,6 +22,7 @@ from torchrl_video.adapters.wrappers.filming import (
 )
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.triggers import Trigger, parse_trigger
+from torchrl_video.scenes.context import rendered
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import absolute
 
@@ -235,7 +236,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
     def render(self) -> Any:
         unread, self._unread = self._unread, []
-        if isinstance(frames := self.env.render(), list):
+        if isinstance(frames := rendered(self.env), list):
             self._latest = frames[-1:] or self._latest
             return [*unread, *frames]
         return frames
@@ -244,7 +245,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         self._recorder.finish(self.env.close)
 
     def _render(self, indices: list[int]) -> list[Any]:
-        if not isinstance(frame := self.env.render(), list):
+        if not isinstance(frame := rendered(self.env), list):
             return [frame]
         self._unread += frame  # A list mode gives each frame once, and the user may want it too.
         self._latest = frame[-1:] or self._latest

@@ -25,6 +25,7 @@ from torchrl_video.adapters.wrappers.filming import (
 from torchrl_video.adapters.wrappers.subenvs import catching_last_frames
 from torchrl_video.core.options import parse_env_indices
 from torchrl_video.core.triggers import NextEpisodes, Trigger, parse_trigger
+from torchrl_video.scenes.context import before_render, rendered
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import absolute, is_url
 
@@ -155,7 +156,11 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         return observation if self._recorder.films_observations else self._render
 
     def _render(self, indices: list[int]) -> Any:
-        if self._has_subenvs and len(indices) < self.num_envs:
+        is_some = self._has_subenvs and len(indices) < self.num_envs
+        if is_some and isinstance(self._base, DummyVecEnv):
+            return [rendered(self._base.envs[index]) for index in indices]
+        if is_some:
             return self.venv.env_method("render", indices=indices)
+        before_render(self.venv)
         images = self.venv.get_images()
         return [images[index] for index in indices]

@@ -8,6 +8,7 @@ from typing import Any
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from torchrl_video.compat.workers import call_some_workers
+from torchrl_video.scenes.context import rendered
 
 
 def renders_singly(env: Any) -> bool:
@@ -18,11 +19,12 @@ def renders_singly(env: Any) -> bool:
 
 
 def render(env: Any, indices: list[int]) -> Any:
-    if len(indices) < env.num_envs and renders_singly(env):
-        if isinstance(base := env.unwrapped, SyncVectorEnv):
-            return [base.envs[index].render() for index in indices]
+    is_local = isinstance(base := env.unwrapped, SyncVectorEnv)
+    if (is_local or len(indices) < env.num_envs) and renders_singly(env):
+        if is_local:
+            return [rendered(base.envs[index]) for index in indices]
         return call_some_workers(base, "render", indices)
-    frames = env.render()
+    frames = rendered(env)
     if frames is None or indices == list(range(len(frames))):
         return frames
     if len(frames) != env.num_envs:
@@ -55,5 +57,5 @@ class _RendersBeforeReset:
         return getattr(self._env, name)
 
     def reset(self, **arguments: Any) -> Any:
-        self._frames[self._index] = deepcopy(self._env.render())
+        self._frames[self._index] = deepcopy(rendered(self._env))
         return self._env.reset(**arguments)
