@@ -18,7 +18,7 @@ def viewer_of(env: Any) -> Any:
     for _ in range(_DEEPEST):
         own = getattr(env, "__dict__", {})
         if "mujoco_renderer" in own:
-            viewer = getattr(own["mujoco_renderer"], "viewer", None)
+            viewer: Any = getattr(own["mujoco_renderer"], "viewer", None)
             # Closing any env ends GLFW, after which its windows must not be touched.
             return viewer if is_a(viewer, _VIEWER) and viewer.backend != "glfw" else None
         if is_a(env, "torchrl.envs.TransformedEnv"):
