@@ -30,7 +30,9 @@ def _cpu_seconds():
 
 
 def _cheetah(length=LENGTH, **size):
-    return gymnasium.make("HalfCheetah-v5", render_mode="rgb_array", max_episode_steps=length, **size)
+    return gymnasium.make(
+        "HalfCheetah-v5", render_mode="rgb_array", max_episode_steps=length, **size
+    )
 
 
 def _play(env, episodes=EPISODES):
@@ -46,9 +48,13 @@ def _play(env, episodes=EPISODES):
 
 WRAPPERS = {
     "No recorder": lambda env, run: env,
-    "Gymnasium's RecordVideo": lambda env, run: gymnasium.wrappers.RecordVideo(env, run, lambda _: True),
+    "Gymnasium's RecordVideo": lambda env, run: gymnasium.wrappers.RecordVideo(
+        env, run, lambda _: True
+    ),
     "Best(1), rendering at once": lambda env, run: RecordVideo(env, run, keep=Best(1)),
-    "Best(1), render_later": lambda env, run: RecordVideo(env, run, keep=Best(1), render_later=True),
+    "Best(1), render_later": lambda env, run: RecordVideo(
+        env, run, keep=Best(1), render_later=True
+    ),
 }
 
 
@@ -65,18 +71,24 @@ def whole_cost():
             if hasattr(env, "stats"):
                 drawn = f"{env.stats.frames / list_clips(f'{folder}/run')[0].num_frames:.0f}"
         rows.insert(0, (name, f"{loop:.2f} s", f"{total:.1f} s", f"{cpu:.1f} s", drawn))
-    print_table(("HalfCheetah", "Loop", "Until closed", "CPU in all", "Frames drawn, to kept"), rows)
+    print_table(
+        ("HalfCheetah", "Loop", "Until closed", "CPU in all", "Frames drawn, to kept"), rows
+    )
 
 
 def loop_cost(repeats):
     """Episodes of the usual 1,000 steps, by turns. The picture's size matters only at the end."""
     with tempfile.TemporaryDirectory() as run:
         bare = _cheetah(1000)
-        recorded = RecordVideo(_cheetah(1000, width=16, height=16), run, keep=Best(1), render_later=True)
+        recorded = RecordVideo(
+            _cheetah(1000, width=16, height=16), run, keep=Best(1), render_later=True
+        )
         times = [(_play(bare, 2), _play(recorded, 2)) for _ in range(1 + 6 * repeats)][1:]
         recorded.close()
     ratio, step = median(ours / own for own, ours in times), median(own for own, _ in times) / 2000
-    print_table(("A bare step", "The loop, to the bare loop"), [(f"{1e6 * step:.0f} us", f"{ratio:.2f}")])
+    print_table(
+        ("A bare step", "The loop, to the bare loop"), [(f"{1e6 * step:.0f} us", f"{ratio:.2f}")]
+    )
 
 
 def _draw(state):
@@ -136,5 +148,10 @@ def large_batch(repeats):
         held = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         recorder.close()
-    row = f"{added / least:.1f}", f"{1e6 * added:.0f} us", f"{1e6 * least:.0f} us", f"{held / needed:.2f}"
+    row = (
+        f"{added / least:.1f}",
+        f"{1e6 * added:.0f} us",
+        f"{1e6 * least:.0f} us",
+        f"{held / needed:.2f}",
+    )
     print_table(("Times the floor", "Added", "The floor", "Memory, to the running states"), [row])

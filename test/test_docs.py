@@ -2,12 +2,13 @@ import re
 
 import pytest
 
-from test.helpers import ROOT, has
+from test.helpers import ROOT, has, run_script
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "Evaluator": "torchrl.collectors:Evaluator",
     "stable_baselines3": "stable_baselines3",
+    "InvertedPendulum": "mujoco",
     "Resize": "torchvision",
     "to_minari": "minari",
 }
@@ -25,7 +26,10 @@ def test_examples_run(code, request):
     for word, name in NEEDS.items():
         if word in code and not has(name):
             pytest.skip(f"this stack has no {name}")
-    exec(code, {"__name__": "example"})
+    if "InvertedPendulum" in code:  # Gymnasium's MuJoCo envs need imageio, which is hidden here.
+        run_script(code, fresh=True)
+    else:
+        exec(code, {"__name__": "example"})
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

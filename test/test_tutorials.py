@@ -9,7 +9,8 @@ from nbclient import NotebookClient
 
 from test.helpers import ROOT, mean_error, needs, run_script, tiny_and_whole, tutorial
 from test.loggers.stores import tensorboard_videos
-from torchrl_video import list_clips
+from test.scenes.envs import installed
+from torchrl_video import list_clips, list_episodes, summarize
 
 pytestmark = pytest.mark.slow
 
@@ -25,6 +26,26 @@ def test_cartpole(is_tiny):
     }
     assert all(clip.path.name in output and clip.path.name in page.read_text() for clip in clips)
     assert output.splitlines()[-1].endswith(page.as_uri())
+
+
+@installed("mujoco")
+@tiny_and_whole
+def test_hopper(is_tiny):
+    tiny = {"4, 15, 8": "2, 1, 2", "240": "48", "=400": "=12"}
+    output = tutorial("hopper.py", smaller=tiny if is_tiny else {}, fresh=True)
+    rows, clips = summarize("runs/hopper"), list_clips("runs/hopper")
+    assert len(clips) == 2 * len(rows) == (4 if is_tiny else 8)
+    assert is_tiny or rows[-1]["return_mean"] > 1.3 * rows[0]["return_mean"]
+    assert "gallery.html" in output
+
+
+@pytest.mark.long
+@installed("mujoco", "jax")
+def test_mjx():
+    tutorial("mjx_cartpole.py", fresh=True)
+    returns = sorted(episode.episode_return for episode in list_episodes("runs/mjx"))
+    assert len(returns) == 1024
+    assert [clip.episode_return for clip in list_clips("runs/mjx")] == returns[:-3:-1]
 
 
 def test_ppo_films_each_evaluation():

@@ -119,7 +119,11 @@ print(*(warning.message for warning in warned))
     command = "import sys; from torchrl_video.cli.main import main; sys.exit(main())"
     run_script(command, "render", run, env=without, fresh=True)
     (clip,) = list_clips(run)
-    assert (clip.path.name, clip.step, clip.read().shape) == ("rl-video-episode-0.mp4", 5, (5, 3, 32, 48))
+    assert (clip.path.name, clip.step, clip.read().shape) == (
+        "rl-video-episode-0.mp4",
+        5,
+        (5, 3, 32, 48),
+    )
     again = ("--camera", "track", "--width", 96, "-o", tmp_path / "paper.mp4")
     run_script(command, "render", clip.path, *again, env=without, fresh=True)
     assert read_video(tmp_path / "paper.mp4").shape[:3] == (5, 64, 96)

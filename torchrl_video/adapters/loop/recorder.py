@@ -21,6 +21,7 @@ from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
+from torchrl_video.scenes.context import before_render
 from torchrl_video.scenes.watch import Scenes, watch
 from torchrl_video.sinks.video.options import VideoOptions, refuse_keys_for_mujoco
 from torchrl_video.sinks.video.sink import VideoSink
@@ -205,4 +206,5 @@ class Recorder(Loop):
 
 
 def _one_frame(render: Callable[[], Any], indices: list[int]) -> list[Any]:
+    before_render(getattr(render, "__self__", None))
     return [render()]
