@@ -78,6 +78,15 @@ def call_some_workers(env: Any, method: str, indices: list[int]) -> list[Any]:
     return [replies[index][0] for index in indices]
 
 
+def call_some_env_workers(
+    env: Any, method: str, kwargs: dict[str, Any], indices: list[int]
+) -> list[Any]:
+    """The same for a method of the envs in a ``ParallelEnv``."""
+    for index in indices:
+        env.parent_channels[index].send((method, ((), kwargs)))
+    return [env.parent_channels[index].recv()[1] for index in indices]
+
+
 def calling_worker(is_the_env: Callable[[Any], bool]) -> int | None:
     """An env's place in the SerialEnv that is stepping it, or else the number of the collector.
 

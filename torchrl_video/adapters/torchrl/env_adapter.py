@@ -68,7 +68,7 @@ class EnvAdapter(Adapter):
         self._env, self._pauses, self._switches = env, core.pauses, renderers.switches
         self._values: Callable[[TensorDictBase, EnvSelection], TensorDictValues] = TensorDictValues
         if renderers.on_demand:
-            self._values = partial(RenderedValues, renderers=renderers.on_demand)
+            self._values = partial(RenderedValues, renderers=renderers)
         self._shows_actions = any(key in info.action_keys for key in shown)
         self._reads_inputs = video is None or any("/".join(key) not in COLUMNS for key in shown)
         self._stores_flags = video is None and not isinstance(self.stream.sink, EpisodeSink)

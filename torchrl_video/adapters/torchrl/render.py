@@ -16,6 +16,7 @@ from torchrl.record import PixelRenderTransform as TorchRLPixelRenderTransform
 
 from torchrl_video.adapters.torchrl.attributes import StrictTransform
 from torchrl_video.adapters.torchrl.inspect_env import env_of, innermost
+from torchrl_video.adapters.torchrl.members import render_some, renders_singly
 from torchrl_video.adapters.torchrl.simulators import ModeProblem, render_mode_problem
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.compat.workers import has_workers, in_workers
@@ -111,6 +112,8 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
         return self._call(tensordict_reset)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
+        if self.on_demand and not torch.compiler.is_compiling():
+            self._shared.latest = None
         if self.on_demand or not self.enabled:
             return next_tensordict
         # A renderer may draw each image into the same memory.
@@ -126,11 +129,17 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
             )
         return next_tensordict.set(self._key, image)
 
-    def _render(self, env: EnvBase, td: TensorDictBase | None) -> Tensor:
+    def _render(
+        self, env: EnvBase, td: TensorDictBase | None, indices: list[int] | None = None
+    ) -> Tensor:
+        """``indices`` are for an env that `_renders_singly`."""
         arguments = (td,) if self.pass_tensordict else ()
         with self._blaming_render_mode(env):
-            before_render(env)
-            image = _method(env, self.render_method)(*arguments, **self.kwargs)
+            if indices is None:
+                before_render(env)
+                image = _method(env, self.render_method)(*arguments, **self.kwargs)
+            else:
+                image = render_some(env, self.render_method, self.kwargs, indices)
             if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
                 raise ValueError(
                     f"{self.render_method}() returned None. Build the env with "
@@ -139,6 +148,10 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
             if self.preproc is not None:
                 image = self.preproc(image)
             return as_tensor(image, f"What {self.render_method}() returns")
+
+    def _renders_singly(self, env: EnvBase) -> bool:
+        needs_batch = self.preproc is not None or self.pass_tensordict
+        return not needs_batch and renders_singly(env, self.render_method, self.kwargs)
 
     @contextmanager
     def _blaming_render_mode(self, env: EnvBase) -> Iterator[None]:
@@ -186,10 +199,24 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
 
 
 class _Shared:
-    """What the clones of one transform have in common."""
+    """What the clones of one transform have in common.
+
+    Attributes:
+        latest: The result of this step or reset, and what has been rendered for it on demand: by
+            the index of an env, or under ``None`` for the whole batch.
+    """
 
     enabled = True
     sample: tuple[torch.Size, torch.dtype] | None = None
+    latest: tuple[TensorDictBase, dict[int | None, Tensor]] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "latest": None}
+
+    def rendered_for(self, td: TensorDictBase) -> dict[int | None, Tensor]:
+        if (latest := self.latest) is None or latest[0] is not td:
+            latest = self.latest = (td, {})
+        return latest[1]
 
 
 def _method(env: EnvBase, name: str) -> Callable[..., Any]:

@@ -2,7 +2,6 @@
 
 import weakref
 from collections.abc import Sequence
-from functools import partial
 
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -10,13 +9,15 @@ from torchrl.envs import EnvBase, Transform
 
 from torchrl_video.adapters.torchrl.inspect_env import transforms_before
 from torchrl_video.adapters.torchrl.render import PixelRenderTransform
+from torchrl_video.arrays.host import copy
 from torchrl_video.arrays.keys import Key
 
 
 class Renderers:
     """
     Attributes:
-        on_demand: For each of ``keys`` that is rendered on demand, the function that does it.
+        on_demand: For each of ``keys`` that is rendered on demand, the transform that does it.
+        are_all_lazy: That is all of ``keys``.
         lazy_keys: Those keys; or without ``keys``, all that are rendered on demand.
         switches: One that is off pauses the recorder.
     """
@@ -24,20 +25,32 @@ class Renderers:
     def __init__(self, recorder: Transform, env: "weakref.ref[EnvBase]", keys: Sequence[Key]):
         earlier = [t for t in transforms_before(recorder) if isinstance(t, PixelRenderTransform)]
         used = {t._key: t for t in earlier if t._key in keys}
-        self.on_demand = {key: partial(_render, t, env) for key, t in used.items() if t.on_demand}
+        self.on_demand = {key: t for key, t in used.items() if t.on_demand}
+        self.are_all_lazy = self.on_demand.keys() == set(keys)
         self.lazy_keys = [*self.on_demand] if keys else [t._key for t in earlier if t.on_demand]
         self.switches = [renderer._shared for renderer in used.values()]
-        self.unchecked = [used[key] for key in self.on_demand]
-        self._env = env
+        self.unchecked = [*self.on_demand.values()]
+        self.env = env
 
     def check(self, reset_td: TensorDictBase) -> None:
         """Raise now what a render would raise later."""
         while self.unchecked:
-            self.unchecked[-1]._check_render_mode(self._env(), reset_td)
+            self.unchecked[-1]._check_render_mode(self.env(), reset_td)
             self.unchecked.pop()
 
 
-def _render(
-    renderer: PixelRenderTransform, env: "weakref.ref[EnvBase]", td: TensorDictBase
-) -> Tensor | None:
-    return None if (alive := env()) is None else renderer._render(alive, td)
+def render_all(renderer: PixelRenderTransform, env: EnvBase, td: TensorDictBase) -> Tensor:
+    """What the render method gives, once for all recorders."""
+    if None not in (known := renderer._shared.rendered_for(td)):
+        known[None] = copy(renderer._render(env, td))  # Another camera may use the same memory.
+    return known[None]
+
+
+def render_each(
+    renderer: PixelRenderTransform, env: EnvBase, td: TensorDictBase, indices: list[int]
+) -> dict[int, Tensor]:
+    """The images of some envs, likewise."""
+    known = renderer._shared.rendered_for(td)
+    if missing := [index for index in dict.fromkeys(indices) if index not in known]:
+        known.update(zip(missing, renderer._render(env, td, missing), strict=True))
+    return {index: known[index] for index in indices}

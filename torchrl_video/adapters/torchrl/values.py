@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -16,8 +16,9 @@ from tensordict import (
 from torch import Tensor
 
 from torchrl_video.adapters.torchrl.render import is_scene
+from torchrl_video.adapters.torchrl.renderers import Renderers, render_all, render_each
 from torchrl_video.arrays.entries import Entries, PerMember
-from torchrl_video.arrays.host import Array, as_numbers, copy, upload
+from torchrl_video.arrays.host import Array, as_numbers, upload
 from torchrl_video.arrays.keys import Key, as_key, member_key, quoted, without_member
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.compat.tensors import OWN_DICT
@@ -25,8 +26,6 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.readings import Reading
 from torchrl_video.core.values import Values
 from torchrl_video.frames.rgb import as_tensor
-
-Render = Callable[[TensorDictBase], Tensor | None]
 
 _MASKS = ("_step", "_reset")
 
@@ -109,28 +108,48 @@ class TensorDictValues(Values):
 
 
 class RenderedValues(TensorDictValues):
-    """Has images that are rendered on demand."""
+    """Has images that are rendered on demand, where it can be only for the envs that are wanted."""
 
-    __slots__ = ("_rendered", "_renderers", "_thread")
+    __slots__ = ("_each", "_rendered", "_renderers", "_thread", "present")
 
-    def __init__(
-        self, td: TensorDictBase, envs: EnvSelection, renderers: Mapping[Key, Render]
-    ) -> None:
+    def __init__(self, td: TensorDictBase, envs: EnvSelection, renderers: Renderers) -> None:
         super().__init__(td, envs)
         self._renderers = renderers
         self._rendered: dict[Key, Array] = {}
+        self._each: dict[Key, dict[int, Tensor]] = {}
         self._thread = threading.get_ident()
+        self.present = None
 
     def images(self, key: Key) -> Array:
-        return self._rendered.get(key) if key in self._renderers else super().images(key)
+        is_lazy = key in self._renderers.on_demand
+        return self._rendered.get(key) if is_lazy else super().images(key)
 
     def render(self, rows: Mask) -> None:
         # A graphics context belongs to the thread that steps the env.
-        for key, render in self._renderers.items() if self._thread == threading.get_ident() else ():
-            if key not in self._rendered and (images := render(self.td)) is not None:
-                # Two cameras may draw into the same memory.
-                is_shared = len(self._renderers) > 1
-                self._rendered[key] = self._scene_or_rows(copy(images) if is_shared else images)
+        if self._thread != threading.get_ident() or (env := self._renderers.env()) is None:
+            return
+        if self._rendered and (self.present is None or self.present[rows].all()):
+            return
+        renderers = self._renderers.on_demand
+        singly = [key for key, renderer in renderers.items() if renderer._renders_singly(env)]
+        if not self._renderers.are_all_lazy or len(singly) < len(renderers):
+            rows = self.envs.everyone  # All cameras must have the same rows.
+        elif self.present is not None:
+            rows = rows | self.present
+        self._rendered = {
+            key: self._rows_of(key, env, rows)
+            if key in singly
+            else self._scene_or_rows(render_all(renderer, env, self.td))
+            for key, renderer in renderers.items()
+        }
+        self.present = None if rows.all() else rows.copy()
+
+    def _rows_of(self, key: Key, env: Any, rows: Mask) -> Array:
+        indices = [self.envs.indices[row] for row in rows.nonzero()[0].tolist()]
+        each = self._each.setdefault(key, {})
+        missing = [index for index in indices if index not in each]
+        each.update(render_each(self._renderers.on_demand[key], env, self.td, missing))
+        return as_numbers(as_tensor([each[index] for index in indices], quoted(key)))
 
 
 class BlankedValues(TensorDictValues):
