@@ -89,8 +89,8 @@ record(sys.argv[1] + "/now", False, "rgb_array")
     now, later = (list_clips(run / name) for name in ("now", "later"))
     assert [clip.num_frames for clip in later] == [3, 3]
     for ours, theirs in zip(later, now, strict=True):
-        assert ours.episode_return == theirs.episode_return
-        assert (ours.read().int() - theirs.read().int()).abs().float().mean() < 0.05
+        assert ours.episode_return == pytest.approx(theirs.episode_return)
+        assert ours.read().equal(theirs.read())
         assert ours.read().float().std() > 10
     assert len(list((run / "later/states/models").iterdir())) == 1
 
@@ -126,4 +126,4 @@ print(*(warning.message for warning in warned))
     )
     again = ("--camera", "track", "--width", 96, "-o", tmp_path / "paper.mp4")
     run_script(command, "render", clip.path, *again, env=without, fresh=True)
-    assert read_video(tmp_path / "paper.mp4").shape[:3] == (5, 64, 96)
+    assert read_video(tmp_path / "paper.mp4").shape == (5, 3, 64, 96)
