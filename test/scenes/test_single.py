@@ -55,6 +55,15 @@ def test_a_viewer_that_its_user_has_set_up():
     assert_draws_as_it_renders(env)
 
 
+def test_a_camera_that_moves_in_a_later_viewer():
+    env = make("Pusher-v5")
+    env.reset()
+    scenes = watch(env)
+    env.render()
+    env.unwrapped.mujoco_renderer.viewer.cam.azimuth += 40
+    assert_same(scenes.view(scenes.states([0])[0]), env.render())
+
+
 def test_an_env_without_a_render_mode_under_wrappers():
     from gymnasium import wrappers
 

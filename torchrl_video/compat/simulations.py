@@ -101,6 +101,11 @@ def simulation_of(env: Any) -> "GymnasiumSimulation | ControlSimulation":
         )
         _require(env.mujoco_renderer, "render", {"gymnasium": ("MujocoRenderer",)})
         return GymnasiumSimulation(env)
+    if not hasattr(env, "step"):
+        raise TypeError(
+            f"render_later=True needs the env itself in place of frames, and got a "
+            f"{type(env).__name__}. To record qpos, pass render_later=MujocoView(model)."
+        )
     raise Refusal(
         f"{type(env).__name__} is not a MuJoCo env of Gymnasium, Gymnasium-Robotics or dm_control"
     )
@@ -115,6 +120,11 @@ class GymnasiumSimulation:
 
     def data(self) -> Any:
         return self._env.mujoco_renderer.data
+
+    def viewer_camera(self) -> Any:
+        """It has none until the env has rendered."""
+        viewer = self._env.mujoco_renderer._viewers.get("rgb_array")
+        return None if viewer is None else viewer.cam
 
     def shadow(self, looks: Iterable[str]) -> "Shadow | None":
         is_robot = _owner(self._env, "render")[0] == "gymnasium_robotics"
@@ -183,6 +193,9 @@ class ControlSimulation:
 
     def data(self) -> Any:
         return self._env.physics.data.ptr
+
+    def viewer_camera(self) -> None:
+        return None
 
     def shadow(self, looks: Iterable[str]) -> None:
         return None

@@ -30,7 +30,7 @@ class Canvas:
         _switch(self._scene.flags, mujoco.mjtRndFlag, "mjRND_", settings.effects)
         for name, shown in settings.groups.items():
             getattr(self._option, f"{name}group")[:] = shown
-        self._row = Row(settings.row, model, self._data, self._camera.lookat)
+        self._row = Row(settings.row, model, self._data, self._camera)
         self._first_row = self._row.read() if settings.row else None
         self._lock = threading.Lock()
 

@@ -5,6 +5,7 @@ is what ``render()`` shows, and they follow a model whose bodies or sites an env
 """
 
 from collections.abc import Sequence
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -29,10 +30,11 @@ _FOR_FLAG = {
     "COM": ("subtree_com",),
 }
 OF_MODEL = (*_LOOKS, *_TENDON_LOOKS)
+_orbit_of = attrgetter("distance", "azimuth", "elevation")
 
 FIELDS = frozenset(
     (
-        "lookat",
+        *("lookat", "orbit"),
         "sensordata",
         *_POSES,
         *_BODIES,
@@ -52,7 +54,7 @@ FLAGS = frozenset(
 
 def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool) -> list[str]:
     """``flags`` are those that differ from MuJoCo's defaults."""
-    names = ["lookat", *_POSES, *_LOOKS]
+    names = ["lookat", "orbit", *_POSES, *_LOOKS]
     if tracks:
         names.append("subtree_com")
     if (model.wrap_type != int(mujoco.mjtWrap.mjWRAP_JOINT)).any():
@@ -69,11 +71,13 @@ def choose_fields(mujoco: Any, model: Any, flags: dict[str, bool], tracks: bool)
 
 
 class Row:
-    """Flat views of the fields of one model, its data, and the point that a free camera faces."""
+    """Flat views of the fields of one model, its data, and a free camera."""
 
-    def __init__(self, fields: Sequence[str], model: Any, data: Any, lookat: NDArray[Any]) -> None:
+    def __init__(self, fields: Sequence[str], model: Any, data: Any, camera: Any) -> None:
+        self.camera, self._orbit = camera, np.array(_orbit_of(camera))
+        own = {"lookat": camera.lookat, "orbit": self._orbit}
         arrays = {
-            name: lookat if name == "lookat" else getattr(model if name in OF_MODEL else data, name)
+            name: own[name] if name in own else getattr(model if name in OF_MODEL else data, name)
             for name in fields
         }
         self._tendon_colours = None
@@ -85,6 +89,7 @@ class Row:
         self.size = sum(part.size for part in self._parts)
 
     def read(self) -> NDArray[np.float64]:
+        self._orbit[:] = _orbit_of(self.camera)
         row = np.concatenate(self._parts)
         if self._tendon_colours is not None and self._data.nl:
             self._tint_taut_tendons(row[self._tendon_colours].reshape(-1, 4))
@@ -106,6 +111,7 @@ class Row:
             for part in self._parts:
                 part[:] = row[start : start + part.size]
                 start += part.size
+        self.camera.distance, self.camera.azimuth, self.camera.elevation = self._orbit
         # A row may come from a file, and MuJoCo follows these numbers without a check.
         model, data = self._model, self._data
         first, count = data.ten_wrapadr.astype(np.int64), data.ten_wrapnum

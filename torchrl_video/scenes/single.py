@@ -22,6 +22,7 @@ class Single:
     def __init__(self, env: Any) -> None:
         self._simulation = simulation_of(env)
         self._data: Any = None
+        self._row: rows.Row
         self.look = self._attach()
 
     def view(self) -> MujocoView:
@@ -32,6 +33,10 @@ class Single:
         if self._simulation.data() is not self._data and self._attach() != self.look:
             self._data = None
             raise Refusal("it has built another model")
+        if (
+            camera := self._simulation.viewer_camera()
+        ) is not None and camera is not self._row.camera:
+            self._row = rows.Row(self._settings.row, *self._shown, camera)
         if self._shadow is not None:
             self._shadow.update()
         return self._row.read()
@@ -42,12 +47,14 @@ class Single:
         if (model.geom_type == int(mujoco.mjtGeom.mjGEOM_HFIELD)).any():
             raise Refusal("it has a height field, which may change with each episode")
         self._shadow = simulation.shadow(rows.OF_MODEL)
-        shown = (model, data) if self._shadow is None else (self._shadow.model, self._shadow.data)
-        shot = simulation.shot(mujoco, shown[1])
+        shadow = self._shadow
+        self._shown = (model, data) if shadow is None else (shadow.model, shadow.data)
+        shot = simulation.shot(mujoco, self._shown[1])
         self._settings = settings = _settings(mujoco, model, shot)
-        self._row = rows.Row(settings.row, *shown, shot.free_camera.lookat)
+        self._row = rows.Row(settings.row, *self._shown, shot.free_camera)
         self._data = data
-        shared = replace(settings, free_camera={**settings.free_camera, "lookat": None})
+        in_row = dict.fromkeys(("lookat", "distance", "azimuth", "elevation"))
+        shared = replace(settings, free_camera=settings.free_camera | in_row)
         return models.fingerprint(model), shared
 
 

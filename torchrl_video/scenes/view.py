@@ -66,8 +66,9 @@ class MujocoView:
         }
         self._row_shape = None
         if settings.row:
-            data = import_mujoco().MjData(model)
-            self._row_shape = (Row(settings.row, model, data, np.zeros(3)).size,)
+            mujoco = import_mujoco()
+            row = Row(settings.row, model, mujoco.MjData(model), mujoco.MjvCamera())
+            self._row_shape = (row.size,)
         self._canvas: Canvas | None = None
 
     def __call__(self, state: Any) -> NDArray[np.uint8]:
