@@ -148,7 +148,7 @@ def test_a_run_in_which_all_is_pending_has_no_point(run):
     with (run / "ledgers/a.txt").open("r+") as file:
         header, rows = file.readlines()
         file.seek(0)
-        file.write(f"{header}{dump_line(0, None)}\n{rows}")
+        file.write(f"{header}{dump_line(0, None, False, False)}\n{rows}")
     assert [series_of(run)[name] for name in ("pending", "first", "sums")] == [2, [], {}]
 
 

@@ -1,5 +1,6 @@
 """A clip that is drawn later is the one that would have been filmed."""
 
+import os
 import random
 import threading
 import tracemalloc
@@ -108,7 +109,7 @@ def test_only_kept_frames_are_drawn_in_another_process_of_low_priority(run, tmp_
     (clip,) = recorder.dump()
     calls = (tmp_path / "calls").read_text().splitlines()
     assert len(calls) == clip.num_frames == recorder.stats.frames
-    assert {call.split()[1] for call in calls} == {"19"}
+    assert {call.split()[1] for call in calls} == {str(max(10, os.nice(0)))}
 
 
 def test_memory_follows_the_running_episodes():
@@ -216,3 +217,29 @@ def test_wrong_arguments(run):
     recorder.reset([0, 0, 0])
     with pytest.raises(ValueError, match="must keep its shape"):
         recorder.step([0, 0, 0, 0])
+
+
+def test_a_last_state_of_zeros_is_a_true_one(run):
+    env = PaintedEnv([3], pixels=False).append_transform(lambda td: td.set("who", 0 * td["who"]))
+    env.append_transform(VideoRecorder(run, "t", per_env=True, skip=1, **LATER)).rollout(3)
+    assert [clip.num_frames for clip in (*env.transform[-1].dump(), *list_clips(run))] == [4]
+
+
+def test_a_masked_reset_with_ints_leaves_the_other_envs_states(run):
+    with Recorder(run, "t", num_envs=2, per_env=True, skip=5, render_later=draw) as recorder:
+        recorder.reset(ints := np.zeros((2, 3), int))
+        recorder.step(ints + 1.5)
+        recorder.reset(ints, [True, False])
+    (clip,) = (clip for clip in list_clips(run) if clip.env_index == 1)
+    assert np.load(run / "states" / f"{clip.id}.npz")["state_0"][-1, 0].tolist() == [1.5] * 3
+
+
+def test_no_step_saves_all_of_many_open_clips(run):
+    states, drafts = np.zeros((300, 3)), []
+    recorder = Recorder(run, "t", num_envs=300, per_env=True, render_later=draw)
+    recorder.reset(states)
+    for _ in range(70):
+        recorder.step(states)
+        drafts.append(len(list(run.glob(".partial-*"))))
+    recorder._core.discard()
+    assert 0 < np.diff(drafts).max() <= 4

@@ -63,9 +63,9 @@ LOOPS = {
     env.close()
     """,
     "a plain loop": """
-    env = make(mode)
     with Recorder(run, "t", render_later=later, fps=10, **EXACT) as recorder:
         for seed in range(2):
+            env = make(mode)
             env.reset(seed=seed)
             recorder.reset(env if later else env.render)
             for _ in range(4):

@@ -6,10 +6,11 @@ import signal
 from functools import partial
 
 import numpy as np
+import psutil
 import pytest
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import PRELUDE, ROOT, TensorLogger, leftovers, start_script, wait_until
+from test.helpers import PRELUDE, ROOT, TensorLogger, has_ended, leftovers, start_script, wait_until
 from test.later.drawing import draw, fragile, gated
 from torchrl_video import Recorder, VideoRecorder, list_clips, read_video
 
@@ -110,6 +111,36 @@ def test_after_a_kill(run, cli, keep, number, least):
         assert clip.complete == (clip.episode < 2)
 
 
+INTERRUPTED = (
+    PRELUDE
+    + """
+from contextlib import nullcontext
+from torchrl_video import Recorder
+parent = os.getpid()
+hangs = lambda state: (state[0] or os.kill(parent, 2), time.sleep(600))
+recorder = Recorder(sys.argv[1], "t", num_envs=2, per_env=True, render_later=hangs)
+with recorder if sys.argv[2] == "with" else nullcontext():
+    recorder.reset([[0, 0, 0], [1, 0, 0]])
+    recorder.step([[0, 0, 1], [1, 0, 1]])
+    recorder.dump()
+"""
+)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("style", ["with", "plain"])
+def test_ctrl_c_does_not_wait_for_the_drawing(run, cli, style):
+    with start_script(INTERRUPTED, run, style, fresh=True) as job:
+        assert job.wait() == -signal.SIGINT
+    assert "Drew 2 clips" in cli("render", run, *DRAW).out
+    assert not leftovers(run)
+
+
+def test_a_draw_that_ignores_its_state_is_named(run):
+    with pytest.warns(UserWarning, match="one picture for all states"):
+        record(run, lambda state: np.zeros((16, 16, 3), np.uint8), episodes=1).dump(step=1)
+
+
 def test_a_bucket_gets_the_states_and_the_video(s3, cli, tmp_path):
     with Recorder(s3.url, "t", render_later=draw) as recorder:
         recorder.reset([1, 2, 0])
@@ -143,3 +174,45 @@ def test_the_gallery_shows_a_clip_that_waits(run, cli, page):
     page.goto((run / "gallery.html").as_uri())
     page.get_by_text("waiting to be drawn").wait_for()
     assert page.locator(".card").count() == 1
+
+
+def dead_draft(run):
+    with start_script(KILLED, run, "best", int(signal.SIGKILL)) as job:
+        job.wait()
+    return next(run.glob(".partial-*"))
+
+
+@pytest.mark.slow
+def test_a_link_in_a_draft_leads_no_write_out_of_the_run(run, cli, tmp_path):
+    (other := tmp_path / "other.txt").write_text("mine")
+    (dead_draft(run) / "states.sealed").symlink_to(other)
+    assert "Drew 1 clip" in cli("render", run, *DRAW).out
+    assert other.read_text() == "mine"
+
+
+@pytest.mark.slow
+def test_a_damaged_draft_is_named_and_stays(run, cli):
+    spool = dead_draft(run) / "states.spool"
+    spool.write_bytes(b"!" + spool.read_bytes()[1:])
+    assert "damaged" in cli("render", run, *DRAW, code=1).err
+    assert spool.exists()
+
+
+@pytest.mark.slow
+def test_a_drawing_process_that_hangs_ends_with_its_owner(run, tmp_path):
+    source = """
+def hang(state, file=sys.argv[2]):
+    Path(file).write_text(str(os.getpid()))
+    time.sleep(999)
+recorder = Recorder(sys.argv[1], "t", render_later=hang)
+recorder.reset([0])
+recorder.step([0])
+recorder.dump()
+"""
+    with start_script(
+        f"{PRELUDE}from pathlib import Path{source}", run, file := tmp_path / "pid"
+    ) as job:
+        wait_until(lambda: file.exists() and file.read_text(), seconds=60)
+        drawer = psutil.Process(int(file.read_text()))
+        job.kill()
+    wait_until(lambda: has_ended(drawer))

@@ -14,6 +14,7 @@ from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip
 from torchrl_video.scenes.gl import NoOpenGL
+from torchrl_video.scenes.settings import parse_settings
 from torchrl_video.scenes.view import MujocoView
 from torchrl_video.sinks.later.painter import paint
 from torchrl_video.states.description import Description
@@ -82,7 +83,7 @@ class Artist:
         if (key := json.dumps(view)) not in self._views:
             if leads_astray(run, file := model_file(run, str(view["model"]))):
                 raise ValueError(astray(file))
-            size = self._size(*view["settings"]["size"])
+            size = self._size(*parse_settings(view["settings"]).size)
             stored = MujocoView.stored(
                 file.read_bytes(), view["settings"], camera=self._camera, size=size
             )

@@ -61,6 +61,8 @@ def run(options: argparse.Namespace) -> bool:
     outcomes = [done for run in find_runs([source]) for done in _draw_waiting(run, artist)]
     failed = f" {outcomes.count(False)} still wait." if not all(outcomes) else ""
     say(f"Drew {counted(sum(outcomes), 'clip')}.{failed}")
+    if not outcomes:
+        say("None waits. To draw one again, name its file.")
     return all(outcomes)
 
 
@@ -80,10 +82,10 @@ def _imported(name: str | None) -> Callable[[Any], Any] | None:
 
 
 def _draw_waiting(run: AnyPath, artist: "Artist") -> list[bool]:
-    in_use = _recover(writable(str(run)))
+    in_use, failures = _recover(writable(str(run)))
     contents = ContentsWithWaiting(readable(str(run)))
     complain_of(contents.problems)
-    outcomes = []
+    outcomes = [False] * failures
     for clip in Results(contents.run, contents.clips).clips:
         if (file := file_of(clip)) in contents.waiting and clip.id not in in_use:
             try:
@@ -98,11 +100,11 @@ def _draw_waiting(run: AnyPath, artist: "Artist") -> list[bool]:
     return outcomes
 
 
-def _recover(run: Path) -> set[str]:
-    """Take the states out of dead drafts. Return the clips that a live run is seeing to."""
+def _recover(run: Path) -> tuple[set[str], int]:
+    """Take the states out of dead drafts. Return the ids of those that stay, and the failures."""
     from torchrl_video.encoder import recovery
 
-    in_use = set()
+    in_use, failures = set(), 0
     for folder in recovery.find_drafts(run):
         if (description := described_in(folder / JOB_FILE)) is not None:
             try:
@@ -112,8 +114,9 @@ def _recover(run: Path) -> set[str]:
                 in_use.add(description.clip.id)
             except (recovery.MaybeInUseError, *EXPECTED_ERRORS) as error:
                 in_use.add(description.clip.id)
-                complain(f"{folder} is left for torchrl-video recover. {error}")
-    return in_use
+                complain(f"{folder} is left as it is. {error}")
+                failures += 1
+    return in_use, failures
 
 
 def _draw_into(run: AnyPath, file: AnyPath, step: int, artist: "Artist") -> None:

@@ -68,6 +68,12 @@ def is_stopping() -> bool:
     return _process.is_exiting or isinstance(sys.exc_info()[1], KeyboardInterrupt | SystemExit)
 
 
+def is_interrupted() -> bool:
+    """Whether a Ctrl-C is being handled, or has ended the program."""
+    last = getattr(sys, "last_value", None) if _process.is_exiting else None
+    return isinstance(sys.exc_info()[1] or last, KeyboardInterrupt)
+
+
 class _Process:
     def __init__(self) -> None:
         self.everyone: WeakSet[Recording] = WeakSet()

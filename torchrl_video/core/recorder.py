@@ -5,11 +5,12 @@ import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Generic
 
 from torchrl_video import system
 from torchrl_video.core.envs import EnvInfo
-from torchrl_video.core.lifetime import Recording, is_stopping
+from torchrl_video.core.lifetime import Recording, is_interrupted, is_stopping
 from torchrl_video.core.sink import Cut, OptionsT, Sink
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.delivery.delivery import Dump
@@ -111,7 +112,8 @@ class RecorderCore(Recording, Generic[OptionsT]):
         """A last dump of some streams, or of all."""
         everyone = list(self.streams.values())
         why = Cut.EXIT if is_stopping() else Cut.CLOSE
-        self._end(everyone if streams is None else streams, why, Dump(), self.delivery.flush)
+        flush = partial(self.delivery.flush, hurries=is_interrupted())
+        self._end(everyone if streams is None else streams, why, Dump(), flush)
         for stream in everyone if streams is None else streams:
             stream.is_closed = True
         if all(stream.is_closed for stream in everyone):

@@ -164,15 +164,15 @@ class Delivery:
         self.pump(is_user=False)
         self.numbering.release()
 
-    def flush(self, waits: bool = True) -> None:
+    def flush(self, waits: bool = True, hurries: bool = False) -> None:
         """Deliver all that has ended, and raise if anything has failed since the last flush."""
         self.pump(is_user=False)
         parcels = list(self.queue.parcels)  # Another thread's steps may go on adding to them.
         self.numbering.release()
         if waits:
-            self.queue.wait(parcels)
+            self.queue.wait(parcels, hurries)
             self.queue.retry_put_off()
-            self.queue.wait(parcels)
+            self.queue.wait(parcels, hurries)
             if self._complete is not None:
                 self._complete()
             for folder in self._folders:

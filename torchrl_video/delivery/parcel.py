@@ -67,6 +67,9 @@ class Parcel(ABC):
     def set_aside(self) -> None:
         """It waits for a dump, so its encoders can be freed. A failure shows on delivery."""
 
+    def hurry(self) -> None:
+        """The user wants to leave, so slow work that can be done another day is left."""
+
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
         """Take the step of the next dump, or only keep its turn if a dump has named it."""
 

@@ -63,7 +63,7 @@ class ParcelQueue:
                 self._wake(at_once=False)
         self._wake(at_once=False)
 
-    def wait(self, parcels: list[Parcel]) -> None:
+    def wait(self, parcels: list[Parcel], hurries: bool) -> None:
         """Until each has arrived or failed. A long wait for drawing gets a progress bar."""
         with ExitStack() as stack:
             waiting, bar = parcels, None
@@ -71,6 +71,8 @@ class ParcelQueue:
                 self.serve()
                 if not (waiting := [p for p in waiting if p.task is not None and not p.has_failed]):
                     return
+                for parcel in waiting if hurries else ():
+                    parcel.hurry()
                 done, total = map(sum, zip(*(parcel.work for parcel in parcels), strict=True))
                 if total:
                     bar = bar or stack.enter_context(drawing_bar(total, done))

@@ -77,7 +77,8 @@ class Contents:
         ]
         if orphans := sum(map(is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
             problems.append(
-                f"{orphans} clip(s) were left unfinished by a kill. Run torchrl-video recover."
+                f"{orphans} clip(s) of {self.run} were left unfinished by a kill. "
+                "Run torchrl-video recover."
             )
         return problems
 

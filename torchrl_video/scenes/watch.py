@@ -16,8 +16,11 @@ State = NDArray[np.float64]
 _MEMBER = "_torchrl_video_member"
 
 
-def watch(env: Any) -> "Scenes":
+def watch(env: Any, like: "Scenes | None" = None) -> "Scenes":
     """Call it just after the env's first reset. It needs no OpenGL.
+
+    Args:
+        like: Those of an earlier env, whose view is to draw this one too.
 
     Raises:
         ValueError: If the pictures might not be those of the env's ``render``.
@@ -29,7 +32,9 @@ def watch(env: Any) -> "Scenes":
     for index, look in enumerate(looks):
         if look != looks[0]:
             raise Refusal(f"its envs 0 and {index} differ in their models, cameras or sizes")
-    return Scenes(source)
+    if like is not None and like.look != looks[0]:
+        raise Refusal("it differs from the recorder's earlier env in its model, camera or size")
+    return Scenes(env, source, looks[0])
 
 
 class Scenes:
@@ -39,9 +44,15 @@ class Scenes:
         view: Draws their states as ``render()`` would have.
     """
 
-    def __init__(self, source: "_Source") -> None:
-        self._source = source
+    def __init__(self, env: Any, source: "_Source", look: Any) -> None:
+        self._source, self.look = source, look
+        self._env = [*env] if isinstance(env, list | tuple) else env
         self.view = source.view()
+
+    def is_of(self, env: Any) -> bool:
+        if isinstance(env, list | tuple) and isinstance(self._env, list):
+            return [*map(id, env)] == [*map(id, self._env)]
+        return env is self._env
 
     def states(self, indices: list[int]) -> State:
         """The present states of these envs, in a new array of shape (len(indices), D)."""

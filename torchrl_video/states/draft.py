@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from torchrl_video import system
 from torchrl_video._records import changed
 from torchrl_video.overlays.numbers import ABSENT
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.drafts import DRAFT_VERSION, JOB_FILE, make_draft_folder, new_draft_path
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.owner import Owner
@@ -23,6 +24,7 @@ from torchrl_video.states.files import States, keep_file, model_file, states_fil
 MODEL = "model.mjb"
 
 _SPOOL, _SEALED = "states.spool", "states.sealed"
+_LEAST_ARRAY_BYTES = 128  # That of its header.
 
 Piece = Sequence[NDArray[Any]]
 """Some frames: each part of their states, and then their numbers if there is an overlay."""
@@ -37,6 +39,8 @@ class StatesDraft:
     def __init__(self, home: Path | None, model: bytes | None) -> None:
         self.folder = new_draft_path(home)
         self.unsaved: list[Piece] = []
+        self.has_last_piece = self.is_delivered = False
+        self._described: Description | None = None
         self._model, self._is_made, self._size = model, False, 0
 
     def save(self, description: Description) -> None:
@@ -53,6 +57,11 @@ class StatesDraft:
                     np.save(file, array, allow_pickle=False)
                 file.flush()
                 self._size, self.unsaved = file.tell(), self.unsaved[1:]
+        if description is not self._described:
+            self._describe(description)
+            self._described = description
+
+    def _describe(self, description: Description) -> None:
         job = {"version": DRAFT_VERSION, "owner": owner.name, "states": description.to_json()}
         (new := self.folder / f"{JOB_FILE}.new").write_text(
             json.dumps(job | {"clip": describe(description.clip)})
@@ -77,7 +86,8 @@ def seal(folder: Path, description: Description) -> tuple[Path, int]:
     numbers = _join_numbers(columns.pop()) if has_numbers else None
     parts = list(map(np.concatenate, columns))
     description = replace(description, clip=changed(description.clip, num_frames=len(parts[0])))
-    with (folder / _SEALED).open("wb") as file:
+    (folder / _SEALED).unlink(missing_ok=True)  # In a stranger's draft, it may be a link.
+    with (folder / _SEALED).open("xb") as file:
         write_states(file, States(description, parts, numbers))
     return folder / _SEALED, len(parts[0])
 
@@ -92,9 +102,15 @@ def keep_states(run: Path, folder: Path, description: Description) -> Path:
 
 def _pieces(path: Path, arrays: int) -> Iterator[Piece]:
     """A kill may have torn the last."""
-    with path.open("rb") as file, suppress(EOFError, ValueError):
-        while True:
-            yield [np.load(file) for _ in range(arrays)]
+    if leads_astray(path.parents[1], path):
+        raise OSError(astray(path))
+    with suppress(FileNotFoundError, EOFError), path.open("rb") as file:
+        try:
+            while True:
+                yield [np.load(file) for _ in range(arrays)]
+        except (ValueError, MemoryError) as error:
+            if file.read(_LEAST_ARRAY_BYTES + 1)[_LEAST_ARRAY_BYTES:]:
+                raise OSError(f"{path} is damaged before its end ({error!s:.100}).") from error
 
 
 def _join_numbers(pieces: Sequence[NDArray[np.float64]]) -> NDArray[np.float64]:

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from torchrl_video._checks import check_read_size
 from torchrl_video.paths import AnyPath
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.fields import DAMAGE
 from torchrl_video.runs.names import safe_path
@@ -78,7 +79,7 @@ def _opened(path: AnyPath) -> Iterator[Any]:
             size = sum(member.file_size for member in arrays.zip.infolist())
             check_read_size(size, "They", "Draw them on a larger machine")
             yield arrays
-    except (*DAMAGE, zipfile.BadZipFile, zlib.error, EOFError) as error:
+    except (*DAMAGE, zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
         raise ValueError(f"The states in {path} cannot be read ({error!s:.300}).") from error
 
 
@@ -92,6 +93,9 @@ def model_file(run: AnyPath, name: str) -> AnyPath:
 
 def keep_file(run: Path, source: Path, target: AnyPath) -> None:
     """Its name goes by its content, so one that is there already is the same."""
+    for path in (source, target):
+        if path.is_symlink() or (path is target and leads_astray(run, path)):
+            raise OSError(astray(path))
     if not (target := Path(target)).exists():
         target.parent.mkdir(parents=True, exist_ok=True)
         with draft_folder(run) as folder:

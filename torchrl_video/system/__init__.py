@@ -6,7 +6,7 @@ from torchrl_video.system.ending import Stage, at_exit, expect_exit
 from torchrl_video.system.helpers import python_command
 from torchrl_video.system.home import home, make_home, make_private
 from torchrl_video.system.locks import hold, is_abandoned, lock_file, unlock_file
-from torchrl_video.system.threads import Pool, call_later, start_thread
+from torchrl_video.system.threads import Pool, call_later, start_thread, unblock_signals
 
 if sys.platform == "win32":
     from torchrl_video.system import windows as _native
@@ -28,6 +28,7 @@ __all__ = [
     "make_private",
     "python_command",
     "start_thread",
+    "unblock_signals",
     "unlock_file",
 ]
 

@@ -30,6 +30,12 @@ def _signals_blocked() -> Iterator[None]:
             signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+def unblock_signals() -> None:
+    """In a process that one of our threads has started, and that has its mask."""
+    if hasattr(signal, "pthread_sigmask"):
+        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
 def _started(thread: threading.Thread, name: str, daemon: bool = True) -> None:
     thread.name, thread.daemon = f"torchrl-video-{name}", daemon
     with _signals_blocked():

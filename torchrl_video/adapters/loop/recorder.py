@@ -148,8 +148,9 @@ class Recorder(Loop):
         self._core.streams.clear()  # A reset that was refused may have left one.
 
     def _watch(self, env: Any) -> Scenes:
-        if self._scenes is None:
-            self._scenes = watch(env)
+        """A loop may build a new env for each evaluation."""
+        if self._scenes is None or not self._scenes.is_of(env):
+            self._scenes = watch(env, like=self._scenes)
         return self._scenes
 
     def __getstate__(self) -> dict[str, Any]:
@@ -157,7 +158,7 @@ class Recorder(Loop):
 
     def _frames(self, frames: Any, info: Info) -> Frames:
         if self._core.options.later is True:
-            return Frames(self._setting, (self._scenes or self._watch(frames)).states, info)
+            return Frames(self._setting, self._watch(frames).states, info)
         return Frames(self._setting, self._checked(frames, "frames"), info)
 
     def _last_states(self, step: Step) -> list[Any] | None:

@@ -38,6 +38,8 @@ def unmarked_filler_rows(
 
     It is a filler only if the observations that no transform has changed are all 0 or NaN.
     """
+    if options.later:  # A true state may well be all zeros.
+        return unless_empty(_among(done, values.images(options.keys[0]), _is_nan))
     found = [values.tensor(key) for key in untouched]
     witnesses = [values.envs.rows(value) for value in found if value is not None and value.numel()]
     for rows in sorted(witnesses or _images(values, options), key=attrgetter("nbytes")):
@@ -64,6 +66,10 @@ def _is_blank(rows: Array) -> Array:
         rows = rows.reshape(len(rows), -1)
         return ~(rows.nan_to_num() if rows.is_floating_point() else rows).any(1).bool()
     return [not np.count_nonzero(np.nan_to_num(rows) if rows.dtype.kind == "f" else rows)]
+
+
+def _is_nan(rows: Array) -> Array:
+    return (rows != rows).reshape(len(rows), -1).all(1)
 
 
 def _is_filler(rows: Array) -> Tensor:

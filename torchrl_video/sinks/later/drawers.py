@@ -5,15 +5,15 @@ import pickle
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from torchrl_video import system
 from torchrl_video.sinks.later.drawer import Failure, Order
 
 _MOST = 8
+_CALLED_OFF = Failure("Ctrl-C has stopped the drawing of a clip.", is_error=False)
 
 
 class _Drawer:
@@ -22,6 +22,7 @@ class _Drawer:
         command += [os.getcwd()] * ("" in sys.path)  # Where a notebook finds its modules.
         # A function that is written for JAX must not take most of the GPU, as JAX would.
         env = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "PYTHONFAULTHANDLER": "1", **os.environ}
+        self.is_used = False
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         self._process: Any = subprocess.Popen(command, env=env, **pipes)
 
@@ -30,6 +31,7 @@ class _Drawer:
         return self._process.poll() is None
 
     def carry_out(self, order: Order, hear: Callable[[Warning | None], None]) -> Any:
+        self.is_used = True
         try:
             pickle.dump(order, self._process.stdin)
             self._process.stdin.flush()
@@ -41,6 +43,9 @@ class _Drawer:
                 f"the process that draws has crashed, with status {self._process.returncode}."
             )
         return answer
+
+    def kill(self) -> None:
+        self._process.kill()
 
     def let_go(self) -> None:
         for pipe in (self._process.stdin, self._process.stdout):
@@ -72,37 +77,64 @@ class _Drawers:
         self.preparing = system.Pool("states", 1)
         self.threads = system.Pool("drawing", max(1, min(_MOST, system.usable_cores() - 1)))
 
-    def draw(self, order: Order, hear: Callable[[Warning | None], None]) -> Any:
-        drawer = self._take()
-        try:
-            return drawer.carry_out(order, hear)
-        finally:
-            self._idle.append(drawer)
-
     def stop(self) -> None:
         for drawer in self._all:
             drawer.stop()
 
-    def _take(self) -> _Drawer:
+    @contextmanager
+    def lend(self, fresh: bool) -> Iterator[_Drawer]:
         with self._lock:
-            while self._idle:
-                if (drawer := self._idle.pop()).is_alive:
-                    return drawer
+            for drawer in [drawer for drawer in self._idle if not drawer.is_alive]:
+                self._idle.remove(drawer)
                 self._all.remove(drawer)
                 drawer.stop()
-            self._all.append(drawer := _Drawer())
-            return drawer
+            if fresh or not self._idle:
+                self._all.append(drawer := _Drawer())
+            else:
+                drawer = self._idle.pop()
+        yield drawer
+        self._idle.append(drawer)
 
 
-def draw_soon(prepare: Callable[[], Order], hear: Callable[[Warning | None], None]) -> Future[Any]:
-    """Its result is a `Failure`, or what `paint` returns.
+class Drawing:
+    """That of one clip, which begins when a drawer is free.
 
     Args:
         prepare: It is called at once, on a thread, however many clips wait to be drawn.
         hear: Gets ``None`` for each frame, and any warnings.
+
+    Attributes:
+        result: Waits for a `Failure`, or for what `paint` returns.
     """
-    order = _drawers.preparing.submit(prepare)
-    return _drawers.threads.submit(lambda: _drawers.draw(order.result(), hear))
+
+    def __init__(
+        self, prepare: Callable[[], Order | None], hear: Callable[[Warning | None], None]
+    ) -> None:
+        self._hear, self._is_called_off = hear, False
+        self._drawer: _Drawer | None = None
+        order = _drawers.preparing.submit(prepare)
+        self.result = _drawers.threads.submit(lambda: self._draw(order.result())).result
+
+    def call_off(self) -> None:
+        self._is_called_off = True
+        if (drawer := self._drawer) is not None:
+            drawer.kill()
+
+    def _draw(self, order: Order | None, fresh: bool = False) -> Any:
+        if order is None or self._is_called_off:
+            return [] if order is None else _CALLED_OFF
+        with _drawers.lend(fresh) as drawer:
+            self._drawer, was_used = drawer, drawer.is_used
+            answer = _CALLED_OFF if self._is_called_off else drawer.carry_out(order, self._hear)
+            self._drawer = None
+        # One that has drawn before may have ended, or hold libraries that clash with these.
+        if (
+            isinstance(answer, Failure)
+            and not drawer.is_alive
+            and (was_used or self._is_called_off)
+        ):
+            return self._draw(order, fresh=True)
+        return answer
 
 
 _drawers = _Drawers()

@@ -22,7 +22,7 @@ from torchrl_video.delivery.keep import Verdict
 from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.runs.clip import Clip
 from torchrl_video.scenes.view import MujocoView
-from torchrl_video.sinks.later.pool import Pool
+from torchrl_video.sinks.later.pool import Pool, fit_for
 from torchrl_video.sinks.later.studio import Studio
 from torchrl_video.sinks.later.takes import Takes
 from torchrl_video.sinks.video.film import Film, Returns, Route
@@ -33,6 +33,7 @@ from torchrl_video.states.draft import StatesDraft
 from torchrl_video.states.files import States
 
 _SAVE_WRITES, _SAVE_SECONDS = 64, 1.0
+_SAVES_PER_WRITE = 2  # So that no step pays for all of many open clips.
 
 
 class _Saved(NamedTuple):
@@ -70,6 +71,7 @@ class StateFilm(Film):
         self._held: list[Array] = [None] * len(self.keys)
         self._shapes: list[tuple[int, ...]] = []
         self._frames = np.zeros(1, np.int64)  # Those of each take, if they are limited.
+        self._due: list[int] = []  # The slots that are yet to be saved in this turn.
         self._unsaved_writes, self._saved_at = 0, time.monotonic()
 
     def watch(self, envs: EnvSelection, is_grid: bool) -> None:
@@ -81,6 +83,7 @@ class StateFilm(Film):
         slots = len(self.takes.is_open)
         self._pool, self._held, self._shapes = Pool(slots), [None] * len(self.keys), []
         self.is_full, self._frames = np.zeros(slots, bool), np.zeros(slots, np.int64)
+        self._due = []
         self.routes.clear()
 
     def check(self, values: Values) -> None:
@@ -104,15 +107,13 @@ class StateFilm(Film):
 
     def hold(self, values: Values, rows: Mask) -> None:
         for number, part in enumerate(self._read(values)):
-            held = self._held[number]
-            if type(held) is type(part) and held.dtype == part.dtype:
-                places = rows.nonzero()[0]
-                host.put(held, places, host.take(part, places))
-            else:
+            if self._held[number] is None:
                 with torch.inference_mode(False):
                     self._held[number] = host.copy(part)
-                    if held is not None:
-                        host.put(self._held[number], ~rows, host.take(held, ~rows))
+            else:
+                held, places = fit_for(self._held[number], part), rows.nonzero()[0]
+                host.put(held, places, host.take(part, places))
+                self._held[number] = held
         if self.numbers is not None:
             self.numbers.hold(rows)
 
@@ -137,12 +138,7 @@ class StateFilm(Film):
                 self.is_full = is_full
                 self.routes.clear()
         if self._options.timing.keep is None:
-            self._unsaved_writes += 1
-            if (
-                self._unsaved_writes >= _SAVE_WRITES
-                or time.monotonic() > self._saved_at + _SAVE_SECONDS
-            ):
-                self._save_open()
+            self._save_some()
 
     def end(self, slots: Mask, has_run_out: Mask) -> None:
         contest = self._delivery.contest
@@ -166,8 +162,10 @@ class StateFilm(Film):
         self._forget(self.takes.is_open.copy())
 
     def settle(self) -> None:
-        if self._options.timing.keep is None:
-            self._save_open()
+        for slot in (
+            self._pool.counts.nonzero()[0].tolist() if self._options.timing.keep is None else ()
+        ):
+            self._save(slot)
         self.transfer.drain()
 
     def _read(self, values: Values) -> list[Array]:
@@ -186,7 +184,7 @@ class StateFilm(Film):
         self._shapes = shapes
 
     def _forget(self, slots: Mask) -> None:
-        self._pool.clear(slots)
+        self._pool.clear(slots.nonzero()[0])
         self.takes.forget(slots)
         if self._options.timing.max_frames is not None:
             self._frames[slots], self.is_full[slots] = 0, False
@@ -221,8 +219,7 @@ class StateFilm(Film):
     def _send(self, take: Take, places: Array, fields: dict[str, Any]) -> None:
         if not len(places) and take.slot not in self._saved:
             return
-        saved = self._saved.pop(take.slot, None)
-        draft, description = saved or self._new_draft(take)
+        draft, description = self._saved_of(take)
         clip = self.describer.at_end(take, description.clip, fields)
         if self._is_wanted(clip):
             last = self._last_numbers(take)
@@ -233,25 +230,35 @@ class StateFilm(Film):
             if step is None and (self.transfer.waiting or Tensor in map(type, self._held)):
                 step = self._delivery.numbering.peek()
             self.transfer.put(_Piece(_Saved(draft, ended), True, step), self._piece(places))
+        del self._saved[take.slot]
 
     def _is_wanted(self, clip: Clip) -> bool:
         """A function is asked here, so that the states that it refuses never leave their device."""
         verdict = Verdict(self._options.timing.keep)
         return self._delivery.log.reporting(partial(verdict.wants, clip)) is not False
 
-    def _save_open(self) -> None:
-        self._unsaved_writes, self._saved_at = 0, time.monotonic()
-        slots = self._pool.counts > 0
-        for slot in slots.nonzero()[0].tolist():
-            take = self.takes[slot]
-            saved = self._saved[slot] = self._saved.get(slot) or self._new_draft(take)
-            piece = self._piece(self._note_frames(take))
-            self._pool.clear(np.arange(len(slots)) == slot)
+    def _save_some(self) -> None:
+        self._unsaved_writes += 1
+        is_time = time.monotonic() > self._saved_at + _SAVE_SECONDS
+        if not self._due and (is_time or self._unsaved_writes >= _SAVE_WRITES):
+            self._due = self._pool.counts.nonzero()[0].tolist()
+            self._unsaved_writes, self._saved_at = 0, time.monotonic()
+        for _ in range(min(_SAVES_PER_WRITE, len(self._due))):
+            self._save(self._due.pop())
+
+    def _save(self, slot: int) -> None:
+        """An interrupt may cost the clip these frames, then its last, but repeats none."""
+        if self.takes.is_open[slot] and (piece := self._piece(self._note_frames(self.takes[slot]))):
+            saved = self._saved_of(self.takes[slot])
+            self._pool.clear(np.array([slot]))
             self.transfer.put(_Piece(saved, False), piece)
 
-    def _new_draft(self, take: Take) -> _Saved:
-        clip, name = self.describer.while_open(take), self.describer.file_name(take)
-        return _Saved(self._studio.new_draft(), self._studio.describe(clip, name, self._fields))
+    def _saved_of(self, take: Take) -> _Saved:
+        if take.slot not in self._saved:
+            clip, name = self.describer.while_open(take), self.describer.file_name(take)
+            description = self._studio.describe(clip, name, self._fields)
+            self._saved[take.slot] = _Saved(self._studio.new_draft(), description)
+        return self._saved[take.slot]
 
     def _piece(self, places: Array) -> list[Array]:
         if not len(places):
@@ -261,9 +268,11 @@ class StateFilm(Film):
 
     def _arrive(self, piece: _Piece, arrays: list[Array]) -> None:
         draft, description = piece.saved
-        if arrays:
+        if arrays and not draft.has_last_piece:  # An interrupt has it sent again.
+            draft.has_last_piece = piece.is_last
             draft.unsaved.append([array.copy() for array in arrays])
-        if piece.is_last:
-            self._delivery.finish(self._studio.parcel(draft, description), step=piece.step)
-        else:
+        if not piece.is_last:
             self._delivery.log.reporting(partial(draft.save, description))
+        elif not draft.is_delivered:
+            self._delivery.finish(self._studio.parcel(draft, description), step=piece.step)
+            draft.is_delivered = True

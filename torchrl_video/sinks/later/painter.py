@@ -27,6 +27,11 @@ from torchrl_video.sinks.video.options import Draw, camera_name, camera_tag
 from torchrl_video.states.description import Description
 from torchrl_video.states.files import States
 
+_FROZEN = (
+    "render_later gave one picture for all states of a clip. It runs later, in another process, "
+    "so it must draw the state that it is given, and cannot look at your env."
+)
+
 
 class Drawn(NamedTuple):
     """One video of a clip, as a draft that is ready to be sealed. A lone camera has no key."""
@@ -55,8 +60,11 @@ def paint(
     """Each video gets a folder inside ``folder``."""
     look, (frames, envs) = states.description.look, states.parts[0].shape[:2]
     cameras, reels = None, list[_Reel]()
+    first, is_frozen = None, frames > 2 and any((p != p[:1]).any() for p in states.parts)
     for frame in range(frames):
         images = _images([_cameras(draw(states.of(frame, env))) for env in range(envs)])
+        first = first or images
+        is_frozen = is_frozen and all(map(np.array_equal, first.values(), images.values()))
         if cameras is None:
             options = options_for(look, tuple(images), encoding)
             cameras = Cameras(options, EnvInfo(in_env=True, count=envs), warn)
@@ -76,6 +84,8 @@ def paint(
             reel.add(np.asarray(own), None if states.numbers is None else states.numbers[frame])
         on_frame()
     assert cameras is not None
+    if is_frozen:
+        warn(UserWarning(_FROZEN))
     for camera in cameras.each:
         if (warning := camera.to_rgb.levels.range_warning()) is not None:
             warn(warning)

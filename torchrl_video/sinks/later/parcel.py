@@ -1,9 +1,8 @@
 """The states of a clip on their way to a drawing process, and from there to the loggers."""
 
-from concurrent.futures import Future
+import shutil
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from torchrl_video._records import changed
 from torchrl_video.delivery.log import Log
@@ -18,7 +17,7 @@ from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.folder import destined
 from torchrl_video.sinks.later.drawer import Failure, Order
-from torchrl_video.sinks.later.drawers import draw_soon
+from torchrl_video.sinks.later.drawers import Drawing
 from torchrl_video.sinks.later.painter import Drawn
 from torchrl_video.sinks.video.options import VideoOptions
 from torchrl_video.sinks.video.parcel import ClipParcel, await_dump
@@ -44,7 +43,7 @@ class StatesParcel(Parcel):
         self._draft, self._description = draft, description
         self._options, self._encoding, self._draw = options, encoding, draw
         self._period: Period | None = None
-        self._drawing: Future[Any] | None = None
+        self._drawing: Drawing | None = None
         self._videos: list[ClipParcel] = []
 
     def follow_dump(self, numbering: Numbering, is_named: bool) -> None:
@@ -58,6 +57,10 @@ class StatesParcel(Parcel):
     def drop(self) -> None:
         self._draft.remove()
 
+    def hurry(self) -> None:
+        if (drawing := self._drawing) is not None:
+            drawing.call_off()
+
     def start(self) -> Task:
         if self._drawing is None:
             tag = self.clip.tag if self.suffix is None else f"{self.clip.tag}_{self.suffix}"
@@ -66,13 +69,15 @@ class StatesParcel(Parcel):
             self.work = 0, self.clip.num_frames
             self._description, self._drawing = (
                 named,
-                draw_soon(partial(self._seal, named), self._hear),
+                Drawing(partial(self._seal, named), self._hear),
             )
         return Task(self._take_drawn, Thread.DELIVERY)
 
-    def _seal(self, description: Description) -> Order:
+    def _seal(self, description: Description) -> Order | None:
         """A run folder gets the states at once, so that any machine can draw them."""
-        file, _ = seal(self._draft.folder, description)
+        file, count = seal(self._draft.folder, description)
+        if not count:  # An interrupt has struck before its first frames were saved.
+            return None
         if (run := self._options.destination.folder) is not None:
             keep_states(run, self._draft.folder, description)
         return Order(file, self._draw, self._encoding, self._draft.folder)
@@ -86,8 +91,10 @@ class StatesParcel(Parcel):
     def _take_drawn(self) -> Task | None:
         if (drawing := self._drawing) is None:  # The disk has refused the last attempt.
             return self.start()
-        self._drawing = None
-        result = drawing.result()
+        try:
+            result = drawing.result()
+        finally:
+            self._drawing = None
         self.work = self.work[1], self.work[1]
         if isinstance(result, Failure):
             self._give_up(result)
@@ -97,14 +104,13 @@ class StatesParcel(Parcel):
         return self._next_task()
 
     def _give_up(self, failure: Failure) -> None:
-        """A machine without OpenGL has done all that it was meant to."""
         message = failure.text.rstrip()
         if (home := self._options.destination.home) is not None:
             keep_states(home, self._draft.folder, self._description)
             option = "" if self._description.view else " --draw MODULE:FUNCTION"
             command = f"torchrl-video render {destined(home)}{option}"
             message += f"\nThe states are kept. To draw them, run: {command}"
-        if failure.lacks_gl:
+        if not failure.is_error:
             self.log.warn(RuntimeWarning(message))
         else:
             self.log.report(
@@ -116,7 +122,11 @@ class StatesParcel(Parcel):
         home = self._options.destination.home
         (clip, name), folder = drawn.described(self._description, number), new_draft_path(home)
         job = Job(drawn.folder.rename(folder), home, self._encoding, drawn.size, clip, name)
-        write_job(job, owner.name)
+        try:
+            write_job(job, owner.name)
+        except OSError:
+            shutil.rmtree(folder, ignore_errors=True)
+            raise
         file = RemoteClip(job, self.log.report, takes_room=False)
         video = ClipParcel(self.log, file, clip, self._options, is_chosen=True)
         video.step = self.step

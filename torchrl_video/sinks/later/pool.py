@@ -11,7 +11,6 @@ from torch import Tensor
 
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
-from torchrl_video.arrays.masks import Mask
 from torchrl_video.overlays.numbers import ABSENT
 
 _PAGE = 16  # Frames.
@@ -68,11 +67,10 @@ class Pool:
         """Copies, where the columns are."""
         return [host.take(column, places) for column in self._columns[columns]]
 
-    def clear(self, slots: Mask) -> None:
-        found = slots.nonzero()[0]
-        self._serials[found] = np.arange(self._last_serial, self._last_serial + len(found))
-        self._last_serial += len(found)
-        self._next[found] = self._pages[found] = 0
+    def clear(self, slots: Places) -> None:
+        self._serials[slots] = np.arange(self._last_serial, self._last_serial + len(slots))
+        self._last_serial += len(slots)
+        self._next[slots] = self._pages[slots] = 0
 
     def _new_pages(self, slots: Places, examples: Sequence[Array]) -> Places:
         if len(self._free) < len(slots):
@@ -122,6 +120,12 @@ def _empty(example: Array) -> Array:
     return (
         example.new_empty(shape) if isinstance(example, Tensor) else np.empty(shape, example.dtype)
     )
+
+
+def fit_for(target: Array, values: Array) -> Array:
+    """``target``, or else a copy of it that can take these values."""
+    is_on_host = type(values) is np.ndarray and type(target) is np.ndarray
+    return _widened(target, values) if is_on_host else _on_device(target, values)
 
 
 def _widened(column: Array, values: Array) -> Array:

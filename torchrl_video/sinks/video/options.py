@@ -230,8 +230,8 @@ def parse_later(later: Any) -> Later:
         return bool(later)
     if not callable(later):
         raise TypeError(
-            "render_later must be a function from one env's state to its image, or True for a "
-            f"MuJoCo env; got {later!r}."
+            "render_later must be a function from one env's state to its image, True for a "
+            f"MuJoCo env, or MujocoView(model); got {later!r}."
         )
     try:
         cloudpickle.dumps(later)
