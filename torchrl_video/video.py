@@ -13,7 +13,7 @@ from torch import Tensor
 from typing_extensions import Self
 
 from torchrl_video._checks import parse_fps
-from torchrl_video.frames.sequence import FrameConverter, rgb_frames, split_frames
+from torchrl_video.frames.sequence import FrameConverter, rgb_frames
 from torchrl_video.media.draft import Draft, try_encoding
 from torchrl_video.media.encoding import FORMATS, parse_encoding
 from torchrl_video.media.gif import write_gif
@@ -35,7 +35,7 @@ class VideoWriter:
         fps: Any positive real.
         layout: ``"hwc"``, ``"chw"`` or ``"hw"``; by default inferred from the shape.
         value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is, and other
-            dtypes as 0..1 or 0..255, by the first frame that is not all zero.
+            dtypes as 0..1, 0..255 or depth, whichever their values fit.
         **options: ``lossless``, ``crf``, ``preset``, ``video_codec`` and codec ``options``.
     """
 
@@ -135,7 +135,7 @@ def written(
     writer = VideoWriter(path, fps, **options)
     try:
         with naming_full_disk(writer.path):
-            for frame in split_frames(video):
+            for frame in writer._frames.frames_of(video):
                 writer.add(frame)
             yield writer
     finally:

@@ -204,3 +204,24 @@ def test_the_frames_of_a_slow_env_leave_the_device_within_seconds(run, gpu, devi
     assert (steps(clip.read())[:4], gpu.waits) == ([0, 1, 2, 3], [])
     with suppress(RuntimeError):
         recorder.close()
+
+
+@pytest.mark.parametrize(
+    ("key", "first", "options"),
+    [
+        ("pixels", 0, {}),
+        ("pixels", 0.004, {}),
+        ("pixels", 0.05, {}),
+        ("pixels", 1e-7, {"value_range": "auto"}),
+        ("depth", 0, {}),
+    ],
+)
+def test_a_range_that_later_frames_decide_waits_for_nothing(gpu, device, key, first, options):
+    recorder = VideoRecorder(None, None, [key], **options)
+    image = torch.linspace(20, 200, 16).expand(16, 16)
+    frames = [sent(image * (first if number < 4 else 1), device) for number in range(6)]
+    for number, frame in enumerate(frames):
+        with gpu.step(number):
+            recorder(TensorDict({key: frame}))
+    assert gpu.waits == []
+    assert len(recorder.obs[-1].unique()) == 16

@@ -7,11 +7,12 @@ import torch
 from test.helpers import all_warnings, mean_error, moving_ramp, noise
 from torchrl_video.frames.geometry import grid_size, tile
 from torchrl_video.frames.layout import find_layout
+from torchrl_video.frames.origin import Origin
 from torchrl_video.frames.rgb import RGBConverter, Style
 
 
 def painter(declared=None, **style):
-    return RGBConverter(Style.parse(**style), "'pixels'", declared)
+    return RGBConverter(Style.parse(**style), "'pixels'", Origin(declared))
 
 
 def levels(paint, values, dtype=torch.float32):

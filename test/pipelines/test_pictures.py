@@ -12,16 +12,13 @@ from torchrl import envs
 from torchrl.data import Bounded, Composite
 from torchrl.envs import (
     ActionDiscretizer,
-    CatFrames,
     Compose,
     EnvBase,
-    GrayScale,
     GymEnv,
     GymWrapper,
-    ToTensorImage,
 )
 
-from test.envs import PaintedEnv, paint, read_tiles
+from test.envs import paint, read_tiles
 from test.helpers import TensorLogger, needs
 from torchrl_video import (
     EpisodeDataset,
@@ -111,41 +108,6 @@ def warnings_of(env, **options):
         env.append_transform(recorder := VideoRecorder(TensorLogger(), "t", **options)).rollout(3)
         recorder.flush() if options.get("per_env") else recorder.dump()
     return " ".join(str(warning.message) for warning in caught)
-
-
-@pytest.mark.parametrize("per_env", [False, True])
-@pytest.mark.parametrize(
-    ("image", "high", "options", "is_useless"),
-    [
-        (ramp(0.5, 6), torch.inf, {"colormap": "turbo"}, True),
-        (ramp(0.5, 6), 1000, {}, True),
-        (ramp(0, 0.02), torch.inf, {}, True),
-        (ramp(0, 5).to(torch.uint8), 255, {"colormap": "viridis"}, True),
-        (ramp(0, 5).to(torch.uint8), 255, {"colormap": "labels"}, False),
-        (ramp(0.5, 6), 10, {"colormap": "turbo"}, False),
-        (ramp(0.5, 6), torch.inf, {"value_range": (0, 255)}, False),
-        (ramp(0.5, 6), torch.inf, {"value_range": "auto"}, False),
-    ],
-)
-@pytest.mark.prompt
-def test_a_range_without_contrast_is_warned_of(image, high, options, is_useless, per_env):
-    said = warnings_of(Showing(image, 0, high), per_env=per_env, **options)
-    assert ("value_range" in said) == is_useless
-
-
-@pytest.mark.parametrize("count", [3, 4])
-@pytest.mark.parametrize("layout", [None, "hw"])
-def test_stacked_grey_frames_are_not_taken_for_colours_in_silence(count, layout):
-    stack = Compose(ToTensorImage(), GrayScale(), CatFrames(count, -3, in_keys=["pixels"]))
-    said = warnings_of(PaintedEnv().append_transform(stack), layout=layout)
-    assert ("layout='hw'" in said) == (layout is None)
-
-
-@pytest.mark.parametrize("is_opaque", [True, False])
-def test_four_channels_are_doubted_unless_the_fourth_is_even(is_opaque):
-    image = ramp(0, 255).to(torch.uint8).repeat(4, 1, 1)
-    image[3] = 255 if is_opaque else image[3]
-    assert ("layout" in warnings_of(Showing(image, 0, 255))) != is_opaque
 
 
 @pytest.mark.parametrize("count", [2, 4])

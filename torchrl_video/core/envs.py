@@ -13,7 +13,7 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array, as_array, as_numbers, upload
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import unless_empty
-from torchrl_video.frames.levels import Bounds
+from torchrl_video.frames.origin import UNKNOWN, Bounds, Origin, names_depth
 from torchrl_video.overlays.layout import OverlayField
 
 
@@ -46,7 +46,7 @@ class EnvInfo:
         on_demand_keys: The images that exist only once `Values.render` has been called.
         scene: For ``render_later``, what makes a state and what draws it.
         state_keys: Observations that the env also takes as input, so that a caller may set them.
-        stacked_keys: The images that are known to hold several frames each.
+        origins: What transforms have made of the images.
         bounds: The range of each image that has a declared one.
         trial_steps: The steps that the library may take only to probe the env.
         action_fields: How an overlay shows each action.
@@ -67,13 +67,17 @@ class EnvInfo:
     observation_keys: tuple[Key, ...] = ()
     scene: Scene | None = None
     state_keys: tuple[Key, ...] = ()
-    stacked_keys: tuple[Key, ...] = ()
+    origins: Mapping[Key, Origin] = field(default_factory=dict)
     bounds: Mapping[Key, Bounds] = field(default_factory=dict)
     action_fields: Mapping[Key, OverlayField] = field(default_factory=dict)
     description: Mapping[str, Any] = field(default_factory=dict)
     frame_rate: float | None = None
     worker: int | None = None
     trial_steps: int = 1
+
+    def origin(self, key: Key) -> Origin:
+        origin = self.origins.get(key, UNKNOWN)
+        return origin._replace(bounds=self.bounds.get(key), is_depth=names_depth(key))
 
 
 class EnvSelection:

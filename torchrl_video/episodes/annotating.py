@@ -18,6 +18,7 @@ from torchrl_video.media.encoding import check_size
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.overlays import numbers
 from torchrl_video.overlays.compositor import Compositor
+from torchrl_video.overlays.keys import with_parts
 from torchrl_video.overlays.layout import OverlayField, OverlayLayout
 from torchrl_video.overlays.numbers import ABSENT, COLUMNS, Numbers
 
@@ -33,8 +34,9 @@ def annotated(
 
     entries = read_episode(episode, np.arange(episode.manifest.steps), is_short)
     fields, blocks = [], []
-    for key in keys:
-        field = OverlayField(name := "/".join(key), COLUMNS.get(name), key[-1] == "action")
+    actions = [key for key in entries.tensors if "action" in (key[0], key[-1]) and key[0] != "next"]
+    for key in with_parts(keys, actions):
+        field = OverlayField(name := "/".join(key), COLUMNS.get(name), "action" in key)
         if name not in COLUMNS:
             field, block = _shown(field, key, _values(episode, entries, key), font)
             blocks.append(block)

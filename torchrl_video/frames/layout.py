@@ -1,7 +1,7 @@
 """Finds the channels of an image tensor."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:  # The encoder process reads shapes too.
     from torch import Tensor
@@ -10,6 +10,22 @@ LAYOUTS = ("hwc", "chw", "hw")
 
 # How strongly a size suggests channels: four could as well be a tiny image's side.
 _CHANNEL_RANK = {1: 2, 3: 2, 4: 1}
+
+
+class Stack(NamedTuple):
+    """So many ``frames``, which were joined along ``dim``, which is -3 or -1."""
+
+    frames: int
+    dim: int
+
+    def fits(self, shape: Sequence[int]) -> bool:
+        """Whether that dimension has their channels. Else they lie side by side already."""
+        return len(shape) > 2 and shape[self.dim] in (self.frames, 3 * self.frames)
+
+    def as_views(self, images: "Tensor") -> "Tensor":
+        """``(N, ..., image)`` as ``(N, views, H, W, C)``, with the oldest frame first."""
+        frames = images.movedim(self.dim, -3).unflatten(-3, (self.frames, -1))
+        return as_views(frames, "chw")
 
 
 def check_layout(layout: str | None) -> None:
@@ -77,3 +93,10 @@ def as_views(images: "Tensor", layout: str) -> "Tensor":
     """``(N, ..., image)`` as ``(N, views, H, W, C)``."""
     images = channels_last(images, layout)
     return images.unsqueeze(1) if images.ndim == 4 else images.flatten(1, -4)
+
+
+def find_views(images: "Tensor", layout: str | None, stack: Stack | None, what: str) -> "Tensor":
+    """Like `as_views`, for a layout that may be unknown. One that is given outranks ``stack``."""
+    if layout is None and stack is not None and stack.fits(images.shape[1:]):
+        return stack.as_views(images)
+    return as_views(images, find_layout(images.shape[1:], layout, what))

@@ -7,13 +7,15 @@ import torch
 from torch import Tensor
 
 from torchrl_video._warnings import warn
+from torchrl_video.arrays import host
+from torchrl_video.frames.guessing import FirstFrame
+from torchrl_video.frames.origin import Bounds, Origin
+from torchrl_video.frames.scales import Depth, Extremes, Linear, Scale, UnitOrBytes
 
-Bounds = tuple[float, float]
 ValueRange = Bounds | Literal["auto"] | None
 
-_OVERSHOOT = 0.05  # Resampling pushes values a little past their range.
 _FAR_OUT = 0.25
-_LEAST_CONTRAST = 1 / 8
+_DEVIATIONS = Linear(-3, 3)
 
 
 def parse_value_range(value_range: Any) -> ValueRange:
@@ -32,63 +34,64 @@ def parse_value_range(value_range: Any) -> ValueRange:
 
 
 class Levels:
-    """Decides the range once, so that brightness means the same in every frame.
+    """Chooses a scale once, so that brightness means the same in every frame.
 
     Args:
-        declared: The bounds in the env's spec, if it has real ones.
         what: Names the images in messages.
+        is_data: They are to be shown in false colours.
     """
 
-    def __init__(self, value_range: ValueRange, declared: Bounds | None, what: str) -> None:
-        self._requested = value_range
-        self._what = what
-        self._bounds = value_range if isinstance(value_range, tuple) else None
-        if value_range is None:
-            self._bounds = declared
+    def __init__(
+        self, value_range: ValueRange, origin: Origin, what: str, is_data: bool = False
+    ) -> None:
+        self._requested, self._origin, self._what = value_range, origin, what
+        self._is_data = is_data
+        self._scale: Scale | None = None
+        self._warns = True
+        if isinstance(value_range, tuple):
+            self._scale = Linear(*value_range)
+        elif origin.is_standardised:  # Its tails are clamped on purpose.
+            self._scale, self._warns = _DEVIATIONS, False
         self._extremes: tuple[Tensor, Tensor] | None = None
-        self._warned = False
 
     def __call__(self, images: Tensor) -> Tensor:
-        """Return uint8 images of the same shape. Once the range is decided, reads no value."""
+        """``(..., C)`` as uint8. Of those on an accelerator, only the first are read."""
         if images.dtype == torch.uint8 and self._requested is None:
+            if self._is_data and self._scale is None:
+                FirstFrame(images.float(), False, self._what).check_contrast(Linear(0, 255))
+                self._scale = Linear(0, 255)
             return images
         if images.dtype == torch.bool:
             return images.to(torch.uint8) * 255
-        if images.is_complex():
-            raise TypeError(f"{self._what} is {images.dtype}. Record its abs() or real part.")
-        values = images if images.dtype == torch.float64 else images.float()
-        if self._bounds is None:
-            self._bounds = self._decide(values)
-            if self._bounds is None:
-                return torch.zeros_like(images, dtype=torch.uint8)
-        low, high = self._bounds
-        scaled = (values - low).mul_(255 / (high - low)).nan_to_num_(0.0, 255.0, 0.0)
-        if not self._warned:
+        if (scaled := self.scaled(images)) is None:
+            return torch.zeros_like(images, dtype=torch.uint8)
+        scaled.nan_to_num_(0.0, 255.0, 0.0)
+        if self._warns:
             self._note_extremes(scaled)
         return scaled.clamp_(0, 255).round_().to(torch.uint8)
 
-    def watch_bytes(self, images: Tensor) -> None:
-        """Also look for contrast in uint8 images, which are taken as they are."""
-        if images.dtype == torch.uint8 and self._requested is None and not self._warned:
-            self._bounds = (0.0, 255.0)
-            self._note_extremes(images)
+    def scaled(self, images: Tensor) -> Tensor | None:
+        """Also for a look ahead, after which even the first frame gets the scale of the rest."""
+        if images.is_complex():
+            raise TypeError(f"{self._what} is {images.dtype}. Record its abs() or real part.")
+        values = images if images.dtype == torch.float64 else images.float()
+        if self._scale is None:
+            self._scale = self._choose(values, images.is_floating_point())
+        return None if self._scale is None else self._scale(values)
 
     def range_warning(self) -> UserWarning | None:
-        """A warning, once, if the range does not fit the values. This reads from the device."""
-        if self._extremes is None or self._bounds is None:
+        """A warning, once, if later values have left the range. This reads from the device."""
+        if self._extremes is None:
             return None
         least, most = (extreme.item() / 255 for extreme in self._extremes)
-        low, high = self._bounds
-        if least < -_FAR_OUT or most > 1 + _FAR_OUT:
-            problem = f"were clamped to {low:g}..{high:g}"
-        elif self._requested is None and 0 < most - least < _LEAST_CONTRAST:
-            problem = f"have hardly any contrast when shown as {low:g}..{high:g}"
-        else:
+        has_widened = isinstance(self._scale, UnitOrBytes) and float(self._scale.factor) == 1
+        if has_widened or (least >= -_FAR_OUT and most <= 1 + _FAR_OUT):
             return None
-        self._warned, self._extremes = True, None
+        self._warns, self._extremes = False, None
+        low, high = self._bounds()
         return UserWarning(
             f"{self._what} has values from {low + least * (high - low):.4g} to "
-            f"{low + most * (high - low):.4g}, which {problem}. "
+            f"{low + most * (high - low):.4g}, which were clamped to {low:g}..{high:g}. "
             "Pass value_range=(low, high) to show them all."
         )
 
@@ -96,28 +99,32 @@ class Levels:
         if (warning := self.range_warning()) is not None:
             warn(warning)
 
+    def _bounds(self) -> Bounds:
+        scale = self._scale
+        if isinstance(scale, Extremes) and scale.fit is not None:
+            return scale.fit[0].item(), scale.fit[1].item()
+        if isinstance(scale, UnitOrBytes):
+            return 0, 1
+        return (scale.low, scale.high) if isinstance(scale, Linear) else (0, 255)
+
     def _note_extremes(self, scaled: Tensor) -> None:
         least, most = torch.aminmax(scaled)
         if self._extremes is not None:
             least, most = least.minimum(self._extremes[0]), most.maximum(self._extremes[1])
         self._extremes = (least, most)
 
-    def _decide(self, values: Tensor) -> Bounds | None:
-        """The range that these values suggest, or ``None`` if they tell nothing yet."""
-        # Indexing by isfinite would take twelve times the memory of the images.
-        low = values.nan_to_num(math.inf, math.inf, math.inf).min().item()
-        high = values.nan_to_num(-math.inf, -math.inf, -math.inf).max().item()
-        if low > high:
-            return None
+    def _choose(self, values: Tensor, is_float: bool) -> Scale | None:
+        origin, is_grey = self._origin, values.shape[-1] == 1
+        declared = origin.bounds and Linear(*origin.bounds)
+        if self._requested is None and declared and not is_grey:
+            return declared
+        first = FirstFrame(values, origin.is_depth, self._what)
         if self._requested == "auto":
-            return (low, high) if low < high else None
-        if low == high == 0:
-            return None
-        top = 1.0 if high <= 1 + _OVERSHOOT else 255.0
-        if high <= top * (1 + _OVERSHOOT) and low >= -_OVERSHOOT * high:
-            return 0.0, top
-        raise ValueError(
-            f"{self._what} has values from {low:.4g} to {high:.4g}, which fit neither 0..1 nor "
-            "0..255. Scale them to one of those, or where there is a value_range, pass "
-            "value_range=(low, high) or 'auto'."
-        )
+            return first.automatic_scale()
+        if (scale := first.scale(declared)) is None:
+            if host.is_on_host(values):
+                return None
+            return Depth() if origin.is_depth and is_grey else UnitOrBytes()
+        if not declared and is_grey and (self._is_data or not is_float):
+            first.check_contrast(scale)
+        return scale

@@ -13,7 +13,8 @@ from torchrl_video._checks import optional_whole_number
 from torchrl_video.frames import geometry
 from torchrl_video.frames.colormap import LABELS, check_colormap, colour_table
 from torchrl_video.frames.layout import check_layout
-from torchrl_video.frames.levels import Bounds, Levels, ValueRange, parse_value_range
+from torchrl_video.frames.levels import Levels, ValueRange, parse_value_range
+from torchrl_video.frames.origin import UNKNOWN, Origin
 from torchrl_video.media.encoding import Size, check_size
 
 _PLAIN_MODES = ("RGB", "L", "I", "F")  # Those of Pillow whose arrays hold what is seen.
@@ -61,12 +62,12 @@ class Style:
 class RGBConverter:
     """Applies a style to the images of one source, and remembers their value range."""
 
-    def __init__(self, style: Style, what: str, declared: Bounds | None = None) -> None:
+    def __init__(self, style: Style, what: str, origin: Origin = UNKNOWN) -> None:
         self._style = style
         self._what = what
         self._table = None if style.colormap is None else colour_table(style.colormap)
         self._labels = style.colormap == LABELS
-        self.levels = Levels(style.value_range, declared, what)
+        self.levels = Levels(style.value_range, origin, what, is_data=self._table is not None)
 
     def __call__(self, images: Tensor) -> Tensor:
         """Turn ``(..., H, W, 1 or 3)`` into uint8 ``(..., H', W', 3)``, a view where possible."""
@@ -93,7 +94,6 @@ class RGBConverter:
             labels = images.long()
             levels = torch.where(labels > 0, (labels - 1) % 255 + 1, 0)
         else:
-            self.levels.watch_bytes(images)
             levels = self.levels(images).long()
         colours = table[levels.squeeze(-1)]
         return colours.masked_fill_(images.isnan(), 0) if images.is_floating_point() else colours

@@ -3,7 +3,11 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from torchrl_video.frames.layout import channels_last, find_layout
+from torchrl_video.frames.origin import Origin
 from torchrl_video.frames.rgb import RGBConverter, Style, as_tensor
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.media.pixels import Pixels
@@ -18,15 +22,17 @@ class FrameConverter:
         self._style = Style.parse(layout, value_range)
         self.to_rgb = RGBConverter(self._style, "The video")
 
+    def frames_of(self, video: Any) -> Any:
+        """An iterable of its frames. If they are all at hand, they all decide the range."""
+        if hasattr(video, "shape") or isinstance(video, list | tuple):
+            for frame in _split(video) if not isinstance(self._style.value_range, tuple) else ():
+                if (image := self._image(frame)).dtype in (torch.uint8, torch.bool):
+                    break
+                self.to_rgb.levels.scaled(image)
+        return _split(video)
+
     def convert(self, frame: Any) -> Pixels:
-        if self._size is None and str(getattr(frame, "mode", "")).startswith("I;16"):
-            self.to_rgb = RGBConverter(self._style, "The video", (0, 65535))  # As Pillow means it.
-        tensor = as_tensor(frame, "A frame")
-        image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
-        if image.ndim != 3:
-            raise ValueError(
-                f"Expected one frame, got shape {tuple(tensor.shape)}. Add them one by one."
-            )
+        image = self._image(frame)
         size = (image.shape[0], image.shape[1])
         check_size(size, "Resize the video.")
         if self._size not in (None, size):
@@ -38,15 +44,26 @@ class FrameConverter:
         rgb: Pixels = self.to_rgb(image).cpu().numpy()
         return rgb
 
+    def _image(self, frame: Any) -> Tensor:
+        if self._size is None and str(getattr(frame, "mode", "")).startswith("I;16"):
+            as_pillow_means_it = Origin((0, 65535))
+            self.to_rgb = RGBConverter(self._style, "The video", as_pillow_means_it)
+        tensor = as_tensor(frame, "A frame")
+        image = channels_last(tensor, find_layout(tensor.shape, self._layout, "A frame"))
+        if image.ndim != 3:
+            raise ValueError(
+                f"Expected one frame, got shape {tuple(tensor.shape)}. Add them one by one."
+            )
+        return image
+
 
 def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
     converter = FrameConverter(layout, None)
-    yield from map(converter.convert, split_frames(video))
+    yield from map(converter.convert, converter.frames_of(video))
     converter.to_rgb.levels.warn_of_range()
 
 
-def split_frames(video: Any) -> Any:
-    """An iterable of the frames in ``video``."""
+def _split(video: Any) -> Any:
     if not hasattr(video, "shape"):
         if not isinstance(video, Iterable):
             raise TypeError(f"A video is a tensor, array or list of frames, got {video!r:.80}.")

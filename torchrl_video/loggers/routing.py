@@ -10,13 +10,16 @@ from typing import Any, cast
 
 from torchrl_video._checks import parse_fps
 from torchrl_video.compat.loggers import CSV_LOGGER
-from torchrl_video.loggers import mlflow, tensorboard, trackio, wandb
+from torchrl_video.loggers import mlflow, sb3, tensorboard, trackio, wandb
+from torchrl_video.loggers.arguments import check_for_files, check_for_logger
 from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
-from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS, check_argument_names
+from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import destined, make_run_folder, publish
+
+_TRACKER_NAMES = ("wandb", "tensorboard", "mlflow", "trackio", "csv")
 
 
 def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = False) -> Destination:
@@ -27,14 +30,25 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
         describe: Also give ``log_video`` each clip's fps, if it takes that.
     """
     format = kwargs.get("format")
+    logger = sb3.outputs_of(logger)[-1]  # Its tracker, if it has one.
     if logger is None:
-        check_argument_names(kwargs.keys() - {"format", "caption", "fps"})
+        check_for_files(kwargs)
         return Destination(RAW, send=drop, any_thread=True)
+    if isinstance(logger, str) and logger.lower() in _TRACKER_NAMES:
+        raise ValueError(
+            f"logger={logger!r} would be the path of a folder. Pass the logger itself, as from "
+            f"torchrl.record.loggers.get_logger({logger.lower()!r}, ...). For a folder of that "
+            f"name, pass './{logger}'."
+        )
     if isinstance(logger, str | os.PathLike):
+        check_for_files(kwargs)
         return replace(_to_folder(make_run_folder(logger), format or "mp4"), also_takes=FORMATS)
     inner = unwrap(logger)
     found = (route(inner, format) for route in _ROUTES)
-    destination = next(filter(None, found), None) or _to_tensor_logger(inner, kwargs, describe)
+    if (destination := next(filter(None, found), None)) is None:
+        destination = _to_tensor_logger(inner, kwargs, describe)
+    else:
+        check_for_files(kwargs)
     fps = inner.setting("video_fps")
     return replace(
         destination,
@@ -48,11 +62,13 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
 def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
     """Like `find_destination`, and also for a list. Its first run folder gets the original."""
     if not isinstance(loggers, list | tuple):
-        return find_destination(loggers, kwargs)
-    if not loggers or any(logger is None for logger in loggers):
+        loggers = [loggers]
+    elif not loggers or any(logger is None for logger in loggers):
         raise ValueError(f"A list of loggers needs at least one, and no None; got {loggers!r}.")
+    loggers = [output for logger in loggers for output in sb3.outputs_of(logger)]
     if len(loggers) == 1:
         return find_destination(loggers[0], kwargs)
+    check_for_files(kwargs)
     found = [find_destination(logger, {}, describe=True) for logger in loggers]
     folder = next((each for each in found if each.send is None), None)
     found.sort(key=lambda each: each.folder is None)  # Folders do not wait for slow trackers.
@@ -62,8 +78,17 @@ def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
         first,
         format=kwargs.get("format") or first.format,
         step_fn=next(filter(None, (each.step_fn for each in found)), None),
-        copies=tuple(each for each in found if each is not folder),
+        copies=tuple(each for each in found if not _is_same_folder(each, folder)),
     )
+
+
+def as_folder(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """For an argument that can only be a folder, whatever its name."""
+    return Path(path) if str(path).lower() in _TRACKER_NAMES else path
+
+
+def _is_same_folder(one: Destination, other: Destination | None) -> bool:
+    return one is other or (one.send is None and one == other)
 
 
 def _to_run_folder(logger: Unwrapped, format: str | None) -> Destination | None:
@@ -104,9 +129,10 @@ def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any], describe: bo
     if not callable(getattr(logger.handle, "log_video", None)):
         raise TypeError(
             "logger must be an object with a log_video method, a SummaryWriter, a W&B or Trackio "
-            "run, the path of a folder, or None; "
+            "run, Stable-Baselines3's Logger, the path of a folder, or None; "
             f"got {type(logger.handle).__name__}."
         )
+    check_for_logger(kwargs, logger.handle.log_video)
     place = [getattr(logger.handle, name, None) for name in ("log_dir", "exp_name")]
     has_place = all(isinstance(part, str | os.PathLike) for part in place)
     # A function has been called by then, and its text is the clip's. An empty one stands for none.

@@ -2,13 +2,14 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from torchrl_video._checks import optional_step, parse_fps, text
 from torchrl_video.frames.sequence import rgb_frames
+from torchrl_video.loggers import sb3
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.routing import find_destination
 from torchrl_video.media.draft import encode_all
@@ -44,6 +45,11 @@ def log_video(
         fps: Defaults to the file's, else the logger's ``video_fps``, else 30.
         caption: Text, or a function of the `Clip`. Defaults to the clip's.
     """
+    if len(outputs := sb3.outputs_of(logger)) > 1:
+        video = list(video) if isinstance(video, Iterator) else video
+        for output in outputs:
+            log_video(output, name, video, step=step, fps=fps, caption=caption)
+        return
     given = {k: v for k, v in (("fps", fps), ("caption", caption)) if v is not None}
     is_stored = isinstance(video, Clip | str | os.PathLike)
     destination = find_destination(logger, given, describe=is_stored)

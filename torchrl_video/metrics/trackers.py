@@ -12,6 +12,7 @@ from PIL import Image
 from torchrl_video._checks import parse_fps
 from torchrl_video._extras import require
 from torchrl_video.frames.layout import channels_last
+from torchrl_video.frames.origin import Origin
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.loggers import tensorboard
 from torchrl_video.loggers.sending import log_video
@@ -83,5 +84,5 @@ def _to_frames(name: str, value: NDArray[Any]) -> Pixels:
     layout = LAYOUTS[value.ndim]
     images = channels_last(torch.from_numpy(np.require(value, requirements=["W"])), layout)
     bounds = (0.0, 1.0 if value.dtype.kind == "f" else 255.0)
-    frames: Pixels = RGBConverter(Style(), repr(name), bounds)(images).numpy()
+    frames: Pixels = RGBConverter(Style(), repr(name), Origin(bounds))(images).numpy()
     return frames.reshape(-1, *frames.shape[-3:])

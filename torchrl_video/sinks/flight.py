@@ -214,7 +214,7 @@ class FlightSink(Sink[FlightOptions], Follower):
                     env_index=row,
                     source=self._source,
                 )
-                history = History(clip, entries, len(parts), bool(self.info.on_demand_keys))
+                history = History(clip, entries, len(parts), self.info)
                 histories.append(
                     history if self._studio is None else self._draw(self._studio, history)
                 )

@@ -8,10 +8,14 @@ import torch
 from torch import Tensor
 
 from torchrl_video.arrays.entries import Entries
+from torchrl_video.core.envs import EnvInfo
 from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.episodes.columns import to_pictures
+from torchrl_video.frames.geometry import tile
+from torchrl_video.frames.layout import guess_layout
 from torchrl_video.frames.levels import Levels
+from torchrl_video.frames.origin import Origin
 from torchrl_video.loggers.destination import Destination
 from torchrl_video.loggers.sending import send_frames
 from torchrl_video.runs.clip import Clip
@@ -33,7 +37,7 @@ class History:
     clip: Clip
     entries: Entries
     steps: int
-    is_rendered_on_demand: bool
+    info: EnvInfo
     is_drawn_later: bool = False
     path: Path | str | None = None
 
@@ -72,7 +76,7 @@ class HistoriesParcel(Parcel):
             return history.path
         if (frames := _frames(history)) is not None:
             send_frames(Destination("mp4", self._run), clip, frames.numpy())
-        elif history.is_rendered_on_demand:
+        elif history.info.on_demand_keys:
             self.log.warn(UserWarning(_NO_IMAGES))
         return history.path
 
@@ -85,16 +89,22 @@ def _frames(history: History) -> Tensor | None:
         (key, values[:steps]) for key, values in tensors.items() if key[0] == "next" and steps
     ]
     for key, values in sorted(results, key=lambda item: item[0][-1] != "pixels"):
-        if values.dtype != torch.uint8 and key[-1] == "pixels":
-            values = _to_uint8(values)
+        origin = history.info.origin(key[1:])
+        if origin.stack is not None and origin.stack.fits(values.shape[1:]):
+            values = tile(origin.stack.as_views(values))
+        if values.dtype != torch.uint8 and key[-1] == "pixels" and values.ndim > 2:
+            values = _to_uint8(values, origin)
         if (frames := to_pictures(values)) is not None:
             return frames
     return None
 
 
-def _to_uint8(values: Tensor) -> Tensor:
+def _to_uint8(values: Tensor, origin: Origin) -> Tensor:
     """A fault may have put anything in the last frames, so the first one sets the range."""
+    channels = {"hw": None, "chw": -3, "hwc": -1}[guess_layout(values.shape[1:], "hwc")]
+    images = values[..., None] if channels is None else values.movedim(channels, -1)
     try:
-        return torch.stack(list(map(Levels(None, None, "pixels"), values)))
+        levels = torch.stack(list(map(Levels(None, origin, "pixels"), images)))
     except ValueError:
-        return torch.stack(list(map(Levels("auto", None, "pixels"), values)))
+        levels = torch.stack(list(map(Levels("auto", origin, "pixels"), images)))
+    return levels[..., 0] if channels is None else levels.movedim(-1, channels)

@@ -14,7 +14,7 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter
 from torchrl_video.core.values import NOTHING
-from torchrl_video.frames.levels import Bounds
+from torchrl_video.frames.origin import Bounds
 from torchrl_video.sinks.video.options import VideoOptions
 
 

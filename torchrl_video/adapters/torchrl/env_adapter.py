@@ -28,6 +28,7 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter
+from torchrl_video.overlays.keys import with_parts
 from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.sinks.episodes import EpisodeSink
 from torchrl_video.sinks.video.options import VideoOptions
@@ -75,7 +76,9 @@ class EnvAdapter(Adapter):
         self._env, self._pauses, self._switches = env, core.pauses, renderers.switches
         if renderers.on_demand:
             self._values = partial(RenderedValues, renderers=renderers)
-        self._shows_actions = any(key in info.action_keys for key in shown)
+        self._shows_actions = any(
+            key in info.action_keys for key in with_parts(shown, info.action_keys)
+        )
         self._reads_inputs = video is None or any("/".join(key) not in COLUMNS for key in shown)
         self._stores_flags = video is None and not isinstance(self.stream.sink, EpisodeSink)
         self._reader: StepReader | None = None
@@ -257,9 +260,9 @@ class EnvAdapter(Adapter):
         is_observed = (
             video is not None and video.later is not True and not self._renderers.on_demand
         )
-        if video is not None and is_observed and video.timing.is_episodic:
-            ended = without(step.done, ~step.moved)
-            fillers = unmarked_filler_rows(outputs, ended, video, self._traits.untouched_keys)
+        if video is not None and is_observed:
+            ended, info = without(step.done, ~step.moved), self.stream.sink.info
+            fillers = unmarked_filler_rows(outputs, ended, video, info, self._traits.untouched_keys)
             step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)
 
     def _as_whole_batch(
@@ -290,7 +293,8 @@ class EnvAdapter(Adapter):
         if traits.on_done is not None:
             on_done = OnDone.BLANK if traits.on_done is OnDone.LATE else traits.on_done
             blanked = () if self._stores_flags else observed
-            self._own_resets = OwnResets(on_done, self._video, {*seen} & {*observed}, blanked)
+            first_keys = {*seen} & {*observed}
+            self._own_resets = OwnResets(on_done, self._video, sink.info, first_keys, blanked)
         self._reader = self._new_reader(envs)
         return self._reader
 

@@ -12,11 +12,14 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import either, unless_empty
-from torchrl_video.frames.layout import as_views, find_layout
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.frames.layout import find_views
 from torchrl_video.sinks.video.options import VideoOptions
 
 
-def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) -> Array:
+def filler_rows(
+    values: TensorDictValues, done: Array, options: VideoOptions, info: EnvInfo
+) -> Array:
     """Which of the envs that are done have 0, -1 or NaN in place of some camera's image."""
     if options.later:  # A state is a filler only if all its parts are.
         for key in options.keys:
@@ -25,14 +28,18 @@ def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) ->
     fillers = done & False
     for key in options.keys:
         if (images := values.images(key)) is not None:
-            layout = find_layout(images.shape[1:], options.styles.of(key).layout, quoted(key))
-            views = as_views(torch.as_tensor(images), layout)
+            layout, stack = options.styles.of(key).layout, info.origin(key).stack
+            views = find_views(torch.as_tensor(images), layout, stack, quoted(key))
             fillers = either(fillers, _among(done, views, _is_filler))
     return fillers
 
 
 def unmarked_filler_rows(
-    values: TensorDictValues, done: Array, options: VideoOptions, untouched: Collection[Key]
+    values: TensorDictValues,
+    done: Array,
+    options: VideoOptions,
+    info: EnvInfo,
+    untouched: Collection[Key],
 ) -> Array:
     """The same for an env that does not say that it resets itself, where black may be true.
 
@@ -43,7 +50,7 @@ def unmarked_filler_rows(
     for rows in sorted(witnesses or _images(values, options), key=attrgetter("nbytes")):
         if (done := unless_empty(_among(done, rows, _is_blank))) is None:
             return None
-    return filler_rows(values, done, options)
+    return filler_rows(values, done, options, info)
 
 
 def _among(done: Array, rows: Array, test: Callable[[Array], Array]) -> Array:

@@ -13,7 +13,6 @@ import torch
 from torchrl.data import Categorical, MultiCategorical, OneHot
 from torchrl.envs import (
     AutoResetTransform,
-    CatFrames,
     Compose,
     EnvBase,
     FrameSkipTransform,
@@ -24,6 +23,7 @@ from torchrl.envs import (
 from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
 from torchrl_video.adapters.torchrl import simulators
+from torchrl_video.adapters.torchrl.image_history import trace_origins
 from torchrl_video.arrays.keys import Key, as_key
 from torchrl_video.compat.envs import (
     container_of,
@@ -33,7 +33,7 @@ from torchrl_video.compat.envs import (
 from torchrl_video.compat.workers import calling_worker, has_workers, in_workers, is_in_batched_env
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episode_files.spaces import Space, describe_env
-from torchrl_video.frames.levels import Bounds
+from torchrl_video.frames.origin import Bounds, Origin
 from torchrl_video.overlays.layout import OverlayField
 from torchrl_video.overlays.numbers import MAX_VALUES
 
@@ -107,7 +107,7 @@ def inspect_env(
         state_keys=_keys(base.state_keys),
         bounds=specs.bounds,
         action_fields=specs.action_fields,
-        stacked_keys=_keys(*(t.out_keys for t in earlier if isinstance(t, CatFrames))),
+        origins=_origins(env, earlier),
         description=_description(base, specs),
         frame_rate=frame_rate,
         worker=calling_worker(lambda member: innermost(member) is base),
@@ -123,6 +123,11 @@ def inspect_env(
         frozenset(rewritten.difference(info.action_keys)),
         frozenset(_keys(base.observation_keys)).difference(*(_written(t, ()) for t in earlier)),
     )
+
+
+def _origins(env: EnvBase, earlier: list[Transform] | None = None) -> dict[Key, Origin]:
+    given = in_workers(base, _origins)[0] if has_workers(base := innermost(env)) else {}
+    return trace_origins(all_transforms(env) if earlier is None else earlier, given)
 
 
 def _description(base: EnvBase, specs: Specs) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import unless_empty, without
+from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.step import Step
 from torchrl_video.sinks.video.options import VideoOptions
 
@@ -25,10 +26,11 @@ class OwnResets:
         self,
         on_done: OnDone,
         video: VideoOptions | None,
+        info: EnvInfo,
         first_keys: set[Key],
         blanked: tuple[Key, ...],
     ) -> None:
-        self.on_done, self._video = on_done, video
+        self.on_done, self._video, self._info = on_done, video, info
         self._first_keys, self._blanked = first_keys, blanked
         self.unreset: Array = None
         self._restarted: Array = None  # The envs that began anew in the last move.
@@ -42,7 +44,8 @@ class OwnResets:
         if self.on_done is OnDone.BLANK or (self.on_done is OnDone.FIRST and video is None):
             self.unreset = ended
             if video is not None and not is_paused:
-                move.has_frame = without(move.has_frame, filler_rows(outputs, ended, video))
+                fillers = filler_rows(outputs, ended, video, self._info)
+                move.has_frame = without(move.has_frame, fillers)
         elif video is not None:
             move.first = self._restarted = ended
             move.first_info = outputs if self.on_done is OnDone.NATIVE else None

@@ -26,6 +26,7 @@ from torchrl_video.core.stream import Stream
 from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep, rankings_of
 from torchrl_video.frames.rgb import as_tensor
+from torchrl_video.overlays.keys import with_parts
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.options import Later, VideoOptions, refuse_keys_for_mujoco, route_to
 from torchrl_video.sinks.video.sink import VideoSink
@@ -52,7 +53,7 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape. This and
             the next two may be dicts, with a value for some of ``in_keys``.
         value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is; other
-            dtypes go by the spec's bounds, else as 0..1 or 0..255 by the first frame.
+            dtypes go by the spec's bounds, else as 0..1, 0..255 or depth, whichever fits.
         colormap: For one-channel images: ``"viridis"``, ``"magma"``, ``"inferno"``, ``"plasma"``,
             ``"turbo"``, ``"gray"``, or ``"labels"`` for class numbers.
         resize: ``(height, width)`` or a scale factor, for each image.
@@ -361,7 +362,8 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
 
     def transform_input_spec(self, input_spec: Any) -> Any:
         actions = input_spec["full_action_spec"]
-        for key in self._options.overlay:
+        leaves = list(map(as_key, actions.keys(True, True)))
+        for key in with_parts(self._options.overlay, leaves):
             if isinstance(spec := actions.get(key, None), TensorSpec):
                 self._handle.specs.action_fields[key] = action_field(key, spec, actions.ndim)
         return input_spec

@@ -11,8 +11,9 @@ from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.loop.frames import Frames
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.recorder import Recorder
-from torchrl_video.adapters.wrappers.spaces import action_fields
+from torchrl_video.adapters.wrappers.spaces import action_fields, named_parts
 from torchrl_video.core.recorder import Stats
+from torchrl_video.loggers.routing import as_folder
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.options import Timing, VideoOptions
 from torchrl_video.sinks.video.sink import VideoSink
@@ -73,7 +74,7 @@ class EnvRecorder(Recorder):
         )
         if taken := [name for name in ("dump_on_done", "dump_on_reset") if options.get(name)]:
             raise ValueError(f"A wrapper ends its clips by its own schedule. Leave out {taken[0]}.")
-        super().__init__([folder, *loggers], prefix, **options)
+        super().__init__([as_folder(folder), *loggers], prefix, **options)
         parsed = self._core.options
         if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
             raise ValueError("keep chooses among single episodes, so a batch needs per_env=True.")
@@ -81,7 +82,9 @@ class EnvRecorder(Recorder):
             self._env_info,
             frame_rate=frame_rate,
             action_fields=action_fields(action_space),
+            action_keys=tuple(action_fields(action_space)),
         )
+        self._action_space = action_space
         self._shows_actions = any(key[0] == "action" for key in (*parsed.overlay, *parsed.curves))
         self._allows_steps_after_done = True  # As the wrappers that these replace do.
 
@@ -162,6 +165,7 @@ class EnvRecorder(Recorder):
             final = self._last_states(step) if self.wants_final_frames else None
         step.inputs = outputs = Frames(self._setting, frames, info)  # Its env has the right size.
         if self._shows_actions:
+            action = named_parts(action, self._action_space)
             step.inputs = Frames(self._setting, None, Info(self._envs, {"action": action}))
         if switch is not None:
             self.switch(switch)

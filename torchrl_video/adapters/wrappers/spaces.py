@@ -1,7 +1,7 @@
 """What Gymnasium's spaces say about the values in them."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,20 +16,37 @@ from torchrl_video.overlays.numbers import MAX_VALUES
 _ARRAYS = (spaces.Box, spaces.Discrete, spaces.MultiBinary, spaces.MultiDiscrete)
 
 
-def action_fields(space: Any) -> dict[Key, OverlayField]:
-    plain = OverlayField("action", is_action=True, values=math.prod(space.shape or ()))
+def action_fields(space: Any, key: Key = ("action",)) -> dict[Key, OverlayField]:
+    """One for each part of a ``Dict`` or ``Tuple``."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        parts = (action_fields(member, (*key, str(name))) for name, member in _members(space))
+        return {key: field for part in parts for key, field in part.items()}
+    plain = OverlayField("/".join(key), is_action=True, values=math.prod(space.shape or ()))
     if isinstance(space, spaces.Discrete) and not space.start and space.n <= MAX_VALUES:
         plain = plain._replace(choices=int(space.n))
     elif isinstance(space, spaces.Box) and space.is_bounded():
         plain = plain._replace(bounds=(float(space.low.min()), float(space.high.max())))
-    return {("action",): plain}
+    return {key: plain}
+
+
+def named_parts(action: Any, space: Any) -> Any:
+    """An action with dicts in place of tuples."""
+    if not isinstance(space, spaces.Dict | spaces.Tuple):
+        return action
+    if isinstance(space, spaces.Dict) and not isinstance(action, Mapping):
+        action = {name: [own[name] for own in action] for name in space}  # A dict for each env.
+    return {str(name): named_parts(action[name], member) for name, member in _members(space)}
+
+
+def _members(space: Any) -> Iterable[tuple[Any, Any]]:
+    return space.items() if isinstance(space, spaces.Dict) else enumerate(space)
 
 
 def describe_space(space: Any, key: Key) -> Iterator[Space]:
     """A storable space whose values lie under ``key``, and all spaces in it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         yield stored.space(key, "Dict" if isinstance(space, spaces.Dict) else "Tuple")
-        for name, member in space.items() if isinstance(space, spaces.Dict) else enumerate(space):
+        for name, member in _members(space):
             yield from describe_space(member, (*key, str(name)))
     elif isinstance(space, spaces.Box):
         yield stored.box(key, space.low, space.high)

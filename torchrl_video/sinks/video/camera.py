@@ -1,6 +1,7 @@
 """Turns the images of the watched envs into the pictures of a clip."""
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from torchrl_video.arrays.masks import Mask, all_of, any_of, unless_empty
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.encoder.job import Shape
 from torchrl_video.frames.geometry import grid_shape, grid_size, tile
-from torchrl_video.frames.layout import as_views, find_layout, is_stacked_last
+from torchrl_video.frames.layout import Stack, as_views, find_layout, is_stacked_last
 from torchrl_video.frames.rgb import RGBConverter, Style
 from torchrl_video.media.encoding import Size, check_size
 from torchrl_video.overlays.layout import OverlayField, OverlayLayout
@@ -43,7 +44,8 @@ class Camera:
         self, key: Key, options: VideoOptions, info: EnvInfo, warn: Warn, is_part: bool = False
     ) -> None:
         self.key, self._style = key, options.styles.of(key)
-        self.to_rgb = RGBConverter(self._style, quoted(key), info.bounds.get(key))
+        origin = info.origin(key)
+        self.to_rgb = RGBConverter(self._style, quoted(key), origin)
         self.held: Array = None
         self.shape: Shape = (0, 0)
         self._options = options
@@ -51,11 +53,11 @@ class Camera:
         self._keeps_envs_apart = is_part or options.timing.per_env
         self._fields: tuple[OverlayField, ...] = ()
         self._learnt: tuple[int, ...] | None = None
-        self._layout = ""
+        self._stack = origin.stack if self._style.layout is None else None
+        self._as_views: Callable[[Tensor], Tensor]
         self._columns: int | None = None
         self._cells: tuple[int, ...] | None = None
         self._is_ready = self._has_doubted_size = False
-        self._is_stacked = key in info.stacked_keys
         self._warn = warn
 
     def show(self, fields: tuple[OverlayField, ...]) -> None:
@@ -92,7 +94,7 @@ class Camera:
         """``(envs, views, H, W, C)``, with the values that the env gave."""
         if images.shape != self._learnt:
             self._learn(images)
-        return as_views(torch.as_tensor(images), self._layout)
+        return self._as_views(torch.as_tensor(images))
 
     def pictures(self, values: Array, rows: Rows) -> Array:
         """uint8 ``(frames, H, W, 3)``: one for each env in ``rows``, one grid, or one a view."""
@@ -105,7 +107,7 @@ class Camera:
         if self._cells is not None and values.dtype is _UINT8:
             # The bytes of the grid, in order. The one copy, into the encoder's ring, tiles them.
             return values.reshape(self._cells).swapaxes(2, 3)
-        views = self.to_rgb(as_views(torch.as_tensor(values), self._layout))
+        views = self.to_rgb(self._as_views(torch.as_tensor(values)))
         if self._keeps_envs_apart:
             return tile(views)
         if not self._is_grid:
@@ -116,17 +118,11 @@ class Camera:
         """Find the layout of images of a new shape, and refuse what cannot be recorded."""
         style, grid, per_env = self._style, self._options.grid, self._options.timing.per_env
         name, values = quoted(self.key), torch.as_tensor(images)
-        layout = find_layout(values.shape[1:], style.layout, name)
-        if style.layout is None and self._learnt is None:
-            self._doubt_channels(values, layout)
-        elif layout == "hw" and self._learnt is None and is_stacked_last(values.shape[1:]):
-            self._warn(
-                UserWarning(
-                    f"layout='hw' shows {name} as images of {tuple(values.shape[-2:])} pixels. If "
-                    "its frames are stacked on the last dimension, put that dimension first."
-                )
-            )
-        envs, views, height, width, _ = as_views(values, layout).shape
+        layout = self._find_layout(values)
+        self._as_views = (
+            layout.as_views if isinstance(layout, Stack) else partial(as_views, layout=layout)
+        )
+        envs, views, height, width, _ = self._as_views(values).shape
         tiles = 1 if not self._is_grid else views if per_env else envs * views
         check_size((height, width), f"Make {name} smaller before the recorder.")
         size = style.converted_size((height, width))
@@ -149,7 +145,7 @@ class Camera:
         lines, columns = grid_shape(tiles, self._columns)
         if is_plain and lines * columns == tiles > 1 and not grid.padding:
             self._cells = (1, lines, columns, height, width, 3)
-        self._learnt, self._layout, self.shape = tuple(values.shape), layout, overlay or sent
+        self._learnt, self.shape = tuple(values.shape), overlay or sent
 
     def _doubt_size(self, size: Size) -> None:
         is_large = size[0] > _PLAYS_EVERYWHERE[0] or size[1] > _PLAYS_EVERYWHERE[1]
@@ -163,20 +159,25 @@ class Camera:
                 )
             )
 
-    def _doubt_channels(self, values: Tensor, layout: str) -> None:
-        """Three or four grey frames have the shape of one in colour."""
-        channels = values.movedim(-3, -1) if layout == "chw" else values
-        count = 1 if layout == "hw" else channels.shape[-1]
-        is_stack = self._is_stacked and count > 1 and channels.ndim == 4
-        if is_stack or (count == 4 and (channels[..., 3] != channels[..., :1, :1, 3]).any()):
-            order = "" if layout == "chw" else "put that dimension first and "
+    def _find_layout(self, values: Tensor) -> str | Stack:
+        name, shape, given = quoted(self.key), values.shape[1:], self._style.layout
+        if self._stack is not None and self._stack.fits(shape):
+            return self._stack
+        layout = find_layout(shape, given, name)
+        if self._learnt is not None:
+            return layout
+        if layout == "hw" and is_stacked_last(shape):
             self._warn(
                 UserWarning(
-                    f"The {count} channels of {quoted(self.key)} are shown as {'RGBA'[:count]}, "
-                    f"but may be a stack of grey frames. To see each frame, {order}pass "
-                    f"layout='hw'. If they are colours, pass layout={layout!r}."
+                    f"layout='hw' shows {name} as images of {tuple(shape[-2:])} pixels. If "
+                    "its frames are stacked on the last dimension, put that dimension first."
                 )
             )
+        dim = -3 if layout == "chw" else -1
+        if given is None and layout != "hw" and shape[dim] == 4:
+            self._stack = _stack_of_four(values, dim, name)
+            return self._stack or layout
+        return layout
 
     def _lay_out(self, envs: int, views: int, picture: Size, sent: Size) -> OverlayLayout:
         count, grid, font = envs * views, self._options.grid, self._options.font
@@ -184,3 +185,19 @@ class Camera:
             return OverlayLayout(self._fields, sent, sent, font=font)
         columns = grid_shape(count, self._columns)[1]
         return OverlayLayout(self._fields, picture, sent, count, columns, grid.padding, font)
+
+
+def _stack_of_four(values: Tensor, dim: int, name: str) -> Stack | None:
+    """Four grey frames have the shape of one in RGBA. After a reset they are copies or padding."""
+    *older, last = values.float().unbind(dim)
+    if (last == last[..., :1, :1]).all():
+        return None
+    if all((frame == last).all() or not frame.any() for frame in older):
+        return Stack(4, dim)
+    if ((last == 0) | (last == last.max())).float().mean() > 0.9:
+        return None  # Something opaque before a clear background.
+    layout, order = ("chw", "") if dim == -3 else ("hwc", "put that dimension first and ")
+    raise ValueError(
+        f"The 4 channels of {name} may be colours, or a stack of grey frames. To show the first "
+        f"three as RGB, pass layout={layout!r}. To see each frame, {order}pass layout='hw'."
+    )

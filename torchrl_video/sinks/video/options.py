@@ -20,7 +20,7 @@ from torchrl_video.loggers.routing import find_destinations
 from torchrl_video.media.draft import try_encoding
 from torchrl_video.media.encoding import RAW, Encoding, Size, parse_encoding
 from torchrl_video.media.lettering import check_font
-from torchrl_video.overlays.keys import parse_frame_keys, parse_overlay
+from torchrl_video.overlays.keys import parse_frame_keys, parse_overlay, with_parts
 from torchrl_video.runs.clip import Caption
 from torchrl_video.runs.resuming import env_steps_so_far, next_clip_number
 
@@ -205,6 +205,10 @@ class VideoOptions(Options):
         if self.timing.counts_clips:
             return replace(self, counted=next_clip_number(folder, self.destination.name(self.tag)))
         return replace(self, counted=env_steps_so_far(folder, self.destination.name(self.tag)))
+
+    def with_parts_of(self, actions: tuple[Key, ...]) -> "VideoOptions":
+        overlay, curves = (with_parts(keys, actions) for keys in (self.overlay, self.curves))
+        return replace(self, overlay=overlay, curves=curves)
 
     @property
     def folders(self) -> list[Path]:

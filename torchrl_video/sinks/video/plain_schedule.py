@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from torchrl_video.arrays.masks import Mask
+from torchrl_video.arrays.masks import Mask, all_of
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
@@ -23,6 +23,7 @@ class PlainSchedule(Schedule):
         film, info = self._film, self._info
         film.watch(envs, is_grid=True)
         self._everyone, self._lone = envs.everyone, None
+        self._holds = info.omits_frames
         if info.in_env and envs.size == 1 and not info.hides_episodes:
             self._lone = LoneEpisode(self._tracker, envs.indices[0])
         if 0 not in film.takes:
@@ -42,7 +43,10 @@ class PlainSchedule(Schedule):
         self.steps += step.moved is not None
         values: Values | None = step.frames
         is_kept = not (self.count % self._skip or film.is_full[0])
-        if self._info.omits_frames:  # An env without a frame goes on showing its last.
+        if step.done is not None and not self._holds and not all_of(step.has_frame):
+            # Holding costs a copy, so it begins only now, when there is nothing to show instead.
+            self._holds, is_kept = True, False
+        if self._holds:  # An env without a frame goes on showing its last.
             if is_kept and film.render is not None:
                 film.render(step.frames, self._everyone)
             film.hold(step.frames, step.has_frame)

@@ -110,6 +110,7 @@ class VideoSink(Sink[VideoOptions]):
         self._envs, self.read = envs, self._check_first
         if not (options.overlay or options.curves):
             return self.schedule
+        options = options.with_parts_of(self.info.action_keys)
         self._read_numbers = NumbersReader(
             options, self.info, envs.size, self.delivery.log.warn
         ).read

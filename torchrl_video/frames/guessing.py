@@ -1,0 +1,100 @@
+"""Tells from a first frame what its values mean, or refuses it."""
+
+from torch import Tensor
+
+from torchrl_video.frames.scales import (
+    DARK,
+    OVERSHOOT,
+    Depth,
+    DepthOrBytes,
+    Extremes,
+    Linear,
+    Scale,
+    UnitOrBytes,
+    extremes,
+    sample,
+    without_sky,
+)
+
+_USUAL = (Linear(0, 1), Linear(0, 255))
+
+
+class FirstFrame:
+    """What is read from images of shape ``(..., C)``, once.
+
+    Args:
+        is_named_depth: Their key says that they are distances.
+
+    Attributes:
+        low, high: The finite extremes.
+    """
+
+    def __init__(self, values: Tensor, is_named_depth: bool, what: str) -> None:
+        self._what = what
+        self.low, self.high = map(float, extremes(values).tolist())
+        self._may_be_depth = values.shape[-1] == 1 and self.low >= 0
+        self._is_named_depth = is_named_depth and self._may_be_depth
+        self._few = (sample(values) if self._may_be_depth else values.new_zeros(1)).cpu()
+        self._scene = without_sky(self._few, self.high)
+
+    def scale(self, declared: Linear | None) -> Scale | None:
+        """``None`` if the frame is blank, and so tells nothing."""
+        if declared is not None:
+            return self._within(declared)
+        if self.low == self.high == 0:
+            return None
+        if (depth := self._depth()) is not None:
+            return depth
+        if self.high > 255 * OVERSHOOT or self.low < (1 - OVERSHOOT) * self.high:
+            raise self._refusal("fit neither 0..1 nor 0..255")
+        return UnitOrBytes() if self.high < 2 else Linear(0, 255)
+
+    def automatic_scale(self) -> Scale:
+        return Depth() if self._has_sky() and self._is_measured() else Extremes()
+
+    def check_contrast(self, scale: Scale) -> None:
+        """For values that are data rather than light, so that dark is not how they look."""
+        top = 1 if isinstance(scale, UnitOrBytes) else 255 if scale == _USUAL[1] else 0
+        if self.low < self.high < top * DARK / 255:
+            remedy = " For class numbers, pass colormap='labels'."
+            raise self._refusal(f"all look alike when shown as 0..{top}", remedy)
+
+    def _refusal(self, problem: str, other_remedy: str = "") -> ValueError:
+        return ValueError(
+            f"{self._what} has values from {self.low:.4g} to {self.high:.4g}, which {problem}. "
+            "Scale them to fill 0..1 or 0..255, or where there is a value_range, pass "
+            f"value_range=(low, high) or 'auto'.{other_remedy}"
+        )
+
+    def _within(self, declared: Linear) -> Scale:
+        """A depth camera declares its far plane, which the scene may come nowhere near."""
+        span = self._scene.nanquantile(0.9).item() - self.low
+        is_flat = span < (declared.high - declared.low) * DARK / 255
+        is_light = declared in _USUAL and not (self._is_named_depth or self._has_sky())
+        return (self._depth() if is_flat and not is_light else None) or declared
+
+    def _depth(self) -> Scale | None:
+        if self._may_be_depth and 0.9 < self.low < self.high <= 1:
+            return Depth(is_z_buffer=True)
+        if self._is_named_depth or (self._has_sky() and self._is_measured()):
+            return Depth()
+        far = self._scene.nanquantile(0.75).item()
+        # Nothing touches a camera, while a dark picture has values down to zero.
+        keeps_distance = self._scene.nanquantile(0).item() > far / 100
+        is_near = self.high > OVERSHOOT and far < DARK and keeps_distance
+        if self._is_measured() and (is_near or self.high > 255 * OVERSHOOT):
+            return DepthOrBytes()
+        return None
+
+    def _has_sky(self) -> bool:
+        if self._few.isposinf().any():
+            return self.high > 0
+        far = self._scene.nanquantile(0.75).item()
+        is_plane = bool((self._few >= 0.99 * self.high).float().mean() > 0.01)
+        is_white = self.high <= OVERSHOOT or 250 < self.high <= 255
+        return is_plane and not is_white and far < min(DARK, self.high / 4)
+
+    def _is_measured(self) -> bool:
+        """Grey levels that were once bytes are whole numbers, and flat colours are few."""
+        is_whole = not ((self._few.frac() > 0).any() or self._few.isposinf().any())
+        return not is_whole and len(self._few.nan_to_num().unique()) > 8
