@@ -190,11 +190,12 @@ def test_a_layout_outranks_the_stack():
 
 
 def test_four_channels_of_unknown_origin():
-    image = noise(4, 16, 16)
+    image = noise(16, 16).repeat(4, 1, 1)
+    image[3, 0] = 0
     with pytest.raises(ValueError, match=r"layout='chw'.*layout='hw'"):
         film([image] * 2)
     assert (tiles_of(film([image[[0] * 4], image])[1], (16, 16))[:, 0] == image).all()
-    for alpha in (255, (image[3] > 99) * 255):
+    for alpha in (255, noise(16, 16, seed=1)):
         image[3] = alpha
         assert (film([image] * 2) == image[:3]).all()
 

@@ -11,7 +11,7 @@ from typing import Any
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, Transform
 
-from torchrl_video.adapters.torchrl.fillers import unmarked_filler_rows
+from torchrl_video.adapters.torchrl.fillers import rules_out_fillers, unmarked_filler_rows
 from torchrl_video.adapters.torchrl.inspect_env import OnDone, Specs, inspect_env
 from torchrl_video.adapters.torchrl.own_resets import OwnResets
 from torchrl_video.adapters.torchrl.renderers import Renderers
@@ -81,6 +81,7 @@ class EnvAdapter(Adapter):
         )
         self._reads_inputs = video is None or any("/".join(key) not in COLUMNS for key in shown)
         self._stores_flags = video is None and not isinstance(self.stream.sink, EpisodeSink)
+        self._may_hide_fillers = video is not None and later is not True and not renderers.on_demand
         self._reader: StepReader | None = None
         self._own_resets: OwnResets | None = None
         self._running: RunningRows | None = None
@@ -133,7 +134,12 @@ class EnvAdapter(Adapter):
             step.inputs = TensorDictValues(td, envs, self._hidden)
         if is_paused:
             step.frames = None
-        elif step.done is not None and self._own_resets is None:
+        elif (
+            step.done is not None
+            and self._may_hide_fillers
+            and self._own_resets is None
+            and not rules_out_fillers(outputs, step.done, self._traits.untouched_keys)
+        ):
             self._leave_out_fillers(step, outputs)
         self.stream.add(
             [step] if self._own_resets is None else self._own_resets.around(step, outputs), began
@@ -256,14 +262,11 @@ class EnvAdapter(Adapter):
 
     def _leave_out_fillers(self, step: Step, outputs: TensorDictValues) -> None:
         """For an env that may reset itself without saying so."""
-        video = self._video
-        is_observed = (
-            video is not None and video.later is not True and not self._renderers.on_demand
-        )
-        if video is not None and is_observed:
-            ended, info = without(step.done, ~step.moved), self.stream.sink.info
-            fillers = unmarked_filler_rows(outputs, ended, video, info, self._traits.untouched_keys)
-            step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)
+        assert self._video is not None
+        ended, info = without(step.done, ~step.moved), self.stream.sink.info
+        untouched = self._traits.untouched_keys
+        fillers = unmarked_filler_rows(outputs, ended, self._video, info, untouched)
+        step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)
 
     def _as_whole_batch(
         self, reader: StepReader, td: TensorDictBase, next_td: TensorDictBase

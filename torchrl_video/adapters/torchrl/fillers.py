@@ -16,6 +16,8 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.frames.layout import find_views
 from torchrl_video.sinks.video.options import VideoOptions
 
+_GLANCED = (torch.uint8, torch.float32, torch.float64)
+
 
 def filler_rows(
     values: TensorDictValues, done: Array, options: VideoOptions, info: EnvInfo
@@ -32,6 +34,22 @@ def filler_rows(
             views = find_views(torch.as_tensor(images), layout, stack, quoted(key))
             fillers = either(fillers, _among(done, views, _is_filler))
     return fillers
+
+
+def rules_out_fillers(values: TensorDictValues, done: Array, untouched: Collection[Key]) -> bool:
+    """A glance at a few values on the host, which spares most done steps the whole test."""
+    envs = values.envs
+    for key in untouched if type(done) is np.ndarray else ():
+        value = values.own.get(key[0], None)
+        if type(value) is Tensor and value.is_cpu and value.dtype in _GLANCED and value.numel():
+            rows = value.detach().numpy().reshape(envs.total, -1)
+            for row in done.nonzero()[0].tolist():
+                few = rows[envs.indices[row], :: rows.shape[1] // 64 | 1]
+                if 1 not in (abs(few) > 0).tobytes():
+                    break
+            else:
+                return True
+    return False
 
 
 def unmarked_filler_rows(

@@ -194,8 +194,8 @@ def _stack_of_four(values: Tensor, dim: int, name: str) -> Stack | None:
         return None
     if all((frame == last).all() or not frame.any() for frame in older):
         return Stack(4, dim)
-    if ((last == 0) | (last == last.max())).float().mean() > 0.9:
-        return None  # Something opaque before a clear background.
+    if (last - older[2]).abs().mean() > (last - last.mean()).abs().mean() / 2:
+        return None  # A frame would be much like the one before it.
     layout, order = ("chw", "") if dim == -3 else ("hwc", "put that dimension first and ")
     raise ValueError(
         f"The 4 channels of {name} may be colours, or a stack of grey frames. To show the first "

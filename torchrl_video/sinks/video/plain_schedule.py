@@ -4,7 +4,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from torchrl_video.arrays.masks import Mask, all_of
+from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
@@ -43,7 +43,7 @@ class PlainSchedule(Schedule):
         self.steps += step.moved is not None
         values: Values | None = step.frames
         is_kept = not (self.count % self._skip or film.is_full[0])
-        if step.done is not None and not self._holds and not all_of(step.has_frame):
+        if step.done is not None and not self._holds and 0 in step.has_frame.tobytes():
             # Holding costs a copy, so it begins only now, when there is nothing to show instead.
             self._holds, is_kept = True, False
         if self._holds:  # An env without a frame goes on showing its last.
