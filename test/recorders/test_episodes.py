@@ -346,4 +346,5 @@ def test_a_filler_is_known_after_pixel_transforms(run, disguise):
     env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True, value_range=(0, 1)))
     env.rollout(3)
     env.close()
-    assert steps(list_clips(run)[0].read()[:, -1:]) == [0, 1, 2]
+    newest = read_tiles(list_clips(run)[0].read())[0 if disguise == "shifted" else 2]
+    assert [step for *_, step in newest] == [0, 1, 2]
