@@ -5,7 +5,10 @@ import operator
 import os
 import sys
 from contextlib import suppress
-from typing import Any
+from types import FunctionType
+from typing import Any, TypeVar
+
+Kind = TypeVar("Kind", bound=type)
 
 _READ_LIMIT = "TORCHRL_VIDEO_READ_GIB"
 
@@ -52,6 +55,14 @@ def parse_fps(fps: Any, name: str = "fps") -> float:
     if not 1e-3 <= rate <= 1e5:
         raise ValueError(f"{name} must be between 0.001 and 100000 to be stored, got {fps!r}.")
     return rate
+
+
+def unnamed(mixin: Kind) -> Kind:
+    """Keeps a private base class out of Python's errors for wrong arguments to its methods."""
+    for member in vars(mixin).values():
+        if isinstance(member, FunctionType):
+            member.__qualname__ = member.__name__
+    return mixin
 
 
 def text(name: str, value: Any) -> str:

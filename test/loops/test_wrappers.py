@@ -1,9 +1,7 @@
 """The video wrappers, beside those of Gymnasium and Stable-Baselines3."""
 
 import copy
-import gc
 import random
-import sys
 
 import gymnasium
 import numpy as np
@@ -11,7 +9,7 @@ import pytest
 
 import torchrl_video
 from test.envs import read, read_tiles, steps
-from test.helpers import TensorLogger, all_warnings, needs
+from test.helpers import TensorLogger, all_warnings, needs, posix_only
 from test.loops.envs import (
     MODES,
     Copying,
@@ -25,15 +23,6 @@ from test.loops.envs import (
     vector,
 )
 from torchrl_video import Best, RecordVectorVideo, RecordVideo, list_clips, read_video
-
-
-@pytest.fixture
-def moviepy(monkeypatch):
-    """Their wrappers write with it. Ours are tested with it blocked."""
-    for name in ("imageio", "imageio_ffmpeg", "moviepy"):
-        monkeypatch.delitem(sys.modules, name)
-    pytest.importorskip("moviepy")
-    monkeypatch.setattr(gc, "collect", lambda: 0)  # Theirs spends a second on it for each video.
 
 
 def videos(folder, lone_frames=True):
@@ -185,11 +174,50 @@ def test_only_the_envs_and_steps_that_are_kept_are_rendered(run, is_async):
 
 
 def test_a_last_frame_out_of_reach_is_warned_of_and_never_the_next_episodes(run):
+    class Redrawn(gymnasium.vector.VectorWrapper):
+        def render(self):
+            return self.env.render()
+
     with pytest.warns(UserWarning, match="last frame"):
-        env = RecordVectorVideo(vector([[3], [4]], "same_step", is_async=True), run, per_env=True)
+        env = RecordVectorVideo(Redrawn(vector([[3], [4]], "same_step")), run, per_env=True)
     run_vector(env, 8)
     lengths = {(0, 0): 3, (0, 1): 3, (1, 0): 4, (1, 1): 4}
     assert episodes(run) == {key: expected(*key, n, has_last=False) for key, n in lengths.items()}
+
+
+@pytest.mark.parametrize(
+    "kind",
+    [
+        "AsyncVectorEnv",
+        "SyncVectorEnv",
+        pytest.param("SubprocVecEnv", marks=[needs("stable_baselines3"), posix_only]),
+    ],
+)
+def test_last_frames_are_caught_only_in_the_envs_that_are_filmed(run, kind):
+    lengths = [[4], [3], [2]]
+    options = {"per_env": True, "env_indices": [1, 2], "episode_trigger": lambda n: n == 1}
+    if kind == "SubprocVecEnv":
+        from stable_baselines3.common.vec_env import SubprocVecEnv
+
+        env = SubprocVecEnv(makers(lengths), "fork")
+        env = torchrl_video.VecVideoRecorder(env, run, 1, **options)
+    else:
+        env = vector(lengths, "same_step", is_async=kind == "AsyncVectorEnv")
+        env = RecordVectorVideo(env, run, **options)
+    env.reset()
+    for _ in range(12):
+        env.step(np.zeros(3, int))
+    assert list(env.unwrapped.get_attr("renders")) == [0, 4, 3]
+    env.close()
+    assert episodes(run) == {(1, 1): expected(1, 1, 3), (2, 1): expected(2, 1, 2)}
+
+
+def test_a_copy_catches_its_own_last_frames(run):
+    env = RecordVectorVideo(vector([[3]], "same_step"), run, per_env=True, episode_trigger=1)
+    env.reset(), env.step(np.zeros(1, int))
+    run_vector(copy.deepcopy(env), 3)
+    env.close()
+    assert [read(c.read()) for c in list_clips(run) if c.complete] == [expected(0, 1, 3)[0]]
 
 
 @needs("stable_baselines3")
@@ -231,7 +259,7 @@ def test_an_env_that_cannot_render_is_named(run):
         RecordVideo(Painted(render_mode=None), run)
     env = RecordVideo(Painted(), run)
     env.unwrapped.render = lambda: None
-    with pytest.raises(TypeError, match="render_mode='rgb_array'"):
-        env.reset()
+    with pytest.warns(UserWarning, match="render_mode='rgb_array'"):
+        run_single(env, 3)
     run_single(RecordVideo(Painted([2], render_mode=None), run, in_keys=["observation"]), 2)
     assert read(list_clips(run)[0].read()) == expected(0, 0, 2)[0]

@@ -1,7 +1,5 @@
 """Keys that are in more than one place, or in an unusual one."""
 
-import math
-
 import gymnasium
 import numpy as np
 import pytest
@@ -75,7 +73,7 @@ def test_a_large_number_beside_a_float_is_not_rounded(run):
 def test_a_wrong_reward_key_gives_no_return_of_zero(run):
     with pytest.raises(KeyError, match="reward_key"):
         one_episode(run, [{}, {}], reward_key="score")
-    assert math.isnan(list_clips(run)[0].episode_return)
+    assert list_clips(run)[0].episode_return is None
 
 
 def test_a_pair_in_a_list_of_keys_is_told_how_to_reduce(run):

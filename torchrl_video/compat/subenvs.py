@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pkgutil import resolve_name
 from typing import Any
 
@@ -10,7 +11,7 @@ from torchrl_video.compat.features import ENV_WORKERS
 from torchrl_video.compat.modules import is_a
 
 _SB3 = "stable_baselines3.common.vec_env"
-_CALL = "_torchrl_video_ask"
+_CALL, _HOOK = "_torchrl_video_ask", "_torchrl_video_hook"
 
 
 def local_members(env: Any) -> list[Any] | None:
@@ -56,6 +57,46 @@ class Workers:
             if error is not None:
                 raise RuntimeError(f"In worker {index}: {error}")
         return {index: result for index, (result, _) in outcomes.items()}
+
+
+class ResetHook:
+    """Stays on an env that its batch resets inside a step, and looks at it just before that.
+
+    Attributes:
+        looks: Functions without arguments, each under a name that its owner has chosen.
+        seen: What they gave, if the env has been reset in or since its last step.
+    """
+
+    def __init__(self, env: Any) -> None:
+        self.looks: dict[str, Callable[[], Any]] = {}
+        self.seen: dict[str, Any] = {}
+        self._has_stepped = False
+        self._step, self._reset = env.step, env.reset
+        env.step, env.reset = self.step, self.reset
+
+    @classmethod
+    def of(cls, env: Any) -> "ResetHook":
+        """An env has only one."""
+        hook: ResetHook | None = vars(env).get(_HOOK)
+        if hook is None:
+            hook = vars(env)[_HOOK] = cls(env)
+        return hook
+
+    def __getstate__(self) -> dict[str, Any]:
+        """In a copy of the env it only passes the calls on, until that is watched too."""
+        return vars(self) | {"looks": {}, "seen": {}}
+
+    def step(self, *arguments: Any, **options: Any) -> Any:
+        self.seen, self._has_stepped = {}, True
+        return self._step(*arguments, **options)
+
+    def reset(self, *arguments: Any, **options: Any) -> Any:
+        if self._has_stepped:
+            self._has_stepped = False
+            for name, look in self.looks.items():
+                with suppress(Exception):  # It would end a worker. The next frame raises it.
+                    self.seen[name] = look()
+        return self._reset(*arguments, **options)
 
 
 def _from_gymnasium(reply: tuple[Any, bool]) -> Any:

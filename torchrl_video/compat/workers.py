@@ -69,19 +69,10 @@ def _attempt(function: Callable[[Any], Any], target: Any) -> tuple[Any, str | No
         return None, f"{type(error).__name__}: {error}"
 
 
-def call_some_workers(env: Any, method: str, indices: list[int]) -> list[Any]:
-    """Gymnasium's ``AsyncVectorEnv.call``, which would ask every worker, for only some."""
-    for index in indices:
-        env.parent_pipes[index].send(("_call", (method, (), {})))
-    replies = {index: env.parent_pipes[index].recv() for index in indices}
-    env._raise_if_errors([replies.get(index, (None, True))[1] for index in range(env.num_envs)])
-    return [replies[index][0] for index in indices]
-
-
 def call_some_env_workers(
     env: Any, method: str, kwargs: dict[str, Any], indices: list[int]
 ) -> list[Any]:
-    """The same for a method of the envs in a ``ParallelEnv``."""
+    """Call a method of only some of the envs in a ``ParallelEnv``."""
     for index in indices:
         env.parent_channels[index].send((method, ((), kwargs)))
     return [env.parent_channels[index].recv()[1] for index in indices]

@@ -21,6 +21,7 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.readings import Readable, Reading
 from torchrl_video.core.step import Step
 from torchrl_video.delivery.keep import Keep, rankings_of
+from torchrl_video.runs.ledger_format import UNCOUNTED
 from torchrl_video.system.busy import is_interrupt
 
 # Stable-Baselines3's Monitor and Gymnasium's RecordEpisodeStatistics report an episode like this.
@@ -177,7 +178,7 @@ class ColumnReader:
         try:
             if (reading := getattr(source, "reward", source.reading)(key)) is None:
                 is_unknown = not self._has_reward and type(step.done) is np.ndarray
-                return np.where(step.done, np.nan, 0) if is_unknown else 0.0
+                return np.where(step.done, UNCOUNTED, 0) if is_unknown else 0.0
             self._has_reward = True
             self.unseen.pop(key, None)
             if reading.has_objects:

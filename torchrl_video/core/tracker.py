@@ -20,7 +20,7 @@ from torchrl_video.core.columns import (
     RunningValue,
 )
 from torchrl_video.core.step import Step
-from torchrl_video.runs.ledger_format import ROW, UNKNOWN, InfoColumns, Rows, episode_id
+from torchrl_video.runs.ledger_format import ROW, UNKNOWN, InfoColumns, Rows, episode_id, has_return
 
 Counts = NDArray[np.int64]
 
@@ -189,10 +189,11 @@ class Tracker:
         rows["return"], rows["success"], rows["seed"] = self.returns[row], UNKNOWN, UNKNOWN
         info = self._add_values(rows, np.array([row])) if self._values else {}
         _, _, earned, length, _, seed, _, success, _ = rows.item()
+        is_earned = length != UNKNOWN and (earned == earned or has_return(earned))
         return {
             "id": episode_id(self.name, self._indices.item(row), self.number.item(row)),
             "episode_length": None if length == UNKNOWN else length,
-            "episode_return": None if length == UNKNOWN else earned,
+            "episode_return": earned if is_earned else None,
             "terminated": self.is_terminated.item(row),
             "_has_ended": self.is_over.item(row),
             "success": None if success == UNKNOWN else bool(success),

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.ledger_format import ROW, UNKNOWN, Ending, Header
+from torchrl_video.runs.ledger_format import ROW, UNCOUNTED, UNKNOWN, Ending, Header
 from torchrl_video.runs.ledger_reader import Block, Dump
 
 
@@ -69,8 +69,7 @@ def _episodes(clips: Sequence[Clip]) -> list[list[Clip]]:
 
 
 def _length(clip: Clip) -> int:
-    is_known = clip.episode_length is not None and clip.episode_return is not None
-    return min(clip.episode_length or 0, 2**31 - 1) if is_known else UNKNOWN
+    return UNKNOWN if clip.episode_length is None else min(clip.episode_length, 2**31 - 1)
 
 
 def _row(place: int, clip: Clip) -> tuple[Any, ...]:
@@ -78,7 +77,7 @@ def _row(place: int, clip: Clip) -> tuple[Any, ...]:
     success = UNKNOWN if clip.success is None else clip.success
     env, seed = (clip.env_index or 0) % 2**32, UNKNOWN if clip.seed is None else clip.seed
     is_given = clip.job is None or clip.episode_length is not None  # Else a kill has ended it.
-    earned = clip.episode_return or 0.0
+    earned = UNCOUNTED if clip.episode_return is None else clip.episode_return
     return env, place, earned, _length(clip), clip.step, seed, ending, success, is_given
 
 

@@ -17,6 +17,12 @@ from torchrl_video.runs.names import digest
 VERSION = 1
 FOLDER, SUFFIX = "ledgers", ".txt"
 UNKNOWN = -1
+_MARKED_NAN = 0x7FFC << 48
+UNCOUNTED: float = np.uint64(_MARKED_NAN).view(np.float64).item()
+"""A reward or a return that is unknown. It is a NaN with a mark, which IEEE 754 sums pass on.
+
+So it costs the count of a step nothing, and a NaN that an env has given stays a NaN.
+"""
 
 ROW = np.dtype(
     [
@@ -64,6 +70,11 @@ class Header(NamedTuple):
 
     def line(self) -> str:
         return json.dumps({"version": VERSION, **self._asdict(), "source": self.source._asdict()})
+
+
+def has_return(returns: Any) -> Any:
+    """For one return, or an array of them: whether it is not `UNCOUNTED`."""
+    return np.abs(np.asarray(returns, np.float64)).view(np.int64) != _MARKED_NAN
 
 
 def file_prefix(tag: str) -> str:

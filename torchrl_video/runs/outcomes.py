@@ -19,6 +19,7 @@ from torchrl_video.runs.ledger_format import (
     InfoColumns,
     Rows,
     episode_id,
+    has_return,
 )
 from torchrl_video.runs.ledger_reader import Block, Dump, Ledger, find_ledgers
 from torchrl_video.runs.rules import counts
@@ -77,7 +78,9 @@ class Table(NamedTuple):
             fps=header.fps,
             env_index=env,
             episode=number,
-            episode_return=earned if is_exact else None,
+            episode_return=earned
+            if is_exact and (earned == earned or has_return(earned))
+            else None,
             episode_length=length if is_exact else None,
             terminated=ending == Ending.TERMINATED,
             complete=ending != Ending.CUT,

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from torchrl_video.runs.clip_ledgers import ClipLedger
+from torchrl_video.runs.ledger_format import has_return
 from torchrl_video.runs.outcomes import Table
 
 _MOST_EVALUATIONS = 5000  # More steps than this are those of training, whoever has named them.
@@ -84,7 +85,9 @@ def _measures(table: Table) -> dict[str, Sums]:
     """A return that is no number spoils its mean, as in `summarize`. In ``info`` it is left out."""
     rows, ones = table.rows, np.ones(len(table.rows))
     measures = {"success": np.stack([ones, rows["success"] == 1])} if table.has_success else {}
-    measures |= {name: np.stack([ones, rows[name]]) for name in ("return", "length")}
+    if (is_known := has_return(rows["return"])).any():
+        measures["return"] = np.stack([is_known, np.where(is_known, rows["return"], 0)])
+    measures["length"] = np.stack([ones, rows["length"]])
     for name, values in table.info.items():
         if (is_known := ~np.isnan(numbers := _numbers(values))).any():
             measures[f"info.{name}"] = np.stack([is_known, np.where(is_known, numbers, 0)])

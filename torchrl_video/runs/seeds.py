@@ -28,16 +28,17 @@ def _order(value: Any) -> tuple[bool, bool, Any]:
 def _joined(seeds: list[Row]) -> Row:
     """Episodes of different seeds are no sample of one policy, so they get no Wilson interval."""
     rates = [row["success_rate"] for row in seeds if row["success_rate"] is not None]
-    returns = [row["return_mean"] for row in seeds]
-    within = _mean([row["return_std"] * row["return_std"] for row in seeds])
+    scored = [row for row in seeds if row["return_mean"] is not None]
+    returns = [row["return_mean"] for row in scored]
+    within = sum(row["return_std"] * row["return_std"] for row in scored)
     return {
         "seeds": len(seeds),
         "episodes": sum(row["episodes"] for row in seeds),
         "success_rate": _mean(rates) if rates else None,
         **{k: seeds[0][k] if len(seeds) == 1 else None for k in ("success_low", "success_high")},
         "success_spread": _spread(rates),
-        "return_mean": _mean(returns),
-        "return_std": math.sqrt(within + _squares(returns) / len(seeds)),
+        "return_mean": _mean(returns) if scored else None,
+        "return_std": math.sqrt((within + _squares(returns)) / len(scored)) if scored else None,
         "return_spread": _spread(returns),
         "length_mean": _mean([row["length_mean"] for row in seeds]),
     }

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torchrl_video._warnings import warn
 from torchrl_video.runs.episodes import read_outcomes
 from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.runs.ledger_format import has_return
 from torchrl_video.runs.outcomes import Table
 
 FIELDS = (
@@ -26,10 +27,16 @@ _OWN = "env_index, seed, success, terminated, episode_length, job, host, rank an
 
 
 class Totals(NamedTuple):
-    """Of groups of episodes. ``squares`` is the sum of squared distances from the mean return."""
+    """Of groups of episodes.
+
+    Attributes:
+        scored: Those whose return is known.
+        squares: The sum of their squared distances from the mean return.
+    """
 
     steps: NDArray[np.int64]
     episodes: NDArray[Any]
+    scored: NDArray[Any]
     returns: NDArray[Any]
     squares: NDArray[Any]
     lengths: NDArray[Any]
@@ -41,8 +48,8 @@ class Totals(NamedTuple):
         """With one group for each step."""
         steps, places = np.unique(self.steps, return_inverse=True)
         merged = Totals(steps, *(np.bincount(places, column) for column in self[1:]))
-        distances = self.returns / self.episodes - (merged.returns / merged.episodes)[places]
-        between = np.bincount(places, self.episodes * distances**2)
+        distances = self.returns / self.scored - (merged.returns / merged.scored)[places]
+        between = np.bincount(places, np.where(self.scored, self.scored * distances**2, 0))
         return merged._replace(squares=merged.squares + between)
 
 
@@ -120,13 +127,17 @@ def _totals(table: Table, places: NDArray[np.intp]) -> Totals:
     steps = np.where(table.is_pending, _PENDING, table.steps)[places]
     returns, lengths, success = (rows[name][places] for name in ("return", "length", "success"))
     judged = ones * table.has_success
-    return Totals(steps, ones, returns, 0 * ones, lengths, judged, success == 1).merged()
+    scored = has_return(returns)
+    returns = np.where(scored, returns, 0)
+    return Totals(steps, ones, scored, returns, 0 * ones, lengths, judged, success == 1).merged()
 
 
 def _numbers(parts: list[Totals]) -> Iterator[tuple[int | None, dict[str, Any]]]:
     totals = Totals(*map(np.concatenate, zip(*parts, strict=True))).merged()
     columns = (column.tolist() for column in totals)
-    for step, count, returns, squares, lengths, judged, successes in zip(*columns, strict=True):
+    for step, count, scored, returns, squares, lengths, judged, successes in zip(
+        *columns, strict=True
+    ):
         low, high = wilson(successes, judged) if judged else (None, None)
         yield (
             None if step == _PENDING else step,
@@ -135,8 +146,8 @@ def _numbers(parts: list[Totals]) -> Iterator[tuple[int | None, dict[str, Any]]]
                 "success_rate": successes / judged if judged else None,
                 "success_low": low,
                 "success_high": high,
-                "return_mean": returns / count,
-                "return_std": math.sqrt(squares / count),
+                "return_mean": returns / scored if scored else None,
+                "return_std": math.sqrt(squares / scored) if scored else None,
                 "length_mean": lengths / count,
             },
         )

@@ -1,6 +1,5 @@
 """Finds the MuJoCo envs inside an env or a batch, and takes their states."""
 
-from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from torchrl_video.compat.modules import is_a
 from torchrl_video.compat.simulations import Refusal, check_batch, under_wrappers
-from torchrl_video.compat.subenvs import Workers, local_members, workers_of
+from torchrl_video.compat.subenvs import ResetHook, Workers, local_members, workers_of
 from torchrl_video.scenes.single import Single
 from torchrl_video.scenes.view import MujocoView
 
@@ -139,30 +138,14 @@ class _RemoteBatch(_Batch):
 
 
 class _Member:
-    """Stays on an env of a batch, for all that watch it, and may stand in for its two methods."""
+    """Stays on an env of a batch, for all that watch it."""
 
-    def __init__(self, env: Any, source: _Source, resets_in_step: bool) -> None:
-        self.source, self._is_hooked = source, resets_in_step
-        self._last: State | None = None
-        self._has_stepped = False
-        if resets_in_step:
-            self._step, self._reset = env.step, env.reset
-            env.step, env.reset = self.step, self.reset
+    def __init__(self, source: _Source, hook: ResetHook | None) -> None:
+        self.source, self._hook = source, hook
 
-    def __getstate__(self) -> dict[str, Any]:
-        """In a copy of the env it only passes the calls on, until that is watched too."""
-        return {**self.__dict__, "source": None}
-
-    def step(self, *arguments: Any, **options: Any) -> Any:
-        self._last, self._has_stepped = None, True
-        return self._step(*arguments, **options)
-
-    def reset(self, *arguments: Any, **options: Any) -> Any:
-        if self._has_stepped and self.source is not None:
-            self._has_stepped = False
-            with suppress(Exception):  # The next `states` raises it, where it harms no worker.
-                [self._last] = self.source.states([0])
-        return self._reset(*arguments, **options)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the env gets a new one when it is watched."""
+        return type(None), ()
 
     def looks(self) -> list[Any]:
         return self.source.looks()
@@ -174,16 +157,20 @@ class _Member:
         return self.source.states(indices)
 
     def last_states(self, indices: list[int]) -> list[State | None]:
-        return [self._last] * len(indices) if self._is_hooked else self.source.last_states(indices)
+        if self._hook is None:
+            return self.source.last_states(indices)
+        return [self._hook.seen.get(_MEMBER)] * len(indices)
 
 
 def _join(env: Any, resets_in_step: bool) -> _Member:
-    source = _source(env)
+    source, hook = _source(env), ResetHook.of(env) if resets_in_step else None
     member: _Member | None = vars(env).get(_MEMBER)
     if member is None:
-        member = vars(env)[_MEMBER] = _Member(env, source, resets_in_step)
-    elif member.source is None or member.looks() != source.looks():
+        member = vars(env)[_MEMBER] = _Member(source, hook)
+    elif member.looks() != source.looks():
         member.source = source
+    if hook is not None:
+        hook.looks[_MEMBER] = lambda: member.states([0])[0]
     return member
 
 

@@ -1,81 +1,22 @@
 """The Gymnasium wrapper that stores episodes."""
 
 import os
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import VectorEnv, VectorWrapper
+from gymnasium.vector import VectorEnv
 
-from torchrl_video.adapters.loop.arrays import is_per_env
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.loop.info import with_seeds
-from torchrl_video.adapters.loop.records import RESERVED
-from torchrl_video.adapters.loop.writer import EpisodeWriter
-from torchrl_video.adapters.wrappers import inner
-from torchrl_video.adapters.wrappers.gymnasium_video import (
-    autoreset_of,
-    final_observation,
-    reset_mask,
-)
-from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
-from torchrl_video.episode_files.spaces import describe_env
+from torchrl_video.adapters.wrappers import inner, vector_episodes
+from torchrl_video.adapters.wrappers.spaces import conform
+from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.compat.modules import is_a
 
 
-class _Storing:
-    env: Any
-
-    def _start(self, directory: Any, observations: Any, actions: Any, **options: Any) -> None:
-        check_storable(observations, "observation")
-        check_storable(actions, "action")
-        self._observations, self._actions = observations, actions
-        self._writer = writer = EpisodeWriter(directory, **options)
-        self._is_dict = isinstance(observations, gymnasium.spaces.Dict) and RESERVED.isdisjoint(
-            observations.keys()
-        )
-        description = describe_env(
-            getattr(self.env, "spec", None),
-            describe_space(observations, () if self._is_dict else ("observation",)),
-            describe_space(actions, ("action",)),
-        )
-        rate = self.env.metadata.get("render_fps")
-        writer._env_info = replace(writer._env_info, frame_rate=rate, description=description)
-
-    def dump(
-        self,
-        suffix: str | None = None,
-        step: int | None = None,
-        *,
-        wait: bool = True,
-        split: bool = True,
-    ) -> None:
-        """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._writer.dump(step=step, wait=wait, split=split)
-
-    def flush(self) -> None:
-        """Return once the episodes that have ended are on disk."""
-        self._writer.flush()
-
-    def paused(self) -> AbstractContextManager[None]:
-        """Store nothing inside the block."""
-        return self._writer.paused()
-
-    def close(self, **kwargs: Any) -> None:
-        try:
-            self._writer.close()
-        finally:
-            self.env.close(**kwargs)
-
-    def _observed(self, observation: Any, batch: tuple[int, ...] = ()) -> Mapping[str, Any]:
-        value = conform(observation, self._observations, batch)
-        return value if self._is_dict else {"observation": value}
-
-
-class RecordEpisodes(_Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Stores the episodes of a Gymnasium env, or of a vector env, for an `EpisodeDataset`.
+class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
+    """Stores the episodes of a Gymnasium env, a vector env or a ``VecEnv``, as a dataset.
 
     The entries of a ``Dict`` observation keep their names, and any other observation is stored as
     ``"observation"``. The members of a ``Tuple`` are named ``"0"``, ``"1"`` and so on.
@@ -85,13 +26,21 @@ class RecordEpisodes(_Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordCons
     """
 
     def __new__(cls, env: Any = None, directory: Any = None, **options: Any) -> Any:
-        is_vector = isinstance(env, VectorEnv)
-        return (
-            _RecordVectorEpisodes(env, directory, **options) if is_vector else super().__new__(cls)
-        )
+        if isinstance(env, VectorEnv):
+            return vector_episodes.RecordEpisodes(env, directory, **options)
+        if is_a(env, "stable_baselines3.common.vec_env.VecEnv"):
+            from torchrl_video.adapters.wrappers import sb3_episodes  # Its caller has the library.
+
+            return sb3_episodes.RecordEpisodes(env, directory, **options)
+        return super().__new__(cls)
 
     def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, directory=directory, **options)
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(
+                "RecordEpisodes wraps a Gymnasium env, a vector env or a VecEnv, not a "
+                f"{type(env).__name__}. For others, use EpisodeWriter or EpisodeRecorder."
+            )
         gymnasium.Wrapper.__init__(self, env)
         if inner.resets_itself(env):
             options.setdefault("autoreset", AutoReset.NEXT_STEP)
@@ -108,37 +57,4 @@ class RecordEpisodes(_Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordCons
         self._writer._announce_call()
         observation, *signals, info = result = self.env.step(action)
         self._writer.step(taken, self._observed(observation), *signals, info=info)
-        return result
-
-
-class _RecordVectorEpisodes(_Storing, VectorWrapper):
-    def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
-        VectorWrapper.__init__(self, env)
-        self._mode = AutoReset.parse(options.pop("autoreset", None) or autoreset_of(env))
-        spaces = env.single_observation_space, env.single_action_space
-        self._start(directory, *spaces, num_envs=env.num_envs, autoreset=self._mode, **options)
-        self._batch = (env.num_envs,)
-
-    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        mask = reset_mask(options, self.num_envs)
-        self._writer._announce_call()
-        observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(
-            self._observed(observation, self._batch),
-            mask,
-            info=with_seeds(info, seed, self.num_envs),
-        )
-        return observation, info
-
-    def step(self, actions: Any) -> Any:
-        taken = conform(actions, self._actions, self._batch)
-        self._writer._announce_call()
-        observation, *signals, info = result = self.env.step(actions)
-        final: Any = final_observation(info) if self._mode is AutoReset.SAME_STEP else None
-        if is_per_env(final) and not isinstance(final, tuple):
-            final = [None if item is None else self._observed(item) for item in final]
-        elif final is not None:
-            final = self._observed(final, self._batch)
-        observed = self._observed(observation, self._batch)
-        self._writer.step(taken, observed, *signals, info=info, final_observation=final)
         return result

@@ -1,59 +1,37 @@
 """Gymnasium's two video wrappers."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from types import GenericAlias
 from typing import Any
 
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
-from gymnasium.vector import SyncVectorEnv, VectorWrapper
+from gymnasium.vector import VectorWrapper
 
-from torchrl_video._checks import text, whole_number
+from torchrl_video._checks import text, unnamed, whole_number
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.loop.info import with_seeds
-from torchrl_video.adapters.wrappers import inner, subenvs
-from torchrl_video.adapters.wrappers.filming import (
-    EnvRecorder,
-    Filming,
+from torchrl_video.adapters.wrappers import inner, vectors
+from torchrl_video.adapters.wrappers.env_recorder import (
     check_render_mode,
     chooses_episodes,
     follows_episodes,
+    refuse_batch_options,
     renders,
 )
+from torchrl_video.adapters.wrappers.filming import Filming
+from torchrl_video.adapters.wrappers.subenvs import picture_in
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.triggers import Trigger, parse_trigger
 from torchrl_video.scenes.context import rendered
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
-from torchrl_video.stores.urls import absolute
 
 
 def _is_cube_or_thousandth(episode: int) -> bool:
     return round(episode ** (1 / 3)) ** 3 == episode if episode < 1000 else episode % 1000 == 0
-
-
-def autoreset_of(env: Any) -> AutoReset:
-    """ManiSkill's vector env does not say, and resets in the same step unless it is told not to."""
-    if (mode := env.metadata.get("autoreset_mode")) is not None:
-        return AutoReset.parse(mode)
-    if hasattr(env, "auto_reset"):
-        return AutoReset.SAME_STEP if env.auto_reset else AutoReset.DISABLED
-    return AutoReset.NEXT_STEP
-
-
-def reset_mask(options: dict[str, Any] | None, count: int) -> Any:
-    """Read it before the env does, which removes it from the caller's dict."""
-    if options is not None and "env_idx" in options:  # ManiSkill's way.
-        chosen = set(map(int, options["env_idx"]))
-        return [index in chosen for index in range(count)]
-    return None if options is None else options.get("reset_mask")
-
-
-def final_observation(info: Any) -> Any:
-    if isinstance(info, list):  # After DictInfoToList.
-        found = [final_observation(own) for own in info]
-        return found if any(own is not None for own in found) else None
-    return info.get("final_obs", info.get("final_observation"))
 
 
 class LastFlags:
@@ -80,57 +58,61 @@ class LastFlags:
         return bool(self._arrived) and self._arrived.pop()
 
 
+@unnamed
 class _Schedule(Filming):
     """Gymnasium's rules for when a video begins and ends, and its attributes."""
 
+    _HOOKS = "start_recording", "stop_recording"
     env: Any
+
+    def __class_getitem__(cls, types: Any) -> Any:
+        return GenericAlias(cls, types)
 
     def _start(
         self,
         video_folder: str | os.PathLike[str],
         episode_trigger: Trigger | int | None,
         step_trigger: Trigger | int | None,
-        video_length: int,
+        video_length: float,
         name_prefix: str,
-        fps: float | None,
         action_space: Any,
-        **options: Any,
+        options: dict[str, Any],
+        **about: Any,
     ) -> None:
         if episode_trigger is None and step_trigger is None and not chooses_episodes(options):
             episode_trigger = _is_cube_or_thousandth
         self.episode_trigger = parse_trigger("episode_trigger", episode_trigger)
         self.step_trigger = parse_trigger("step_trigger", step_trigger)
-        length = whole_number("video_length", video_length, 0)
-        self.video_length = length or float("inf")
-        self.video_folder = absolute(video_folder)
-        self.name_prefix = text("name_prefix", name_prefix)
+        length = 0 if video_length == math.inf else whole_number("video_length", video_length, 0)
+        self.video_length = length or math.inf
         # ManiSkill states its rate only as control_freq.
         rate = self.env.metadata.get("render_fps") or getattr(
             self.env.unwrapped, "control_freq", 30
         )
-        self.frames_per_sec = fps or rate
         self.episode_id = self.step_id = -1
+        self.render_history: list[Any] = []
         if follows_episodes(options):
             options |= {
                 "episode_trigger": episode_trigger,
                 "step_trigger": step_trigger,
                 "video_length": length,
             }
-        self._recorder = EnvRecorder(
-            video_folder, name_prefix, rate, action_space, fps=fps, **options
-        )
+        self._start_filming(video_folder, name_prefix, rate, action_space, options, **about)
 
     def start_recording(self, video_name: str) -> None:
         """End the open video, and begin one of this name at the next frame."""
-        self._recorder.switch_now(self._named(text("video_name", video_name)))
+        episode = None if self._planned is None else self._planned.episode
+        self._begin_video(self._named(text("video_name", video_name), episode))
 
     def stop_recording(self) -> None:
         """End the open video, and return once its file is there."""
-        self._recorder.switch_now(NextClip())
-        self._recorder.flush()
+        self._end_video()
+
+    def _call_start_hook(self, name: str) -> None:
+        self.start_recording(name)
 
     def _named(self, name: str, episode: int | None = None) -> NextClip:
-        frames = None if self.video_length == float("inf") else int(self.video_length) + 1
+        frames = None if self.video_length == math.inf else int(self.video_length) + 1
         return NextClip(name, frames, episode)
 
     def _next_episode(self) -> NextClip | None:
@@ -139,7 +121,7 @@ class _Schedule(Filming):
             return None
         if self.episode_trigger is not None and self.episode_trigger(number):
             return self._named(f"{self.name_prefix}-episode-{number}", number)
-        return NextClip() if self.video_length == float("inf") else None
+        return NextClip() if self.video_length == math.inf else None
 
     def _next_step(self) -> NextClip | None:
         self.step_id += 1
@@ -185,6 +167,8 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
             "video_length": video_length,
             "name_prefix": name_prefix,
             "fps": fps,
+            "disable_logger": disable_logger,
+            "gc_trigger": gc_trigger,
         }
         # Gymnasium copies an env's spec freely, which a logger may not survive.
         copyable = {name: value for name, value in options.items() if name != "logger"}
@@ -200,9 +184,16 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         self._resets_itself, self._splits_games = inner.resets_itself(env), inner.splits_games(env)
         if self._resets_itself:
             options.setdefault("autoreset", AutoReset.NEXT_STEP)
-        self._start(**arguments, action_space=env.action_space, **options)  # type: ignore[arg-type]
-        self._is_running = False  # The episode, or the game.
-        self._unread: list[Any] = []
+        refuse_batch_options(options, "num_envs")
+        count = getattr(env.unwrapped, "num_envs", 1)  # As in Isaac Lab and ManiSkill.
+        self._start(
+            *(video_folder, episode_trigger, step_trigger, video_length, name_prefix),
+            getattr(env, "action_space", gymnasium.Space()),
+            options | {"fps": fps},
+            hidden_envs=count if isinstance(count, int) else 1,
+        )
+        self.disable_logger, self.gc_trigger = disable_logger, gc_trigger
+        self._is_running: bool | None = None  # The episode, or the game, if that is known.
         self._latest: list[Any] = []
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
@@ -210,14 +201,17 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         goes_on = self._splits_games and self._is_running and not inner.is_game_over(self.env)
         recorder.before_reset(None)
         observation, info = self.env.reset(seed=seed, options=options)
-        self._unread = []
-        frames = recorder.source(self.env, observation, self._render)
+        self.render_history = []
+        frames = self._frames(observation)
+        switch = None if goes_on else self._next_episode()
         if goes_on:
             recorder.take_step(None, frames, (observation, 0.0, False, False, info), None)
         else:
             first = observation, with_seeds(info, seed, None)
-            recorder.take_reset(frames, None, first, self._next_episode())
+            recorder.take_reset(frames, None, first, self._switch(switch))
         self._is_running = True
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return observation, info
 
     def step(self, action: Any) -> Any:
@@ -227,29 +221,35 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         observation, reward, terminated, truncated, info = result
         if self._splits_games:
             terminated = terminated and inner.has_report(info)
-        switch = self._next_episode() if self._resets_itself and not self._is_running else None
+        switch = self._next_episode() if self._resets_itself and self._is_running is False else None
         if self._resets_itself or self._splits_games:
             self._is_running = not (terminated or truncated)
         seen = observation, reward, terminated, truncated, info
-        recorder.take_step(action, frames, seen, self._next_step() or switch)
+        switch = self._next_step() or switch
+        recorder.take_step(action, frames, seen, switch and self._switch(switch))
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return result
 
     def render(self) -> Any:
-        unread, self._unread = self._unread, []
+        unread, self.render_history = self.render_history, []
         if isinstance(frames := rendered(self.env), list):
             self._latest = frames[-1:] or self._latest
             return [*unread, *frames]
         return frames
 
     def close(self) -> None:
-        self._recorder.finish(self.env.close)
+        self._finish(self.env.close)
+
+    def _frames(self, observation: Any) -> Any:
+        return self._recorder.source(self.env, observation, self._render)
 
     def _render(self, indices: list[int]) -> list[Any]:
         if not isinstance(frame := rendered(self.env), list):
-            return [frame]
-        self._unread += frame  # A list mode gives each frame once, and the user may want it too.
+            return [picture_in(frame)]
+        self.render_history += frame  # A list mode gives each once, and the user may want it too.
         self._latest = frame[-1:] or self._latest
-        return self._latest
+        return [picture_in(self._latest[0] if self._latest else None)]
 
 
 class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
@@ -285,48 +285,49 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
             check_render_mode(env.render_mode or env.unwrapped.render_mode)
         if record_first_only:
             options.setdefault("env_indices", [0])
-        self._mode = AutoReset.parse(options.pop("autoreset", None) or autoreset_of(env))
+        refuse_batch_options(options, "num_envs")
+        self._mode = AutoReset.parse(options.get("autoreset") or vectors.autoreset_of(env))
         self._start(
-            *(video_folder, episode_trigger, step_trigger, video_length, name_prefix, fps),
+            *(video_folder, episode_trigger, step_trigger, video_length, name_prefix),
             env.single_action_space,
+            options | {"fps": fps, "num_envs": env.num_envs, "autoreset": self._mode},
             aspect=video_aspect_ratio[0] / video_aspect_ratio[1],
-            num_envs=env.num_envs,
-            autoreset=self._mode,
-            **options,
         )
+        self.disable_logger, self.gc_trigger = disable_logger, gc_trigger
+        self.video_aspect_ratio, self.record_first_only = video_aspect_ratio, record_first_only
+        modes = getattr(gymnasium.vector, "AutoresetMode", AutoReset)  # Gymnasium 1.0 has none.
+        self.autoreset_mode = modes[self._mode.name]
         self._lead_flags = LastFlags()
         self._splits_games = self._mode is not AutoReset.DISABLED and inner.splits_games(env)
-        is_local = subenvs.renders_singly(env) and isinstance(env.unwrapped, SyncVectorEnv)
-        self._catches = is_local and self._recorder.renders_final_frames
-        if not is_local:
+        self._subenvs = vectors.subenvs_of(env) if renders(options) else None
+        self._catcher = self._subenvs if self._recorder.renders_final_frames else None
+        if self._subenvs is None:
             self._recorder.warn_of_lost_last_frames()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        recorder, mask = self._recorder, reset_mask(options, self.num_envs)
+        recorder, mask = self._recorder, vectors.reset_mask(options, self.num_envs)
         recorder.before_reset(mask)
+        if self._catcher is not None:
+            self._catcher.catch([])
         observation, info = self.env.reset(seed=seed, options=options)
         begins = mask is None or bool(mask[recorder.lead])
         if begins:
             self._lead_flags.forget()
-        recorder.take_reset(
-            self._frames(observation),
-            mask,
-            (observation, with_seeds(info, seed, self.num_envs)),
-            self._next_episode() if begins else None,
-        )
+        frames, switch = self._frames(observation), self._next_episode() if begins else None
+        first = observation, with_seeds(info, seed, self.num_envs)
+        recorder.take_reset(frames, mask, first, self._switch(switch))
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return observation, info
 
     def step(self, actions: Any) -> Any:
-        recorder, final = self._recorder, None
+        recorder, catcher = self._recorder, self._catcher
         recorder.before_step()
-        if self._catches:
-            with subenvs.catching_last_frames(
-                self.env.unwrapped.envs, recorder.may_end_clips()
-            ) as final:
-                result = self.env.step(actions)
-        else:
-            result = self.env.step(actions)
-        last = final_observation(result[4])
+        if catcher is not None:
+            catcher.catch(recorder.may_end_clips())
+        result = self.env.step(actions)
+        final = None if catcher is None else catcher.last_frames(result[2] | result[3])
+        last = vectors.final_observation(result[4])
         if recorder.wants_final_frames and recorder.films_observations:
             final = last
         begins = recorder.follows_library and self._begins_episode(*result[2:4])
@@ -335,14 +336,19 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         seen = result
         if self._splits_games:
             seen = (*result[:2], result[2] & inner.has_report(result[4]), *result[3:])
-        recorder.take_step(actions, self._frames(result[0]), seen, switch, final, last)
+        frames = self._frames(result[0])
+        recorder.take_step(actions, frames, seen, switch and self._switch(switch), final, last)
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return result
 
     def close(self, **kwargs: Any) -> None:
-        self._recorder.finish(partial(self.env.close, **kwargs))
+        self._finish(partial(self.env.close, **kwargs))
 
     def _frames(self, observation: Any) -> Any:
-        return self._recorder.source(self.env, observation, partial(subenvs.render, self.env))
+        subenvs = self._subenvs
+        render = partial(vectors.render_batch, self.env) if subenvs is None else subenvs.render
+        return self._recorder.source(self.env, observation, render)
 
     def _begins_episode(self, terminated: Any, truncated: Any) -> bool:
         if self._mode is AutoReset.DISABLED:

@@ -4,31 +4,24 @@ import math
 import os
 from typing import Any
 
-import numpy as np
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import (
-    DummyVecEnv,
-    SubprocVecEnv,
-    VecEnv,
-    VecEnvWrapper,
-    unwrap_vec_normalize,
-)
+from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
 
-from torchrl_video._checks import text, whole_number
-from torchrl_video.adapters.loop.info import with_seeds
-from torchrl_video.adapters.wrappers.filming import (
-    EnvRecorder,
-    Filming,
+from torchrl_video._checks import whole_number
+from torchrl_video.adapters.wrappers import vec_envs
+from torchrl_video.adapters.wrappers.env_recorder import (
     check_render_mode,
     follows_episodes,
+    refuse_batch_options,
     renders,
 )
-from torchrl_video.adapters.wrappers.subenvs import catching_last_frames
+from torchrl_video.adapters.wrappers.filming import Filming
+from torchrl_video.adapters.wrappers.subenvs import Subenvs, picture_in
 from torchrl_video.core.options import parse_env_indices
 from torchrl_video.core.triggers import NextEpisodes, Trigger, parse_trigger
 from torchrl_video.scenes.context import before_render, rendered
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
-from torchrl_video.stores.urls import absolute, is_url
+from torchrl_video.stores.urls import is_url
 
 
 class VecVideoRecorder(Filming, VecEnvWrapper):
@@ -38,6 +31,8 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         **options: As for `RecordVideo`. With ``per_env=True``, each step at which the trigger
             fires has every env's next episode filmed whole, and ``video_length`` is not used.
     """
+
+    _HOOKS = "_start_recording", "_stop_recording"
 
     def __init__(
         self,
@@ -60,108 +55,121 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         if (trigger := parse_trigger("record_video_trigger", record_video_trigger)) is None:
             raise TypeError("record_video_trigger must say at which steps to record, got None.")
         self.env, self.record_video_trigger, self.step_id = venv, trigger, 0
-        self.video_folder = absolute(video_folder)
         self.video_length = whole_number("video_length", video_length, 1)
-        self.name_prefix = text("name_prefix", name_prefix)
-        self._base = venv.unwrapped
-        self._has_subenvs = isinstance(self._base, DummyVecEnv | SubprocVecEnv)
-        metadata = (
-            self._base.get_attr("metadata", 0)[0] if self._has_subenvs else self._base.metadata
-        )
-        rate: Any = metadata.get("render_fps") or 30
-        self.frames_per_sec = options.get("fps") or rate
+        refuse_batch_options(options, "num_envs", "autoreset")
+        metadata = venv.metadata = vec_envs.metadata_of(venv)
         self._next_episodes = NextEpisodes()
+        self._is_one_picture = (
+            renders(options)
+            and not (follows_episodes(options) or options.get("env_indices") is not None)
+            and vec_envs.overrides(venv, "render")
+        )
+        if self._is_one_picture:
+            options["env_indices"] = [0]
         if follows_episodes(options):
             options.setdefault("episode_trigger", self._next_episodes)
         else:
             count = len(parse_env_indices(options.get("env_indices")) or range(venv.num_envs))
             options.setdefault("grid_cols", math.ceil(count / math.ceil(math.sqrt(count))))
-        self._recorder = EnvRecorder(
-            *(video_folder, name_prefix, rate, venv.action_space),
-            num_envs=venv.num_envs,
-            autoreset="same_step",
-            **options,
+        self._start_filming(
+            *(video_folder, name_prefix, metadata.get("render_fps") or 30, venv.action_space),
+            options | {"num_envs": venv.num_envs, "autoreset": "same_step"},
         )
         self._actions: Any = None
-        self._is_monitored = self._has_subenvs and all(venv.env_is_wrapped(Monitor))
-        if not isinstance(self._base, DummyVecEnv):
+        self._is_monitored = vec_envs.has_subenvs(venv) and all(venv.env_is_wrapped(Monitor))
+        is_plain = renders(options) and not vec_envs.overrides(venv, "get_images")
+        self._subenvs = Subenvs.of(venv.unwrapped) if is_plain else None
+        self._catcher = self._subenvs if self._recorder.renders_final_frames else None
+        if self._subenvs is None:
             self._recorder.warn_of_lost_last_frames()
 
     def reset(self) -> Any:
-        self._recorder.before_reset(None)
-        seeds = list(self._base._seeds)  # The reset uses them up.
-        observation, switch = self.venv.reset(), self._ask_trigger()
-        infos = with_seeds(self._base.reset_infos, seeds, self.num_envs)
-        is_shown = switch is not None or not self._recorder.follows_library
-        self._recorder.take_reset(
-            self._frames(observation), None, (observation, infos), switch, is_shown
-        )
+        (recorder := self._recorder).before_reset(None)
+        if self._catcher is not None:
+            self._catcher.catch([])
+        observation, _ = first = vec_envs.reset(self.venv)
+        frames, switch = self._frames(observation), self._ask_trigger()
+        is_shown = switch is not None or not recorder.follows_library
+        recorder.take_reset(frames, None, first, self._switch(switch), is_shown)
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return observation
 
     def step_async(self, actions: Any) -> None:
         self._actions = actions
         self._recorder.before_step()
+        if self._catcher is not None:
+            self._catcher.catch(self._recorder.may_end_clips())
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
-        recorder, final = self._recorder, None
-        if recorder.renders_final_frames and isinstance(self._base, DummyVecEnv):
-            with catching_last_frames(self._base.envs, recorder.may_end_clips()) as final:
-                result = self.venv.step_wait()
-        else:
-            result = self.venv.step_wait()
-        observation, rewards, dones, infos = result
+        recorder = self._recorder
+        observation, rewards, dones, infos = result = self.venv.step_wait()
         if self._is_monitored and dones.any():
             dones = dones.copy()
             dones[[n for n in dones.nonzero()[0].tolist() if self._goes_on(n, infos[n])]] = False
-        last = [info.get("terminal_observation") for info in infos]
+        final = None if self._catcher is None else self._catcher.last_frames(dones)
+        last = vec_envs.last_observations(infos)
         if recorder.wants_final_frames and recorder.films_observations:
             final = last
-        truncated = dones & np.array(
-            [info.get("TimeLimit.truncated", False) for info in infos], bool
-        )
         if self._normalizer is not None:
             rewards = self._normalizer.get_original_reward()
         self.step_id += 1
         switch = None if recorder.follows_library and self.recording else self._ask_trigger()
-        if dones.any():  # As Gymnasium has them.
-            infos = [
-                {**first, "final_info": info} if is_done else info
-                for info, first, is_done in zip(infos, self._base.reset_infos, dones, strict=True)
-            ]
-        step = (observation, rewards, dones & ~truncated, truncated, infos)
-        recorder.take_step(self._actions, self._frames(observation), step, switch, final, last)
+        frames = self._frames(observation)
+        step = observation, rewards, *vec_envs.outcome(self.venv, dones, infos)
+        recorder.take_step(self._actions, frames, step, self._switch(switch), final, last)
+        if self._is_hooked:
+            self._call_hooks(switch, frames)
         return result
 
     def close(self) -> None:
-        self._recorder.finish(self.venv.close)
+        self._finish(self.venv.close)
+
+    def _start_recording(self) -> None:
+        self._begin_video(self._planned or self._named())
+
+    def _stop_recording(self) -> None:
+        self._end_video()
+
+    def _call_start_hook(self, name: str) -> None:
+        self._name_video(name)
+        self._start_recording()
+
+    def _name_video(self, name: str | None) -> None:
+        self.video_name = f"{name}.mp4"
+        if not is_url(self.video_folder):  # A store gives it another name.
+            self.video_path = os.path.join(self.video_folder, self.video_name)
 
     def _goes_on(self, index: int, info: dict[str, Any]) -> bool:
         """Whether an env that is done has only lost a life, and its Monitor counts on."""
         has_ended = "episode" in info or info.get("TimeLimit.truncated")
-        return not has_ended and bool(self._base.get_attr("rewards", index)[0])
+        return not has_ended and bool(self.unwrapped.get_attr("rewards", index)[0])
+
+    def _video_enabled(self) -> bool:
+        return self.record_video_trigger(self.step_id)
 
     def _ask_trigger(self) -> NextClip | None:
-        if not self.record_video_trigger(self.step_id):
+        if not self._video_enabled():
             return None
-        if not self._recorder.follows_library:
-            self._next_episodes.arm()
-            return None
+        if self._recorder.follows_library:
+            return self._named()
+        self._next_episodes.arm()
+        return None
+
+    def _named(self) -> NextClip:
         name = f"{self.name_prefix}-step-{self.step_id}-to-step-{self.step_id + self.video_length}"
-        self.video_name = f"{name}.mp4"
-        if not is_url(self.video_folder):  # A store gives it another name.
-            self.video_path = os.path.join(self.video_folder, self.video_name)
+        self._name_video(name)
         return NextClip(name, self.video_length + 1)
 
     def _frames(self, observation: Any) -> Any:
         return self._recorder.source(self.venv, observation, self._render)
 
     def _render(self, indices: list[int]) -> Any:
-        is_some = self._has_subenvs and len(indices) < self.num_envs
-        if is_some and isinstance(self._base, DummyVecEnv):
-            return [rendered(self._base.envs[index]) for index in indices]
-        if is_some:
-            return self.venv.env_method("render", indices=indices)
+        if self._is_one_picture:
+            return [picture_in(rendered(self.venv))]
+        if self._subenvs is not None:
+            return self._subenvs.render(indices)
         before_render(self.venv)
         images = self.venv.get_images()
-        return [images[index] for index in indices]
+        return [picture_in(images[index]) for index in indices]

@@ -1,61 +1,84 @@
-"""Reaches the single envs inside a vector env, to render only some of them."""
+"""Renders only some envs of a batch, and catches the last frames of those that it resets."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import secrets
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from copy import deepcopy
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+import numpy as np
 
-from torchrl_video.compat.workers import call_some_workers
+from torchrl_video.compat.subenvs import ResetHook, Workers, local_members, workers_of
+from torchrl_video.core.values import NoPicture
 from torchrl_video.scenes.context import rendered
 
 
-def renders_singly(env: Any) -> bool:
-    """Whether a Gymnasium vector env's frames are those of its sub-envs, untouched."""
-    while isinstance(env, VectorWrapper) and type(env).render is VectorWrapper.render:
-        env = env.env
-    return type(env).render in (SyncVectorEnv.render, AsyncVectorEnv.render)
-
-
-def render(env: Any, indices: list[int]) -> Any:
-    is_local = isinstance(base := env.unwrapped, SyncVectorEnv)
-    if (is_local or len(indices) < env.num_envs) and renders_singly(env):
-        if is_local:
-            return [rendered(base.envs[index]) for index in indices]
-        return call_some_workers(base, "render", indices)
-    frames = rendered(env)
-    if frames is None or indices == list(range(len(frames))):
-        return frames
-    if len(frames) != env.num_envs:
-        raise ValueError(
-            f"The env rendered {len(frames)} frames or rows of pixels for its {env.num_envs} envs. "
-            "If it draws one picture, use a Recorder with env_indices=[0]."
+def picture_in(frame: Any) -> Any:
+    """Of what one env's ``render`` gave. With ``"rgbd_tuple"``, the colours come first."""
+    frame = frame[0] if isinstance(frame, tuple) and frame else frame
+    if frame is None or isinstance(frame, str):
+        raise NoPicture(
+            f"The env's render() gave {frame!r:.40} in place of an image, so the video goes "
+            "without that frame. If it always does, build the env with render_mode='rgb_array', or "
+            "film an observation, as with in_keys=['observation']."
         )
-    return [frames[index] for index in indices]
+    return frame
 
 
-@contextmanager
-def catching_last_frames(envs: list[Any], indices: list[int]) -> Iterator[list[Any]]:
-    """For one step of envs that are reset in it: gives the frame of each before its reset."""
-    frames: list[Any] = [None] * len(envs)
-    originals = {index: envs[index] for index in indices}
-    try:
-        for index, env in originals.items():
-            envs[index] = _RendersBeforeReset(env, frames, index)
-        yield frames
-    finally:
-        for index, env in originals.items():
-            envs[index] = env
+class Subenvs:
+    """The single envs of a batch, in this process or in its workers."""
+
+    def __init__(self, batch: Any) -> None:
+        self._batch, self._name = batch, secrets.token_hex(8)
+        self._caught: set[int] = set()
+        self._workers: Workers | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_caught": set()}  # The copies of its envs catch nothing yet.
+
+    @classmethod
+    def of(cls, batch: Any) -> "Subenvs | None":
+        """``None`` if they are out of reach, as in a worker with a loop of the user's own."""
+        subenvs = cls(batch)
+        if local_members(batch) is not None:
+            return subenvs
+        with suppress(RuntimeError):
+            subenvs._workers = workers_of(batch)
+            if subenvs._workers is not None:
+                subenvs._call(callable, [0])
+                return subenvs
+        return None
+
+    def render(self, indices: list[int]) -> list[Any]:
+        return list(map(picture_in, self._call(rendered, indices).values()))
+
+    def catch(self, indices: Iterable[int]) -> None:
+        """From now on these envs, and no others, are rendered just before they are reset."""
+        if (wanted := set(indices)) != self._caught:
+            self._call(_catch, wanted - self._caught, self._name)
+            self._call(_release, self._caught - wanted, self._name)
+            self._caught = wanted
+
+    def last_frames(self, done: Any) -> list[Any]:
+        """For each env its frame before the reset in this step, or ``None``."""
+        ended = self._caught.intersection(np.flatnonzero(done).tolist())
+        return list(map(self._call(_last_frame, ended, self._name).get, range(len(done))))
+
+    def _call(
+        self, function: Callable[..., Any], indices: Iterable[int], *arguments: Any
+    ) -> dict[int, Any]:
+        if self._workers is None:
+            return {index: function(self._batch.envs[index], *arguments) for index in indices}
+        return self._workers.call(function, dict.fromkeys(indices, arguments))
 
 
-class _RendersBeforeReset:
-    def __init__(self, env: Any, frames: list[Any], index: int) -> None:
-        self._env, self._frames, self._index = env, frames, index
+def _catch(env: Any, name: str) -> None:
+    ResetHook.of(env).looks[name] = lambda: deepcopy(picture_in(rendered(env)))
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._env, name)
 
-    def reset(self, **arguments: Any) -> Any:
-        self._frames[self._index] = deepcopy(rendered(self._env))
-        return self._env.reset(**arguments)
+def _release(env: Any, name: str) -> None:
+    ResetHook.of(env).looks.pop(name, None)
+
+
+def _last_frame(env: Any, name: str) -> Any:
+    return ResetHook.of(env).seen.pop(name, None)

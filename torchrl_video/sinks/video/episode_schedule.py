@@ -9,6 +9,7 @@ from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
+from torchrl_video.core.values import Values
 from torchrl_video.sinks.video.film import Returns, Route
 from torchrl_video.sinks.video.schedule import Schedule
 from torchrl_video.sinks.video.takes import Take
@@ -144,6 +145,17 @@ class EpisodeSchedule(Schedule):
     def describe(self, take: Take) -> dict[str, Any]:
         is_same = take.episode == self._tracker.number.item(take.slot)
         return self._outcome(take.slot) if is_same else {"episode": None}
+
+    def show(self, frames: Values) -> None:
+        film, returns = self._film, self._tracker.returns
+        slots = self._is_open & ((self._clock - self._origin) % self._skip == 0)
+        if self._is_held is not None and any_of(
+            firsts := self._is_held & (self._began == self._clock)
+        ):
+            self._is_held = unless_empty(self._is_held & ~firsts)
+            film.write(film.route(firsts), None, returns)
+        if any_of(slots := slots & ~film.is_full):
+            film.write(film.route(slots), frames, returns)
 
     def renumber(self, changed: Mask) -> None:
         waiting = changed & (~self._is_open | (self._began == self._clock))

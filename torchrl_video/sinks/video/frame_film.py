@@ -200,7 +200,7 @@ class FrameFilm(Film):
         if take.files:  # The frames have changed size.
             self._finish(take, has_run_out=take.episode is None)
             take.is_whole, take.returns = False, take.returns and [take.returns[-1][-1:]]
-            take.files, take.numbers, take.num_frames = [], [], 0
+            take.files, take.parcels, take.numbers, take.num_frames = [], [], [], 0
             self.routes.clear()
         take.shapes = shapes
         if find_room(len(shapes), self.transfer.drain, self._delivery.log):
@@ -252,7 +252,7 @@ class FrameFilm(Film):
             self.warn_of_ranges()
 
     def _deliver(self, take: Take, fields: dict[str, Any]) -> None:
-        log, parcels = self._delivery.log, []
+        log, parcels = self._delivery.log, take.parcels
         for file in take.files:
             clip = self.describer.at_end(take, file.job.clip, fields)
             parcels.append(ClipParcel(log, file, clip, self._options))

@@ -24,6 +24,7 @@ from torchrl_video.overlays.numbers import (
     Numbers,
 )
 from torchrl_video.runs.curves import Curve
+from torchrl_video.runs.ledger_format import UNCOUNTED
 from torchrl_video.sinks.video.camera import Rows
 from torchrl_video.sinks.video.numbers_reader import Track, keys_to_read
 from torchrl_video.sinks.video.options import VideoOptions
@@ -153,6 +154,8 @@ class NumbersTable:
                 np.copyto(live[:, REWARD], step.reward, where=tracker.counted)
         live[:, STEP] = tracker.length
         live[:, RETURN] = tracker.returns if self._has_rewards or self._info.in_env else ABSENT
+        if step.reward is UNCOUNTED:
+            live[:, REWARD] = live[:, RETURN] = ABSENT
         if 0 in tracker.is_exact.tobytes():
             live[~tracker.is_exact, STEP] = live[~tracker.is_exact, RETURN] = ABSENT
 

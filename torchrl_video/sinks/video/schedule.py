@@ -11,6 +11,7 @@ from torchrl_video.core.quota import Quota
 from torchrl_video.core.sink import Cut, Follower
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
+from torchrl_video.core.values import Values
 from torchrl_video.sinks.video.film import Film
 from torchrl_video.sinks.video.options import Timing
 from torchrl_video.sinks.video.takes import Take
@@ -57,6 +58,9 @@ class Schedule(Follower):
     def _outcome(self, row: int) -> dict[str, Any]:
         """``earned`` is the sum of the rewards seen, whatever return the env has reported."""
         return self._tracker.describe(row) | {"earned": self._tracker.returns.item(row)}
+
+    def show(self, frames: Values) -> None:
+        """Give the open clips of a wrapper a frame that belongs to no step."""
 
     def renumber(self, changed: Mask) -> None:
         """These episodes, which have had no step, have got other numbers."""

@@ -10,7 +10,7 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.sink import Cut, Follower, Progress, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
-from torchrl_video.core.values import Copies, Either, Values
+from torchrl_video.core.values import Copies, Either, NoPicture, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.delivery.numbering import Numbering
@@ -78,7 +78,7 @@ class VideoSink(Sink[VideoOptions]):
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
         self._read_numbers: Callable[[Step], None] | None = None
-        self._has_rendered = False
+        self._has_rendered = self._has_lacked = False
 
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
@@ -183,6 +183,10 @@ class VideoSink(Sink[VideoOptions]):
             return list(envs.indices) if schedule.is_filming else []
         return [envs.indices[slot] for slot in sorted(self._film.takes)]
 
+    def set_fps(self, fps: float) -> None:
+        """For the clips that have no frame yet."""
+        self._film.describer.set_fps(fps)
+
     def first_clip(self) -> Take | None:
         """The first open clip, with all its frames on their way to the encoder."""
         if self._frames is None:
@@ -214,12 +218,22 @@ class VideoSink(Sink[VideoOptions]):
         if self._read_numbers is not None:
             self._read_numbers(step)
 
+    def _do_without(self, rows: Mask, lack: NoPicture) -> None:
+        for slot, take in self._film.takes.items():
+            take.is_whole &= take.env_index is not None and not rows.item(slot)
+        if not self._has_lacked:
+            self.delivery.log.warn(UserWarning(str(lack)))
+        self._has_lacked = True
+
     def _render(self, values: Values, rows: Mask) -> None:
         """A renderer that fails at the start is set up wrongly. Later it must not end the run."""
         if not any_of(rows):
             return
         try:
             values.render(rows)
+        except NoPicture as lack:
+            self._do_without(rows, lack)
+            return
         except Exception as error:
             if self.tracker.steps <= 2 or is_interrupt(error):
                 raise

@@ -11,6 +11,7 @@ from torchrl_video._records import changed
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.delivery.numbering import Numbering
+from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.encoder.client import RemoteClip
 from torchrl_video.encoder.job import Shape
 from torchrl_video.media.encoding import Encoding
@@ -33,6 +34,7 @@ class Take:
         name: That of its file, if the user has chosen one.
         numbers: Those of each frame, for its curves.
         step: What ``step_fn`` gave when its episode ended, if the clip has outlasted that.
+        parcels: Its files on their way, once it has ended.
     """
 
     slot: int
@@ -47,6 +49,7 @@ class Take:
     shapes: list[Shape] | None = None
     numbers: list[Numbers] = field(default_factory=list)
     step: int | None = None
+    parcels: list[Parcel] = field(default_factory=list)
 
     @np.errstate(invalid="ignore", over="ignore")
     def rewards(self, total: float | None) -> Curve:
@@ -82,6 +85,9 @@ class Describer:
             caption=None if caption is None else str(caption),
             job=current_job(),
         )
+
+    def set_fps(self, fps: float) -> None:
+        self.encoding, self._clip = replace(self.encoding, fps=fps), changed(self._clip, fps=fps)
 
     def file_name(self, take: Take) -> str | None:
         """Without its camera's. Most files go by their tag and step, and have none."""

@@ -8,6 +8,7 @@ from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
+from torchrl_video.core.values import Values
 from torchrl_video.sinks.video.schedule import ONE, Schedule
 from torchrl_video.sinks.video.takes import Take
 
@@ -26,8 +27,13 @@ class NextClip(NamedTuple):
 
 
 class WrapperSchedule(Schedule):
-    """One clip at a time shows all watched envs, with a frame for each call of the env."""
+    """One clip at a time shows all watched envs, with a frame for each call of the env.
 
+    Attributes:
+        ended: The last take that has ended with a file to show, until the wrapper takes it.
+    """
+
+    ended: Take | None = None
     _next: NextClip | None = None
     _take: Take | None = None
 
@@ -75,11 +81,18 @@ class WrapperSchedule(Schedule):
             self._switch()
             self._is_held &= self._film.unrendered() is None
         elif step.moved is not None and self._take is not None:
-            self._show(step, ended is not None)
+            self._show(step.frames, ended is not None)
 
     def begin(self, step: Step) -> None:
         if self._take is not None and any_of(step.has_frame):
-            self._show(step, has_ended=False)
+            self._show(step.frames, has_ended=False)
+
+    def show(self, frames: Values) -> None:
+        """It counts towards the clip's length, but only a step ends the clip."""
+        self._switch()
+        if self._take is not None:
+            self._frames_left = self._frames_left and max(2, self._frames_left)
+            self._show(frames, has_ended=False)
 
     def cut(self, why: Cut) -> None:
         if (take := self._take) is None:
@@ -121,8 +134,8 @@ class WrapperSchedule(Schedule):
         if self._totals is None and self._is_episode(take):
             self._totals = self._outcome(0)
 
-    def _show(self, step: Step, has_ended: bool) -> None:
-        if step.frames is None:
+    def _show(self, frames: Values | None, has_ended: bool) -> None:
+        if frames is None:
             return
         film = self._film
         is_last = self._frames_left == 1 or (has_ended and len(self._everyone) == 1)
@@ -130,10 +143,10 @@ class WrapperSchedule(Schedule):
         self._seen += 1
         self._is_held = not (is_kept or film.is_full[0])
         if self._is_held:
-            film.hold(step.frames, self._everyone)
+            film.hold(frames, self._everyone)
         elif not film.is_full[0]:
             route = film.routes.get(0) or film.routes.setdefault(0, film.route(ONE))
-            film.write(route, step.frames, self._tracker.returns)
+            film.write(route, frames, self._tracker.returns)
         if self._frames_left is not None:
             self._frames_left -= 1
             if not self._frames_left:
@@ -150,4 +163,5 @@ class WrapperSchedule(Schedule):
             if self._is_held:
                 film.write_last(ONE, self._tracker.returns)
             film.end(ONE, ONE & is_complete)
+            self.ended = take if take.num_frames else self.ended
         self._take = None

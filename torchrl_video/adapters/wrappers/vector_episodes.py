@@ -1,0 +1,48 @@
+"""What `RecordEpisodes` gives for a vector env, under the same name."""
+
+import os
+from typing import Any
+
+from gymnasium.vector import VectorWrapper
+
+from torchrl_video.adapters.loop.arrays import is_per_env
+from torchrl_video.adapters.loop.events import AutoReset
+from torchrl_video.adapters.loop.info import with_seeds
+from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
+from torchrl_video.adapters.wrappers.spaces import conform
+from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.adapters.wrappers.vectors import autoreset_of, final_observation, reset_mask
+
+
+class RecordEpisodes(Storing, VectorWrapper):
+    def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
+        VectorWrapper.__init__(self, env)
+        refuse_batch_options(options, "num_envs")
+        self._mode = AutoReset.parse(options.pop("autoreset", None) or autoreset_of(env))
+        spaces = env.single_observation_space, env.single_action_space
+        self._start(directory, *spaces, num_envs=env.num_envs, autoreset=self._mode, **options)
+        self._batch = (env.num_envs,)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        mask = reset_mask(options, self.num_envs)
+        self._writer._announce_call()
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._writer.reset(
+            self._observed(observation, self._batch),
+            mask,
+            info=with_seeds(info, seed, self.num_envs),
+        )
+        return observation, info
+
+    def step(self, actions: Any) -> Any:
+        taken = conform(actions, self._actions, self._batch)
+        self._writer._announce_call()
+        observation, *signals, info = result = self.env.step(actions)
+        final: Any = final_observation(info) if self._mode is AutoReset.SAME_STEP else None
+        if is_per_env(final) and not isinstance(final, tuple):
+            final = [None if item is None else self._observed(item) for item in final]
+        elif final is not None:
+            final = self._observed(final, self._batch)
+        observed = self._observed(observation, self._batch)
+        self._writer.step(taken, observed, *signals, info=info, final_observation=final)
+        return result

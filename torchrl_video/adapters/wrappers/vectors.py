@@ -1,0 +1,63 @@
+"""What Gymnasium's vector envs, and those that follow them, say and show."""
+
+from typing import Any
+
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
+
+from torchrl_video.adapters.loop.events import AutoReset
+from torchrl_video.adapters.wrappers.subenvs import Subenvs, picture_in
+from torchrl_video.scenes.context import rendered
+
+_MODE = "autoreset_mode"
+
+
+def autoreset_of(env: Any) -> AutoReset:
+    """The metadata come last, as they are often wrong.
+
+    ManiSkill's say the same whatever ``auto_reset`` is. Up to Gymnasium 1.3, all vector envs of
+    one class of env share theirs.
+    """
+    if isinstance(resets := getattr(env, "auto_reset", None), bool):
+        return AutoReset.SAME_STEP if resets else AutoReset.DISABLED
+    stated = env.metadata.get(_MODE)
+    if not isinstance(env, VectorWrapper):
+        stated = getattr(env, _MODE, None) or stated
+    elif stated is None or stated == env.env.metadata.get(_MODE):  # Else it changes the mode.
+        return autoreset_of(env.env)
+    return AutoReset.NEXT_STEP if stated is None else AutoReset.parse(stated)
+
+
+def reset_mask(options: dict[str, Any] | None, count: int) -> Any:
+    """Read it before the env does, which removes it from the caller's dict."""
+    if options is not None and "env_idx" in options:  # ManiSkill's way.
+        chosen = set(map(int, options["env_idx"]))
+        return [index in chosen for index in range(count)]
+    return None if options is None else options.get("reset_mask")
+
+
+def final_observation(info: Any) -> Any:
+    if isinstance(info, list):  # After DictInfoToList.
+        found = [final_observation(own) for own in info]
+        return found if any(own is not None for own in found) else None
+    return info.get("final_obs", info.get("final_observation"))
+
+
+def subenvs_of(env: Any) -> Subenvs | None:
+    """If its frames are theirs, untouched."""
+    while isinstance(env, VectorWrapper) and type(env).render is VectorWrapper.render:
+        env = env.env
+    is_plain = type(env).render in (SyncVectorEnv.render, AsyncVectorEnv.render)
+    return Subenvs.of(env) if is_plain else None
+
+
+def render_batch(env: Any, indices: list[int]) -> Any:
+    frames = rendered(env)
+    frames = [*map(picture_in, frames)] if isinstance(frames, list | tuple) else picture_in(frames)
+    if indices == list(range(len(frames))):
+        return frames
+    if len(frames) != env.num_envs:
+        raise ValueError(
+            f"The env rendered {len(frames)} frames or rows of pixels for its {env.num_envs} envs. "
+            "If it draws one picture, use a Recorder with env_indices=[0]."
+        )
+    return [frames[index] for index in indices]
