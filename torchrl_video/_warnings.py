@@ -11,6 +11,10 @@ _LIBRARIES = {
 }
 
 
+class NoPicture(UserWarning):
+    """Raised by a renderer that has nothing to show, where that must cost only the frame."""
+
+
 def warn(message: str | Warning, category: type[Warning] = UserWarning) -> None:
     frame: FrameType | None = sys._getframe()
     level = 1

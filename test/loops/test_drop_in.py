@@ -1,8 +1,12 @@
 """Programs that run with the wrappers of Gymnasium and Stable-Baselines3 run with ours."""
 
+import copy
 import math
 import re
 import shutil
+import subprocess
+import sys
+import threading
 from pathlib import Path
 
 import gymnasium
@@ -11,7 +15,7 @@ import pytest
 
 import torchrl_video
 from test.envs import read, read_tiles, steps
-from test.helpers import needs
+from test.helpers import TensorLogger, needs
 from test.loops.envs import (
     Copying,
     Painted,
@@ -168,6 +172,23 @@ def test_a_subclass_is_called_as_gymnasium_calls_it(tmp_path, moviepy, mode, sch
     assert ours == theirs
 
 
+@pytest.mark.parametrize("mode", [None, "next_step", "same_step", "disabled"])
+def test_hooks_change_no_clip(run, mode):
+    found, base = [], RecordVideo if mode is None else RecordVectorVideo
+    for kind in (base, type("Hooked", (base,), {"stop_recording": lambda env: None})):
+        env = Painted([3, 4]) if mode is None else vector([[3, 4]], mode)
+        options = {"episode_trigger": 1, "step_trigger": lambda n: n == 5, "curves": ["reward"]}
+        env = kind(env, run / kind.__name__, skip=2, **options)
+        (run_single if mode is None else run_vector)(env, 9)
+        found.append(
+            [
+                (c.path.name, read(c.read()), c.complete, c.episode_return, str(c.curve("reward")))
+                for c in list_clips(run / kind.__name__)
+            ]
+        )
+    assert found[0] == found[1]
+
+
 def test_a_subclass_gets_the_file_that_was_written_with_its_totals(run):
     calls = []
     for length in (2, 3):  # The second finds its name taken. The loop ends each episode.
@@ -219,6 +240,20 @@ def test_attributes_may_be_set_between_videos(run):
         ("x-episode-1", 5, 2),
     ]
     assert [(c.path.stem, c.fps) for c in list_clips(run / "b")] == [("x-episode-2", 5)]
+
+
+def test_a_tracker_stays_with_a_copy_and_with_another_folder(run):
+    logger = TensorLogger()
+    logger.lock = threading.Lock()  # No tracker can be copied.
+    env = copy.deepcopy(RecordVideo(Painted([2]), run / "a", logger=logger))
+    env.video_folder = run / "b"
+    run_single(env, 2)
+    assert (len(logger.calls), filmed(run / "b")) == (1, {"rl-video-episode-0": [0, 1, 2]})
+
+
+def test_a_worker_needs_no_torch_to_render():
+    script = "import sys, torchrl_video.adapters.wrappers.subenvs; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_wrapping_after_a_reset(run):

@@ -11,10 +11,6 @@ from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.readings import Reading
 
 
-class NoPicture(Exception):
-    """From a renderer that has nothing to show, where that must cost no more than the frame."""
-
-
 class Values(ABC):
     """Nothing is read until it is asked for. The env may write into its arrays again.
 

@@ -15,8 +15,10 @@ from torchrl_video.adapters.loop.frames import Frames
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.adapters.wrappers.spaces import action_fields
+from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.delivery.keep import rankings_of
+from torchrl_video.loggers.routing import find_destinations
 from torchrl_video.runs.ledger_format import UNCOUNTED
 from torchrl_video.sinks.video.options import Timing, VideoOptions
 from torchrl_video.sinks.video.sink import VideoSink
@@ -96,9 +98,7 @@ class EnvRecorder(Recorder):
         if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
             raise ValueError("keep chooses among single episodes, so a batch needs per_env=True.")
         summary, rankings = parsed.summary, rankings_of(parsed.timing.keep)
-        self._needs_rewards = summary.reward_key is not None or any(
-            ranking.by in (None, "episode_return") for ranking in rankings
-        )
+        self._ranks_by_return = any(ranking.by in (None, "episode_return") for ranking in rankings)
         self._hidden_envs = hidden_envs
         self._has_episodes = (
             hidden_envs == 1 or not self.follows_library or summary.is_asked or bool(parsed.curves)
@@ -235,15 +235,17 @@ class EnvRecorder(Recorder):
             truncated = not terminated and bool(
                 (ends | stops if ends.shape == stops.shape else stops).all()
             )
+        step = self._move(None, terminated, truncated, has_final)
         try:
             return self._move(reward, terminated, truncated, has_final)
         except (TypeError, ValueError, KeyError) as error:
-            if self._needs_rewards or is_interrupt(error):
+            if self._core.options.summary.reward_key is not None or is_interrupt(error):
+                raise
+            if self._ranks_by_return:
                 raise ValueError(
-                    f"The reward {reward!r:.60} cannot be counted into a return. Name the one that "
-                    "counts in reward_key, or pass reward_key='reward' for their sum."
-                ) from error
-        step = self._move(None, terminated, truncated, has_final)
+                    f"keep ranks by the return, and the reward {reward!r:.60} is not one number. "
+                    "Name the one that counts in reward_key, or pass reward_key='reward' for a sum."
+                ) from None
         step.reward = UNCOUNTED
         return step
 
@@ -258,6 +260,13 @@ class EnvRecorder(Recorder):
         self._core.options = replace(self._core.options, fps=fps)
         if (stream := self._core.streams.get(None)) is not None:
             cast(VideoSink, stream.sink).set_fps(fps)
+
+    def move_to(self, folder: str | os.PathLike[str]) -> None:
+        """Go on in another run folder, once this is closed."""
+        old, new = self._core.options.destination, find_destinations(folder, {})
+        new = replace(new, format=old.format, step_fn=old.step_fn, copies=old.copies)
+        options = replace(self._core.options, destination=new).counting_on()
+        self._core, self._has_begun = RecorderCore(VideoSink, options), False
 
     def pop_ended(self) -> Take | None:
         """The clip of the library's schedule that has ended since this was last asked."""

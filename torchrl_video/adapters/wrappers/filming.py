@@ -45,8 +45,7 @@ class Filming:
         **about: Any,
     ) -> None:
         self.name_prefix = text("name_prefix", prefix)
-        self._given, self._about = (rate, action_space, options), about
-        self._recorder = EnvRecorder(folder, self.name_prefix, *self._given, **about)
+        self._recorder = EnvRecorder(folder, self.name_prefix, rate, action_space, options, **about)
         self._folder, self._fps = absolute(folder), options.get("fps") or rate
         if _is_overridden(self, "_capture_frame"):
             warn(
@@ -65,9 +64,9 @@ class Filming:
     @video_folder.setter
     def video_folder(self, folder: str | os.PathLike[str]) -> None:
         if absolute(folder) != self._folder:
-            recorder = EnvRecorder(folder, self.name_prefix, *self._given, **self._about)
             self._finish(lambda: None)
-            self._recorder, self._folder = recorder, absolute(folder)
+            self._recorder.move_to(folder)
+            self._folder = absolute(folder)
 
     @property
     def frames_per_sec(self) -> float:
@@ -77,7 +76,7 @@ class Filming:
     @frames_per_sec.setter
     def frames_per_sec(self, fps: float) -> None:
         self._recorder.set_fps(parse_fps(fps, "frames_per_sec"))
-        self._fps = self._given[2]["fps"] = fps
+        self._fps = fps
 
     @property
     def recording(self) -> bool:
@@ -106,6 +105,10 @@ class Filming:
                 "recorded_frames can only be read, as each frame is encoded when it comes. To "
                 "change the frames, wrap the env in a wrapper with a render of its own."
             )
+
+    @recorded_frames.deleter
+    def recorded_frames(self) -> None:
+        pass
 
     @property
     def stats(self) -> Stats:
@@ -136,9 +139,9 @@ class Filming:
     def _capture_frame(self) -> None:
         """HighwayEnv calls this between two actions."""
         if not self._recorder.films_observations:
-            self._recorder.show(self._frames(None))
+            self._recorder.show(self._frame_source(None))
 
-    def _frames(self, observation: Any) -> Any:
+    def _frame_source(self, observation: Any) -> Any:
         raise NotImplementedError
 
     def _call_start_hook(self, name: str) -> None:

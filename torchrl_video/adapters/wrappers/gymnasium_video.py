@@ -202,7 +202,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         recorder.before_reset(None)
         observation, info = self.env.reset(seed=seed, options=options)
         self.render_history = []
-        frames = self._frames(observation)
+        frames = self._frame_source(observation)
         switch = None if goes_on else self._next_episode()
         if goes_on:
             recorder.take_step(None, frames, (observation, 0.0, False, False, info), None)
@@ -241,7 +241,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     def close(self) -> None:
         self._finish(self.env.close)
 
-    def _frames(self, observation: Any) -> Any:
+    def _frame_source(self, observation: Any) -> Any:
         return self._recorder.source(self.env, observation, self._render)
 
     def _render(self, indices: list[int]) -> list[Any]:
@@ -313,7 +313,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         begins = mask is None or bool(mask[recorder.lead])
         if begins:
             self._lead_flags.forget()
-        frames, switch = self._frames(observation), self._next_episode() if begins else None
+        frames, switch = self._frame_source(observation), self._next_episode() if begins else None
         first = observation, with_seeds(info, seed, self.num_envs)
         recorder.take_reset(frames, mask, first, self._switch(switch))
         if self._is_hooked:
@@ -336,7 +336,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         seen = result
         if self._splits_games:
             seen = (*result[:2], result[2] & inner.has_report(result[4]), *result[3:])
-        frames = self._frames(result[0])
+        frames = self._frame_source(result[0])
         recorder.take_step(actions, frames, seen, switch and self._switch(switch), final, last)
         if self._is_hooked:
             self._call_hooks(switch, frames)
@@ -345,7 +345,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
     def close(self, **kwargs: Any) -> None:
         self._finish(partial(self.env.close, **kwargs))
 
-    def _frames(self, observation: Any) -> Any:
+    def _frame_source(self, observation: Any) -> Any:
         subenvs = self._subenvs
         render = partial(vectors.render_batch, self.env) if subenvs is None else subenvs.render
         return self._recorder.source(self.env, observation, render)

@@ -88,7 +88,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         if self._catcher is not None:
             self._catcher.catch([])
         observation, _ = first = vec_envs.reset(self.venv)
-        frames, switch = self._frames(observation), self._ask_trigger()
+        frames, switch = self._frame_source(observation), self._ask_trigger()
         is_shown = switch is not None or not recorder.follows_library
         recorder.take_reset(frames, None, first, self._switch(switch), is_shown)
         if self._is_hooked:
@@ -116,7 +116,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
             rewards = self._normalizer.get_original_reward()
         self.step_id += 1
         switch = None if recorder.follows_library and self.recording else self._ask_trigger()
-        frames = self._frames(observation)
+        frames = self._frame_source(observation)
         step = observation, rewards, *vec_envs.outcome(self.venv, dones, infos)
         recorder.take_step(self._actions, frames, step, self._switch(switch), final, last)
         if self._is_hooked:
@@ -162,7 +162,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         self._name_video(name)
         return NextClip(name, self.video_length + 1)
 
-    def _frames(self, observation: Any) -> Any:
+    def _frame_source(self, observation: Any) -> Any:
         return self._recorder.source(self.venv, observation, self._render)
 
     def _render(self, indices: list[int]) -> Any:

@@ -1,6 +1,7 @@
 """What `RecordEpisodes` gives for Stable-Baselines3's ``VecEnv``, under the same name."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
@@ -9,6 +10,7 @@ from torchrl_video.adapters.wrappers import vec_envs
 from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.adapters.wrappers.subenvs import Subenvs
 
 
 class RecordEpisodes(Storing, VecEnvWrapper):
@@ -49,6 +51,8 @@ class RecordEpisodes(Storing, VecEnvWrapper):
         )
         return result
 
-    def _spec_and_metadata(self) -> tuple[Any, Any]:
-        spec = self.venv.get_attr("spec", 0)[0] if vec_envs.has_subenvs(self.venv) else None
-        return spec, vec_envs.metadata_of(self.venv)
+    def _ask_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """In its worker, which would die of sending a spec that cannot be pickled."""
+        if (subenvs := Subenvs.of(self.unwrapped)) is None:
+            return function(self.unwrapped, *arguments)
+        return subenvs.call(function, [0], *arguments)[0]

@@ -1,6 +1,6 @@
 """What the wrappers that store episodes have in common."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -11,7 +11,7 @@ from torchrl_video._checks import unnamed
 from torchrl_video.adapters.loop.records import RESERVED
 from torchrl_video.adapters.loop.writer import EpisodeWriter
 from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
-from torchrl_video.episode_files.spaces import describe_env
+from torchrl_video.episode_files.spaces import Space, describe_env
 
 
 @unnamed
@@ -26,13 +26,11 @@ class Storing:
         self._is_dict = isinstance(observations, gymnasium.spaces.Dict) and RESERVED.isdisjoint(
             observations.keys()
         )
-        spec, metadata = self._spec_and_metadata()
-        description = describe_env(
-            spec,
-            describe_space(observations, () if self._is_dict else ("observation",)),
-            describe_space(actions, ("action",)),
+        description, rate = self._ask_env(
+            _describe,
+            [*describe_space(observations, () if self._is_dict else ("observation",))],
+            [*describe_space(actions, ("action",))],
         )
-        rate = metadata.get("render_fps")
         writer._allows_steps_after_done = True  # The env does. They belong to no episode.
         writer._env_info = replace(writer._env_info, frame_rate=rate, description=description)
 
@@ -61,9 +59,15 @@ class Storing:
         finally:
             self.env.close(**kwargs)
 
-    def _spec_and_metadata(self) -> tuple[Any, Any]:
-        return getattr(self.env, "spec", None), self.env.metadata
+    def _ask_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        return function(self.env, *arguments)
 
     def _observed(self, observation: Any, batch: tuple[int, ...] = ()) -> Mapping[str, Any]:
         value = conform(observation, self._observations, batch)
         return value if self._is_dict else {"observation": value}
+
+
+def _describe(env: Any, observations: list[Space], actions: list[Space]) -> tuple[Any, Any]:
+    """Also gives its frame rate."""
+    description = describe_env(getattr(env, "spec", None), observations, actions)
+    return description, getattr(env, "metadata", {}).get("render_fps")

@@ -1,4 +1,7 @@
-"""Renders only some envs of a batch, and catches the last frames of those that it resets."""
+"""Renders only some envs of a batch, and catches the last frames of those that it resets.
+
+Workers import this, so it needs no torch.
+"""
 
 import secrets
 from collections.abc import Callable, Iterable
@@ -8,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from torchrl_video._warnings import NoPicture
 from torchrl_video.compat.subenvs import ResetHook, Workers, local_members, workers_of
-from torchrl_video.core.values import NoPicture
 from torchrl_video.scenes.context import rendered
 
 
@@ -45,26 +48,26 @@ class Subenvs:
         with suppress(RuntimeError):
             subenvs._workers = workers_of(batch)
             if subenvs._workers is not None:
-                subenvs._call(callable, [0])
+                subenvs.call(callable, [0])
                 return subenvs
         return None
 
     def render(self, indices: list[int]) -> list[Any]:
-        return list(map(picture_in, self._call(rendered, indices).values()))
+        return list(map(picture_in, self.call(rendered, indices).values()))
 
     def catch(self, indices: Iterable[int]) -> None:
         """From now on these envs, and no others, are rendered just before they are reset."""
         if (wanted := set(indices)) != self._caught:
-            self._call(_catch, wanted - self._caught, self._name)
-            self._call(_release, self._caught - wanted, self._name)
+            self.call(_catch, wanted - self._caught, self._name)
+            self.call(_release, self._caught - wanted, self._name)
             self._caught = wanted
 
     def last_frames(self, done: Any) -> list[Any]:
         """For each env its frame before the reset in this step, or ``None``."""
         ended = self._caught.intersection(np.flatnonzero(done).tolist())
-        return list(map(self._call(_last_frame, ended, self._name).get, range(len(done))))
+        return list(map(self.call(_last_frame, ended, self._name).get, range(len(done))))
 
-    def _call(
+    def call(
         self, function: Callable[..., Any], indices: Iterable[int], *arguments: Any
     ) -> dict[int, Any]:
         if self._workers is None:

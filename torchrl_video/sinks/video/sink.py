@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from torchrl_video._warnings import NoPicture
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask, any_of, on_host
@@ -10,7 +11,7 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.sink import Cut, Follower, Progress, Sink
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
-from torchrl_video.core.values import Copies, Either, NoPicture, Values
+from torchrl_video.core.values import Copies, Either, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.keep import rankings_of
 from torchrl_video.delivery.numbering import Numbering
