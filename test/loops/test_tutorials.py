@@ -19,7 +19,7 @@ def test_sb3s_ppo_in_worker_processes(is_tiny):
     tutorial("sb3_ppo.py", "--steps", 300 if is_tiny else 3000, smaller=smaller if is_tiny else {})
     clips = list_clips("runs/sb3")
     assert sorted(clip.env_index for clip in clips) == [0, 0, 1, 1]
-    assert all(len(clip.read()) == clip.episode_length == clip.episode_return for clip in clips)
+    assert all(len(c.read()) - 1 == c.episode_length == c.episode_return for c in clips)
 
 
 @pytest.mark.slow
