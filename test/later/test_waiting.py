@@ -111,9 +111,8 @@ def test_after_a_kill(run, cli, keep, number, least):
         assert clip.complete == (clip.episode < 2)
 
 
-INTERRUPTED = (
-    PRELUDE
-    + """
+INTERRUPTED = """
+import os, sys, time
 from contextlib import nullcontext
 from torchrl_video import Recorder
 parent = os.getpid()
@@ -124,7 +123,6 @@ with recorder if sys.argv[2] == "with" else nullcontext():
     recorder.step([[0, 0, 1], [1, 0, 1]])
     recorder.dump()
 """
-)
 
 
 @pytest.mark.slow
