@@ -331,6 +331,22 @@ def test_an_env_that_does_not_reset_itself_is_believed_before_its_metadata(run):
     assert [len(episode) for episode in EpisodeDataset(run / "data")] == [2, 5]
 
 
+def test_an_option_called_env_idx_is_no_mask_to_gymnasiums_batches(run):
+    env = RecordVectorVideo(gymnasium.vector.SyncVectorEnv([Painted] * 2), run, episode_trigger=bool)
+    for options in (None, {"env_idx": [1]}):
+        env.reset(options=options)
+        env.step(env.action_space.sample())
+    env.close()
+    assert len(list_clips(run)) == 1
+
+
+def test_a_close_leaves_the_single_envs_as_they_were(run):
+    batch = gymnasium.vector.SyncVectorEnv([Painted] * 2, autoreset_mode="SameStep")
+    names = set(vars(batch.envs[0]))
+    run_vector(RecordVectorVideo(batch, run, per_env=True), 5)
+    assert not {"step", "reset"} & (set(vars(batch.envs[0])) - names)
+
+
 def test_each_vector_env_has_its_own_mode(run):
     inner = vector([[4, 3]], "same_step")
     inner.metadata = vector([[1]], "next_step").metadata  # Up to Gymnasium 1.3 they share it.

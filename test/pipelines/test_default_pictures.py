@@ -8,6 +8,7 @@ import pytest
 import torch
 from gymnasium import spaces
 from torchrl import envs
+from torchrl.data import Unbounded
 from torchrl.envs import CatFrames, Compose, GrayScale, SerialEnv, ToTensorImage
 
 from test.envs import PaintedEnv, read, read_tiles
@@ -116,6 +117,43 @@ def test_a_highlight_does_not_darken_the_rest():
         assert (film(frames)[2] == moving_ramp(3)[2]).all()
 
 
+def test_a_flash_does_not_darken_the_rest():
+    frames = moving_ramp(3) / 255
+    frames[1] = 1.5
+    with pytest.warns(UserWarning, match="clamped"):
+        assert (film(frames)[2] == moving_ramp(3)[2]).all()
+
+
+def test_a_fade_from_white_is_no_z_buffer(tmp_path):
+    fade = torch.stack([1 - ramp(0, depth) for depth in (0.05, 0.3, 1)])
+    written = read_video(write_video(tmp_path / "a.mp4", fade, lossless=True))
+    assert (written[:, 0] - 255 * fade).abs().max() <= 1
+    assert (film(fade)[1:, 0] - 255 * fade[1:]).abs().max() <= 1
+
+
+def test_a_dark_grey_scene_with_a_sprite_is_no_depth():
+    image = ramp(10, 25).expand(3, 16, 16).clone()
+    image[:, :3, :3] = 200
+    video, rollout = film_env(Showing(image, -math.inf, math.inf), GrayScale())
+    assert (video[-1] - rollout["pixels"][-1]).abs().max() <= 1
+
+
+def test_data_that_fills_its_range_later_is_not_refused(tmp_path):
+    video = film([ramp(0, top) for top in (0, 0, 0.1, 1)], colormap="viridis")
+    assert len(video[-1].flatten(1).unique(dim=1).T) > 8
+    with pytest.warns(UserWarning, match="all look alike"):
+        film([ramp(0, top) for top in (0, 0.02)], colormap="viridis")
+    whole = torch.stack([ramp(0, top).long() for top in (20, 255)])
+    assert (read_video(write_video(tmp_path / "a.mp4", whole, lossless=True))[:, 0] == whole).all()
+
+
+@pytest.mark.parametrize("colour", [(30, 120, 230, 255), (255, 255, 255, 255)])
+def test_a_sprite_on_a_clear_ground(colour):
+    image = torch.zeros(32, 32, 4, dtype=torch.uint8)
+    image[4:12, 4:12] = torch.tensor(colour)
+    assert (film([image] * 2)[1] == image.movedim(-1, 0)[:3]).all()
+
+
 @pytest.mark.parametrize("rounding", [1e-7, 1e-3])
 def test_rounding_noise_does_not_set_the_automatic_range(rounding):
     video = film([ramp(-1, 1) * rounding, ramp(-2, 2), ramp(-1, 1)], value_range="auto")
@@ -198,6 +236,27 @@ def test_four_channels_of_unknown_origin():
     for alpha in (255, noise(16, 16, seed=1)):
         image[3] = alpha
         assert (film([image] * 2) == image[:3]).all()
+
+
+class RedGoal(Showing):
+    """Its one other observation is zero at the goal."""
+
+    def __init__(self):
+        image = torch.zeros(16, 16, 3, dtype=torch.uint8)
+        image[4:8, 4:8, 0] = 255
+        super().__init__(image, 0, 255)
+        self.observation_spec["way"] = Unbounded((1,))
+
+    def _reset(self, td, **kwargs):
+        return super()._reset(td).set("way", torch.ones(1))
+
+    def _step(self, td):
+        result = super()._step(td)
+        return result.set("way", 1 - result["done"].float())
+
+
+def test_a_true_last_frame_may_have_an_empty_channel():
+    assert len(film_env(RedGoal(), ToTensorImage(), steps=3)[0]) >= 4
 
 
 def test_a_plain_video_has_no_unmarked_filler():

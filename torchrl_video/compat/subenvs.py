@@ -72,6 +72,7 @@ class ResetHook:
         self.seen: dict[str, Any] = {}
         self._has_stepped = False
         self._step, self._reset = env.step, env.reset
+        self._replaced = {name: vars(env)[name] for name in ("step", "reset") if name in vars(env)}
         env.step, env.reset = self.step, self.reset
 
     @classmethod
@@ -81,6 +82,13 @@ class ResetHook:
         if hook is None:
             hook = vars(env)[_HOOK] = cls(env)
         return hook
+
+    def forget(self, env: Any, name: str) -> None:
+        """After the last look it leaves, unless someone else has hooked into it."""
+        self.looks.pop(name, None)
+        if not self.looks and (env.step, env.reset) == (self.step, self.reset):
+            del env.step, env.reset, vars(env)[_HOOK]
+            vars(env).update(self._replaced)
 
     def __getstate__(self) -> dict[str, Any]:
         """In a copy of the env it only passes the calls on, until that is watched too."""

@@ -2,6 +2,7 @@
 
 from torch import Tensor
 
+from torchrl_video.frames.origin import Origin
 from torchrl_video.frames.scales import (
     DARK,
     OVERSHOOT,
@@ -11,6 +12,7 @@ from torchrl_video.frames.scales import (
     Linear,
     Scale,
     UnitOrBytes,
+    ZBufferOrUnit,
     extremes,
     sample,
     without_sky,
@@ -22,18 +24,15 @@ _USUAL = (Linear(0, 1), Linear(0, 255))
 class FirstFrame:
     """What is read from images of shape ``(..., C)``, once.
 
-    Args:
-        is_named_depth: Their key says that they are distances.
-
     Attributes:
         low, high: The finite extremes.
     """
 
-    def __init__(self, values: Tensor, is_named_depth: bool, what: str) -> None:
+    def __init__(self, values: Tensor, origin: Origin, what: str) -> None:
         self._what = what
         self.low, self.high = map(float, extremes(values).tolist())
-        self._may_be_depth = values.shape[-1] == 1 and self.low >= 0
-        self._is_named_depth = is_named_depth and self._may_be_depth
+        self._may_be_depth = values.shape[-1] == 1 and self.low >= 0 and not origin.is_light
+        self._is_named_depth = origin.is_depth and self._may_be_depth
         self._few = (sample(values) if self._may_be_depth else values.new_zeros(1)).cpu()
         self._scene = without_sky(self._few, self.high)
 
@@ -52,12 +51,13 @@ class FirstFrame:
     def automatic_scale(self) -> Scale:
         return Depth() if self._has_sky() and self._is_measured() else Extremes()
 
-    def check_contrast(self, scale: Scale) -> None:
+    def lack_of_contrast(self, scale: Scale) -> ValueError | None:
         """For values that are data rather than light, so that dark is not how they look."""
         top = 1 if isinstance(scale, UnitOrBytes) else 255 if scale == _USUAL[1] else 0
         if self.low < self.high < top * DARK / 255:
             remedy = " For class numbers, pass colormap='labels'."
-            raise self._refusal(f"all look alike when shown as 0..{top}", remedy)
+            return self._refusal(f"all look alike when shown as 0..{top}", remedy)
+        return None
 
     def _refusal(self, problem: str, other_remedy: str = "") -> ValueError:
         return ValueError(
@@ -70,14 +70,16 @@ class FirstFrame:
         """A depth camera declares its far plane, which the scene may come nowhere near."""
         span = self._scene.nanquantile(0.9).item() - self.low
         is_flat = span < (declared.high - declared.low) * DARK / 255
-        is_light = declared in _USUAL and not (self._is_named_depth or self._has_sky())
+        is_light = declared in _USUAL and not self._is_named_depth
         return (self._depth() if is_flat and not is_light else None) or declared
 
     def _depth(self) -> Scale | None:
         if self._may_be_depth and 0.9 < self.low < self.high <= 1:
-            return Depth(is_z_buffer=True)
-        if self._is_named_depth or (self._has_sky() and self._is_measured()):
+            return Depth(is_z_buffer=True) if self._is_named_depth else ZBufferOrUnit()
+        if self._is_named_depth:
             return Depth()
+        if self._has_sky() and self._is_measured():
+            return DepthOrBytes()
         far = self._scene.nanquantile(0.75).item()
         # Nothing touches a camera, while a dark picture has values down to zero.
         keeps_distance = self._scene.nanquantile(0).item() > far / 100

@@ -10,7 +10,7 @@ from torchrl_video._warnings import warn
 from torchrl_video.arrays import host
 from torchrl_video.frames.guessing import FirstFrame
 from torchrl_video.frames.origin import Bounds, Origin
-from torchrl_video.frames.scales import Depth, Extremes, Linear, Scale, UnitOrBytes
+from torchrl_video.frames.scales import DARK, Depth, Extremes, Linear, Scale, UnitOrBytes
 
 ValueRange = Bounds | Literal["auto"] | None
 
@@ -53,25 +53,39 @@ class Levels:
         elif origin.is_standardised:  # Its tails are clamped on purpose.
             self._scale, self._warns = _DEVIATIONS, False
         self._extremes: tuple[Tensor, Tensor] | None = None
+        self._flatness: ValueError | None = None  # Of the frame that has decided the scale.
+        self._is_first = True
 
     def __call__(self, images: Tensor) -> Tensor:
         """``(..., C)`` as uint8. Of those on an accelerator, only the first are read."""
         if images.dtype == torch.uint8 and self._requested is None:
-            if self._is_data and self._scale is None:
-                FirstFrame(images.float(), False, self._what).check_contrast(Linear(0, 255))
-                self._scale = Linear(0, 255)
+            if self._is_data and self._is_first:
+                first = FirstFrame(images.float(), self._origin, self._what)
+                if (flatness := first.lack_of_contrast(Linear(0, 255))) is not None:
+                    raise flatness
+                self._is_first = False
             return images
         if images.dtype == torch.bool:
             return images.to(torch.uint8) * 255
-        if (scaled := self.scaled(images)) is None:
+        scaled = self._scaled(images)
+        if self._is_first and self._flatness is not None:  # A later one must not end the run.
+            self._scale, flatness, self._flatness = None, self._flatness, None
+            raise flatness
+        self._is_first = False
+        if scaled is None:
             return torch.zeros_like(images, dtype=torch.uint8)
         scaled.nan_to_num_(0.0, 255.0, 0.0)
         if self._warns:
             self._note_extremes(scaled)
         return scaled.clamp_(0, 255).round_().to(torch.uint8)
 
-    def scaled(self, images: Tensor) -> Tensor | None:
-        """Also for a look ahead, after which even the first frame gets the scale of the rest."""
+    def look_ahead(self, images: Tensor) -> None:
+        """After this, even the first frame gets the scale of the rest."""
+        scaled = self._scaled(images)
+        if self._flatness is not None and scaled is not None and scaled.max() >= DARK:
+            self._flatness = None
+
+    def _scaled(self, images: Tensor) -> Tensor | None:
         if images.is_complex():
             raise TypeError(f"{self._what} is {images.dtype}. Record its abs() or real part.")
         values = images if images.dtype == torch.float64 else images.float()
@@ -84,6 +98,9 @@ class Levels:
         if self._extremes is None:
             return None
         least, most = (extreme.item() / 255 for extreme in self._extremes)
+        if (flatness := self._flatness) is not None and most < DARK / 255:
+            self._flatness = None
+            return UserWarning(str(flatness))
         has_widened = isinstance(self._scale, UnitOrBytes) and float(self._scale.factor) == 1
         if has_widened or (least >= -_FAR_OUT and most <= 1 + _FAR_OUT):
             return None
@@ -118,7 +135,7 @@ class Levels:
         declared = origin.bounds and Linear(*origin.bounds)
         if self._requested is None and declared and not is_grey:
             return declared
-        first = FirstFrame(values, origin.is_depth, self._what)
+        first = FirstFrame(values, origin, self._what)
         if self._requested == "auto":
             return first.automatic_scale()
         if (scale := first.scale(declared)) is None:
@@ -126,5 +143,5 @@ class Levels:
                 return None
             return Depth() if origin.is_depth and is_grey else UnitOrBytes()
         if not declared and is_grey and (self._is_data or not is_float):
-            first.check_contrast(scale)
+            self._flatness = first.lack_of_contrast(scale)
         return scale

@@ -12,12 +12,14 @@ class Origin(NamedTuple):
     Attributes:
         bounds: Those in the env's spec, if it has real ones.
         is_depth: Their key says that they are distances.
+        is_light: A transform has made them grey, so they are no distances.
         is_standardised: A transform has given each pixel a mean of 0 and a variance of 1.
         stack: A transform has joined several frames into each.
     """
 
     bounds: Bounds | None = None
     is_depth: bool = False
+    is_light: bool = False
     is_standardised: bool = False
     stack: Stack | None = None
 

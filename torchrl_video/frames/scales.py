@@ -20,6 +20,7 @@ DARK = 32  # A picture whose levels lie closer together shows next to nothing.
 _SAMPLE = 1 << 15
 _FAINT, _LEAP = 0.25, 4  # A range narrower than the first gives way to one so much wider.
 _STEEPEST = 20
+_FLASH = 8  # A whole frame in 0..1 may overshoot up to this.
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ class UnitOrBytes:
     def __call__(self, values: Tensor) -> Tensor:
         mean = values.mean()  # Unlike the maximum, it is not moved by a highlight.
         if not host.is_on_host(values):
-            self.factor = torch.where((mean > 1.25) & (mean <= 255), 1.0, self.factor)
-        elif 1.25 < mean.item() <= 255:
+            is_bytes = (mean > 1.25) & (mean <= 255) & (values.max() > _FLASH)
+            self.factor = torch.where(is_bytes, 1.0, self.factor)
+        elif 1.25 < mean.item() <= 255 and values.max() > _FLASH:
             self.factor = 1.0
         return values * self.factor
 
@@ -134,6 +136,18 @@ class DepthOrBytes:
         is_bright = without_sky(few, most).nanmean() > DARK
         self._is_bytes = is_bright & (most <= 255 * OVERSHOOT) | self._is_bytes
         return torch.where(self._is_bytes, values, self._depth(values))
+
+
+class ZBufferOrUnit:
+    """OpenGL's depth, until a frame shows that those before it were bright grey ones in 0..1."""
+
+    def __init__(self) -> None:
+        self._depth = Depth(is_z_buffer=True)
+        self._is_unit: Tensor | bool = False
+
+    def __call__(self, values: Tensor) -> Tensor:
+        self._is_unit = (sample(values).mean() < 0.88) | self._is_unit
+        return torch.where(self._is_unit, values * 255, self._depth(values))
 
 
 def extremes(values: Tensor) -> Tensor:

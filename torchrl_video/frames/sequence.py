@@ -28,7 +28,7 @@ class FrameConverter:
             for frame in _split(video) if not isinstance(self._style.value_range, tuple) else ():
                 if (image := self._image(frame)).dtype in (torch.uint8, torch.bool):
                     break
-                self.to_rgb.levels.scaled(image)
+                self.to_rgb.levels.look_ahead(image)
         return _split(video)
 
     def convert(self, frame: Any) -> Pixels:

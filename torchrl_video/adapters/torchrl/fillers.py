@@ -100,9 +100,9 @@ def _is_nan(rows: Array) -> Array:
 def _is_filler(rows: Array) -> Tensor:
     views = torch.as_tensor(rows)
     if views.is_floating_point():
-        # Transforms may have shifted each channel, or stacked the filler on earlier frames.
+        # Transforms may have shifted each channel. Each frame of a stack is a view.
         least, most = torch.aminmax(views.flatten(2, 3), dim=2)
-        return ~(least < most).flatten(1).all(dim=1)
+        return ~(least < most).any(dim=2).all(dim=1)
     views = views if views.dtype is torch.uint8 else views.float()
     least, most = torch.aminmax(views.flatten(2), dim=2)
     return ((least == most) & (most <= 0)).any(dim=1)

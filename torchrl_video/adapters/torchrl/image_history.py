@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
-from torchrl.envs import CatFrames, ToTensorImage, Transform, VecNorm, VecNormV2
+from torchrl.envs import CatFrames, GrayScale, ToTensorImage, Transform, VecNorm, VecNormV2
 
 from torchrl_video.arrays.keys import Key, as_key
 from torchrl_video.frames.layout import Stack
@@ -23,6 +23,8 @@ def trace_origins(
 def _after(transform: Transform, origin: Origin) -> Origin:
     if isinstance(transform, VecNorm | VecNormV2):
         return origin._replace(is_standardised=True)
+    if isinstance(transform, GrayScale):
+        return origin._replace(is_light=True)
     if isinstance(transform, CatFrames) and transform.dim in (-3, -1):
         return origin._replace(stack=Stack(transform.N, transform.dim))
     moves_channels = isinstance(transform, ToTensorImage) and not transform.shape_tolerant

@@ -305,7 +305,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
             self._recorder.warn_of_lost_last_frames()
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        recorder, mask = self._recorder, vectors.reset_mask(options, self.num_envs)
+        recorder, mask = self._recorder, vectors.reset_mask(self.env, options)
         recorder.before_reset(mask)
         if self._catcher is not None:
             self._catcher.catch([])
@@ -343,6 +343,8 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         return result
 
     def close(self, **kwargs: Any) -> None:
+        if self._catcher is not None:
+            self._catcher.let_go()
         self._finish(partial(self.env.close, **kwargs))
 
     def _frame_source(self, observation: Any) -> Any:

@@ -124,6 +124,10 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         return result
 
     def close(self) -> None:
+        if getattr(self.venv.unwrapped, "waiting", False):  # Its workers owe a step.
+            self.step_wait()
+        if self._catcher is not None:
+            self._catcher.let_go()
         self._finish(self.venv.close)
 
     def _start_recording(self) -> None:

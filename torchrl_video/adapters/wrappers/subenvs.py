@@ -62,6 +62,11 @@ class Subenvs:
             self.call(_release, self._caught - wanted, self._name)
             self._caught = wanted
 
+    def let_go(self) -> None:
+        """At a close. The envs in workers end with it, and may have done so already."""
+        if self._workers is None:
+            self.catch([])
+
     def last_frames(self, done: Any) -> list[Any]:
         """For each env its frame before the reset in this step, or ``None``."""
         ended = self._caught.intersection(np.flatnonzero(done).tolist())
@@ -80,7 +85,7 @@ def _catch(env: Any, name: str) -> None:
 
 
 def _release(env: Any, name: str) -> None:
-    ResetHook.of(env).looks.pop(name, None)
+    ResetHook.of(env).forget(env, name)
 
 
 def _last_frame(env: Any, name: str) -> Any:

@@ -24,7 +24,7 @@ class RecordEpisodes(Storing, VectorWrapper):
         self._batch = (env.num_envs,)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        mask = reset_mask(options, self.num_envs)
+        mask = reset_mask(self.env, options)
         self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
         self._writer.reset(

@@ -27,11 +27,12 @@ def autoreset_of(env: Any) -> AutoReset:
     return AutoReset.NEXT_STEP if stated is None else AutoReset.parse(stated)
 
 
-def reset_mask(options: dict[str, Any] | None, count: int) -> Any:
+def reset_mask(env: Any, options: dict[str, Any] | None) -> Any:
     """Read it before the env does, which removes it from the caller's dict."""
-    if options is not None and "env_idx" in options:  # ManiSkill's way.
+    is_gymnasiums = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+    if options and options.get("env_idx") is not None and not is_gymnasiums:  # ManiSkill's way.
         chosen = set(map(int, options["env_idx"]))
-        return [index in chosen for index in range(count)]
+        return [index in chosen for index in range(env.num_envs)]
     return None if options is None else options.get("reset_mask")
 
 

@@ -192,8 +192,13 @@ def _stack_of_four(values: Tensor, dim: int, name: str) -> Stack | None:
     *older, last = values.float().unbind(dim)
     if (last == last[..., :1, :1]).all():
         return None
+    is_clear, is_solid = last == 0, last == last.max()
+    is_mask = (is_clear | is_solid).float().mean() > 0.95
+    is_cut_out = is_mask and not any(frame[is_clear].any() for frame in older)
     if all((frame == last).all() or not frame.any() for frame in older):
-        return Stack(4, dim)
+        return None if is_cut_out and dim == -1 and older[2].any() else Stack(4, dim)
+    if is_cut_out:
+        return None
     if (last - older[2]).abs().mean() > (last - last.mean()).abs().mean() / 2:
         return None  # A frame would be much like the one before it.
     layout, order = ("chw", "") if dim == -3 else ("hwc", "put that dimension first and ")
