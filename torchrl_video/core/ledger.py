@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.quota import Quota
+from torchrl_video.core.rollout import Outlook
 from torchrl_video.core.step import Step
 from torchrl_video.core.tracker import Tracker
 from torchrl_video.delivery.delivery import Delivery, Dump
@@ -67,6 +68,20 @@ class Ledger:
         elif ended is not None:
             self._write(self._line(ended))
         self.is_waiting = step.moved is None and (self.is_waiting or step.is_restart)
+
+    def leap(self, outlook: Outlook, start: int, stop: int, envs: int) -> None:
+        """Before the tracker takes these steps of a batch of so many envs."""
+        rows, info = outlook.of(ends := outlook.rollout.ends(start, stop))
+        if not len(rows):
+            return
+        if self._delivery.contest is not None:
+            self._delivery.contest.see_length(int(rows["length"].max()))
+        step = self._last_step = self._delivery.numbering.peek()
+        counts = self._tracker.env_steps + (outlook.rollout.times[ends] + 1 - start) * envs
+        rows["is_given"], rows["step"] = step is not None, counts if step is None else step
+        if self._writers:
+            self._has_rows = True
+            self._write(rows_line(rows, info))
 
     def leave(self, ended: Mask | None = None) -> None:
         """No running episode will go on."""

@@ -1,7 +1,9 @@
 """Where each env's episodes begin and end, how long they are, and what they earn and say."""
 
 import secrets
+from collections import deque
 from collections.abc import Sequence
+from copy import deepcopy
 from itertools import zip_longest
 from typing import Any
 
@@ -19,6 +21,7 @@ from torchrl_video.core.columns import (
     Field,
     RunningValue,
 )
+from torchrl_video.core.rollout import Outlook, Rollout
 from torchrl_video.core.step import Step
 from torchrl_video.runs.ledger_format import ROW, UNKNOWN, InfoColumns, Rows, episode_id
 
@@ -46,7 +49,7 @@ class Tracker:
         self._env_steps = self._steps_then = 0  # At the last change of the batch.
         self._clear((), 0)
 
-    def _clear(self, indices: Sequence[int], total: int) -> None:
+    def _clear(self, indices: Sequence[int] | Counts, total: int) -> None:
         self._indices, self._total, size = np.array(indices, np.int64), total, len(indices)
         self._next_at_least = self._least_numbers(size)
         self.number = self._next_at_least.copy()
@@ -161,6 +164,42 @@ class Tracker:
         if step.first_columns:
             self._gather(step.first_columns, rows)
 
+    @np.errstate(invalid="ignore", over="ignore")
+    def foresee(self, rollout: Rollout) -> Outlook | None:
+        """Changes nothing. It gives ``None`` if the envs say something for the first time."""
+        if not self._values.keys() >= rollout.columns.keys():
+            return None
+        times, rows, (counts, previous) = rollout.times, rollout.rows, rollout.earlier
+        is_new = counts > 0
+        next_numbers = np.maximum(self.number + 1, self._next_at_least)[rows] + counts
+        ends = Tracker()  # It has an env for each of the episodes.
+        ends._clear(self._indices[rows], self._total)
+        ends.number = np.where(is_new, next_numbers - 1, self.number[rows])
+        ends._length = times - np.where(is_new, times[previous], -1 - self.length[rows])
+        ends.is_over[:], ends.is_terminated = True, rollout.terminated[times, rows]
+        ends.is_exact, ends.is_joined = self.is_exact[rows] | is_new, self.is_joined[rows] & ~is_new
+        returns, ends.returns = rollout.add_up(self.returns)
+        for field, value in deepcopy(self._values).items() if len(rows) else ():
+            results = map(value.results, rollout.run(field, value, 0, len(returns)))
+            values, has_value = map(np.concatenate, zip(*results, strict=True))
+            ends._values[field] = RunningValue("last", len(rows), values)
+            ends._values[field].add(values, has_value)
+        return Outlook(rollout, returns, *ends.outcomes(ends.is_over), next_numbers)
+
+    @np.errstate(invalid="ignore", over="ignore")
+    def leap(self, outlook: Outlook, start: int, stop: int) -> None:
+        """Take these steps of a rollout at once."""
+        rollout, values = outlook.rollout, self._values
+        last = rollout.last_ends(start, stop)
+        self._length, self._values = self.length + (stop - start), {}
+        self.begin(Step(first=(is_new := last >= 0)))
+        self.number[is_new] = outlook.next_numbers[last[is_new]]
+        self._length[is_new] = stop - 1 - rollout.times[last[is_new]]
+        self.returns, self.counted, self._values = outlook.returns[stop - 1].copy(), None, values
+        self.steps += stop - start
+        for field, value in values.items():
+            deque(rollout.run(field, value, start, stop), 0)
+
     def cut(self) -> None:
         """A dump has ended the running episodes, unless they go on."""
         self._cut_at, self._has_cut = self.length.copy(), True
@@ -221,7 +260,9 @@ class Tracker:
         return info
 
     def _least_numbers(self, size: int) -> Counts:
-        return np.array([*self._least, *[0] * size][:size], np.int64)
+        least = np.zeros(size, np.int64)
+        least[: len(self._least)] = self._least[:size]
+        return least
 
     def _count_some(self, step: Step) -> None:
         """A move after an episode's end belongs to no episode."""

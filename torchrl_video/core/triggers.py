@@ -4,9 +4,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from torchrl_video._checks import whole_number
 from torchrl_video.arrays.masks import Mask
-from torchrl_video.core.tracker import Tracker
+from torchrl_video.core.tracker import Counts, Tracker
 
 Trigger = Callable[[int], bool]
 
@@ -50,6 +52,17 @@ class EpisodeChoice:
         self._trigger = trigger
         self._default = default
         self._answers: dict[int, tuple[int, bool]] = {}
+
+    def ask(self, numbers: Counts) -> Mask:
+        """For episodes that are yet to begin. `remember` must get the answers when they do."""
+        if self._trigger is None:
+            return np.full(len(numbers), self._default)
+        return np.array([bool(self._trigger(number)) for number in numbers.tolist()], bool)
+
+    def remember(self, rows: Counts, numbers: Counts, answers: Mask) -> None:
+        if self._trigger is not None:
+            pairs = zip(numbers.tolist(), answers.tolist(), strict=True)
+            self._answers.update(zip(rows.tolist(), pairs, strict=True))
 
     def wanted(self, rows: Mask, tracker: Tracker) -> Mask:
         """Those of these envs whose next episode is wanted."""

@@ -45,6 +45,19 @@ def lookup(data: Any, key: Key) -> Any:
     return data
 
 
+def select(data: Mapping[str, Any], keys: Sequence[Key]) -> dict[str, Any] | None:
+    """Nested dicts of only these keys, if it has them all."""
+    selected: dict[str, Any] = {}
+    for key in keys:
+        inner = selected
+        for name in key[:-1]:
+            inner = inner.setdefault(name, {})
+        if (value := lookup(data, key)) is None:
+            return None
+        inner[key[-1]] = value
+    return selected
+
+
 def leaves(data: Any, prefix: Key = ()) -> Iterator[tuple[Key, Any]]:
     if isinstance(data, Mapping):
         for name, value in data.items():
@@ -57,7 +70,7 @@ def take(batch: Any, indices: Sequence[int] | None, what: str) -> Array:
     """Some rows of a batch, or all: in NumPy on the host, else as a tensor on its device."""
     if is_per_env(batch):
         items = [batch[index] for index in indices] if indices is not None else batch
-        items = [_numbers(item, what) for item in items]
+        items = [numbers(item, what) for item in items]
         if len(shapes := {tuple(item.shape) for item in items}) > 1:
             raise ValueError(f"{what} holds arrays of shapes {sorted(shapes)}. Make them alike.")
         if len(items) == 1:
@@ -65,7 +78,7 @@ def take(batch: Any, indices: Sequence[int] | None, what: str) -> Array:
         if (device := next((i.device for i in items if isinstance(i, Tensor)), None)) is None:
             return np.stack(items)
         return torch.stack([host.upload(item, device) for item in items])
-    array = _numbers(batch, what)
+    array = numbers(batch, what)
     if indices is None or indices == range(len(array)):
         return array
     return host.take(array, list(indices))
@@ -74,26 +87,26 @@ def take(batch: Any, indices: Sequence[int] | None, what: str) -> Array:
 def watched(batch: Any, envs: EnvSelection, what: str) -> Array:
     """A row for each watched env."""
     if not envs.shape:
-        return _numbers(batch, what)[None]
+        return numbers(batch, what)[None]
     check_batch(batch, envs, what)
-    array = batch if is_per_env(batch) else _numbers(batch, what)
+    array = batch if is_per_env(batch) else numbers(batch, what)
     return envs.pick(array) if isinstance(array, Tensor) else take(array, envs.indices, what)
 
 
-def joined(numbers: Any) -> Any:
+def joined(values: Any) -> Any:
     """As one array, if they are listed. Those on an accelerator stay there."""
-    if not is_per_env(numbers):
-        return numbers
-    if devices := [each.device for each in numbers if isinstance(each, Tensor) and not each.is_cpu]:
-        return torch.stack([host.upload(torch.as_tensor(each), devices[0]) for each in numbers])
-    return np.asarray(numbers)
+    if not is_per_env(values):
+        return values
+    if devices := [each.device for each in values if isinstance(each, Tensor) and not each.is_cpu]:
+        return torch.stack([host.upload(torch.as_tensor(each), devices[0]) for each in values])
+    return np.asarray(values)
 
 
 def whole_numbers(values: Any) -> Array:
     """As an array, if they are a row of integers; else ``None``."""
     values = joined(values)
     is_row = "int" in str(getattr(values, "dtype", "")) and values.ndim == 1
-    return _numbers(values, "mask") if is_row else None
+    return numbers(values, "mask") if is_row else None
 
 
 def column(batch: Any, envs: EnvSelection, what: str) -> Array:
@@ -132,7 +145,7 @@ def interleave(
     return merged
 
 
-def _numbers(value: Any, what: str) -> Array:
+def numbers(value: Any, what: str) -> Array:
     if type(value) is np.ndarray and value.dtype.kind in "buif":
         return value
     return as_numbers(as_tensor(value, what))

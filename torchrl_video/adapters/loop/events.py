@@ -177,14 +177,31 @@ class Loop:
         left = None if rows is None or self._ended is None else without(self._ended, rows)
         self._ended, self._has_begun = unless_empty(left), True
 
+    def _refuse_before_reset(self) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} got a step before any reset. Call reset() with what the "
+            "env's reset gave, before the first step."
+        )
+
+    @contextmanager
+    def _extending(self, done: Mask) -> Iterator[None]:
+        """Around the steps of a rollout with these flags, which is refused whole or not at all."""
+        if not self._has_begun:
+            self._refuse_before_reset()
+        if self._mode is AutoReset.DISABLED:
+            _refuse_step_after_done(self._envs, done[:-1].any(0))
+        try:
+            yield
+        except BaseException as error:
+            if is_interrupt(error):  # The rest of it is missed.
+                self._stream().adapter.call = _ARRIVED
+            raise
+
     def _move(self, reward: Any, terminated: Any, truncated: Any, has_final: bool) -> Step:
         """Check a step's arguments, as far as that reads nothing from an accelerator."""
         envs = self._envs
         if not self._has_begun:
-            raise RuntimeError(
-                f"{type(self).__name__} got a step before any reset. Call reset() with what the "
-                "env's reset gave, before the first step."
-            )
+            self._refuse_before_reset()
         if has_final and self._mode is not AutoReset.SAME_STEP:
             raise ValueError(
                 "Only an env that resets itself in the same step has a final frame or observation "

@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
 from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.rollouts import Stacks
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask, on_host
@@ -23,6 +25,7 @@ from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
 from torchrl_video.scenes.context import before_render
 from torchrl_video.scenes.watch import Scenes, watch
+from torchrl_video.sinks.video.leaps import Leaps, can_leap
 from torchrl_video.sinks.video.options import VideoOptions, refuse_keys_for_mujoco
 from torchrl_video.sinks.video.sink import VideoSink
 
@@ -111,6 +114,33 @@ class Recorder(Loop):
         final = None if final_frames is None else self._final(outputs, final_frames)
         self._step(step, outputs, said, final)
 
+    def extend(
+        self,
+        frames: Any,
+        reward: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        info: Any = None,
+    ) -> None:
+        """Record a whole rollout, with the same result as a `step` for each of its steps.
+
+        Each argument is a ``(steps, num_envs, ...)`` array or a dict of such, as ``jax.lax.scan``
+        gives them. Episodes go on from one call to the next.
+        """
+        if frames is None or callable(frames) or self._core.options.later is True:
+            raise TypeError(
+                "extend takes the images or states of all steps as an array. An env or a function "
+                "shows only the present, so give that to step."
+            )
+        if isinstance(frames, Mapping):  # Whatever else it holds is none of our business.
+            frames = arrays.select(frames, self._setting.keys) or frames
+        stacks = Stacks(self._envs, (reward, terminated, truncated), info, frames=frames)
+        with self._extending(stacks.done):
+            for times in stacks.stretches(self._mode):
+                self._step_at(stacks, times[0])  # It settles what a dump or a gap has left open.
+                self._add_stretch(stacks, times[1:])
+
     def dump(
         self,
         suffix: str | None = None,
@@ -126,6 +156,28 @@ class Recorder(Loop):
     @property
     def stats(self) -> Stats:
         return self._core.stats
+
+    def _step_at(self, stacks: Stacks, time: int) -> None:
+        arguments, info = stacks.at(time)
+        self.step(*arguments, info=info)
+
+    def _add_stretch(self, stacks: Stacks, times: range) -> None:
+        began, stream, start = perf_counter(), self._stream(), 0
+        leaps = stream.run(self._plan, stream.sink, stacks, times) if len(times) > 1 else None
+        for stop in range(len(times)) if leaps is None else leaps.stops:
+            if leaps is not None:
+                stream.run(leaps.take, start, stop)
+                stream.add([], began)
+            if stop < len(times):
+                self._step_at(stacks, times[stop])
+            began, start = perf_counter(), stop + 1
+
+    def _plan(self, sink: VideoSink, stacks: Stacks, times: range) -> Leaps | None:
+        if self._core.pauses or not can_leap(sink):
+            return None
+        rollout = stacks.rollout(times, self._setting.keys, sink.columns)
+        outlook = rollout and sink.tracker.foresee(rollout)
+        return outlook and Leaps(sink, self._envs, outlook)
 
     def _adapted(self, options: VideoOptions) -> VideoOptions:
         """For a wrapper to change them."""

@@ -18,6 +18,7 @@ from torchrl_video.adapters.loop.records import (
     read_results,
     shapes,
 )
+from torchrl_video.adapters.loop.rollouts import Stacks
 from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
@@ -109,15 +110,36 @@ class EpisodeWriter(Loop):
             outputs |= results
         self._step(step, Copies(outputs), said, final)
 
-    def extend(self, data: Any) -> None:
-        """Store a TorchRL rollout, or a collector's batch, whose last dimension is time.
+    def extend(
+        self,
+        data: Any,
+        observation: Any = None,
+        reward: Any = None,
+        terminated: Any = None,
+        truncated: Any = None,
+        *,
+        info: Any = None,
+        final_observation: Any = None,
+    ) -> None:
+        """Store a whole rollout. An episode that it leaves unfinished may go on in the next.
 
-        An episode that one batch leaves unfinished goes on in the next, if that continues it.
+        Args:
+            data: A TorchRL rollout or a collector's batch, whose last dimension is time. Or the
+                actions: then all arguments are those of `step`, as ``(steps, num_envs, ...)``.
         """
+        if observation is not None:
+            given = {"action": data, "observation": observation}
+            results = reward, terminated, truncated
+            stacks = Stacks(self._envs, results, info, **given, final_observation=final_observation)
+            with self._extending(stacks.done):
+                for time in range(stacks.length):
+                    (action, observed, final, *rest), said = stacks.at(time)
+                    self.step(action, observed, *rest, info=said, final_observation=final)
+            return
         if not hasattr(data, "batch_size"):
             raise TypeError(
                 f"extend takes a TensorDict, as env.rollout gives, not a {type(data).__name__}. "
-                "For arrays, call reset() and step()."
+                "For arrays, pass action, observation, reward, terminated and truncated."
             )
         from torchrl_video.adapters.torchrl.rollouts import replay  # Its caller has TorchRL.
 

@@ -14,6 +14,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import quoted
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.rollout import Outlook
 from torchrl_video.core.tracker import Counts, Tracker
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Values
@@ -143,6 +144,25 @@ class StateFilm(Film):
                 or time.monotonic() > self._saved_at + _SAVE_SECONDS
             ):
                 self._save_open()
+
+    def write_many(self, outlook: Outlook, firsts: Counts, counts: Counts, skip: int) -> None:
+        if not counts.any():
+            return
+        slots = np.arange(len(counts)).repeat(counts)
+        times = (firsts - (counts.cumsum() - counts) * skip)[slots] + np.arange(len(slots)) * skip
+        parts = [outlook.rollout.pick(key, times, slots)[:, None] for key in self.keys]
+        self._pool.add_many(counts, [*parts, outlook.returns.take(times * len(counts) + slots)])
+        self.settle()
+
+    def may_win(self, outlook: Outlook, is_filmed: Mask) -> Mask | None:
+        if (contest := self._delivery.contest) is None:
+            return None
+        rows, is_first = outlook.rollout.rows, outlook.rollout.earlier[0] == 0
+        is_whole, wanted = ~is_first | self.takes.is_whole[rows], np.zeros_like(is_filmed)
+        ends = slice(None) if is_filmed.all() else is_filmed.nonzero()[0]
+        wanted[ends] = contest.shortlist(*outlook.of(ends), is_whole[ends])
+        broken = [slot for slot, take in self.takes.made.items() if not take.is_whole]
+        return wanted | (is_first & np.isin(rows, broken)) if broken else wanted
 
     def end(self, slots: Mask, has_run_out: Mask) -> None:
         contest = self._delivery.contest

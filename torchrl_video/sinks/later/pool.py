@@ -46,6 +46,25 @@ class Pool:
         places = self._next[slots]
         if 1 in (is_due := places & (_PAGE - 1) == 0).tobytes():
             places[is_due] = self._new_pages(slots[is_due], rows) * _PAGE
+        self._store(places, rows)
+        self._next[slots] = places + 1
+
+    def add_many(self, counts: NDArray[np.int64], rows: Sequence[Array]) -> None:
+        """So many frames to each slot. ``rows`` has those of the first slot, then the next."""
+        slots, stops = np.arange(len(counts)).repeat(counts), counts.cumsum()
+        used = self._next & (_PAGE - 1)
+        needed = -(-(used + counts) // _PAGE)
+        starts = np.zeros((needed.max(), len(counts)), np.intp)
+        starts[0] = self._next - used
+        for number, own in enumerate(starts):
+            due = ((needed > number) & ((used == 0) | (number > 0))).nonzero()[0]
+            own[due] = self._new_pages(due, rows) * _PAGE
+        offsets = np.arange(len(slots)) + (used + counts - stops)[slots]
+        places = starts.take(offsets // _PAGE * len(counts) + slots) + (offsets & (_PAGE - 1))
+        self._store(places, rows)
+        self._next[counts > 0] = places[stops[counts > 0] - 1] + 1
+
+    def _store(self, places: Places, rows: Sequence[Array]) -> None:
         for number, values in enumerate(rows):
             column = self._columns[number]
             if type(values) is np.ndarray and type(column) is np.ndarray:
@@ -55,7 +74,6 @@ class Pool:
             else:
                 column = self._columns[number] = _on_device(column, values)
                 host.put(column, places, values)
-        self._next[slots] = places + 1
 
     def places(self, slot: int) -> Places:
         """Those of a slot's frames, in order."""

@@ -6,6 +6,7 @@ import numpy as np
 
 from torchrl_video.arrays.masks import Mask, any_of, unless_empty
 from torchrl_video.core.envs import EnvSelection
+from torchrl_video.core.rollout import Outlook
 from torchrl_video.core.sink import Cut
 from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
@@ -111,6 +112,41 @@ class EpisodeSchedule(Schedule):
             self._is_held = shown if self._is_held is None else self._is_held | shown
             self._film.hold(step.frames, self._film.rows_of(shown))
             self.is_waiting = True
+
+    def plan(self, outlook: Outlook) -> tuple[list[int], Mask]:
+        """The steps that `leap` cannot take, and whether the episode after each end is wanted."""
+        rollout, wanted = outlook.rollout, self._choice.ask(outlook.next_numbers)
+        counts, previous = rollout.earlier
+        is_filmed = np.where(counts > 0, wanted[previous], self._is_open[rollout.rows])
+        matters = self._film.may_win(outlook, is_filmed)
+        times = rollout.times[is_filmed | wanted if matters is None else matters]
+        return np.unique(times).tolist(), wanted
+
+    def leap(self, outlook: Outlook, wanted: Mask, start: int, stop: int) -> None:
+        """Take these steps at once, after `prepare` and the tracker. They make no clip."""
+        rollout, film, skip, steps = outlook.rollout, self._film, self._skip, stop - start
+        if steps:
+            last = rollout.last_ends(start, stop)
+            is_new, firsts = last >= 0, start + (self._origin - self._clock) % skip
+            self._drop(is_new & self._is_open)
+            firsts[is_new] = rollout.times[last[is_new]]
+            is_new[is_new] = wanted[last[is_new]]
+            film.begin(is_new, self._tracker.number, np.zeros(len(last)), is_whole=True)
+            self._is_open |= is_new
+            origins = self._clock + firsts[is_new] - start
+            self._origin[is_new], self._began[is_new] = origins, origins + 1
+            self._clock, self.count = self._clock + steps, self.count + steps
+            self.steps += steps
+            shown, waits = self._is_open & ~film.is_full, self._began == self._clock
+            counts = (stop - firsts + skip - 1) // skip * (shown & ~waits)
+            film.write_many(outlook, firsts, counts, skip)
+            self._is_held = unless_empty(shown & (waits | ((stop - 1 - firsts) % skip > 0)))
+            if self._is_held is not None:
+                film.hold(rollout.frames_at(stop - 1), self._is_held)
+            self.is_waiting = True
+        if stop < len(rollout.done):
+            ends = rollout.ends(stop, stop + 1)
+            self._choice.remember(rollout.rows[ends], outlook.next_numbers[ends], wanted[ends])
 
     def cut(self, why: Cut) -> None:
         trial, running = self._info.trial_steps, self._is_open & (self._began < self._clock)

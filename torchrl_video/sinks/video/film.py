@@ -12,6 +12,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.rollout import Outlook
 from torchrl_video.core.tracker import Counts, Tracker
 from torchrl_video.core.transfer import Transfer
 from torchrl_video.core.values import Values
@@ -117,6 +118,22 @@ class Film(ABC):
     @abstractmethod
     def write(self, route: Route, values: Values | None, returns: Returns) -> None:
         """Give the takes a frame of ``values``, or else of what is held."""
+
+    def write_many(self, outlook: Outlook, firsts: Counts, counts: Counts, skip: int) -> None:
+        """Give each slot so many frames of a rollout, from its first step on and ``skip`` apart."""
+        if not counts.any():
+            return
+        stops, routes = firsts + counts * skip, dict[bytes, Route]()
+        times = np.arange(firsts[counts > 0].min(), stops[counts > 0].max())[:, None]
+        due = (times >= firsts) & (times < stops) & ((times - firsts) % skip == 0)
+        for time, slots in zip(times[:, 0].tolist(), due, strict=True):
+            if 1 in (name := slots.tobytes()):
+                route = routes[name] = routes.get(name) or self.route(slots)
+                self.write(route, outlook.rollout.frames_at(time), outlook.returns[time])
+
+    def may_win(self, outlook: Outlook, is_filmed: Mask) -> Mask | None:
+        """The ends whose take may become a clip, if the other takes need no work of their own."""
+        return None
 
     def write_last(self, slots: Mask, returns: Returns) -> None:
         """Give these takes the held frame, which has turned out to be their last."""
