@@ -1,4 +1,5 @@
 from .adapters.loop.recorder import Recorder as Recorder
+from .adapters.loop.simulator import RecordSimulator as RecordSimulator
 from .adapters.loop.writer import EpisodeWriter as EpisodeWriter
 from .adapters.torchrl.dumping import dump_recorders as dump_recorders
 from .adapters.torchrl.episodes import EpisodeRecorder as EpisodeRecorder

@@ -19,6 +19,19 @@ from torchrl_video import (
     list_clips,
     list_episodes,
 )
+from torchrl_video.sinks.later import painter
+from torchrl_video.states.files import read_states
+
+
+@pytest.fixture
+def drawn_here(monkeypatch):
+    """A process of the lowest priority is slow to start on a busy machine."""
+
+    def draw_now(self, order, hear):
+        states = read_states(order.states)
+        return painter.paint(states, draw, order.encoding, order.folder, lambda: hear(None), hear)
+
+    monkeypatch.setattr("torchrl_video.sinks.later.drawers._Drawers.draw", draw_now)
 
 
 def play(rng, steps, envs, mode, chance):
@@ -109,13 +122,12 @@ def test_images_give_what_a_loop_of_steps_gives(tmp_path, seed):
     compare(tmp_path, seed, is_later=False)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(10))
-def test_states_give_what_a_loop_of_steps_gives(tmp_path, seed):
+def test_states_give_what_a_loop_of_steps_gives(tmp_path, drawn_here, seed):
     compare(tmp_path, seed, is_later=True)
 
 
-def test_only_the_ends_of_winners_are_taken_as_steps(run):
+def test_only_the_ends_of_winners_are_taken_as_steps(run, drawn_here):
     who, *results = play(np.random.default_rng(0), 200, 256, "same_step", 0.05)
     options = {"num_envs": 256, "autoreset": "same_step", "per_env": True}
     recorder = Recorder(run, "t", keep=Best(2), render_later=draw, **options)

@@ -72,3 +72,18 @@ def test_vmas(run, virtual_screen, on_demand):
         if not on_demand:
             last = torch.as_tensor(episode[-1]["next", "pixels"])
             assert mean_error(frames[-1], last.movedim(-1, 0)) < (1 if ROUNDS_WELL else 2)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("on_demand", [False, True])
+def test_vmas_draws_the_env_that_is_filmed(run, virtual_screen, on_demand):
+    pytest.importorskip("vmas")
+    env = VmasEnv("flocking", num_envs=3, max_steps=2, n_agents=3, seed=0)
+    env = env.append_transform(PixelRenderTransform(mode="rgb_array", on_demand=on_demand))
+    env.append_transform(VideoRecorder(run, "t", per_env=True, env_indices=[2], lossless=True))
+    env.rollout(2)
+    own, other = (torch.tensor(env.render("rgb_array", index).copy()) for index in (2, 0))
+    env.close()
+    (clip,) = list_clips(run)
+    last = clip.read()[-1].movedim(0, -1)
+    assert (clip.env_index, torch.equal(last, own), torch.equal(last, other)) == (2, True, False)

@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.utils.dlpack import from_dlpack
 
 from torchrl_video._checks import optional_whole_number
+from torchrl_video.arrays.foreign import borrow
 from torchrl_video.frames import geometry
 from torchrl_video.frames.colormap import LABELS, check_colormap, colour_table
 from torchrl_video.frames.layout import check_layout
@@ -109,7 +109,9 @@ def as_tensor(images: Any, what: str) -> Tensor:
             raise ValueError(f"{what} holds images of shapes {sorted(shapes)}. Make them alike.")
         return torch.stack(parts)
     if hasattr(images, "__dlpack__") and not isinstance(images, np.ndarray):
-        return from_dlpack(images)  # As JAX's, which stay on their device.
+        images = borrow(images, what)
+        if isinstance(images, Tensor):
+            return images
     if isinstance(images, Image.Image) and images.mode.partition(";")[0] not in _PLAIN_MODES:
         images = (images.convert("LA") if images.mode == "La" else images).convert("RGB")
     array = np.asarray(images)

@@ -78,6 +78,7 @@ class Loop:
 
     _core: RecorderCore[Any]
     _sees_every_call = False  # The user may have reset the env, and not told us yet.
+    _shows_first_frames = True  # Else what an env shows after a reset is not its new episode.
 
     def _start(self, core: RecorderCore[Any], num_envs: Any, autoreset: Any) -> None:
         count = optional_whole_number("num_envs", num_envs, 1)
@@ -173,6 +174,8 @@ class Loop:
         began, stream, everyone = perf_counter(), self._stream(), self._envs.everyone
         is_masked, is_paused = rows is not None, bool(self._core.pauses)
         step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
+        if not self._shows_first_frames:
+            step.has_frame = self._envs.nobody
         stream.add([step] if may_be_set(step.first) else [], began)
         left = None if rows is None or self._ended is None else without(self._ended, rows)
         self._ended, self._has_begun = unless_empty(left), True
@@ -240,9 +243,12 @@ class Loop:
             step.info = last_info
             if final is None:
                 step.first, step.first_info = ended, first_info
+                if not self._shows_first_frames:
+                    step.has_frame = ~ended
             else:
                 step.frames, step.has_frame = final(ended, last_info)
-                steps.append(Step(outputs, self._envs.everyone, first=ended, first_info=first_info))
+                shown = self._envs.everyone if self._shows_first_frames else self._envs.nobody
+                steps.append(Step(outputs, shown, first=ended, first_info=first_info))
         elif self._mode is AutoReset.NEXT_STEP and (rows := self._ended) is not None:
             # These envs have spent the step on their reset.
             step.first, step.first_info, step.moved = rows, info, unless_empty(~rows)

@@ -222,6 +222,8 @@ class Recorder(Loop):
 
     def _checked(self, frames: Any, what: str) -> Any:
         if not callable(frames):
+            if "Tracer" in type(frames).__name__:  # It raises, also for a frame that is not kept.
+                arrays.numbers(frames, what)
             if self._envs.shape and frames is not None:
                 is_dict = isinstance(frames, Mapping)
                 for batch in (

@@ -61,7 +61,7 @@ class EnvAdapter(Adapter):
     ) -> None:
         video = self._video = core.options if isinstance(core.options, VideoOptions) else None
         keys, shown = ((), ()) if video is None else (video.keys, (*video.overlay, *video.curves))
-        renderers = self._renderers = Renderers(recorder, env, keys)
+        renderers = self._renderers = Renderers(recorder, env, video)
         later = getattr(core.options, "later", False)
         info, self._traits = inspect_env(recorder, specs, keys, renderers.lazy_keys, later is True)
         self._values: MakeValues = TensorDictValues

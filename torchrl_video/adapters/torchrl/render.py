@@ -19,6 +19,8 @@ from torchrl_video.adapters.torchrl.inspect_env import env_of, innermost
 from torchrl_video.adapters.torchrl.members import render_some, renders_singly
 from torchrl_video.adapters.torchrl.simulators import ModeProblem, render_mode_problem
 from torchrl_video.arrays.keys import parse_keys
+from torchrl_video.compat.envs import simulator_of
+from torchrl_video.compat.modules import is_a
 from torchrl_video.compat.workers import has_workers, in_workers
 from torchrl_video.frames.layout import fitting_layouts
 from torchrl_video.frames.rgb import as_tensor
@@ -112,7 +114,7 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
         return self._call(tensordict_reset)
 
     def _call(self, next_tensordict: TensorDictBase) -> TensorDictBase:
-        if self.on_demand and not torch.compiler.is_compiling():
+        if (self.on_demand or self._shared.latest) and not torch.compiler.is_compiling():
             self._shared.latest = None
         if self.on_demand or not self.enabled:
             return next_tensordict
@@ -130,14 +132,14 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
         return next_tensordict.set(self._key, image)
 
     def _render(
-        self, env: EnvBase, td: TensorDictBase | None, indices: list[int] | None = None
+        self, env: EnvBase, td: TensorDictBase | None, indices: list[int] | None = None, **own: Any
     ) -> Tensor:
         """``indices`` are for an env that `_renders_singly`."""
         arguments = (td,) if self.pass_tensordict else ()
         with self._blaming_render_mode(env):
             if indices is None:
                 before_render(env)
-                image = _method(env, self.render_method)(*arguments, **self.kwargs)
+                image = _method(env, self.render_method)(*arguments, **self.kwargs | own)
             else:
                 image = render_some(env, self.render_method, self.kwargs, indices)
             if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
@@ -152,6 +154,12 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
     def _renders_singly(self, env: EnvBase) -> bool:
         needs_batch = self.preproc is not None or self.pass_tensordict
         return not needs_batch and renders_singly(env, self.render_method, self.kwargs)
+
+    def _drawn_env(self, env: EnvBase) -> int | None:
+        """The one env of the batch that it draws, if it can be told to draw another."""
+        is_vmas = is_a(simulator_of(innermost(env)), "vmas.simulator.environment.Environment")
+        may_choose = is_vmas and self.render_method == "render"
+        return self.kwargs.get("env_index", 0) if may_choose else None
 
     @contextmanager
     def _blaming_render_mode(self, env: EnvBase) -> Iterator[None]:

@@ -1,7 +1,6 @@
 """The `PixelRenderTransform`s before a recorder, as that recorder sees them."""
 
 import weakref
-from collections.abc import Sequence
 
 from tensordict import TensorDictBase
 from torch import Tensor
@@ -10,22 +9,27 @@ from torchrl.envs import EnvBase, Transform
 from torchrl_video.adapters.torchrl.inspect_env import transforms_before
 from torchrl_video.adapters.torchrl.render import PixelRenderTransform
 from torchrl_video.arrays.host import copy
-from torchrl_video.arrays.keys import Key
+from torchrl_video.sinks.video.options import VideoOptions
 
 
 class Renderers:
     """
     Attributes:
+        redirected: The keys whose transform draws one env, while the recorder wants others.
         on_demand: For each of ``keys`` that is rendered on demand, the transform that does it.
         are_all_lazy: That is all of ``keys``.
         lazy_keys: Those keys; or without ``keys``, all that are rendered on demand.
         switches: One that is off pauses the recorder.
     """
 
-    def __init__(self, recorder: Transform, env: "weakref.ref[EnvBase]", keys: Sequence[Key]):
+    def __init__(
+        self, recorder: Transform, env: "weakref.ref[EnvBase]", video: VideoOptions | None
+    ) -> None:
+        keys = () if video is None else video.keys
         earlier = [t for t in transforms_before(recorder) if isinstance(t, PixelRenderTransform)]
         used = {t._key: t for t in earlier if t._key in keys}
-        self.on_demand = {key: t for key, t in used.items() if t.on_demand}
+        self.redirected = {key for key, t in used.items() if _draws_others(t, env(), video)}
+        self.on_demand = {k: t for k, t in used.items() if t.on_demand or k in self.redirected}
         self.are_all_lazy = self.on_demand.keys() == set(keys)
         self.lazy_keys = [*self.on_demand] if keys else [t._key for t in earlier if t.on_demand]
         self.switches = [renderer._shared for renderer in used.values()]
@@ -37,6 +41,13 @@ class Renderers:
         while self.unchecked:
             self.unchecked[-1]._check_render_mode(self.env(), reset_td)
             self.unchecked.pop()
+
+
+def _draws_others(renderer: PixelRenderTransform, env: EnvBase, video: VideoOptions | None) -> bool:
+    if video is None or not (video.timing.per_env or video.env_indices):
+        return False
+    drawn = renderer._drawn_env(env)
+    return drawn is not None and video.env_indices != (drawn,)
 
 
 def render_all(renderer: PixelRenderTransform, env: EnvBase, td: TensorDictBase) -> Tensor:
@@ -52,5 +63,8 @@ def render_each(
     """The images of some envs, likewise."""
     known = renderer._shared.rendered_for(td)
     if missing := [index for index in dict.fromkeys(indices) if index not in known]:
-        known.update(zip(missing, renderer._render(env, td, missing), strict=True))
+        if renderer._drawn_env(env) is None:
+            known.update(zip(missing, renderer._render(env, td, missing), strict=True))
+        else:
+            known.update({n: copy(renderer._render(env, td, env_index=n)) for n in missing})
     return {index: known[index] for index in indices}

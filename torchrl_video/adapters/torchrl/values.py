@@ -130,8 +130,10 @@ class RenderedValues(TensorDictValues):
             return
         if self._rendered and (self.present is None or self.present[rows].all()):
             return
-        renderers = self._renderers.on_demand
-        singly = [key for key, renderer in renderers.items() if renderer._renders_singly(env)]
+        renderers, redirected = self._renderers.on_demand, self._renderers.redirected
+        singly = [
+            key for key, t in renderers.items() if key in redirected or t._renders_singly(env)
+        ]
         if not self._renderers.are_all_lazy or len(singly) < len(renderers):
             rows = self.envs.everyone  # All cameras must have the same rows.
         elif self.present is not None:

@@ -1,0 +1,155 @@
+"""Video from the batched envs of Isaac Lab and mjlab."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from functools import partial
+from typing import Any
+
+import torch
+
+from torchrl_video.adapters.loop.recorder import Recorder
+from torchrl_video.compat import simulators
+from torchrl_video.core.recorder import Stats
+from torchrl_video.runs.clip import Clip
+from torchrl_video.scenes.view import MujocoView
+
+
+class RecordSimulator:
+    """Wraps an env of Isaac Lab or mjlab, and films the episodes of each of its envs.
+
+    All other attributes are the env's. A clip never has a frame of another episode.
+
+    Args:
+        env: The env, with any of Gymnasium's wrappers and without those of a trainer.
+        logger: Any logger, the path of a run folder, or a list of those.
+        tag: The name of the clips.
+        camera: The name of a camera sensor in the scene. By default, mjlab's states are drawn
+            later, and Isaac Lab is filmed by its only camera, or else by its viewport.
+        **options: The keyword arguments of `Recorder`. ``per_env`` is on, and ``fps`` is real time.
+
+    Example:
+        >>> env = RecordSimulator(env, "runs/walk", env_indices=range(4), episode_trigger=100)
+    """
+
+    def __init__(
+        self,
+        env: Any,
+        logger: Any,
+        tag: str = "train",
+        *,
+        camera: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.env, base = env, getattr(env, "unwrapped", env)
+        if not (simulators.is_mjlab(base) or simulators.is_isaac_lab(base)):
+            raise TypeError(
+                f"RecordSimulator takes an env of Isaac Lab or mjlab, got a {type(base).__name__}. "
+                "Use RecordVectorVideo for a vector env such as ManiSkill's, or else a Recorder."
+            )
+        self._base, self._shows = base, simulators.after_reset(base)
+        self._resets_itself = getattr(base.cfg, "auto_reset", True)
+        self._last_states: dict[str, Any] | None = None
+        self._frames: Callable[[], Any]
+        has_states = simulators.is_mjlab(base) and camera is None
+        if has_states:
+            self._frames = partial(simulators.mjlab_state, base)
+            if options.get("render_later", True) is True:
+                options["render_later"] = _view(*simulators.mjlab_look(base))
+        else:
+            self._frames = _camera(base, camera, options)
+        own = {"per_env": True, "fps": 1 / base.step_dt / (options.get("skip") or 1)}
+        mode = "same_step" if self._resets_itself else "disabled"
+        self._recorder = Recorder(
+            logger, tag, num_envs=base.num_envs, autoreset=mode, **own | options
+        )
+        self._recorder._shows_first_frames = self._shows.first_frame
+        if has_states and self._resets_itself:
+            base._reset_idx = partial(self._before_reset, base._reset_idx)
+
+    def reset(self, *arguments: Any, **keywords: Any) -> Any:
+        recorder, count = self._recorder, self._base.num_envs
+        recorder._announce_call()
+        result = self.env.reset(*arguments, **keywords)
+        mask, self._last_states = None, None
+        if (indices := keywords.get("env_ids")) is not None and recorder._has_begun:
+            mask = torch.zeros(count, dtype=torch.bool, device=self._base.device)
+            mask[indices] = True
+        recorder.reset(self._frames(), mask, info=result[1])
+        return result
+
+    def step(self, action: Any) -> Any:
+        recorder = self._recorder
+        if not recorder._has_begun:  # It was reset before it was wrapped.
+            recorder._learn(self._frames())
+            recorder._has_begun = True
+        recorder._announce_call()
+        _, reward, terminated, truncated, extras = result = self.env.step(action)
+        frames, last, self._last_states = self._frames(), self._last_states, None
+        final = frames if self._shows.last_frame else last
+        recorder.step(frames, reward, terminated, truncated, info=extras, final_frames=final)
+        return result
+
+    def close(self) -> None:
+        try:
+            self._recorder.close()
+        finally:
+            self.env.close()
+
+    def dump(
+        self,
+        suffix: str | None = None,
+        step: int | None = None,
+        *,
+        wait: bool = True,
+        split: bool = True,
+    ) -> list[Clip]:
+        """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
+        return self._recorder.dump(suffix, step, wait=wait, split=split)
+
+    def flush(self) -> None:
+        """Deliver what has ended, and end nothing."""
+        self._recorder.flush()
+
+    def paused(self) -> AbstractContextManager[None]:
+        """Neither record nor count inside the block."""
+        return self._recorder.paused()
+
+    @property
+    def stats(self) -> Stats:
+        return self._recorder.stats
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "env" or name.startswith("__"):
+            raise AttributeError(name)
+        return getattr(self.env, name)
+
+    def _before_reset(self, reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        self._last_states = {name: values.clone() for name, values in self._frames().items()}
+        return reset(*arguments, **keywords)
+
+
+def _view(model: Any, settings: dict[str, Any]) -> MujocoView:
+    plain = MujocoView(model)
+    return MujocoView.stored(plain.model_bytes, plain.settings() | settings)
+
+
+def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[], Any]:
+    cameras = simulators.cameras(env)
+    if name is None and not cameras and simulators.has_viewport(env):
+        shown = [getattr(getattr(env.cfg, "viewer", None), "env_index", 0)]
+        if list(options.setdefault("env_indices", shown)) != shown:
+            raise ValueError(
+                f"The viewport shows env {shown[0]}. Leave out env_indices, set "
+                "cfg.viewer.env_index, or add a camera sensor to the scene."
+            )
+        return lambda: lambda indices: [env.render()]
+    if name is None and len(cameras) == 1:
+        (name,) = cameras
+    if name not in cameras:
+        found = f"The scene's colour cameras are {sorted(cameras)}. Name one in camera="
+        lacking = (
+            "The scene has no colour camera. Add a camera sensor with data_types=['rgb'] to it, "
+            "and in Isaac Lab start the app with --enable_cameras"
+        )
+        raise ValueError(f"{found if cameras else lacking}.")
+    return cameras[name]
