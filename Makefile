@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick test-long test-oldest test-newest test-lerobot test-windows gpu check bench dist clean
+.PHONY: demo test quick test-long test-oldest test-newest test-lerobot test-simulators test-windows gpu check bench dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
@@ -18,9 +18,10 @@ test-long: $(VENV)/.test
 	.ci/stack oldest
 	.ci/stack newest --device-path
 	.ci/stack lerobot
+	.ci/stack simulators
 	.ci/stack windows
 
-test-oldest test-newest test-lerobot test-windows: test-%:
+test-oldest test-newest test-lerobot test-simulators test-windows: test-%:
 	.ci/stack $* $(ARGS)
 
 gpu:

@@ -60,6 +60,7 @@ BENCH = [
     "ale-py>=0.12.1",
     "imageio>=2.39",
     "imageio-ffmpeg>=0.8.2",
+    "jax",
     "moviepy>=2.2.1",
     "mujoco>=4.2",
     "playwright>=1.56",

@@ -9,6 +9,7 @@ NEEDS = {
     "Evaluator": "torchrl.collectors:Evaluator",
     "stable_baselines3": "stable_baselines3",
     "InvertedPendulum": "mujoco",
+    "import jax": "jax",
     "Resize": "torchvision",
     "to_minari": "minari",
 }
@@ -26,7 +27,8 @@ def test_examples_run(code, request):
     for word, name in NEEDS.items():
         if word in code and not has(name):
             pytest.skip(f"this stack has no {name}")
-    if "InvertedPendulum" in code:  # Gymnasium's MuJoCo envs need imageio, which is hidden here.
+    # Gymnasium's MuJoCo envs need imageio, which is hidden here. JAX's threads would spoil a fork.
+    if "InvertedPendulum" in code or "import jax" in code:
         run_script(code, fresh=True)
     else:
         exec(code, {"__name__": "example"})

@@ -12,6 +12,7 @@ from torchrl_video import Best, RecordSimulator, Worst
 
 config = load_env_cfg("Mjlab-Cartpole-Balance")
 config.scene.num_envs, config.episode_length_s = 16, 1.0
+config.viewer.azimuth = 90
 env = ManagerBasedRlEnv(config, device="cuda" if torch.cuda.is_available() else "cpu")
 env = RecordSimulator(env, "runs/mjlab", keep=[Best(1), Worst(1)])
 env.reset()

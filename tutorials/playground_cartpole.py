@@ -22,7 +22,7 @@ def step(state, key):
 view = MujocoView(task.mj_model, camera="fixed", size=(180, 240))
 options = {"num_envs": ENVS, "autoreset": "same_step", "per_env": True, "fps": 1 / task.dt}
 with Recorder("runs/playground", "train", keep=Best(1), render_later=view, **options) as recorder:
-    state = jax.jit(env.reset)(jax.random.split(jax.random.key(0), ENVS))
+    state = jax.jit(env.reset)(jax.random.split(jax.random.PRNGKey(0), ENVS))
     recorder.reset(state.data.qpos)
     state, rollout = jax.lax.scan(step, state, jax.random.split(jax.random.key(1), STEPS))
     recorder.extend(*rollout)

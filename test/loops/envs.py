@@ -88,7 +88,7 @@ def run_sb3(env, steps):
 
 
 class TensorBatch(gymnasium.Env):
-    """Has the habits of Isaac Lab: no VectorEnv, reused tensors, resets in the step, no render."""
+    """No VectorEnv: it reuses its tensors, resets in the step, and has no render."""
 
     def __init__(self, lengths):
         self.envs = [make() for make in makers(lengths)]

@@ -22,6 +22,9 @@ from torchrl_video import (
 from torchrl_video.sinks.later import painter
 from torchrl_video.states.files import read_states
 
+# With --device-path, drawing in this process is taken for drawing on a device.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
+
 
 @pytest.fixture
 def drawn_here(monkeypatch):
@@ -122,7 +125,7 @@ def test_images_give_what_a_loop_of_steps_gives(tmp_path, seed):
     compare(tmp_path, seed, is_later=False)
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", [*range(8), 23, 35])  # In the last two, a pause spoils a leader.
 def test_states_give_what_a_loop_of_steps_gives(tmp_path, drawn_here, seed):
     compare(tmp_path, seed, is_later=True)
 

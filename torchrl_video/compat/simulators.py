@@ -57,7 +57,7 @@ def _reader(sensor: Any) -> Callable[[], Any]:
 
 
 def mjlab_state(env: Any) -> dict[str, Any]:
-    """The simulator's own tensors."""
+    """The simulator's own tensors, which it writes in place."""
     names = ("qpos", "mocap_pos", "mocap_quat") if env.sim.mj_model.nmocap else ("qpos",)
     return {name: getattr(env.sim.data, name)[:] for name in names}
 

@@ -50,7 +50,8 @@ class Rollout:
     @cached_property
     def earlier(self) -> tuple[Places, Places]:
         """For each end, how many its env has had before, and the last of those or else -1."""
-        order, places = self.rows.argsort(kind="stable"), np.arange(len(self.rows))
+        narrow = self.rows.astype(np.min_scalar_type(self.done.shape[1]))  # It sorts much faster.
+        order, places = narrow.argsort(kind="stable"), np.arange(len(self.rows))
         is_first = np.diff(self.rows[order], prepend=-1) != 0
         counts, previous = np.empty_like(order), np.empty_like(order)
         counts[order] = places - np.maximum.accumulate(places * is_first)

@@ -31,7 +31,7 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
-from torchrl_video.core.values import Values
+from torchrl_video.core.values import NOTHING, Values
 from torchrl_video.system.busy import is_interrupt
 
 Method = TypeVar("Method", bound=Callable[..., None])
@@ -180,6 +180,13 @@ class Loop:
         left = None if rows is None or self._ended is None else without(self._ended, rows)
         self._ended, self._has_begun = unless_empty(left), True
 
+    def _join(self) -> None:
+        """In place of the first reset, for envs that are somewhere in their episodes."""
+        envs, frames = self._envs, None if self._core.pauses else NOTHING
+        step = Step(frames, envs.nobody, first=envs.everyone, gap=envs.everyone)
+        self._stream().add([step], perf_counter())
+        self._has_begun = True
+
     def _refuse_before_reset(self) -> None:
         raise RuntimeError(
             f"{type(self).__name__} got a step before any reset. Call reset() with what the "
@@ -192,7 +199,7 @@ class Loop:
         if not self._has_begun:
             self._refuse_before_reset()
         if self._mode is AutoReset.DISABLED:
-            _refuse_step_after_done(self._envs, done[:-1].any(0))
+            _refuse_step_after_done(self._envs, np.logical_or.reduce(done[:-1]))
         try:
             yield
         except BaseException as error:

@@ -176,8 +176,8 @@ class Recorder(Loop):
         if self._core.pauses or not can_leap(sink):
             return None
         rollout = stacks.rollout(times, self._setting.keys, sink.columns)
-        outlook = rollout and sink.tracker.foresee(rollout)
-        return outlook and Leaps(sink, self._envs, outlook)
+        outlook = None if rollout is None else sink.tracker.foresee(rollout)
+        return None if outlook is None else Leaps(sink, self._envs, outlook)
 
     def _adapted(self, options: VideoOptions) -> VideoOptions:
         """For a wrapper to change them."""

@@ -87,8 +87,9 @@ class Stacks:
         """All these steps are read as one, of a batch that many times as large."""
         if reader is None:
             return {}
-        leaves = [each for _, each in arrays.leaves(self._info or {})]
-        if reader.unseen or "final_info" in (self._info or ()) or list in map(type, leaves):
+        leaves = [each for _, each in arrays.leaves(self._info) if each is not None]
+        is_plain = all(self._is_stacked(each) and not isinstance(each, list) for each in leaves)
+        if reader.unseen or "final_info" in (self._info or ()) or not is_plain:
             return None
 
         def flat(stack: Any) -> Any:
@@ -118,7 +119,7 @@ class Stacks:
                 )
             return stack
 
-        return _map(checked, data)
+        return None if data is False else _map(checked, data)
 
     def _is_stacked(self, value: Any) -> bool:
         if isinstance(value, list):

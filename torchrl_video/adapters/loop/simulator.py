@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from torchrl_video.adapters.loop.recorder import Recorder
+from torchrl_video.arrays import host
 from torchrl_video.compat import simulators
 from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
@@ -49,10 +50,10 @@ class RecordSimulator:
         self._base, self._shows = base, simulators.after_reset(base)
         self._resets_itself = getattr(base.cfg, "auto_reset", True)
         self._last_states: dict[str, Any] | None = None
-        self._frames: Callable[[], Any]
+        self._frames: Any
         has_states = simulators.is_mjlab(base) and camera is None
         if has_states:
-            self._frames = partial(simulators.mjlab_state, base)
+            self._frames = simulators.mjlab_state(base)
             if options.get("render_later", True) is True:
                 options["render_later"] = _view(*simulators.mjlab_look(base))
         else:
@@ -74,19 +75,19 @@ class RecordSimulator:
         if (indices := keywords.get("env_ids")) is not None and recorder._has_begun:
             mask = torch.zeros(count, dtype=torch.bool, device=self._base.device)
             mask[indices] = True
-        recorder.reset(self._frames(), mask, info=result[1])
+        recorder.reset(self._frames, mask, info=result[1])
         return result
 
     def step(self, action: Any) -> Any:
         recorder = self._recorder
         if not recorder._has_begun:  # It was reset before it was wrapped.
-            recorder._learn(self._frames())
-            recorder._has_begun = True
+            recorder._learn(self._frames)
+            recorder._join()
         recorder._announce_call()
         _, reward, terminated, truncated, extras = result = self.env.step(action)
-        frames, last, self._last_states = self._frames(), self._last_states, None
-        final = frames if self._shows.last_frame else last
-        recorder.step(frames, reward, terminated, truncated, info=extras, final_frames=final)
+        final = self._frames if self._shows.last_frame else self._last_states
+        self._last_states = None
+        recorder.step(self._frames, reward, terminated, truncated, info=extras, final_frames=final)
         return result
 
     def close(self) -> None:
@@ -124,7 +125,7 @@ class RecordSimulator:
         return getattr(self.env, name)
 
     def _before_reset(self, reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
-        self._last_states = {name: values.clone() for name, values in self._frames().items()}
+        self._last_states = {name: values.clone() for name, values in self._frames.items()}
         return reset(*arguments, **keywords)
 
 
@@ -133,7 +134,8 @@ def _view(model: Any, settings: dict[str, Any]) -> MujocoView:
     return MujocoView.stored(plain.model_bytes, plain.settings() | settings)
 
 
-def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[], Any]:
+def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[list[int]], Any]:
+    """Sensors draw when they are read, so that is left until a frame is kept."""
     cameras = simulators.cameras(env)
     if name is None and not cameras and simulators.has_viewport(env):
         shown = [getattr(getattr(env.cfg, "viewer", None), "env_index", 0)]
@@ -142,7 +144,7 @@ def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[],
                 f"The viewport shows env {shown[0]}. Leave out env_indices, set "
                 "cfg.viewer.env_index, or add a camera sensor to the scene."
             )
-        return lambda: lambda indices: [env.render()]
+        return lambda indices: [env.render()]
     if name is None and len(cameras) == 1:
         (name,) = cameras
     if name not in cameras:
@@ -152,4 +154,4 @@ def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[],
             "and in Isaac Lab start the app with --enable_cameras"
         )
         raise ValueError(f"{found if cameras else lacking}.")
-    return cameras[name]
+    return lambda indices: host.take(cameras[name](), indices)

@@ -158,11 +158,12 @@ class StateFilm(Film):
         if (contest := self._delivery.contest) is None:
             return None
         rows, is_first = outlook.rollout.rows, outlook.rollout.earlier[0] == 0
-        is_whole, wanted = ~is_first | self.takes.is_whole[rows], np.zeros_like(is_filmed)
+        broken = [slot for slot, take in self.takes.made.items() if not take.is_whole]
+        is_broken, wanted = is_first & np.isin(rows, broken), np.zeros_like(is_filmed)
+        is_whole = (~is_first | self.takes.is_whole[rows]) & ~is_broken
         ends = slice(None) if is_filmed.all() else is_filmed.nonzero()[0]
         wanted[ends] = contest.shortlist(*outlook.of(ends), is_whole[ends])
-        broken = [slot for slot, take in self.takes.made.items() if not take.is_whole]
-        return wanted | (is_first & np.isin(rows, broken)) if broken else wanted
+        return wanted | is_broken
 
     def end(self, slots: Mask, has_run_out: Mask) -> None:
         contest = self._delivery.contest
