@@ -1,7 +1,8 @@
 """Films each episode of a ManiSkill task from the camera in its observation.
 
 Needs: pip install . mani_skill
-It renders with Vulkan. Without a GPU, install Debian's or Ubuntu's mesa-vulkan-drivers.
+It renders with Vulkan. Without a GPU, that takes a recent Mesa, such as conda-forge's
+mesa-lavapipe.
 """
 
 import gymnasium

@@ -14,6 +14,8 @@ from test.loops.isaac_lab import StandIn
 from test.scenes.envs import installed
 from torchrl_video import RecordSimulator, list_clips, list_episodes
 
+pytestmark = pytest.mark.timeout(900)  # The real ones compile their kernels and shaders first.
+
 LENGTHS = [[3, 4], [5, 2]]
 
 

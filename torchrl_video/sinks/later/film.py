@@ -163,7 +163,8 @@ class StateFilm(Film):
         is_whole = (~is_first | self.takes.is_whole[rows]) & ~is_broken
         ends = slice(None) if is_filmed.all() else is_filmed.nonzero()[0]
         wanted[ends] = contest.shortlist(*outlook.of(ends), is_whole[ends])
-        return wanted | is_broken
+        wanted[is_broken] = True
+        return wanted
 
     def end(self, slots: Mask, has_run_out: Mask) -> None:
         contest = self._delivery.contest
