@@ -41,12 +41,21 @@ class Pool:
         """The frames of each slot."""
         return self._pages * _PAGE - (-self._next & (_PAGE - 1))
 
-    def add(self, slots: Places, rows: Sequence[Array]) -> None:
+    def add(self, slots: Places, rows: Sequence[Array], places: Places | None = None) -> None:
         """One frame to each of these slots. ``rows`` has their values for each column."""
-        places = self._next[slots]
-        if 1 in (is_due := places & (_PAGE - 1) == 0).tobytes():
-            places[is_due] = self._new_pages(slots[is_due], rows) * _PAGE
-        self._store(places, rows)
+        if places is None:
+            places = self._next[slots]
+            if 1 in (is_due := places & (_PAGE - 1) == 0).tobytes():
+                places[is_due] = self._new_pages(slots[is_due], rows) * _PAGE
+        for number, values in enumerate(rows):
+            column = self._columns[number]
+            if type(values) is np.ndarray and type(column) is np.ndarray:
+                if values.dtype is not column.dtype or values.shape[1:] != column.shape[1:]:
+                    column = self._columns[number] = _widened(column, values)
+                _put(column, places, np.ascontiguousarray(values, column.dtype))
+            else:
+                column = self._columns[number] = _on_device(column, values)
+                host.put(column, places, values)
         self._next[slots] = places + 1
 
     def add_many(self, counts: NDArray[np.int64], rows: Sequence[Array]) -> None:
@@ -61,19 +70,7 @@ class Pool:
             own[due] = self._new_pages(due, rows) * _PAGE
         offsets = np.arange(len(slots)) + (used + counts - stops)[slots]
         places = starts.take(offsets // _PAGE * len(counts) + slots) + (offsets & (_PAGE - 1))
-        self._store(places, rows)
-        self._next[counts > 0] = places[stops[counts > 0] - 1] + 1
-
-    def _store(self, places: Places, rows: Sequence[Array]) -> None:
-        for number, values in enumerate(rows):
-            column = self._columns[number]
-            if type(values) is np.ndarray and type(column) is np.ndarray:
-                if values.dtype is not column.dtype or values.shape[1:] != column.shape[1:]:
-                    column = self._columns[number] = _widened(column, values)
-                _put(column, places, np.ascontiguousarray(values, column.dtype))
-            else:
-                column = self._columns[number] = _on_device(column, values)
-                host.put(column, places, values)
+        self.add(slots, rows, places)
 
     def places(self, slot: int) -> Places:
         """Those of a slot's frames, in order."""
