@@ -125,6 +125,7 @@ def test_images_give_what_a_loop_of_steps_gives(tmp_path, seed):
     compare(tmp_path, seed, is_later=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(8), 23, 35])  # In the last two, a pause spoils a leader.
 def test_states_give_what_a_loop_of_steps_gives(tmp_path, drawn_here, seed):
     compare(tmp_path, seed, is_later=True)
