@@ -1,6 +1,5 @@
 """Finds the MuJoCo envs inside an env or a batch, and takes their states."""
 
-from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,7 +7,7 @@ from numpy.typing import NDArray
 
 from torchrl_video.compat.modules import is_a
 from torchrl_video.compat.simulations import Refusal, check_batch, under_wrappers
-from torchrl_video.compat.subenvs import Workers, local_members, workers_of
+from torchrl_video.compat.subenvs import ResetHook, Workers, local_members, workers_of
 from torchrl_video.scenes.single import Single
 from torchrl_video.scenes.view import MujocoView
 
@@ -16,8 +15,11 @@ State = NDArray[np.float64]
 _MEMBER = "_torchrl_video_member"
 
 
-def watch(env: Any) -> "Scenes":
+def watch(env: Any, like: "Scenes | None" = None) -> "Scenes":
     """Call it just after the env's first reset. It needs no OpenGL.
+
+    Args:
+        like: Those of an earlier env, whose view is to draw this one too.
 
     Raises:
         ValueError: If the pictures might not be those of the env's ``render``.
@@ -29,7 +31,9 @@ def watch(env: Any) -> "Scenes":
     for index, look in enumerate(looks):
         if look != looks[0]:
             raise Refusal(f"its envs 0 and {index} differ in their models, cameras or sizes")
-    return Scenes(source)
+    if like is not None and like.look != looks[0]:
+        raise Refusal("it differs from the recorder's earlier env in its model, camera or size")
+    return Scenes(env, source, looks[0])
 
 
 class Scenes:
@@ -39,9 +43,15 @@ class Scenes:
         view: Draws their states as ``render()`` would have.
     """
 
-    def __init__(self, source: "_Source") -> None:
-        self._source = source
+    def __init__(self, env: Any, source: "_Source", look: Any) -> None:
+        self._source, self.look = source, look
+        self._env = [*env] if isinstance(env, list | tuple) else env
         self.view = source.view()
+
+    def is_of(self, env: Any) -> bool:
+        if isinstance(env, list | tuple) and isinstance(self._env, list):
+            return [*map(id, env)] == [*map(id, self._env)]
+        return env is self._env
 
     def states(self, indices: list[int]) -> State:
         """The present states of these envs, in a new array of shape (len(indices), D)."""
@@ -139,30 +149,14 @@ class _RemoteBatch(_Batch):
 
 
 class _Member:
-    """Stays on an env of a batch, for all that watch it, and may stand in for its two methods."""
+    """Stays on an env of a batch, for all that watch it."""
 
-    def __init__(self, env: Any, source: _Source, resets_in_step: bool) -> None:
-        self.source, self._is_hooked = source, resets_in_step
-        self._last: State | None = None
-        self._has_stepped = False
-        if resets_in_step:
-            self._step, self._reset = env.step, env.reset
-            env.step, env.reset = self.step, self.reset
+    def __init__(self, source: _Source, hook: ResetHook | None) -> None:
+        self.source, self._hook = source, hook
 
-    def __getstate__(self) -> dict[str, Any]:
-        """In a copy of the env it only passes the calls on, until that is watched too."""
-        return {**self.__dict__, "source": None}
-
-    def step(self, *arguments: Any, **options: Any) -> Any:
-        self._last, self._has_stepped = None, True
-        return self._step(*arguments, **options)
-
-    def reset(self, *arguments: Any, **options: Any) -> Any:
-        if self._has_stepped and self.source is not None:
-            self._has_stepped = False
-            with suppress(Exception):  # The next `states` raises it, where it harms no worker.
-                [self._last] = self.source.states([0])
-        return self._reset(*arguments, **options)
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy of the env gets a new one when it is watched."""
+        return type(None), ()
 
     def looks(self) -> list[Any]:
         return self.source.looks()
@@ -174,16 +168,20 @@ class _Member:
         return self.source.states(indices)
 
     def last_states(self, indices: list[int]) -> list[State | None]:
-        return [self._last] * len(indices) if self._is_hooked else self.source.last_states(indices)
+        if self._hook is None:
+            return self.source.last_states(indices)
+        return [self._hook.seen.get(_MEMBER)] * len(indices)
 
 
 def _join(env: Any, resets_in_step: bool) -> _Member:
-    source = _source(env)
+    source, hook = _source(env), ResetHook.of(env) if resets_in_step else None
     member: _Member | None = vars(env).get(_MEMBER)
     if member is None:
-        member = vars(env)[_MEMBER] = _Member(env, source, resets_in_step)
-    elif member.source is None or member.looks() != source.looks():
+        member = vars(env)[_MEMBER] = _Member(source, hook)
+    elif member.looks() != source.looks():
         member.source = source
+    if hook is not None:
+        hook.looks[_MEMBER] = lambda: member.states([0])[0]
     return member
 
 

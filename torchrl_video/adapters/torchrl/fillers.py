@@ -12,11 +12,16 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import either, unless_empty
-from torchrl_video.frames.layout import as_views, find_layout
+from torchrl_video.core.envs import EnvInfo
+from torchrl_video.frames.layout import find_views
 from torchrl_video.sinks.video.options import VideoOptions
 
+_GLANCED = (torch.uint8, torch.float32, torch.float64)
 
-def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) -> Array:
+
+def filler_rows(
+    values: TensorDictValues, done: Array, options: VideoOptions, info: EnvInfo
+) -> Array:
     """Which of the envs that are done have 0, -1 or NaN in place of some camera's image."""
     if options.later:  # A state is a filler only if all its parts are.
         for key in options.keys:
@@ -25,25 +30,47 @@ def filler_rows(values: TensorDictValues, done: Array, options: VideoOptions) ->
     fillers = done & False
     for key in options.keys:
         if (images := values.images(key)) is not None:
-            layout = find_layout(images.shape[1:], options.styles.of(key).layout, quoted(key))
-            views = as_views(torch.as_tensor(images), layout)
+            layout, stack = options.styles.of(key).layout, info.origin(key).stack
+            views = find_views(torch.as_tensor(images), layout, stack, quoted(key))
             fillers = either(fillers, _among(done, views, _is_filler))
     return fillers
 
 
+def rules_out_fillers(values: TensorDictValues, done: Array, untouched: Collection[Key]) -> bool:
+    """A glance at a few values on the host, which spares most done steps the whole test."""
+    envs = values.envs
+    for key in untouched if type(done) is np.ndarray else ():
+        value = values.own.get(key[0], None)
+        if type(value) is Tensor and value.is_cpu and value.dtype in _GLANCED and value.numel():
+            rows = value.detach().numpy().reshape(envs.total, -1)
+            for row in done.nonzero()[0].tolist():
+                few = rows[envs.indices[row], :: rows.shape[1] // 64 | 1]
+                if 1 not in (abs(few) > 0).tobytes():
+                    break
+            else:
+                return True
+    return False
+
+
 def unmarked_filler_rows(
-    values: TensorDictValues, done: Array, options: VideoOptions, untouched: Collection[Key]
+    values: TensorDictValues,
+    done: Array,
+    options: VideoOptions,
+    info: EnvInfo,
+    untouched: Collection[Key],
 ) -> Array:
     """The same for an env that does not say that it resets itself, where black may be true.
 
     It is a filler only if the observations that no transform has changed are all 0 or NaN.
     """
+    if options.later:  # A true state may well be all zeros.
+        return unless_empty(_among(done, values.images(options.keys[0]), _is_nan))
     found = [values.tensor(key) for key in untouched]
     witnesses = [values.envs.rows(value) for value in found if value is not None and value.numel()]
     for rows in sorted(witnesses or _images(values, options), key=attrgetter("nbytes")):
         if (done := unless_empty(_among(done, rows, _is_blank))) is None:
             return None
-    return filler_rows(values, done, options)
+    return filler_rows(values, done, options, info)
 
 
 def _among(done: Array, rows: Array, test: Callable[[Array], Array]) -> Array:
@@ -64,6 +91,10 @@ def _is_blank(rows: Array) -> Array:
         rows = rows.reshape(len(rows), -1)
         return ~(rows.nan_to_num() if rows.is_floating_point() else rows).any(1).bool()
     return [not np.count_nonzero(np.nan_to_num(rows) if rows.dtype.kind == "f" else rows)]
+
+
+def _is_nan(rows: Array) -> Array:
+    return (rows != rows).reshape(len(rows), -1).all(1)
 
 
 def _is_filler(rows: Array) -> Tensor:

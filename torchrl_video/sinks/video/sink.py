@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from torchrl_video._warnings import NoPicture
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask, any_of, on_host
@@ -78,7 +79,7 @@ class VideoSink(Sink[VideoOptions]):
         self._rounds = Tracker()
         self._envs: EnvSelection | None = None
         self._read_numbers: Callable[[Step], None] | None = None
-        self._has_rendered = False
+        self._has_rendered = self._has_lacked = False
 
     @classmethod
     def new_delivery(cls, options: VideoOptions) -> Delivery:
@@ -110,6 +111,7 @@ class VideoSink(Sink[VideoOptions]):
         self._envs, self.read = envs, self._check_first
         if not (options.overlay or options.curves):
             return self.schedule
+        options = options.with_parts_of(self.info.action_keys)
         self._read_numbers = NumbersReader(
             options, self.info, envs.size, self.delivery.log.warn
         ).read
@@ -183,6 +185,10 @@ class VideoSink(Sink[VideoOptions]):
             return list(envs.indices) if schedule.is_filming else []
         return [envs.indices[slot] for slot in sorted(self._film.takes)]
 
+    def set_fps(self, fps: float) -> None:
+        """For the clips that have no frame yet."""
+        self._film.describer.set_fps(fps)
+
     def first_clip(self) -> Take | None:
         """The first open clip, with all its frames on their way to the encoder."""
         if self._frames is None:
@@ -214,12 +220,22 @@ class VideoSink(Sink[VideoOptions]):
         if self._read_numbers is not None:
             self._read_numbers(step)
 
+    def _do_without(self, rows: Mask, lack: NoPicture) -> None:
+        for slot, take in self._film.takes.items():
+            take.is_whole &= take.env_index is not None and not rows.item(slot)
+        if not self._has_lacked:
+            self.delivery.log.warn(UserWarning(str(lack)))
+        self._has_lacked = True
+
     def _render(self, values: Values, rows: Mask) -> None:
         """A renderer that fails at the start is set up wrongly. Later it must not end the run."""
         if not any_of(rows):
             return
         try:
             values.render(rows)
+        except NoPicture as lack:
+            self._do_without(rows, lack)
+            return
         except Exception as error:
             if self.tracker.steps <= 2 or is_interrupt(error):
                 raise
