@@ -30,11 +30,11 @@ pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
 def drawn_here(monkeypatch):
     """A process of the lowest priority is slow to start on a busy machine."""
 
-    def draw_now(self, order, hear):
+    def draw_now(self, order):
         states = read_states(order.states)
-        return painter.paint(states, draw, order.encoding, order.folder, lambda: hear(None), hear)
+        return painter.paint(states, draw, order.encoding, order.folder, lambda: None, print)
 
-    monkeypatch.setattr("torchrl_video.sinks.later.drawers._Drawers.draw", draw_now)
+    monkeypatch.setattr("torchrl_video.sinks.later.drawers.Drawing._draw", draw_now)
 
 
 def play(rng, steps, envs, mode, chance):
