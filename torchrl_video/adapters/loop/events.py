@@ -31,7 +31,7 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
-from torchrl_video.core.values import Values
+from torchrl_video.core.values import NOTHING, Values
 from torchrl_video.system.busy import is_interrupt
 
 Method = TypeVar("Method", bound=Callable[..., None])
@@ -78,6 +78,7 @@ class Loop:
 
     _core: RecorderCore[Any]
     _sees_every_call = False  # The user may have reset the env, and not told us yet.
+    _shows_first_frames = True  # Else what an env shows after a reset is not its new episode.
 
     def _start(self, core: RecorderCore[Any], num_envs: Any, autoreset: Any) -> None:
         count = optional_whole_number("num_envs", num_envs, 1)
@@ -173,18 +174,44 @@ class Loop:
         began, stream, everyone = perf_counter(), self._stream(), self._envs.everyone
         is_masked, is_paused = rows is not None, bool(self._core.pauses)
         step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
+        if not self._shows_first_frames:
+            step.has_frame = self._envs.nobody
         stream.add([step] if may_be_set(step.first) else [], began)
         left = None if rows is None or self._ended is None else without(self._ended, rows)
         self._ended, self._has_begun = unless_empty(left), True
+
+    def _join(self) -> None:
+        """In place of the first reset, for envs that are somewhere in their episodes."""
+        envs, frames = self._envs, None if self._core.pauses else NOTHING
+        step = Step(frames, envs.nobody, first=envs.everyone, gap=envs.everyone)
+        self._stream().add([step], perf_counter())
+        self._has_begun = True
+
+    def _refuse_before_reset(self) -> None:
+        raise RuntimeError(
+            f"{type(self).__name__} got a step before any reset. Call reset() with what the "
+            "env's reset gave, before the first step."
+        )
+
+    @contextmanager
+    def _extending(self, done: Mask) -> Iterator[None]:
+        """Around the steps of a rollout with these flags, which is refused whole or not at all."""
+        if not self._has_begun:
+            self._refuse_before_reset()
+        if self._mode is AutoReset.DISABLED:
+            _refuse_step_after_done(self._envs, np.logical_or.reduce(done[:-1]))
+        try:
+            yield
+        except BaseException as error:
+            if is_interrupt(error):  # The rest of it is missed.
+                self._stream().adapter.call = _ARRIVED
+            raise
 
     def _move(self, reward: Any, terminated: Any, truncated: Any, has_final: bool) -> Step:
         """Check a step's arguments, as far as that reads nothing from an accelerator."""
         envs = self._envs
         if not self._has_begun:
-            raise RuntimeError(
-                f"{type(self).__name__} got a step before any reset. Call reset() with what the "
-                "env's reset gave, before the first step."
-            )
+            self._refuse_before_reset()
         if has_final and self._mode is not AutoReset.SAME_STEP:
             raise ValueError(
                 "Only an env that resets itself in the same step has a final frame or observation "
@@ -223,9 +250,12 @@ class Loop:
             step.info = last_info
             if final is None:
                 step.first, step.first_info = ended, first_info
+                if not self._shows_first_frames:
+                    step.has_frame = ~ended
             else:
                 step.frames, step.has_frame = final(ended, last_info)
-                steps.append(Step(outputs, self._envs.everyone, first=ended, first_info=first_info))
+                shown = self._envs.everyone if self._shows_first_frames else self._envs.nobody
+                steps.append(Step(outputs, shown, first=ended, first_info=first_info))
         elif self._mode is AutoReset.NEXT_STEP and (rows := self._ended) is not None:
             # These envs have spent the step on their reset.
             step.first, step.first_info, step.moved = rows, info, unless_empty(~rows)

@@ -40,11 +40,12 @@ class Pool:
         """The frames of each slot."""
         return self._pages * _PAGE - (-self._next & (_PAGE - 1))
 
-    def add(self, slots: Places, rows: Sequence[Array]) -> None:
+    def add(self, slots: Places, rows: Sequence[Array], places: Places | None = None) -> None:
         """One frame to each of these slots. ``rows`` has their values for each column."""
-        places = self._next[slots]
-        if 1 in (is_due := places & (_PAGE - 1) == 0).tobytes():
-            places[is_due] = self._new_pages(slots[is_due], rows) * _PAGE
+        if places is None:
+            places = self._next[slots]
+            if 1 in (is_due := places & (_PAGE - 1) == 0).tobytes():
+                places[is_due] = self._new_pages(slots[is_due], rows) * _PAGE
         for number, values in enumerate(rows):
             column = self._columns[number]
             if type(values) is np.ndarray and type(column) is np.ndarray:
@@ -55,6 +56,20 @@ class Pool:
                 column = self._columns[number] = _on_device(column, values)
                 host.put(column, places, values)
         self._next[slots] = places + 1
+
+    def add_many(self, counts: NDArray[np.int64], rows: Sequence[Array]) -> None:
+        """So many frames to each slot. ``rows`` has those of the first slot, then the next."""
+        slots, stops = np.arange(len(counts)).repeat(counts), counts.cumsum()
+        used = self._next & (_PAGE - 1)
+        needed = -(-(used + counts) // _PAGE)
+        starts = np.zeros((needed.max(), len(counts)), np.intp)
+        starts[0] = self._next - used
+        for number, own in enumerate(starts):
+            due = ((needed > number) & ((used == 0) | (number > 0))).nonzero()[0]
+            own[due] = self._new_pages(due, rows) * _PAGE
+        offsets = np.arange(len(slots)) + (used + counts - stops)[slots]
+        places = starts.take(offsets // _PAGE * len(counts) + slots) + (offsets & (_PAGE - 1))
+        self.add(slots, rows, places)
 
     def places(self, slot: int) -> Places:
         """Those of a slot's frames, in order."""
