@@ -243,3 +243,14 @@ def test_no_step_saves_all_of_many_open_clips(run):
         drafts.append(len(list(run.glob(".partial-*"))))
     recorder._core.discard()
     assert 0 < np.diff(drafts).max() <= 4
+
+
+def test_an_episode_that_a_pause_has_broken_pushes_no_whole_one_out(run):
+    options = {"num_envs": 2, "per_env": True, "keep": Best(1), "render_later": draw}
+    with Recorder(run, "t", **options) as recorder:
+        recorder.reset([[0, 0, 0], [1, 0, 0]])
+        with recorder.paused():
+            recorder.step([[0, 0, 1], [1, 0, 1]], [0, 0])
+        recorder.reset([[0, 0, 1], [1, 1, 0]], mask=[False, True])
+        recorder.step([[0, 0, 2], [1, 1, 1]], [9, 1], [True, True])
+    assert [(clip.env_index, clip.complete) for clip in list_clips(run)] == [(1, True)]

@@ -332,7 +332,9 @@ def test_an_env_that_does_not_reset_itself_is_believed_before_its_metadata(run):
 
 
 def test_an_option_called_env_idx_is_no_mask_to_gymnasiums_batches(run):
-    env = RecordVectorVideo(gymnasium.vector.SyncVectorEnv([Painted] * 2), run, episode_trigger=bool)
+    env = RecordVectorVideo(
+        gymnasium.vector.SyncVectorEnv([Painted] * 2), run, episode_trigger=bool
+    )
     for options in (None, {"env_idx": [1]}):
         env.reset(options=options)
         env.step(env.action_space.sample())

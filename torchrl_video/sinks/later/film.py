@@ -154,8 +154,7 @@ class StateFilm(Film):
         if (contest := self._delivery.contest) is None:
             return None
         rows, is_first = outlook.rollout.rows, outlook.rollout.earlier[0] == 0
-        broken = [slot for slot, take in self.takes.made.items() if not take.is_whole]
-        is_broken, wanted = is_first & np.isin(rows, broken), np.zeros_like(is_filmed)
+        is_broken, wanted = is_first & self.takes.broken()[rows], np.zeros_like(is_filmed)
         is_whole = (~is_first | self.takes.is_whole[rows]) & ~is_broken
         ends = slice(None) if is_filmed.all() else is_filmed.nonzero()[0]
         wanted[ends] = contest.shortlist(*outlook.of(ends), is_whole[ends])
@@ -217,10 +216,9 @@ class StateFilm(Film):
         assert self._delivery.contest is not None
         places = (slots & self._tracker.has_steps).nonzero()[0]
         rows, info = self._tracker.outcomes(slots)
-        wanted = np.zeros_like(slots)
-        wanted[places] = self._delivery.contest.shortlist(rows, info, self.takes.is_whole[places])
-        for slot, take in self.takes.made.items():
-            wanted[slot] |= slots[slot] and not take.is_whole
+        wanted = slots & self.takes.broken()
+        is_whole = (self.takes.is_whole & ~wanted)[places]
+        wanted[places] |= self._delivery.contest.shortlist(rows, info, is_whole)
         return wanted
 
     def _finish(self, take: Take, has_run_out: bool) -> None:

@@ -39,6 +39,12 @@ class Takes(Mapping[int, Take]):
             self._earned[found] = earned[found]
         self.is_whole[found], self.is_open[found] = is_whole, True
 
+    def broken(self) -> Mask:
+        """Of those that have been made, the ones that show only a part of their episode."""
+        is_broken = np.zeros_like(self.is_open)
+        is_broken[[slot for slot, take in self.made.items() if not take.is_whole]] = True
+        return is_broken
+
     def forget(self, slots: Mask) -> None:
         self.is_open &= ~slots
         for slot in [*filter(slots.item, self.made)]:
