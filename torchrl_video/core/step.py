@@ -62,7 +62,8 @@ class Step:
         is_masked: bool,
     ) -> "Step":
         """``frames`` are those of all envs, if they are known. A mask truncates what it resets."""
-        has_frame, done = np.full(len(rows), frames is not None), rows if is_masked else None
+        has_frame = np.zeros(len(rows), bool) | (frames is not None)
+        done = rows if is_masked else None
         frames = None if is_paused else frames or NOTHING
         return cls(
             frames, has_frame, done=done, first=rows, first_info=info, is_restart=not is_masked

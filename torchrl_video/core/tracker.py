@@ -153,7 +153,7 @@ class Tracker:
 
     def begin(self, step: Step) -> None:
         rows = step.first
-        np.copyto(self.number, self.begun, where=rows)
+        self.number[rows] = self.begun[rows]
         self.returns = self.returns.copy()
         self._length[rows] = self._unrecorded[rows] = self._cut_at[rows] = self.returns[rows] = 0
         self.is_over[rows] = self.is_terminated[rows] = False
