@@ -124,11 +124,17 @@ def test_a_flash_does_not_darken_the_rest():
         assert (film(frames)[2] == moving_ramp(3)[2]).all()
 
 
+def test_a_fade_from_black_in_bytes_has_no_white_frame():
+    fade = torch.stack([ramp(0, top).expand(3, 16, 16) for top in (1, 3, 5, 8, 50)])
+    assert (film(fade)[1:] == fade[1:].round()).all()
+
+
 def test_a_fade_from_white_is_no_z_buffer(tmp_path):
     fade = torch.stack([1 - ramp(0, depth) for depth in (0.05, 0.3, 1)])
     written = read_video(write_video(tmp_path / "a.mp4", fade, lossless=True))
     assert (written[:, 0] - 255 * fade).abs().max() <= 1
-    assert (film(fade)[1:, 0] - 255 * fade[1:]).abs().max() <= 1
+    with pytest.warns(UserWarning, match="as a depth buffer, and then as grey"):
+        assert (film(fade)[1:, 0] - 255 * fade[1:]).abs().max() <= 1
 
 
 def test_a_dark_grey_scene_with_a_sprite_is_no_depth():

@@ -10,7 +10,15 @@ from torchrl_video._warnings import warn
 from torchrl_video.arrays import host
 from torchrl_video.frames.guessing import FirstFrame
 from torchrl_video.frames.origin import Bounds, Origin
-from torchrl_video.frames.scales import DARK, Depth, Extremes, Linear, Scale, UnitOrBytes
+from torchrl_video.frames.scales import (
+    DARK,
+    Depth,
+    Extremes,
+    Linear,
+    Scale,
+    UnitOrBytes,
+    ZBufferOrUnit,
+)
 
 ValueRange = Bounds | Literal["auto"] | None
 
@@ -84,6 +92,11 @@ class Levels:
         scaled = self._scaled(images)
         if self._flatness is not None and scaled is not None and scaled.max() >= DARK:
             self._flatness = None
+        if self._has_left_depth():
+            self._scale = UnitOrBytes()
+
+    def _has_left_depth(self) -> bool:
+        return isinstance(self._scale, ZBufferOrUnit) and bool(self._scale.is_unit)
 
     def _scaled(self, images: Tensor) -> Tensor | None:
         if images.is_complex():
@@ -98,6 +111,12 @@ class Levels:
         if self._extremes is None:
             return None
         least, most = (extreme.item() / 255 for extreme in self._extremes)
+        if self._has_left_depth():
+            self._scale = UnitOrBytes()
+            return UserWarning(
+                f"{self._what} was shown as a depth buffer, and then as grey from 0 to 1. For one "
+                "scale throughout, pass value_range=(0, 1), or put 'depth' in its key."
+            )
         if (flatness := self._flatness) is not None and most < DARK / 255:
             self._flatness = None
             return UserWarning(str(flatness))
@@ -142,6 +161,8 @@ class Levels:
             if host.is_on_host(values):
                 return None
             return Depth() if origin.is_depth and is_grey else UnitOrBytes()
+        if self._is_data and isinstance(scale, UnitOrBytes):
+            scale.overshoot = DARK  # Data may well grow, and 0..255 would make it flat.
         if not declared and is_grey and (self._is_data or not is_float):
             self._flatness = first.lack_of_contrast(scale)
         return scale

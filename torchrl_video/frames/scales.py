@@ -20,7 +20,6 @@ DARK = 32  # A picture whose levels lie closer together shows next to nothing.
 _SAMPLE = 1 << 15
 _FAINT, _LEAP = 0.25, 4  # A range narrower than the first gives way to one so much wider.
 _STEEPEST = 20
-_FLASH = 8  # A whole frame in 0..1 may overshoot up to this.
 
 
 @dataclass(frozen=True)
@@ -33,17 +32,22 @@ class Linear:
 
 
 class UnitOrBytes:
-    """0..1, until a frame shows that those before it were dark ones in 0..255."""
+    """0..1, until a frame shows that those before it were dark ones in 0..255.
+
+    Attributes:
+        overshoot: A frame that stays below it is still one in 0..1.
+    """
 
     def __init__(self) -> None:
         self.factor: Tensor | float = 255.0
+        self.overshoot = 2
 
     def __call__(self, values: Tensor) -> Tensor:
         mean = values.mean()  # Unlike the maximum, it is not moved by a highlight.
         if not host.is_on_host(values):
-            is_bytes = (mean > 1.25) & (mean <= 255) & (values.max() > _FLASH)
+            is_bytes = (mean > 1.25) & (mean <= 255) & (values.max() > self.overshoot)
             self.factor = torch.where(is_bytes, 1.0, self.factor)
-        elif 1.25 < mean.item() <= 255 and values.max() > _FLASH:
+        elif 1.25 < mean.item() <= 255 and values.max() > self.overshoot:
             self.factor = 1.0
         return values * self.factor
 
@@ -143,11 +147,11 @@ class ZBufferOrUnit:
 
     def __init__(self) -> None:
         self._depth = Depth(is_z_buffer=True)
-        self._is_unit: Tensor | bool = False
+        self.is_unit: Tensor | bool = False
 
     def __call__(self, values: Tensor) -> Tensor:
-        self._is_unit = (sample(values).mean() < 0.88) | self._is_unit
-        return torch.where(self._is_unit, values * 255, self._depth(values))
+        self.is_unit = (sample(values).mean() < 0.88) | self.is_unit
+        return torch.where(self.is_unit, values * 255, self._depth(values))
 
 
 def extremes(values: Tensor) -> Tensor:
