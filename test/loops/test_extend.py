@@ -187,3 +187,11 @@ def test_the_writer_takes_the_same_arrays(tmp_path, mode):
     whole, steps = (EpisodeDataset(tmp_path / name) for name in ("whole", "steps"))
     assert len(whole) > 4
     assert all((ours == theirs).all() for ours, theirs in zip(whole, steps, strict=True))
+
+
+def test_tuples_of_steps_are_taken_as_lists_are(run):
+    steps = [(np.full((16, 16, 3), 40 * n, np.uint8), 1.0, n == 3) for n in (1, 2, 3)]
+    with Recorder(run, "t", per_env=True) as recorder:
+        recorder.reset(steps[0][0])
+        recorder.extend(*zip(*steps, strict=True))
+    assert [(clip.num_frames, clip.episode_return) for clip in list_clips(run)] == [(4, 3)]

@@ -69,6 +69,22 @@ def test_the_stand_in_is_wrapped_late_and_reset_in_part(run):
     ]
 
 
+def test_a_first_reset_in_part_cuts_no_other_episode(run):
+    (inner := StandIn([[4], [3]], 3)).reset()
+    inner.step(None)
+    env = RecordSimulator(inner, run)
+    env.reset(None, torch.tensor([1]))
+    for _ in range(3):
+        env.step(None)
+    env.close()
+    assert {clip.env_index: clip.complete for clip in list_clips(run)} == {0: False, 1: True}
+
+
+def test_an_attribute_is_set_on_the_env(run):
+    RecordSimulator(inner := StandIn(LENGTHS, 3), run).episode_length_buf = 5
+    assert inner.episode_length_buf == 5
+
+
 @pytest.mark.parametrize(
     ("env", "options", "message"),
     [

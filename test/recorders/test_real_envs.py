@@ -2,7 +2,7 @@ import ale_py
 import gymnasium
 import pytest
 import torch
-from torchrl.envs import GymEnv, GymWrapper, StepCounter, VmasEnv
+from torchrl.envs import GymEnv, GymWrapper, StepCounter, ToTensorImage, VmasEnv
 
 from test.helpers import ROUNDS_WELL, TensorLogger, mean_error
 from torchrl_video import PixelRenderTransform, VideoRecorder, list_clips
@@ -87,3 +87,22 @@ def test_vmas_draws_the_env_that_is_filmed(run, virtual_screen, on_demand):
     (clip,) = list_clips(run)
     last = clip.read()[-1].movedim(0, -1)
     assert (clip.env_index, torch.equal(last, own), torch.equal(last, other)) == (2, True, False)
+
+
+@pytest.mark.slow
+def test_vmas_with_a_picture_that_is_repeated_for_the_batch(run, virtual_screen):
+    pytest.importorskip("vmas")
+
+    def film(*between):
+        repeat = lambda image: torch.tensor(image[::10, ::10].copy()).expand(3, -1, -1, -1)  # noqa: E731
+        env = VmasEnv("flocking", num_envs=3, max_steps=2, n_agents=3, seed=0)
+        env = env.append_transform(PixelRenderTransform(mode="rgb_array", preproc=repeat))
+        for transform in (*between, VideoRecorder(run, "t", per_env=True, env_indices=[2])):
+            env.append_transform(transform)
+        env.rollout(2)
+        env.close()
+
+    film()
+    assert list_clips(run)[0].read().shape == (3, 3, 70, 70)
+    with pytest.raises(ValueError, match=r"ToTensorImage changes.*env_index="):
+        film(ToTensorImage(in_keys=["pixels"]))

@@ -1,5 +1,6 @@
 """Video from the batched envs of Isaac Lab and mjlab."""
 
+import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from functools import partial
@@ -64,15 +65,19 @@ class RecordSimulator:
             logger, tag, num_envs=base.num_envs, autoreset=mode, **own | options
         )
         self._recorder._shows_first_frames = self._shows.first_frame
+        self._hook: partial[Any] | None = None
         if has_states and self._resets_itself:
-            base._reset_idx = partial(self._before_reset, base._reset_idx)
+            base._reset_idx = self._hook = partial(self._before_reset, base._reset_idx)
 
     def reset(self, *arguments: Any, **keywords: Any) -> Any:
         recorder, count = self._recorder, self._base.num_envs
+        given = inspect.signature(self._base.reset).bind_partial(*arguments).arguments | keywords
+        if (indices := given.get("env_ids")) is not None:
+            self._join()
         recorder._announce_call()
         result = self.env.reset(*arguments, **keywords)
         mask, self._last_states = None, None
-        if (indices := keywords.get("env_ids")) is not None and recorder._has_begun:
+        if indices is not None:
             mask = torch.zeros(count, dtype=torch.bool, device=self._base.device)
             mask[indices] = True
         recorder.reset(self._frames, mask, info=result[1])
@@ -80,9 +85,7 @@ class RecordSimulator:
 
     def step(self, action: Any) -> Any:
         recorder = self._recorder
-        if not recorder._has_begun:  # It was reset before it was wrapped.
-            recorder._learn(self._frames)
-            recorder._join()
+        self._join()
         recorder._announce_call()
         _, reward, terminated, truncated, extras = result = self.env.step(action)
         final = self._frames if self._shows.last_frame else self._last_states
@@ -91,6 +94,8 @@ class RecordSimulator:
         return result
 
     def close(self) -> None:
+        if self._hook is not None and self._base._reset_idx is self._hook:
+            (self._base._reset_idx,) = self._hook.args
         try:
             self._recorder.close()
         finally:
@@ -123,6 +128,16 @@ class RecordSimulator:
         if name == "env" or name.startswith("__"):
             raise AttributeError(name)
         return getattr(self.env, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_own = name == "env" or name.startswith("_") or hasattr(type(self), name)
+        super().__setattr__(name, value) if is_own else setattr(self.env, name, value)
+
+    def _join(self) -> None:
+        """If the env was reset before it was wrapped."""
+        if not self._recorder._has_begun:
+            self._recorder._learn(self._frames)
+            self._recorder._join()
 
     def _before_reset(self, reset: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         self._last_states = {name: values.clone() for name, values in self._frames.items()}

@@ -9,6 +9,7 @@ from torchrl.envs import EnvBase, Transform
 from torchrl_video.adapters.torchrl.inspect_env import transforms_before
 from torchrl_video.adapters.torchrl.render import PixelRenderTransform
 from torchrl_video.arrays.host import copy
+from torchrl_video.arrays.keys import as_key
 from torchrl_video.sinks.video.options import VideoOptions
 
 
@@ -29,6 +30,8 @@ class Renderers:
         earlier = [t for t in transforms_before(recorder) if isinstance(t, PixelRenderTransform)]
         used = {t._key: t for t in earlier if t._key in keys}
         self.redirected = {key for key, t in used.items() if _draws_others(t, env(), video)}
+        for key in self.redirected:
+            _refuse_later_changes(used[key], transforms_before(recorder))
         self.on_demand = {k: t for k, t in used.items() if t.on_demand or k in self.redirected}
         self.are_all_lazy = self.on_demand.keys() == set(keys)
         self.lazy_keys = [*self.on_demand] if keys else [t._key for t in earlier if t.on_demand]
@@ -50,6 +53,18 @@ def _draws_others(renderer: PixelRenderTransform, env: EnvBase, video: VideoOpti
     return drawn is not None and video.env_indices != (drawn,)
 
 
+def _refuse_later_changes(renderer: PixelRenderTransform, transforms: list[Transform]) -> None:
+    """The recorder draws its envs itself, so no transform would see those pictures."""
+    place = next(n for n, transform in enumerate(transforms) if transform is renderer)
+    for transform in transforms[place + 1 :]:
+        if renderer._key in map(as_key, transform.out_keys or ()):
+            raise ValueError(
+                f"{type(transform).__name__} changes the picture of one env, and the recorder is "
+                "to film others. Pass the same env as env_index= to PixelRenderTransform and in "
+                "env_indices, or give the recorder resize= in place of that transform."
+            )
+
+
 def render_all(renderer: PixelRenderTransform, env: EnvBase, td: TensorDictBase) -> Tensor:
     """What the render method gives, once for all recorders."""
     if None not in (known := renderer._shared.rendered_for(td)):
@@ -66,5 +81,8 @@ def render_each(
         if renderer._drawn_env(env) is None:
             known.update(zip(missing, renderer._render(env, td, missing), strict=True))
         else:
-            known.update({n: copy(renderer._render(env, td, env_index=n)) for n in missing})
+            for index in missing:
+                image = renderer._render(env, td, env_index=index)
+                is_repeated = image.ndim > 3 and image.shape[:1] == env.batch_size  # By preproc.
+                known[index] = copy(image[index] if is_repeated else image)
     return {index: known[index] for index in indices}
