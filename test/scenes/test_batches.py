@@ -109,7 +109,7 @@ def test_torchrl(kind):
     heights = env.step(td)["next", "observation"].reshape(count, -1)[:, 0].numpy()
     states = scenes.states(list(range(count)))
     # After `lookat` come the places of the floor and of the torso, from before the last substep.
-    np.testing.assert_allclose(states[:, 8], heights, atol=2e-4)
+    np.testing.assert_allclose(states[:, 11], heights, atol=2e-4)
     np.testing.assert_array_equal(scenes.states([count - 1]), states[-1:])
     assert len({state.tobytes() for state in states}) == count
     assert scenes.view(states[-1]).std() > 1

@@ -10,7 +10,7 @@ from torchrl_video.compat.modules import is_a
 from torchrl_video.compat.workers import call_some_env_workers, has_workers
 from torchrl_video.scenes.context import before_render
 
-_VECTOR = "torchrl_video.adapters.wrappers.subenvs"  # It imports Gymnasium.
+_VECTOR = "torchrl_video.adapters.wrappers.vectors"  # It imports Gymnasium.
 
 
 def renders_singly(env: EnvBase, method: str, kwargs: dict[str, Any]) -> bool:
@@ -26,7 +26,7 @@ def renders_singly(env: EnvBase, method: str, kwargs: dict[str, Any]) -> bool:
 
 def render_some(env: EnvBase, method: str, kwargs: dict[str, Any], indices: list[int]) -> Any:
     if not has_workers(env):
-        return import_module(_VECTOR).render(simulator_of(env), indices)
+        return import_module(_VECTOR).render_some(simulator_of(env), indices)
     if (members := members_of(env)) is None:
         return call_some_env_workers(env, method, kwargs, indices)
     images = []

@@ -43,12 +43,21 @@ def final_observation(info: Any) -> Any:
     return info.get("final_obs", info.get("final_observation"))
 
 
-def subenvs_of(env: Any) -> Subenvs | None:
-    """If its frames are theirs, untouched."""
+def renders_singly(env: Any) -> bool:
+    """Whether its frames are those of its single envs, untouched."""
     while isinstance(env, VectorWrapper) and type(env).render is VectorWrapper.render:
         env = env.env
-    is_plain = type(env).render in (SyncVectorEnv.render, AsyncVectorEnv.render)
-    return Subenvs.of(env) if is_plain else None
+    return type(env).render in (SyncVectorEnv.render, AsyncVectorEnv.render)
+
+
+def subenvs_of(env: Any) -> Subenvs | None:
+    return Subenvs.of(env.unwrapped) if renders_singly(env) else None
+
+
+def render_some(env: Any, indices: list[int]) -> Any:
+    """For a caller that keeps no `Subenvs`."""
+    subenvs = subenvs_of(env) if len(indices) < env.num_envs else None
+    return render_batch(env, indices) if subenvs is None else subenvs.render(indices)
 
 
 def render_batch(env: Any, indices: list[int]) -> Any:
