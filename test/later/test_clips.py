@@ -4,6 +4,7 @@ import os
 import random
 import threading
 import tracemalloc
+from collections import namedtuple
 from dataclasses import replace
 from functools import partial
 
@@ -254,3 +255,9 @@ def test_an_episode_that_a_pause_has_broken_pushes_no_whole_one_out(run):
         recorder.reset([[0, 0, 1], [1, 1, 0]], mask=[False, True])
         recorder.step([[0, 0, 2], [1, 1, 1]], [9, 1], [True, True])
     assert [(clip.env_index, clip.complete) for clip in list_clips(run)] == [(1, True)]
+
+
+def test_a_state_with_fields_must_be_a_dict(run):
+    state = namedtuple("State", "place time")(np.zeros(8), np.zeros(8))
+    with pytest.raises(TypeError, match="a dict of them, and not a State"):
+        Recorder(run, "t", num_envs=8, render_later=draw).reset(state)

@@ -1,6 +1,7 @@
 """With no argument the picture is right, or its first frame is refused."""
 
 import math
+from functools import partial
 
 import gymnasium
 import numpy as np
@@ -11,8 +12,10 @@ from torchrl import envs
 from torchrl.data import Unbounded
 from torchrl.envs import CatFrames, Compose, GrayScale, SerialEnv, ToTensorImage
 
+import torchrl_video
 from test.envs import PaintedEnv, read, read_tiles
 from test.helpers import TensorLogger, moving_ramp, noise
+from test.loops.envs import Painted, run_sb3, run_single
 from test.overlays.reading import numbers
 from test.pipelines.test_pictures import Showing, ramp
 from test.pipelines.test_silence import FillingEnv
@@ -91,6 +94,36 @@ def test_depth_in_other_units(depth, key):
 def test_a_declared_far_plane_does_not_hide_the_scene(far):
     video, _ = film_env(Showing(ramp(0.5, 6), 0, far))
     assert video.max() - video.min() > 150
+
+
+def test_a_sky_that_is_a_box_takes_no_contrast():
+    depth = scene(None)
+    depth[:20] = torch.linspace(135.3, 146.2, 32)
+    floor = film([depth, depth])[1, 0, 20:, 0]
+    assert floor[0] - floor[-1] > 80
+
+
+def test_planes_of_things_are_no_rgba():
+    planes = torch.zeros(10, 10, 4)
+    planes[9, 4, 0] = planes[5, 5, 1] = planes[4, 4, 2] = planes[1:3, :, 3] = 1
+    with pytest.raises(ValueError, match="layout='hw'"):
+        film([planes] * 2)
+
+
+@pytest.mark.parametrize("library", ["gymnasium", "stable_baselines3"])
+def test_a_wrapper_tiles_three_grey_frames(run, library):
+    options = {"in_keys": ["observation"], "lossless": True}
+    grey = partial(gymnasium.wrappers.GrayscaleObservation, Painted())
+    if library == "gymnasium":
+        env = gymnasium.wrappers.FrameStackObservation(grey(), 3)
+        run_single(RecordVideo(env, run, **options), 3)
+    else:
+        sb3 = pytest.importorskip("stable_baselines3.common.vec_env")
+        env = sb3.VecFrameStack(sb3.DummyVecEnv([partial(grey, keep_dim=True)]), 3)
+        run_sb3(torchrl_video.VecVideoRecorder(env, run, lambda n: n == 0, **options), 3)
+    video = list_clips(run)[0].read()
+    assert (video == video[:, :1]).all()
+    assert video[0, 0].numel() >= 3 * Painted().buffer[..., 0].size
 
 
 def test_grey_levels_are_not_taken_for_depth():

@@ -34,7 +34,7 @@ class FirstFrame:
         self._may_be_depth = values.shape[-1] == 1 and self.low >= 0 and not origin.is_light
         self._is_named_depth = origin.is_depth and self._may_be_depth
         self._few = (sample(values) if self._may_be_depth else values.new_zeros(1)).cpu()
-        self._scene = without_sky(self._few, self.high)
+        self._scene = without_sky(self._few, self._few.new_tensor(self.high))
 
     def scale(self, declared: Linear | None) -> Scale | None:
         """``None`` if the frame is blank, and so tells nothing."""
@@ -92,7 +92,7 @@ class FirstFrame:
         if self._few.isposinf().any():
             return self.high > 0
         far = self._scene.nanquantile(0.75).item()
-        is_plane = bool((self._few >= 0.99 * self.high).float().mean() > 0.01)
+        is_plane = bool(((self._few > 0) & self._scene.isnan()).float().mean() > 0.01)
         is_white = self.high <= OVERSHOOT or 250 < self.high <= 255
         return is_plane and not is_white and far < min(DARK, self.high / 4)
 

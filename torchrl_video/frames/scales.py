@@ -167,6 +167,12 @@ def sample(values: Tensor) -> Tensor:
     return values.flatten()[:: values.numel() // _SAMPLE | 1]
 
 
-def without_sky(values: Tensor, most: Tensor | float) -> Tensor:
-    """NaN in place of the farthest distance, and of the zeros that a sensor gives for none."""
-    return torch.where((values > 0) & (values < 0.99 * most), values, math.nan)
+def without_sky(values: Tensor, most: Tensor) -> Tensor:
+    """NaN in place of the sky, and of the zeros that a sensor gives for none.
+
+    The sky is the farthest distance, or a box far beyond a scene in metres, as dm_control's is.
+    """
+    is_near = values <= (most / 4).clamp(max=DARK)
+    is_apart = (is_near & (values > 0)).any() & ~(~is_near & (values < most / 2)).any()
+    edge = torch.where(is_apart & (most > DARK), most / 2, 0.99 * most)
+    return torch.where((values > 0) & (values < edge), values, math.nan)

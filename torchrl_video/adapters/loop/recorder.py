@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import is_dataclass, replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -190,6 +190,11 @@ class Recorder(Loop):
         if callable(frames) and later and later is not True:
             frames = self._checked(frames, "frames")([self._envs.indices[0]])
             frames = frames[0] if arrays.is_per_env(frames) else frames
+        if callable(later) and (hasattr(frames, "_fields") or is_dataclass(frames)):
+            raise TypeError(
+                f"A state is an array or a dict of them, and not a {type(frames).__name__}. Pass "
+                'the fields that render_later needs, as in {"qpos": data.qpos}.'
+            )
         if is_dict := self._in_keys is None and isinstance(frames, Mapping):
             keys = parse_keys("The keys of frames", [key for key, _ in arrays.leaves(frames)])
             self._core.options = replace(self._core.options, keys=keys)

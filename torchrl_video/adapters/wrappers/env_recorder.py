@@ -18,6 +18,8 @@ from torchrl_video.adapters.wrappers.spaces import action_fields, named_parts
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.delivery.keep import rankings_of
+from torchrl_video.frames.layout import Stack
+from torchrl_video.frames.origin import Origin
 from torchrl_video.loggers.routing import as_folder, find_destinations
 from torchrl_video.runs.ledger_format import UNCOUNTED
 from torchrl_video.sinks.video.options import Timing, VideoOptions
@@ -132,6 +134,9 @@ class EnvRecorder(Recorder):
     @property
     def renders_final_frames(self) -> bool:
         return self.wants_final_frames and not (self.films_observations or self.films_env)
+
+    def expect_stack(self, stack: Stack) -> None:
+        self._env_info = replace(self._env_info, origins={("observation",): Origin(stack=stack)})
 
     def source(self, env: Any, observation: Any, render: Callable[[list[int]], Any]) -> Any:
         """What a wrapper is to hand over as the frames."""

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 from torchrl_video._checks import parse_fps, text, unnamed
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.wrappers.env_recorder import EnvRecorder
+from torchrl_video.adapters.wrappers.stacks import stack_of
 from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
@@ -46,6 +47,8 @@ class Filming:
     ) -> None:
         self.name_prefix = text("name_prefix", prefix)
         self._recorder = EnvRecorder(folder, self.name_prefix, rate, action_space, options, **about)
+        if self._recorder.films_observations and (stack := stack_of(self)) is not None:
+            self._recorder.expect_stack(stack)
         self._folder, self._fps = absolute(folder), options.get("fps") or rate
         if _is_overridden(self, "_capture_frame"):
             warn(

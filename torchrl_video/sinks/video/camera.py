@@ -199,10 +199,11 @@ def _stack_of_four(values: Tensor, dim: int, name: str) -> Stack | None:
         return None if is_cut_out and dim == -1 and older[2].any() else Stack(4, dim)
     if is_cut_out:
         return None
-    if (last - older[2]).abs().mean() > (last - last.mean()).abs().mean() / 2:
+    are_planes = is_mask and not any(frame[is_solid].any() for frame in older)  # As MinAtar's.
+    if not are_planes and (last - older[2]).abs().mean() > (last - last.mean()).abs().mean() / 2:
         return None  # A frame would be much like the one before it.
     layout, order = ("chw", "") if dim == -3 else ("hwc", "put that dimension first and ")
     raise ValueError(
-        f"The 4 channels of {name} may be colours, or a stack of grey frames. To show the first "
-        f"three as RGB, pass layout={layout!r}. To see each frame, {order}pass layout='hw'."
+        f"The 4 channels of {name} may be colours, or grey pictures. To show the first "
+        f"three as RGB, pass layout={layout!r}. To see each, {order}pass layout='hw'."
     )
