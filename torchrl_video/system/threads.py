@@ -32,7 +32,7 @@ def _signals_blocked() -> Iterator[None]:
 
 def unblock_signals() -> None:
     """In a process that one of our threads has started, and that has its mask."""
-    if hasattr(signal, "pthread_sigmask"):
+    if sys.platform != "win32":
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
 
 
