@@ -112,9 +112,10 @@ def test_after_a_kill(run, cli, keep, number, least):
 
 
 INTERRUPTED = """
-import os, sys, time
+import os, signal, sys, time
 from contextlib import nullcontext
 from torchrl_video import Recorder
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
 parent = os.getpid()
 hangs = lambda state: (state[0] or os.kill(parent, 2), time.sleep(600))
 recorder = Recorder(sys.argv[1], "t", num_envs=2, per_env=True, render_later=hangs)

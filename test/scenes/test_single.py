@@ -110,6 +110,7 @@ def test_a_robot_shows_its_goal_and_runs_as_it_would_unwatched():
     env, twin = (make_robot("FetchPush-v4", render_mode=None) for _ in range(2))
     env.reset(seed=0)
     twin.reset(seed=0)
+    env.action_space.seed(2)  # The arm may hide the goal.
     scenes = watch(env)
     for step in range(30):
         scenes.states([0])
