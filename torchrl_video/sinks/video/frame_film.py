@@ -252,8 +252,10 @@ class FrameFilm(Film):
             self.warn_of_ranges()
 
     def _deliver(self, take: Take, fields: dict[str, Any]) -> None:
-        log, parcels = self._delivery.log, take.parcels
-        for file in take.files:
-            clip = self.describer.at_end(take, file.job.clip, fields)
-            parcels.append(ClipParcel(log, file, clip, self._options))
-        self.outlet.finish(parcels, take.step)
+        """The repair after an interrupt may do this again, and must not send a file twice."""
+        log, describe = self._delivery.log, self.describer.at_end
+        take.parcels = take.parcels or [
+            ClipParcel(log, file, describe(take, file.job.clip, fields), self._options)
+            for file in take.files
+        ]
+        self.outlet.finish(take.parcels, take.step)
