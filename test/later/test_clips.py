@@ -189,6 +189,7 @@ def test_the_wrappers_draw_observations(run):
     ]
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")  # With --device-path, the host has tensors.
 def test_a_flight_recorder_films_the_steps_before_a_fault(run):
     recorder = FlightRecorder(
         run, last=4, when=lambda td: td["next", "who"][2] == 6, render_later=draw

@@ -14,6 +14,9 @@ from test.helpers import PRELUDE, ROOT, TensorLogger, has_ended, leftovers, star
 from test.later.drawing import draw, fragile, gated
 from torchrl_video import Recorder, VideoRecorder, list_clips, read_video
 
+# With --device-path, drawing in this process is taken for drawing on a device.
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
+
 DRAW = ("--draw", "test.later.drawing:draw")
 
 

@@ -81,7 +81,7 @@ def test_depth_has_contrast_and_one_scale(sky, options):
     [
         (scene(0, unit=1000).to(torch.int16), "depth"),
         (scene(None, unit=0.01), "distance_to_camera"),
-        (1 - 0.05 / scene(math.inf), "pixels"),
+        pytest.param(1 - 0.05 / scene(math.inf), "pixels", marks=pytest.mark.prompt),
     ],
     ids=["millimetres", "close", "z-buffer"],
 )
@@ -177,6 +177,7 @@ def test_a_dark_grey_scene_with_a_sprite_is_no_depth():
     assert (video[-1] - rollout["pixels"][-1]).abs().max() <= 1
 
 
+@pytest.mark.prompt
 def test_data_that_fills_its_range_later_is_not_refused(tmp_path):
     video = film([ramp(0, top) for top in (0, 0, 0.1, 1)], colormap="viridis")
     assert len(video[-1].flatten(1).unique(dim=1).T) > 8
