@@ -414,8 +414,8 @@ def test_damage_names_the_file_and_spares_the_other_episodes(run, name, damage):
 def test_a_newer_format_is_refused(run):
     record(run, PaintedEnv([3]), 3)
     (path,) = run.rglob("episode.json")
-    path.write_text(json.dumps({"version": 3}))
-    with pytest.raises(RuntimeError, match=r"episode\.json has format version 3.*Upgrade"):
+    path.write_text(json.dumps({"version": 4}))
+    with pytest.raises(RuntimeError, match=r"episode\.json has format version 4.*Upgrade"):
         EpisodeDataset(run)
 
 

@@ -16,7 +16,7 @@ from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe, sizes
 
-VERSION = 2
+VERSION = 3
 NAME = "episode.json"
 
 _MAX_DIMS = 32
@@ -41,7 +41,12 @@ class Manifest:
         clip: Its return, length and origin.
         groups: The batch size, after time, of each nested tensordict that has one.
         truncated: Its end came after the recorder saw the last step, whose flags do not show it.
+        has_last_observation: The env gave the observation after the last step. Else a filler
+            stands there.
+        has_rate: The clip's ``fps`` is the env's or the user's. Else it only serves for playing.
         reward_key: The reward that its return is the sum of, if the user has named one.
+        success_key: The entry under ``next`` that holds the env's own flag of success.
+        reset_options: Those that its reset was given, as JSON.
         env: What is known of the env, as `describe_env` gives it.
         files: The size and CRC-32 of each file.
     """
@@ -51,7 +56,11 @@ class Manifest:
     layout: Layout
     groups: dict[Key, tuple[int, ...]]
     truncated: bool = False
+    has_last_observation: bool = True
+    has_rate: bool = True
     reward_key: Key | None = None
+    success_key: Key | None = None
+    reset_options: Any = None
     env: Mapping[str, Any] = field(default_factory=dict)
     objects: dict[Key, Changes] = field(default_factory=dict)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
@@ -63,7 +72,11 @@ class Manifest:
             **describe(self.clip),
             "steps": self.steps,
             "truncated": self.truncated,
+            "has_last_observation": self.has_last_observation,
+            "has_rate": self.has_rate,
             "reward": self.reward_key and {"key": self.reward_key},
+            "success_flag": self.success_key and {"key": self.success_key},
+            "reset_options": self.reset_options,
             "env": self.env,
             "columns": [column._asdict() for column in layout.columns],
             "images": [image._asdict() for image in layout.images],
@@ -88,7 +101,11 @@ class Manifest:
             layout=_layout(columns, (*map(Series.of_image, images), *arrays)),
             groups={_key(group): _shape(group) for group in content["groups"]},
             truncated=bool(content["truncated"]),
+            has_last_observation=bool(content.get("has_last_observation", True)),
+            has_rate=bool(content.get("has_rate", True)),
             reward_key=_key(content["reward"]) if content.get("reward") else None,
+            success_key=_key(content["success_flag"]) if content.get("success_flag") else None,
+            reset_options=content.get("reset_options"),
             env=dict(content.get("env", {})),
             objects={_key(entry): _changes(entry, steps) for entry in content["objects"]},
             files={name: (size, crc) for name, (size, crc) in content["files"].items()},
