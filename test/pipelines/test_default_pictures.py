@@ -90,6 +90,25 @@ def test_depth_in_other_units(depth, key):
     assert floor[0] - floor[-1] > 80
 
 
+def test_close_depth_that_would_look_flat_is_refused_at_once(tmp_path):
+    table = ramp(0.69, 0.75)
+    with pytest.raises(ValueError, match=r"value_range.*'depth' in its key"):
+        Recorder(TensorLogger(), "t").reset(table)
+    with pytest.raises(ValueError, match="all look alike"):
+        write_video(tmp_path / "a.mp4", [table, table])
+    for options in ({"key": "depth"}, {"value_range": "auto"}):
+        video = film([table, table], **options)
+        assert video.max() - video.min() > 100
+
+
+def test_a_dull_grey_picture_is_not_taken_for_close_depth(tmp_path):
+    fog = ramp(170, 190).round()
+    assert (film([fog / 255] * 2)[1, 0] == fog).all()
+    lifting = torch.stack([ramp(0.69, 0.75), ramp(0, 1)])
+    written = read_video(write_video(tmp_path / "a.mp4", lifting, lossless=True))
+    assert (written[:, 0] - 255 * lifting).abs().max() <= 1
+
+
 @pytest.mark.parametrize("far", [1000, math.inf])
 def test_a_declared_far_plane_does_not_hide_the_scene(far):
     video, _ = film_env(Showing(ramp(0.5, 6), 0, far))

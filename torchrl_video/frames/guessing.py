@@ -51,12 +51,16 @@ class FirstFrame:
     def automatic_scale(self) -> Scale:
         return Depth() if self._has_sky() and self._is_measured() else Extremes()
 
-    def lack_of_contrast(self, scale: Scale) -> ValueError | None:
-        """For values that are data rather than light, so that dark is not how they look."""
+    def lack_of_contrast(self, scale: Scale, is_data: bool) -> ValueError | None:
+        """Light may be dull. Data, and what may be the depth of a close scene, must show."""
         top = 1 if isinstance(scale, UnitOrBytes) else 255 if scale == _USUAL[1] else 0
-        if self.low < self.high < top * DARK / 255:
-            remedy = " For class numbers, pass colormap='labels'."
-            return self._refusal(f"all look alike when shown as 0..{top}", remedy)
+        if not 0 < self.high - self.low < top * DARK / 255:
+            return None
+        problem = f"all look alike when shown as 0..{top}"
+        if is_data:
+            return self._refusal(problem, " For class numbers, pass colormap='labels'.")
+        if top == 1 and self.low > self.high / 4 and self._may_be_depth and not self._were_bytes():
+            return self._refusal(problem, " For depth, put 'depth' in its key.")
         return None
 
     def _refusal(self, problem: str, other_remedy: str = "") -> ValueError:
@@ -87,6 +91,10 @@ class FirstFrame:
         if self._is_measured() and (is_near or self.high > 255 * OVERSHOOT):
             return DepthOrBytes()
         return None
+
+    def _were_bytes(self) -> bool:
+        levels = self._few * 255
+        return bool(((levels - levels.round()).abs() < 1e-3).all())
 
     def _has_sky(self) -> bool:
         if self._few.isposinf().any():

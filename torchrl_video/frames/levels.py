@@ -18,6 +18,7 @@ from torchrl_video.frames.scales import (
     Scale,
     UnitOrBytes,
     ZBufferOrUnit,
+    extremes,
 )
 
 ValueRange = Bounds | Literal["auto"] | None
@@ -69,7 +70,7 @@ class Levels:
         if images.dtype == torch.uint8 and self._requested is None:
             if self._is_data and self._is_first:
                 first = FirstFrame(images.float(), self._origin, self._what)
-                if (flatness := first.lack_of_contrast(Linear(0, 255))) is not None:
+                if (flatness := first.lack_of_contrast(Linear(0, 255), True)) is not None:
                     raise flatness
                 self._is_first = False
             return images
@@ -90,7 +91,7 @@ class Levels:
     def look_ahead(self, images: Tensor) -> None:
         """After this, even the first frame gets the scale of the rest."""
         scaled = self._scaled(images)
-        if self._flatness is not None and scaled is not None and scaled.max() >= DARK:
+        if self._flatness is not None and scaled is not None and extremes(scaled).diff() >= DARK:
             self._flatness = None
         if self._has_left_depth():
             self._scale = UnitOrBytes()
@@ -117,7 +118,7 @@ class Levels:
                 f"{self._what} was shown as a depth buffer, and then as grey from 0 to 1. For one "
                 "scale throughout, pass value_range=(0, 1), or put 'depth' in its key."
             )
-        if (flatness := self._flatness) is not None and most < DARK / 255:
+        if (flatness := self._flatness) is not None and most - least < DARK / 255:
             self._flatness = None
             return UserWarning(str(flatness))
         has_widened = isinstance(self._scale, UnitOrBytes) and float(self._scale.factor) == 1
@@ -163,6 +164,6 @@ class Levels:
             return Depth() if origin.is_depth and is_grey else UnitOrBytes()
         if self._is_data and isinstance(scale, UnitOrBytes):
             scale.overshoot = DARK  # Data may well grow, and 0..255 would make it flat.
-        if not declared and is_grey and (self._is_data or not is_float):
-            self._flatness = first.lack_of_contrast(scale)
+        if not declared and is_grey:
+            self._flatness = first.lack_of_contrast(scale, self._is_data or not is_float)
         return scale
