@@ -15,7 +15,7 @@ from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from benchmarks.batches import BankEnv, Dropping, Loop, Nothing
 from benchmarks.tables import print_table
-from torchrl_video import EpisodeRecorder, VideoRecorder
+from torchrl_video import EpisodeRecorder, FlightRecorder, VideoRecorder
 
 ENVS, WATCHED, SIDE, STEP_SECONDS = 4096, 16, 64, 0.005
 
@@ -61,6 +61,7 @@ def compare(device, turns):
             run, "t", per_env=True, overlay=True, **watched
         ),
         "EpisodeRecorder": lambda run: EpisodeRecorder(run, **watched),
+        "FlightRecorder, with all envs' images": lambda run: FlightRecorder(run, last=20),
     }
     rows = []
     for name, make in recorders.items():
@@ -88,7 +89,7 @@ if __name__ == "__main__":
         "test/devices",
         "test/genrl",
         "-k",
-        "real_cuda or on_cuda",
+        "real_cuda or on_cuda or test_races",
     ]
     status = subprocess.run(tests, check=False).returncode
     compare(arguments.device, arguments.turns)

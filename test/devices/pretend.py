@@ -5,7 +5,8 @@ wait is reported. A copy to pinned memory holds garbage until its event has pass
 until the next `PretendCuda.catch_up`. It knows of no second stream, and holds for one thread.
 """
 
-from contextlib import contextmanager, nullcontext
+import weakref
+from contextlib import contextmanager
 from unittest import mock
 
 import numpy as np
@@ -14,7 +15,6 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 HOST = torch.device("cpu")
-FREE_BYTES, TOTAL_BYTES = 1 << 30, 8 << 30
 
 _GARBAGE = 0xAB
 _READS = {"item", "tolist", "nonzero", "equal", "unique", "unique_consecutive", "masked_select"}
@@ -67,11 +67,22 @@ class PretendCuda(TorchFunctionMode):
     def __init__(self, on_wait):
         super().__init__()
         self.on_wait, self.time, self.copies = on_wait, 0, []
-        self.is_capturing = False
+        self.is_capturing = self.is_dead = False
+        self.events = weakref.WeakSet()
 
     def catch_up(self):
         """The device finishes all that it has been given."""
         self.time += 1
+
+    def die(self):
+        """As after a failed assertion in a kernel: what came before is done, and nothing else."""
+        for event in self.events:
+            event.arrive()
+        self.is_dead = True
+
+    def check_alive(self):
+        if self.is_dead:
+            raise RuntimeError("CUDA error: device-side assert triggered")
 
     @contextmanager
     def installed(self):
@@ -80,11 +91,6 @@ class PretendCuda(TorchFunctionMode):
             "current_stream": lambda device=None: stream,
             "current_device": lambda: 0,
             "is_initialized": lambda: True,
-            "stream": lambda _: nullcontext(),
-            "device": lambda _: nullcontext(),
-            "mem_get_info": lambda device=None: (FREE_BYTES, TOTAL_BYTES),
-            "memory_reserved": lambda device=None: 0,
-            "memory_allocated": lambda device=None: 0,
             "synchronize": lambda device=None: (self.on_wait("synchronize"), self.catch_up()),
             "is_current_stream_capturing": lambda: self.is_capturing,
             "_lazy_init": lambda: None,
@@ -98,6 +104,8 @@ class PretendCuda(TorchFunctionMode):
             return self._attribute(function, arguments[0])
         if name in _NEED_NO_VALUES:
             return function(*arguments, **options)
+        if self.is_dead and any(device_of(t) != HOST for t in _tensors_in((arguments, options))):
+            self.check_alive()
         if (method := getattr(self, f"_on_{name.strip('_')}", None)) is not None:
             return method(function, *arguments, **options)
         if options.get("device") is not None or options.get("pin_memory"):
@@ -203,26 +211,25 @@ class _Stream:
     def record_event(self):
         return _Event(self._cuda)
 
-    def wait_stream(self, other):
-        pass
-
 
 class _Event:
     def __init__(self, cuda):
         self._cuda, self._time = cuda, cuda.time
         self._copies, cuda.copies = cuda.copies, []
+        cuda.events.add(self)
 
     def query(self):
+        self._cuda.check_alive()
         if has_passed := self._cuda.time > self._time:
-            self._arrive()
+            self.arrive()
         return has_passed
 
     def synchronize(self):
         if not self.query():
             self._cuda.on_wait("an event")
-            self._arrive()
+            self.arrive()
 
-    def _arrive(self):
+    def arrive(self):
         with torch._C.DisableTorchFunction(), torch.inference_mode():
             while self._copies:
                 Tensor.copy_(*self._copies.pop())

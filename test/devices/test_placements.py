@@ -8,7 +8,7 @@ import pytest
 import torch
 from torchrl.envs import Transform
 
-from test.devices.pretend import FREE_BYTES, sent
+from test.devices.pretend import sent
 from test.envs import PaintedEnv, paint, read, reward_of
 from test.helpers import leftovers
 from test.results import results
@@ -403,6 +403,27 @@ def test_whole_numbers_in_info_on_a_device_without_doubles(pretend, run):
 
 def test_the_last_steps_must_fit_into_the_memory_that_is_free(pretend, run):
     env = PaintedEnv().append_transform(Placing(PLACEMENTS[0]))
-    env.append_transform(FlightRecorder(run, last=2 * FREE_BYTES // paint(0, 0, 0).nbytes))
-    with pytest.raises(ValueError, match="no room on cuda:0"):
+    env.append_transform(FlightRecorder(run, last=10**12))
+    with pytest.raises(ValueError, match="no room in memory"):
         env.rollout(2)
+
+
+@pytest.mark.parametrize("placement", PLACEMENTS[:2], ids=" ".join)
+@pytest.mark.parametrize("goes_on", [False, True], ids=["noticed at once", "noticed in a step"])
+def test_the_last_steps_outlive_the_device(pretend, run, placement, goes_on):
+    def fly():
+        with FlightRecorder(run, last=5) as recorder:
+            env = PaintedEnv(batch=(2,)).append_transform(Placing(placement))
+            env = env.append_transform(recorder).append_transform(Placing(HOST))
+            td = env.reset()
+            for _ in range(12):  # The host is ahead all the time.
+                td = env.step(env.rand_action(td))["next"]
+            pretend.die()
+            env.step(env.rand_action(td)) if goes_on else pretend.check_alive()
+
+    with pytest.raises(RuntimeError, match="device-side assert"):
+        fly()
+    assert [read(clip.read()) for clip in list_clips(run)] == [
+        [(env, 0, step) for step in range(8 + goes_on, 13)] for env in (0, 1)
+    ]
+    assert len(list(run.glob("data/*.pt"))) == 2

@@ -1,6 +1,5 @@
 """TorchRL envs that are on an accelerator as a whole."""
 
-import time
 from contextlib import suppress
 
 import pytest
@@ -152,16 +151,7 @@ def test_an_env_compiled_into_one_graph(run):
     assert [len(episode) for episode in EpisodeDataset(run)] == [5] * 4
 
 
-def test_plain_recording_runs_on_a_device_that_cannot_be_read():
-    recorder = VideoRecorder(None, None, make_grid=True, value_range=(0, 1))
-    for _ in range(60):
-        recorder(TensorDict(pixels=torch.empty(5, 3, 8, 8, device="meta"), batch_size=[5]))
-    assert recorder.stats.frames == 60
-    with pytest.raises(NotImplementedError, match="meta"):
-        recorder.close()
-
-
-def test_chunks_keep_every_frame_in_order(run, device):
+def test_a_buffer_that_is_drawn_over_gives_every_frame_in_order(run, device):
     recorder = VideoRecorder(run, "t")
     buffer = paint(0, 0, 0).to(device)
     for step in range(150):
@@ -170,7 +160,7 @@ def test_chunks_keep_every_frame_in_order(run, device):
     assert steps(recorder.dump()[0].read()) == list(range(250))
 
 
-def test_episodes_through_chunks(run, device):
+def test_long_and_short_episodes(run, device):
     env = PaintedEnv([3, 70, 100], (3,)).append_transform(DeviceCastTransform(device))
     env.append_transform(VideoRecorder(run, "t", skip=1, per_env=True))
     env.rollout(100, break_when_any_done=False)
@@ -181,7 +171,7 @@ def test_episodes_through_chunks(run, device):
         assert read(clip.read()) == frames
 
 
-def test_a_grid_of_floats_waits_for_no_chunk(run, gpu, device):
+def test_a_grid_of_floats_waits_for_nothing(run, gpu, device):
     recorder = VideoRecorder(run, "t", make_grid=True)
     td = TensorDict(pixels=torch.rand(4, 3, 64, 64, device=device), batch_size=[4])
     for number in range(101):
@@ -191,17 +181,14 @@ def test_a_grid_of_floats_waits_for_no_chunk(run, gpu, device):
     assert recorder.dump()[0].num_frames == 101
 
 
-def test_the_frames_of_a_slow_env_leave_the_device_within_seconds(run, gpu, device, monkeypatch):
-    now = time.monotonic()
+def test_frames_leave_the_device_at_once(run, gpu, device):
     recorder = VideoRecorder(run, "t")
     for step in range(6):
-        monkeypatch.setattr(time, "monotonic", lambda step=step: now + step)
         with gpu.step(step):
             recorder(TensorDict(pixels=paint(0, 0, step).to(device)))
-    monkeypatch.undo()
     client.stop_encoder()  # It publishes what it has been given, as after a kill.
     (clip,) = list_clips(run)
-    assert (steps(clip.read())[:4], gpu.waits) == ([0, 1, 2, 3], [])
+    assert (steps(clip.read()), gpu.waits) == ([0, 1, 2, 3, 4], [])
     with suppress(RuntimeError):
         recorder.close()
 

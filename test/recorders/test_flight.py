@@ -1,4 +1,6 @@
 import math
+import subprocess
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -14,18 +16,19 @@ from torchrl.envs import (
     StepCounter,
     ToTensorImage,
 )
+from torchrl.modules import QValueActor
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import load
+from test.helpers import load, run_script, start_script
 from torchrl_video import FlightRecorder, list_clips
 from torchrl_video.arrays import host
 
 pytestmark = pytest.mark.filterwarnings("ignore:.* at step")
 
 
-@pytest.fixture(params=["each step", "each chunk"])
+@pytest.fixture(params=["at once", "late"])
 def checking(request, monkeypatch):
-    if request.param == "each chunk":
+    if request.param == "late":
         monkeypatch.setattr(host, "is_on_host", lambda frames: False)
 
 
@@ -186,3 +189,68 @@ def test_two_actions_behind_a_transform_that_changes_the_batch(run):
     env = env.append_transform(recorder := FlightRecorder(run, when=lambda td: td["action"] > 9))
     data = env.rollout(3)
     assert torch.equal(load(recorder.save()[0])["action"], data["action"][0])
+
+
+@pytest.mark.usefixtures("checking")
+def test_a_dqn_whose_weights_have_diverged(run):
+    env = GymEnv("CartPole-v1").append_transform(FlightRecorder(run))
+    policy = QValueActor(net := torch.nn.Linear(4, 2), spec=env.action_spec)
+    env.rollout(3, policy)
+    net.weight.data.fill_(math.nan)
+    with pytest.warns(RuntimeWarning, match="NaN or infinity at step 3"):
+        env.rollout(3, policy), env.close()
+    (td,) = saved(run).values()
+    assert td["action_value"].isnan().all(1).tolist() == [False] * 3 + [True]
+
+
+@pytest.mark.parametrize(("value", "saves"), [(-math.inf, []), (math.inf, ["flight_env1_0"])])
+def test_the_minus_infinity_of_a_mask_is_no_fault(run, value, saves):
+    env = PaintedEnv(batch=(2,)).append_transform(FlightRecorder(run))
+    logits = torch.tensor([[0, 0], [0, value]])
+    env.rollout(3, lambda td: env.rand_action(td).set(("actor", "logits"), logits))
+    env.close()
+    assert list(saved(run)) == saves
+
+
+DIVERGING = """
+import sys, hydra, torch
+from test.envs import PaintedEnv
+from torchrl_video import FlightRecorder
+
+def policy(td):
+    logits = torch.zeros(2) / (td["who"][2] < 7)
+    return td.set("action", torch.multinomial(logits.softmax(0), 1)[0])
+
+def main(config=None):
+    env = PaintedEnv().append_transform(recorder := FlightRecorder("run", last=4))
+    {}
+
+{}
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("body", "call"),
+    [
+        ("env.rollout(9, policy)", "main()"),
+        ("env.rollout(9, policy)", "hydra.main(version_base=None)(main)()"),
+        ("try: env.rollout(9, policy)\n    finally: env.close()", "main()"),
+        ("with recorder: env.rollout(9, policy)", "main()"),
+    ],
+    ids=["plain", "hydra", "finally", "with"],
+)
+def test_an_exception_that_ends_the_program_saves_once(body, call):
+    with start_script(DIVERGING.format(body, call), fresh=True, stderr=subprocess.STDOUT) as script:
+        output, _ = script.communicate()
+    assert (script.returncode, "probability tensor" in output) == (1, True), output
+    assert list(saved(Path("run"))) == ["flight_env0_6"]
+    (clip,) = list_clips("run")
+    assert (steps(clip.read()), clip.caption[:12]) == ([4, 5, 6, 7], "RuntimeError")
+
+
+@pytest.mark.slow
+def test_an_exception_that_was_handled_saves_nothing():
+    body = "try: env.rollout(9, policy)\n    except RuntimeError: sys.exit()"
+    run_script(DIVERGING.format(body, "main()"), fresh=True)
+    assert saved(Path("run")) == {}

@@ -10,6 +10,7 @@ from weakref import WeakSet, ref
 
 from torchrl_video import system
 from torchrl_video._warnings import warn
+from torchrl_video.compat.hydra import error_that_hydra_caught
 
 _PRUNE_SECONDS = 0.5
 
@@ -72,6 +73,14 @@ def is_interrupted() -> bool:
     """Whether a Ctrl-C is being handled, or has ended the program."""
     last = getattr(sys, "last_value", None) if _process.is_exiting else None
     return isinstance(sys.exc_info()[1] or last, KeyboardInterrupt)
+
+
+def fatal_error() -> Exception | None:
+    """The one that is on its way through this thread, or that has ended the program."""
+    error = sys.exc_info()[1]
+    if error is None and _process.is_exiting and not hasattr(sys, "ps1"):  # A prompt goes on.
+        error = getattr(sys, "last_value", None) or error_that_hydra_caught()
+    return error if isinstance(error, Exception) else None
 
 
 class _Process:

@@ -85,7 +85,8 @@ class Sink(ABC, Generic[OptionsT]):
         columns: Reads what its episodes say, if it cares.
         ledger: Gives each of them a row, if it cares.
         follows_episodes: A dump may leave them running.
-        read: Adds `Step.extras`, while the env's values are still there.
+        read: Adds `Step.extras`, while the env's values are still there. It returns true for a
+            step that has `Luggage`.
         transfer: Brings to the host what it has taken on a device.
     """
 
@@ -100,7 +101,7 @@ class Sink(ABC, Generic[OptionsT]):
         self.columns: ColumnReader | None = None
         self.ledger: Ledger | None = None
         self.follows_episodes = True
-        self.read: Callable[[Step], None] | None = None
+        self.read: Callable[[Step], bool | None] | None = None
         self.transfer: Transfer[Any] = Transfer(lambda *_: None)
 
     @classmethod

@@ -82,11 +82,11 @@ class Stream:
                 for step in steps:
                     if columns is not None:
                         columns.read(step)
-                    if sink.read is not None:
-                        sink.read(step)
+                    has_luggage = sink.read is not None and sink.read(step)
                     has_columns = step.columns or step.extras or step.first_columns
                     if (
-                        delay.waiting
+                        has_luggage
+                        or delay.waiting
                         or Tensor in map(type, _SIGNALS(step))
                         or (has_columns and has_columns_on_device(step))
                     ):
@@ -143,8 +143,9 @@ class Stream:
         sink, adapter = self.sink, self.adapter
         if why is Cut.DUMP and adapter.sees_every_call and adapter.call is None:
             sink.render_last(None)
-        if (step := adapter.before_cut()) is not None and self._watched is not None:
-            self._delay.add(step)
+        step = None if self._delay.has_failed else adapter.before_cut()
+        if step is not None and self._watched is not None:
+            self._delay.add(step, partial(sink.copy, step))
             self._delay.drain()
         if sink.columns is not None and (warning := sink.columns.warning()) is not None:
             sink.delivery.log.warn(warning)

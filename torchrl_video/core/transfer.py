@@ -1,6 +1,5 @@
 """Brings arrays from their device to the host, in order and without making a step wait."""
 
-import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -10,152 +9,144 @@ import torch
 from torch import Tensor
 
 from torchrl_video.arrays.host import Array, as_array
+from torchrl_video.system.busy import is_interrupt
 
 T = TypeVar("T")
 
-CHUNK_BYTES = 16 << 20
-_CHUNK_STEPS = 64
-_CHUNK_SECONDS = 1.0
-_LEAST_SENDS = 2  # So that a chunk is full only after the one before has had time to arrive.
+# The ring has room for the most records if they fit into the usual bytes, and always for the least.
+_LEAST_RECORDS, _MOST_RECORDS, _USUAL_BYTES = 4, 256, 32 << 20
 _ALIGN = 16
 
 
-class _Place(NamedTuple):
-    """Where an array lies in a chunk."""
+class _Receipt(NamedTuple):
+    """Follows a record from one GPU.
 
+    Attributes:
+        stamp: A byte that is set once the record is here. Unlike the event, it can still be read
+            when the GPU has failed.
+    """
+
+    event: torch.cuda.Event
+    stamp: Array
+
+
+class _Sent(NamedTuple):
+    record: Any
+    arrays: list[Array]
+    receipts: list[_Receipt]
     start: int
-    end: int
-    shape: tuple[int, ...]
-    dtype: str
+    call: int
 
 
 class Transfer(Generic[T]):
     """Passes records to ``take`` in order, each once its arrays are on the host.
 
-    The arrays gather on their device in a chunk, which fills while the one before is on its way.
-    Those that ``take`` gets last only for that call.
+    The arrays leave at once, for a ring of pinned memory. Those that ``take`` gets last only for
+    that call.
 
     Args:
         may_repeat: A record whose taking is interrupted is taken again. Else it is dropped.
 
     Attributes:
         waiting: The records that have not been taken.
+        failure: The error of a GPU that has failed. What it had not sent by then is lost.
     """
 
-    def __init__(
-        self, take: Callable[[T, list[Array]], None], least_bytes: int = 0, may_repeat: bool = False
-    ) -> None:
-        self.waiting: deque[tuple[T, list[Any], int]] = deque()
-        self._take, self._least_bytes, self._may_repeat = take, least_bytes, may_repeat
-        self._chunk = self._pinned = torch.empty(0, dtype=torch.uint8, device="cpu")
-        self._launched = 0  # The chunks so far. Each record has the number of its own.
-        self._used = self._host_bytes = self._steps = 0
-        self._leaves_at = 0.0
-        self._stream: torch.cuda.Stream | None = None
-        self._arrival: torch.cuda.Event | None = None
+    def __init__(self, take: Callable[[T, list[Array]], None], may_repeat: bool = False) -> None:
+        self.waiting: deque[_Sent] = deque()
+        self.failure: str | None = None
+        self._take, self._may_repeat = take, may_repeat
+        self._ring = torch.empty(0, dtype=torch.uint8, device="cpu")
+        self._head = 0  # It never goes back, so its place in the ring is a remainder.
+        self._calls = 0
+        self._ones: dict[torch.device, Tensor] = {}
 
-    def put(self, record: T, arrays: Sequence[Array] = (), is_urgent: bool = True) -> None:
-        """A record that is not urgent waits until its chunk is full, or a second old."""
+    @property
+    def is_used(self) -> bool:
+        return len(self._ring) > 0
+
+    def put(self, record: T, arrays: Sequence[Array] = ()) -> None:
+        if self.failure is not None:
+            raise RuntimeError(f"The GPU has failed, so nothing more is recorded. {self.failure}")
         arrays = [as_array(array) if isinstance(array, Tensor) else array for array in arrays]
-        if on_device := [array for array in arrays if isinstance(array, Tensor)]:
-            self._make_room(on_device)
-        elif not self.waiting:
+        devices = {array.device for array in arrays if isinstance(array, Tensor)}
+        if not (devices or self.waiting):
             self._take(record, arrays)
             return
-        if is_urgent:
-            self._leaves_at = 0.0
-        elif not self._is_filling:
-            self._leaves_at = time.monotonic() + _CHUNK_SECONDS
-        self.waiting.append((record, [*map(self._keep, arrays)], self._launched))
+        sizes = [array.nbytes for array in arrays if isinstance(array, Tensor | np.ndarray)]
+        self._make_room(sum(sizes) + _ALIGN * (len(sizes) + len(devices) + 1))
+        start, kept = self._head, [*map(self._send, arrays)]
+        receipts = [self._receipt(device) for device in devices if device.type == "cuda"]
+        self.waiting.append(_Sent(record, kept, receipts, start, self._calls))
 
     def poll(self) -> None:
-        """In each call of the env: pass on what has arrived, and send off what is due."""
-        if self._is_flying and (self._arrival is None or self._arrival.query()):
-            self.land()
-        if self._is_filling:
-            self._steps += 1
-            is_full = self._steps >= _CHUNK_STEPS or self._host_bytes >= CHUNK_BYTES
-            is_due = not self._used or time.monotonic() >= self._leaves_at
-            if is_full or (is_due and not self._is_flying):
-                self._launch()
+        """In each call of the env: pass on what has arrived of the calls before."""
+        while self.waiting and (sent := self.waiting[0]).call < self._calls:
+            if not all(receipt.event.query() for receipt in sent.receipts):
+                break
+            self._pass_on()
+        self._calls += 1
 
     def land(self) -> None:
-        """Wait for the chunk that is on its way."""
-        if self._is_flying and self._arrival is not None:
-            self._arrival.synchronize()
-        while self._is_flying:
-            record, kept, _ = self.waiting[0] if self._may_repeat else self.waiting.popleft()
-            self._take(record, [self._read(x) if isinstance(x, _Place) else x for x in kept])
-            if self._may_repeat:
-                self.waiting.popleft()
+        """Wait for the oldest record."""
+        receipts = self.waiting[0].receipts
+        try:
+            for receipt in receipts:
+                receipt.event.synchronize()
+        except RuntimeError as error:
+            if is_interrupt(error):
+                raise
+            self.failure = str(error)
+            if any(receipt.stamp[0] != 1 for receipt in receipts):
+                self.waiting.clear()
+                return
+        self._pass_on()
 
     def drain(self) -> None:
-        if self.waiting:
-            self._launch()
+        while self.waiting:
             self.land()
 
-    @property
-    def has_chunk(self) -> bool:
-        return len(self._chunk) > 0
+    def _pass_on(self) -> None:
+        sent = self.waiting[0] if self._may_repeat else self.waiting.popleft()
+        self._take(sent.record, sent.arrays)
+        if self._may_repeat:
+            self.waiting.popleft()
 
-    @property
-    def _is_flying(self) -> bool:
-        return bool(self.waiting) and self.waiting[0][2] < self._launched
+    def _make_room(self, needed: int) -> None:
+        wanted = max(_LEAST_RECORDS * needed, min(_MOST_RECORDS * needed, _USUAL_BYTES))
+        if wanted > (size := len(self._ring)):
+            size = 1 << (wanted - 1).bit_length()  # As torch would round pinned memory up.
+            with torch.inference_mode(False):
+                is_pinned = torch.cuda.is_initialized()
+                self._ring = torch.empty(
+                    size, dtype=torch.uint8, device="cpu", pin_memory=is_pinned
+                )
+        if self._head % size + needed > size:
+            self._head += -self._head % size
+        while self.waiting and self._head + needed > self.waiting[0].start + size:
+            self.land()
 
-    @property
-    def _is_filling(self) -> bool:
-        return bool(self.waiting) and self.waiting[-1][2] == self._launched
+    def _next_bytes(self, count: int) -> Tensor:
+        start = self._head % self._ring.shape[0]
+        self._head += count + -count % _ALIGN
+        return self._ring[start : start + count]
 
-    def _make_room(self, tensors: list[Tensor]) -> None:
-        needed, device = sum(tensor.nbytes + _ALIGN for tensor in tensors), tensors[0].device
-        if _LEAST_SENDS * needed > len(self._chunk):
-            usual = max(self._least_bytes, min(CHUNK_BYTES, 4 * _CHUNK_STEPS * needed))
-            self._grow(max(usual, _LEAST_SENDS * needed), device)
-        elif self._used + needed > len(self._chunk):
-            self._launch()
-        if not self._is_filling:
-            self._used = 0
-        if self._chunk.is_cuda:
-            earlier, self._stream = self._stream, torch.cuda.current_stream(self._chunk.device)
-            if earlier is not None and earlier != self._stream:
-                self._stream.wait_stream(earlier)
-
-    def _grow(self, size: int, device: torch.device) -> None:
-        self.drain()
-        with torch.inference_mode(False):
-            chunk = torch.empty(size, dtype=torch.uint8, device=device)
-            pinned = torch.empty(size, dtype=torch.uint8, device="cpu", pin_memory=chunk.is_cuda)
-        self._chunk, self._pinned = chunk, pinned
-
-    def _keep(self, array: Array) -> Any:
+    def _send(self, array: Array) -> Array:
         if isinstance(array, np.ndarray):
-            self._host_bytes += array.nbytes
+            self._head += (
+                array.nbytes + -array.nbytes % _ALIGN
+            )  # So that the ring limits these too.
             return array.copy()
         if not isinstance(array, Tensor):
             return array
-        start, end = self._used, self._used + array.nbytes
-        self._chunk[start:end].view(array.dtype).view(array.shape).copy_(array)
-        self._used = end + -end % _ALIGN
-        return _Place(start, end, tuple(array.shape), str(array.dtype).removeprefix("torch."))
+        target = self._next_bytes(array.nbytes).view(array.dtype).view(array.shape)
+        target.copy_(array, non_blocking=array.is_cuda)
+        return target if array.dtype is torch.bfloat16 else target.numpy()
 
-    def _read(self, place: _Place) -> Array:
-        return self._pinned.numpy()[place.start : place.end].view(place.dtype).reshape(place.shape)
-
-    def _launch(self) -> None:
-        if not self._is_filling:
-            return
-        self.land()
-        target, source = self._pinned[: self._used], self._chunk[: self._used]
-        if self._stream is None or not self._used:
-            target.copy_(source)
-            self._arrival = None
-        else:
-            # The stream that filled the chunk orders this copy between its writes. Without the
-            # device, leaving it would set a stream on GPU 0.
-            with torch.cuda.device(source.device), torch.cuda.stream(self._stream):
-                target.copy_(source, non_blocking=True)
-                self._arrival = self._stream.record_event()
-        self._launched += 1
-        self._used = self._host_bytes = self._steps = 0
-        if not len(source):
-            self.land()
+    def _receipt(self, device: torch.device) -> _Receipt:
+        if device not in self._ones:
+            self._ones[device] = torch.ones(1, dtype=torch.uint8, device=device)
+        target = self._next_bytes(1)
+        (stamp := target.numpy())[0] = 0
+        target.copy_(self._ones[device], non_blocking=True)
+        return _Receipt(torch.cuda.current_stream(device).record_event(), stamp)

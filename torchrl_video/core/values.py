@@ -71,6 +71,23 @@ class Copies(Values):
         return self._entries.all_keys() if self._keys is None else self._keys
 
 
+class Luggage(Copies):
+    """Entries that go to the host together with the flags of their step.
+
+    Until they have left, they may be in the env's memory.
+    """
+
+    __slots__ = ()
+
+    @property
+    def size(self) -> int:
+        return 0
+
+    @property
+    def tensors(self) -> dict[Key, Array]:
+        return self._entries.tensors
+
+
 NOTHING = Copies()
 
 

@@ -17,9 +17,10 @@ from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.envs import EnvInfo, EnvSelection
+from torchrl_video.core.lifetime import fatal_error
 from torchrl_video.core.sink import Cut, Follower, Sink
 from torchrl_video.core.step import Step
-from torchrl_video.core.values import Copies, Values
+from torchrl_video.core.values import Copies, Luggage, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.media.encoding import Encoding
@@ -56,6 +57,11 @@ class SaveRequest(NamedTuple):
     reason: str
     limit: int | None
 
+    @classmethod
+    def after(cls, error: BaseException) -> "SaveRequest":
+        first_line = str(error).partition("\n")[0]
+        return cls(f"{type(error).__name__}: {first_line}", MAX_AT_ONCE)
+
 
 class _Incident(NamedTuple):
     row: int
@@ -70,14 +76,17 @@ class _Kept(NamedTuple):
 
 
 class FlightSink(Sink[FlightOptions], Follower):
-    """Keeps a copy of each move, whatever its keys and shapes, since those may be the fault."""
+    """Keeps a copy of each move, whatever its keys and shapes, since those may be the fault.
+
+    It keeps them on the host, since a fault on a GPU may make all memory there unreadable.
+    """
 
     kind = "flight"
     outlives_env = True
 
     def __init__(self, options: FlightOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
-        self.read, self._fps = self._find_faults, info.frame_rate or Encoding.fps
+        self.read, self._fps = self._read, info.frame_rate or Encoding.fps
         keys, self._studio = options.in_keys, None
         if (scene := info.scene) is not None:
             keys = keys and (*keys, *scene.parts)
@@ -86,7 +95,8 @@ class FlightSink(Sink[FlightOptions], Follower):
         self._builder = TransitionBuilder(keys, info, is_kept=True)
         self._kept: deque[_Kept] = deque(maxlen=options.last)
         self._faulty = np.zeros((0, len(_REASONS)), bool)
-        self._saves, self._has_room = 0, False
+        self._saves, self._has_room, self._is_on_device = 0, False, False
+        self._saved_until = 0  # The steps that there had been at the last save of every env.
         self._source = current_source(info.worker)
 
     @classmethod
@@ -128,27 +138,46 @@ class FlightSink(Sink[FlightOptions], Follower):
         request = self.delivery.dump and self.delivery.dump.request
         if why.is_dump and isinstance(request, SaveRequest):
             self._save(*request)
+        is_last_chance = why in (Cut.CLOSE, Cut.EXIT) and self._saved_until < self.tracker.steps
+        if is_last_chance and (error := fatal_error()) is not None:
+            self._save(*SaveRequest.after(error), is_news=True)
 
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
-        return self._builder.copy(step, values, is_input)
+        is_late_word = step.moved is None and step.first is None and not is_input
+        entries = values.entries(is_flag if is_late_word else self._builder.wants, copies=False)
+        return Luggage(entries, keys=values.all_keys())
 
-    def _find_faults(self, step: Step) -> None:
+    def _read(self, step: Step) -> bool:
+        if not self._has_room:
+            self._measure(step)
         if step.moved is not None and step.frames is not None:
-            if not self._has_room and step.inputs is not None:
-                wants = self._builder.wants
-                entries = step.inputs.entries(wants) | step.frames.entries(wants)
-                _check_room(entries, self.options.last + 1)
-                self._has_room = True
             faults = self.options.find_faults(step, self.info)
             if faults[0] is not None or faults[1] is not None:
                 step.extras = [(_REASONS[0], faults[0], None), (_REASONS[1], faults[1], None)]
+        return self._is_on_device
 
-    def _save(self, reason: str, limit: int | None) -> None:
+    def _measure(self, step: Step) -> None:
+        """Refuse now what would run out of memory in mid-run."""
+        entries = Entries()
+        for values in filter(None, (step.inputs, step.frames)):
+            entries |= values.entries(self._builder.wants, copies=False)
+        self._is_on_device |= not all(map(host.is_on_host, entries.tensors.values()))
+        size = (self.options.last + 1) * sum(value.nbytes for value in entries.tensors.values())
+        if step.moved is not None and step.frames is not None:
+            if size > psutil.virtual_memory().available:
+                raise ValueError(
+                    f"There is no room in memory for {size / 1e9:.3g} GB of transitions. "
+                    "Keep fewer steps with last=, or fewer entries with in_keys."
+                )
+            self._has_room = True
+
+    def _save(self, reason: str, limit: int | None, is_news: bool = False) -> None:
         """A step that began and did not return counts as the last."""
         step = self.tracker.steps - (self._builder.inputs is None)
         incidents = [_Incident(row, step, reason) for row in range(len(self._faulty))]
         if histories := self._histories(incidents[:limit]):
-            self._deliver(histories)
+            self._deliver(histories, f"The run has ended with {reason!r}." if is_news else None)
+            self._saved_until = self.tracker.steps
             if limit is not None and len(incidents) > limit:
                 self._warn(
                     f"Only {limit} of {len(incidents)} envs are saved for the exception. "
@@ -245,21 +274,3 @@ def _keep_old_shapes(parts: list[Entries]) -> list[Entries]:
                 if value.shape == older[key]:
                     part.tensors[(*key[:-1], f"{key[-1]}_before")] = value
     return parts
-
-
-def _check_room(entries: Entries, steps: int) -> None:
-    """Refuse now what would run out of memory in mid-run."""
-    sizes: dict[torch.device, int] = {}
-    for value in entries.tensors.values():
-        sizes[value.device] = sizes.get(value.device, 0) + steps * value.nbytes
-    for device, size in sizes.items():
-        if device.type == "cuda":  # torch may hold more than it uses.
-            cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-            room = torch.cuda.mem_get_info(device)[0] + cached
-        else:
-            room = psutil.virtual_memory().available
-        if size > room:
-            raise ValueError(
-                f"There is no room on {device} for {size / 1e9:.3g} GB of transitions. "
-                "Keep fewer steps with last=, or fewer entries with in_keys."
-            )

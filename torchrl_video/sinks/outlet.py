@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from torchrl_video.arrays.host import Array
-from torchrl_video.core.transfer import CHUNK_BYTES, Transfer
+from torchrl_video.core.transfer import Transfer
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.parcel import Parcel
 from torchrl_video.encoder.client import Feed, Remote, RemoteEpisode
@@ -39,21 +39,21 @@ _Record = _Frames | _News | _Ended | _Discarded
 
 
 class Outlet:
-    """Keeps the order, while frames from a device gather in chunks on their way to the host."""
+    """Keeps the order, while frames from a device are on their way to the host."""
 
     def __init__(self, delivery: Delivery) -> None:
         self._delivery = delivery
-        self.transfer: Transfer[_Record] = Transfer(self._take, CHUNK_BYTES, may_repeat=True)
+        self.transfer: Transfer[_Record] = Transfer(self._take, may_repeat=True)
 
     def send(self, feed: Feed, *parts: Array) -> None:
         """As `Feed.send`, but they may be on a device."""
         if self.transfer.waiting or {*map(type, parts)} != {np.ndarray}:
-            self.transfer.put(_Frames(feed, next(_serials)), parts, is_urgent=False)
+            self.transfer.put(_Frames(feed, next(_serials)), parts)
         else:
             feed.send(*parts)
 
     def tell(self, file: RemoteEpisode, content: Manifest | bytes) -> None:
-        self.transfer.put(_News(file, content), is_urgent=False)
+        self.transfer.put(_News(file, content))
 
     def finish(self, parcels: Sequence[Parcel], step: int | None = None) -> None:
         numbering = self._delivery.numbering

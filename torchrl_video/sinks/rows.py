@@ -164,7 +164,7 @@ class RowSink(Sink[RowOptions], Follower):
     def _keep(self, row: Entries, amends: bool = False) -> None:
         self._spools = self._spools or [Spool(self.options.base, self._batch.shape)]
         contents = [bytes_of(value) for value in row.tensors.values()]
-        self.transfer.put(Row.of(row, amends), contents, is_urgent=False)
+        self.transfer.put(Row.of(row, amends), contents)
 
     def _spool(self, row: Row, contents: list[Array]) -> None:
         """Rows that come after lost ones get a file of their own."""

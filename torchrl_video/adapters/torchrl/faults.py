@@ -1,5 +1,6 @@
 """Finds the envs in which a step has gone wrong, without reading from an accelerator."""
 
+import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -8,10 +9,10 @@ import torch
 from tensordict import TensorDictBase
 from torch import Tensor
 
-from torchrl_video.adapters.torchrl.values import TensorDictValues
+from torchrl_video.adapters.torchrl.values import TensorDictValues, flat_items
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
-from torchrl_video.arrays.keys import Key
+from torchrl_video.arrays.keys import Key, without_member
 from torchrl_video.arrays.masks import either, unless_empty, without
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.step import Step
@@ -27,6 +28,12 @@ def find_faults(
     seen = () if info.resets_itself else info.observation_keys  # As a reset gave it.
     found = _not_finite(inputs, info.action_keys + seen, found)
     found = _not_finite(outputs, info.reward_keys, found)
+    for key, value in flat_items(inputs.td, (), len(inputs.envs.shape)):
+        is_real = isinstance(value, Tensor) and value.is_floating_point() and value.numel()
+        is_watched = key in info.action_keys or key in info.observation_keys
+        if is_real and not is_watched and _is_the_policys(key, inputs, outputs):
+            rows = inputs.envs.rows(value)
+            found = _with_faults(found, rows < math.inf)  # Masks write minus infinity.
     if when is None:
         return found, None
     answer = when(inputs.td.copy().set("next", outputs.td))
@@ -39,9 +46,17 @@ def _not_finite(values: TensorDictValues, keys: tuple[Key, ...], found: Array) -
             rows = values.envs.rows(value)
             is_finite: Array = rows.isfinite() if isinstance(rows, Tensor) else np.isfinite(rows)
             if isinstance(rows, Tensor) or 0 in is_finite.tobytes():
-                faulty = ~is_finite.reshape(len(rows), -1).all(1)
-                found = faulty if found is None else either(found, faulty)
+                found = _with_faults(found, is_finite)
     return found
+
+
+def _is_the_policys(key: Key, inputs: TensorDictValues, outputs: TensorDictValues) -> bool:
+    return inputs.shows(key) and outputs.tensor(without_member(key)) is None
+
+
+def _with_faults(found: Array, is_sound: Array) -> Array:
+    faulty = ~is_sound.reshape(len(is_sound), -1).all(1)
+    return unless_empty(faulty) if found is None else either(found, faulty)
 
 
 def _flags(answer: Any, shape: tuple[int, ...], size: int) -> Array:

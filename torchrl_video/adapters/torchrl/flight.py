@@ -19,15 +19,15 @@ from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import make_run_folder
 from torchrl_video.sinks.flight import FlightOptions, FlightSink, SaveRequest
-from torchrl_video.sinks.incidents import MAX_AT_ONCE
 from torchrl_video.sinks.video.options import Later, parse_later
 
 
 class FlightRecorder(RecorderTransform):
-    """Keeps the last steps of every env on their device, and saves them when something goes wrong.
+    """Keeps the last steps of every env, and saves them when something goes wrong.
 
-    That is a NaN or infinity in an observation, action or reward; ``when``; an exception that
-    leaves its ``with`` block; or `save`. A fault that persists is saved once.
+    That is a NaN or infinity in an observation, a reward or what the policy wrote; ``when``; an
+    exception that ends the program or leaves its ``with`` block; or `save`. A fault that persists
+    is saved once.
 
     Args:
         directory: A run folder. It gets ``data/flight_env<i>_<step>.pt`` and, if the observation
@@ -66,7 +66,7 @@ class FlightRecorder(RecorderTransform):
 
     def save(self) -> list[Path]:
         """Save the last steps of every env now, and return the data files."""
-        return self._save("save() was called", None)
+        return self._save(SaveRequest("save() was called", None))
 
     def dump(
         self,
@@ -81,14 +81,14 @@ class FlightRecorder(RecorderTransform):
 
     def __exit__(self, *exception: object) -> None:
         error = exception[1]
-        if error is None:
+        if not isinstance(error, BaseException):
             self.close()
             return
         try:
-            self._save(f"{type(error).__name__}: {error}", MAX_AT_ONCE)
+            self._save(SaveRequest.after(error))
         except Exception as failure:  # It must not hide the exception that is on its way.
             warn(f"The last steps could not be saved: {failure}", RuntimeWarning)
 
-    def _save(self, reason: str, limit: int | None) -> list[Path]:
-        saved = self._handle.core.dump(request=SaveRequest(reason, limit))
+    def _save(self, request: SaveRequest) -> list[Path]:
+        saved = self._handle.core.dump(request=request)
         return [file for file in saved if not isinstance(file, Clip)]

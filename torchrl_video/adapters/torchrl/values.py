@@ -48,7 +48,7 @@ class TensorDictValues(Values):
             value = self.own.get(key[0], None) if len(key) == 1 else self.td.get(key, None)
         except RuntimeError:  # Its agents differ in shape.
             shape = self.envs.shape
-            found = (v for k, v in _items(self.td, (), len(shape)) if without_member(k) == key)
+            found = (v for k, v in flat_items(self.td, (), len(shape)) if without_member(k) == key)
             return torch.cat([part.reshape(*shape, -1) for part in found], -1)
         return value if isinstance(value, Tensor) else None
 
@@ -64,11 +64,11 @@ class TensorDictValues(Values):
 
     def all_keys(self) -> list[Key]:
         keys = map(as_key, self.td.keys(True, True, is_leaf=is_leaf_nontensor))
-        return [key for key in keys if self._shows(key)]
+        return [key for key in keys if self.shows(key)]
 
     def entries(self, wanted: Callable[[Key], bool], copies: bool = True) -> Entries:
         entries, envs, hidden = Entries(), self.envs, self._hidden
-        for key, value in _items(self.td, (), len(envs.shape)):
+        for key, value in flat_items(self.td, (), len(envs.shape)):
             is_tensor = isinstance(value, Tensor)
             if not (is_tensor or is_leaf_nontensor(type(value))):
                 if value.ndim > len(envs.shape):
@@ -98,7 +98,7 @@ class TensorDictValues(Values):
             "same env."
         )
 
-    def _shows(self, key: Key) -> bool:
+    def shows(self, key: Key) -> bool:
         is_hidden = self._hidden is not None and (key[0] == "next" or key in self._hidden)
         return not (is_hidden or key[-1] in _MASKS)
 
@@ -175,7 +175,7 @@ class BlankedValues(TensorDictValues):
         return entries
 
 
-def _items(td: TensorDictBase, prefix: Key, env_dims: int) -> list[tuple[Key, Any]]:
+def flat_items(td: TensorDictBase, prefix: Key, env_dims: int) -> list[tuple[Key, Any]]:
     """The nested tensordicts and the leaves. What differs in shape between agents comes apart."""
     items: list[tuple[Key, Any]] = []
     if type(own := getattr(td, OWN_DICT, td)) is dict or not (
@@ -184,7 +184,7 @@ def _items(td: TensorDictBase, prefix: Key, env_dims: int) -> list[tuple[Key, An
         for name, value in own.items():
             items.append((key := (*prefix, name), value))
             if not (isinstance(value, Tensor) or is_leaf_nontensor(type(value))):
-                items += _items(value, key, env_dims)
+                items += flat_items(value, key, env_dims)
         return items
     members = [dict(m.items(True, True, is_leaf=is_leaf_nontensor)) for m in td.unbind(env_dims)]
     for name in dict.fromkeys(name for member in members for name in member):

@@ -248,7 +248,7 @@ class FrameFilm(Film):
             for file in take.files:
                 self.outlet.send(Feed([file]), np.empty((1, 0), np.uint8), last[None])
         self._deliver(take, fields)
-        if not self.transfer.has_chunk:  # Else that waits for a dump.
+        if not self.transfer.is_used:  # Else that waits for a dump.
             self.warn_of_ranges()
 
     def _deliver(self, take: Take, fields: dict[str, Any]) -> None:
