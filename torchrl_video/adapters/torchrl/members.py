@@ -24,9 +24,11 @@ def renders_singly(env: EnvBase, method: str, kwargs: dict[str, Any]) -> bool:
     return is_plain and import_module(_VECTOR).renders_singly(simulator)
 
 
-def render_some(env: EnvBase, method: str, kwargs: dict[str, Any], indices: list[int]) -> Any:
+def render_some(
+    env: EnvBase, method: str, kwargs: dict[str, Any], indices: list[int], reached: dict[Any, Any]
+) -> Any:
     if not has_workers(env):
-        return import_module(_VECTOR).render_some(simulator_of(env), indices)
+        return import_module(_VECTOR).render_some(simulator_of(env), indices, reached)
     if (members := members_of(env)) is None:
         return call_some_env_workers(env, method, kwargs, indices)
     images = []

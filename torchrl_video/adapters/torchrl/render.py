@@ -141,7 +141,9 @@ class PixelRenderTransform(StrictTransform, TorchRLPixelRenderTransform):
                 before_render(env)
                 image = _method(env, self.render_method)(*arguments, **self.kwargs | own)
             else:
-                image = render_some(env, self.render_method, self.kwargs, indices)
+                image = render_some(
+                    env, self.render_method, self.kwargs, indices, self._shared.reached
+                )
             if image is None or (isinstance(image, list | tuple) and any(i is None for i in image)):
                 raise ValueError(
                     f"{self.render_method}() returned None. Build the env with "
@@ -212,14 +214,18 @@ class _Shared:
     Attributes:
         latest: The result of this step or reset, and what has been rendered for it on demand: by
             the index of an env, or under ``None`` for the whole batch.
+        reached: For each vector env, the way to its single envs.
     """
 
     enabled = True
     sample: tuple[torch.Size, torch.dtype] | None = None
     latest: tuple[TensorDictBase, dict[int | None, Tensor]] | None = None
 
+    def __init__(self) -> None:
+        self.reached: dict[Any, Any] = {}
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "latest": None}
+        return {**self.__dict__, "latest": None, "reached": {}}
 
     def rendered_for(self, td: TensorDictBase) -> dict[int | None, Tensor]:
         if (latest := self.latest) is None or latest[0] is not td:

@@ -54,9 +54,11 @@ def subenvs_of(env: Any) -> Subenvs | None:
     return Subenvs.of(env.unwrapped) if renders_singly(env) else None
 
 
-def render_some(env: Any, indices: list[int]) -> Any:
-    """For a caller that keeps no `Subenvs`."""
-    subenvs = subenvs_of(env) if len(indices) < env.num_envs else None
+def render_some(env: Any, indices: list[int], reached: dict[Any, Subenvs | None]) -> Any:
+    """``reached`` is the caller's to keep, since it takes a call of each worker to reach them."""
+    if len(indices) < env.num_envs and env not in reached:
+        reached[env] = subenvs_of(env)
+    subenvs = reached.get(env)
     return render_batch(env, indices) if subenvs is None else subenvs.render(indices)
 
 
