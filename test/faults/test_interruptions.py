@@ -218,6 +218,7 @@ def test_warnings_point_at_the_users_line(run):
     assert [each.filename for each in ours] == [__file__] * 3
 
 
+@pytest.mark.prompt
 def test_a_handler_that_dumps_and_exits_in_mid_step(run, on_next_write):
     def stop(*_):
         recorder.dump("last", 777)

@@ -97,6 +97,7 @@ def test_a_failed_dump_keeps_the_rows(tmp_path):
     assert load(recorder.dump()[0])["x"].tolist() == [[1, 1]]
 
 
+@pytest.mark.prompt
 def test_bad_input():
     with pytest.raises(ValueError, match="skip"):
         TensorDictRecorder("out", skip=0)
