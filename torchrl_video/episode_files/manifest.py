@@ -65,6 +65,15 @@ class Manifest:
     objects: dict[Key, Changes] = field(default_factory=dict)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
 
+    @property
+    def usable_steps(self) -> int:
+        """The steps to learn from, which may be none.
+
+        A step without its next observation is one only if it terminated, since nothing is then
+        estimated from that observation.
+        """
+        return self.steps - (not self.has_last_observation and not self.clip.terminated)
+
     def to_json(self) -> dict[str, Any]:
         layout = self.layout
         return {
