@@ -12,9 +12,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("sources", metavar="DATASET", type=Path, nargs="+", help="a folder of stored episodes")
     to = parser.add_mutually_exclusive_group(required=True)
-    to.add_argument("--lerobot", metavar="FOLDER", type=Path, help="a new folder, for format v3.0")
+    to.add_argument("--lerobot", metavar="FOLDER", type=Path, help="a folder, for format v3.0")
     to.add_argument("--minari", metavar="ID", help="such as pusht/expert-v0")
     add("--only", choices=("complete", "successful"), help="leave the other episodes out")
+    add("--overwrite", action="store_true", help="replace an earlier export")
     add("--fps", type=count, help="for LeRobot; by default the episodes' own")
     add("--task", help="for LeRobot: the text of every episode's task")
     add(
@@ -39,7 +40,7 @@ def run(options: argparse.Namespace) -> bool:
         if not len(dataset := dataset.filter(lambda clip: bool(getattr(clip, field)))):
             raise ValueError(f"No episode is {options.only}, so there is nothing to export.")
     if options.lerobot is None:
-        target = dataset.to_minari(options.minari, root=options.root)
+        target = dataset.to_minari(options.minari, root=options.root, overwrite=options.overwrite)
     else:
         pairs = (text.partition("=") for text in options.key or ())
         keys = {tuple(key.split("/")): feature or None for key, _, feature in pairs}
@@ -49,6 +50,7 @@ def run(options: argparse.Namespace) -> bool:
             task=options.task,
             keys=keys or None,
             lossless=not options.lossy,
+            overwrite=options.overwrite,
         )
     say(f"{target}: {counted(len(dataset), 'episode')}")
     return True

@@ -111,7 +111,8 @@ class Manifest:
             groups={_key(group): _shape(group) for group in content["groups"]},
             truncated=bool(content["truncated"]),
             has_last_observation=bool(content.get("has_last_observation", True)),
-            has_rate=bool(content.get("has_rate", True)),
+            # Before version 3, a rate that was not known was stored as 30.
+            has_rate=bool(content.get("has_rate", content["fps"] != 30)),
             reward_key=_key(content["reward"]) if content.get("reward") else None,
             success_key=_key(content["success_flag"]) if content.get("success_flag") else None,
             reset_options=content.get("reset_options"),

@@ -170,24 +170,31 @@ class EpisodeDataset:
         task: Task = None,
         keys: Sequence[NestedKey] | Mapping[NestedKey, str | None] | None = None,
         lossless: bool = True,
+        overwrite: bool = False,
     ) -> Path:
-        """Write a new LeRobot dataset of format v3.0, and return its folder. It needs pyarrow.
+        """Write a LeRobot dataset of format v3.0, and return its folder. It needs pyarrow.
 
         Args:
+            fps: The steps in a second. It is needed if the episodes do not know theirs.
             task: A text, or a function of an episode's `Clip`. By default a stored instruction.
-            keys: The entries to export beside the action, by default the whole observation. A dict
+            keys: The entries to export beside the action, by default all that was stored. A dict
                 also names their features. Entries with one name are joined.
-            lossless: Copy the stored videos. Otherwise they become smaller, and play in browsers.
+            lossless: Keep every bit of pictures and depth. Otherwise both become small videos.
+            overwrite: Replace an earlier export, once the new one is whole.
         """
-        return write_lerobot(Source(self._episodes), Path(directory), fps, task, keys, lossless)
+        source = Source(self._episodes)
+        return write_lerobot(source, Path(directory), fps, task, keys, lossless, overwrite)
 
-    def to_minari(self, dataset_id: str, *, root: Directory | None = None) -> Path:
-        """Write a new Minari dataset with exact pixels, and return its folder. It needs h5py.
+    def to_minari(
+        self, dataset_id: str, *, root: Directory | None = None, overwrite: bool = False
+    ) -> Path:
+        """Write a Minari dataset with exact pixels, and return its folder. It needs h5py.
 
         Args:
             root: By default where Minari looks: ``MINARI_DATASETS_PATH`` or ``~/.minari/datasets``.
+            overwrite: Replace an earlier export, once the new one is whole.
         """
-        return write_minari(Source(self._episodes), dataset_id, root)
+        return write_minari(Source(self._episodes), dataset_id, root, overwrite)
 
     def __repr__(self) -> str:
         return f"EpisodeDataset({len(self)} episodes)"

@@ -16,16 +16,20 @@ from torchrl_video.episodes.export.lerobot_features import (
     TASK_NAMES,
     Features,
     choose_features,
+    labels,
 )
 from torchrl_video.episodes.export.lerobot_videos import (
     FILES_IN_A_CHUNK,
     VIDEO_MB,
     VIDEO_PATH,
+    copy_film,
     write_camera,
 )
-from torchrl_video.episodes.export.source import Piece, Source, Values
-from torchrl_video.episodes.export.statistics import Statistics
-from torchrl_video.episodes.export.target import new_dataset, staged
+from torchrl_video.episodes.export.roles import stored_keys
+from torchrl_video.episodes.export.source import Piece, Source, Values, reset_of
+from torchrl_video.episodes.export.statistics import Statistics, Summary
+from torchrl_video.episodes.export.target import absolute, staged
+from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.runs.clip import Clip
 
 Task = str | Callable[[Clip], str] | None
@@ -35,13 +39,19 @@ _DATA_MB = 100
 
 
 def write_lerobot(
-    source: Source, target: Path, fps: float | None, task: Task, keys: Any, lossless: bool
+    source: Source,
+    target: Path,
+    fps: float | None,
+    task: Task,
+    keys: Any,
+    lossless: bool,
+    overwrite: bool,
 ) -> Path:
     require("pyarrow.parquet")
     if not (task is None or isinstance(task, str) or callable(task)):
         raise TypeError(f"task must be a text, or a function of an episode's Clip, got {task!r}.")
-    features, rate = choose_features(source, keys), _rate(source, fps)
-    with staged(target := new_dataset(target)) as folder:
+    features, rate = choose_features(source, keys, lossless, task is None), _rate(source, fps)
+    with staged(target := absolute(target), overwrite) as folder:
         table = _StepTable(source, features, rate, task)
         rows = table.write(folder)
         described, statistics = table.features, table.statistics
@@ -50,7 +60,9 @@ def write_lerobot(
             described[name], statistics[name] = video.feature, video.statistics
             for row, place in zip(rows, video.places, strict=True):
                 row |= {f"videos/{name}/{field}": value for field, value in place.items()}
-        _write_episodes(folder / "meta/episodes/chunk-000/file-000.parquet", rows)
+        for name, key in features.films.items():
+            copy_film(source, folder / "extra" / name, key)
+        _write_episodes(folder / "meta/episodes/chunk-000/file-000.parquet", rows, statistics)
         _write_tasks(folder / "meta/tasks.parquet", list(table.tasks))
         info = {
             "codebase_version": "v3.0",
@@ -67,7 +79,8 @@ def write_lerobot(
             "video_path": VIDEO_PATH if features.cameras else None,
             "features": described,
         }
-        for name, content in (("info", info), ("stats", statistics)):
+        whole = {name: each.to_json() for name, each in statistics.items()}
+        for name, content in (("info", info), ("stats", whole)):
             (folder / f"meta/{name}.json").write_text(json.dumps(content, indent=2))
     return target
 
@@ -75,6 +88,11 @@ def write_lerobot(
 def _rate(source: Source, fps: float | None) -> int:
     if fps is not None:
         return whole_number("fps", fps, 1)
+    if unknown := [n for n, episode in enumerate(source.given) if not episode.manifest.has_rate]:
+        raise ValueError(
+            f"LeRobot needs the number of steps in a second, which episode {unknown[0]} does not "
+            "know. Pass fps."
+        )
     rates = sorted({episode.clip.fps for episode in source.episodes})
     if len(rates) > 1 or not math.isclose(rates[0], round(rates[0]), rel_tol=1e-6):
         raise ValueError(
@@ -89,12 +107,22 @@ class _StepTable:
         self._source, self._chosen, self._fps, self._task = source, features, fps, task
         self.tasks: dict[str, int] = {}
         self.features: dict[str, Any] = {}
-        self._statistics: dict[str, tuple[Statistics, int]] = {}
-
-    @property
-    def statistics(self) -> dict[str, Any]:
-        steps = self._source.steps
-        return {name: s.to_json(steps, (width,)) for name, (s, width) in self._statistics.items()}
+        self.statistics: dict[str, Statistics] = {}
+        self._summaries: dict[str, Summary] = {}  # Of the episode that is being written.
+        rewards = labels(source.reward_sizes())
+        self._labels = {name: column.labels for name, column in features.columns.items()}
+        self._labels["next.reward"] = rewards if len(rewards) > 1 else None
+        # An env that has never spoken of success in an episode has set no flag in it.
+        flags = source.success_flags
+        self._has_success = any(flags.values()) and all(
+            flag or episode.manifest.clip.success is None for episode, flag in flags.items()
+        )
+        layouts = {frozenset(stored_keys(episode.manifest)) for episode in source.episodes}
+        self._sometimes = {
+            name: column.keys
+            for name, column in features.columns.items()
+            if not all(keys.issuperset(column.keys) for keys in layouts)
+        }
 
     def write(self, folder: Path) -> list[dict[str, Any]]:
         """Return a row for each episode."""
@@ -108,21 +136,29 @@ class _StepTable:
                 )
                 path, clip = folder / _DATA_PATH.format(**place), episode.clip
                 tasks: dict[str, None] = {}
+                steps = episode.manifest.usable_steps
                 for piece in self._source.pieces(episode, self._chosen.arrays):
                     texts = self._tasks_of(piece, clip, episode.manifest.env.get("id"))
                     tasks |= dict.fromkeys(texts)
-                    table = self._to_table(self._columns(piece, texts, episode_index, start))
+                    columns = self._columns(episode, piece) | self._indices(
+                        piece, texts, episode_index, start
+                    )
+                    table = self._to_table(columns, steps)
                     if writer is None:
                         path.parent.mkdir(parents=True, exist_ok=True)
                         writer = require("pyarrow.parquet").ParquetWriter(path, table.schema)
                         open_file.enter_context(writer)
                     writer.write_table(table)
-                steps = episode.manifest.steps
+                while self._summaries:
+                    name, summary = self._summaries.popitem()
+                    self.statistics[name].add_episode(summary, steps)
+                seed, options = reset_of(episode)
                 rows.append(
                     {"episode_index": episode_index, "tasks": list(tasks), "length": steps}
                     | {f"data/{field}": value for field, value in place.items()}
                     | {"dataset_from_index": start, "dataset_to_index": start + steps}
-                    | {"success": clip.success, "complete": clip.complete}
+                    | {"success": clip.success, "complete": clip.complete, "seed": seed}
+                    | {"options": json.dumps(options), "info": json.dumps(dict(clip.info))}
                 )
                 start += steps
                 if path.stat().st_size > _DATA_MB << 20:
@@ -141,15 +177,25 @@ class _StepTable:
             raise TypeError(f"task must give a text for each episode, and gave {task!r}.")
         return [task] * len(piece.steps)
 
-    def _columns(
+    def _columns(self, episode: StoredEpisode, piece: Piece) -> dict[str, Values]:
+        stored, count = stored_keys(episode.manifest), len(piece.steps)
+        success = np.zeros(count, bool) if piece.success is None else piece.success
+        return {
+            **{name: own.gather(piece.values) for name, own in self._chosen.columns.items()},
+            **{
+                f"has.{n}": np.full(count, stored.issuperset(k)) for n, k in self._sometimes.items()
+            },
+            "next.reward": piece.reward.astype(np.float32),
+            "next.done": piece.terminated | piece.truncated,
+            "next.terminated": piece.terminated,
+            "next.truncated": piece.truncated,
+            **({"next.success": success} if self._has_success else {}),
+        }
+
+    def _indices(
         self, piece: Piece, tasks: list[str], episode: int, start: int
     ) -> dict[str, Values]:
         return {
-            **{name: own.gather(piece.values) for name, own in self._chosen.columns.items()},
-            "next.reward": piece.reward.astype(np.float32),
-            "next.done": piece.terminated | piece.truncated,
-            "next.truncated": piece.truncated,
-            **({"next.success": piece.success} if self._source.has_success else {}),
             "timestamp": (piece.steps / self._fps).astype(np.float32),
             "frame_index": piece.steps,
             "episode_index": np.full_like(piece.steps, episode),
@@ -159,41 +205,56 @@ class _StepTable:
             ),
         }
 
-    def _to_table(self, columns: dict[str, Values]) -> Any:
+    def _to_table(self, columns: dict[str, Values], length: int) -> Any:
         for name, values in columns.items():
             if name not in self.features:
                 self._describe(name, values)
-            if name in self._statistics:
-                self._statistics[name][0].add(values)
+            if statistics := self.statistics.get(name):
+                if name not in self._summaries:
+                    self._summaries[name] = statistics.summary(length)
+                self._summaries[name].add(values)
+                statistics.whole.add(values)
         return require("pyarrow").table({name: _to_arrow(v) for name, v in columns.items()})
 
     def _describe(self, name: str, values: Values) -> None:
-        column, shape = self._chosen.columns.get(name), values.shape[1:] or (1,)
+        shape = values.shape[1:] or (1,)
         dtype = "string" if values.dtype == object else values.dtype.name
-        self.features[name] = {"dtype": dtype, "shape": shape, "names": column and column.labels}
-        if dtype != "string":
+        self.features[name] = {"dtype": dtype, "shape": shape, "names": self._labels.get(name)}
+        # LeRobot's tools raise if the statistics under such a name are not those of a camera.
+        if dtype != "string" and "image" not in name:
             width = shape[0] if len(shape) == 1 else 1
-            rows = self._source.steps * math.prod(shape) // width
-            self._statistics[name] = Statistics(width, rows), width
+            self.statistics[name] = Statistics(
+                (width,), math.prod(shape) // width, self._source.steps
+            )
 
 
 def _to_arrow(values: Values) -> Any:
     """LeRobot takes one number as a scalar, a vector as a fixed list, and more as nested lists."""
+    if values.ndim != 2:
+        return _to_lists(values)
+    array, width = _to_lists(values.ravel()), values.shape[1]
+    return array if width == 1 else require("pyarrow").FixedSizeListArray.from_arrays(array, width)
+
+
+def _to_lists(values: Values) -> Any:
     arrow = require("pyarrow")
-    array, shape = arrow.array(values.ravel()), values.shape[1:]
-    if len(shape) == 1:
-        return array if shape == (1,) else arrow.FixedSizeListArray.from_arrays(array, shape[0])
-    for side in reversed(shape):
+    array = arrow.array(values.ravel())
+    for side in reversed(values.shape[1:]):
         array = arrow.ListArray.from_arrays(
             np.arange(0, len(array) + 1, side, dtype=np.int32), array
         )
     return array
 
 
-def _write_episodes(path: Path, rows: list[dict[str, Any]]) -> None:
+def _write_episodes(
+    path: Path, rows: list[dict[str, Any]], statistics: dict[str, Statistics]
+) -> None:
     path.parent.mkdir(parents=True)
     own_place = {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
     table = require("pyarrow").Table.from_pylist([row | own_place for row in rows])
+    for feature, each in statistics.items():
+        for name, values in each.columns().items():
+            table = table.append_column(f"stats/{feature}/{name}", _to_lists(values))
     require("pyarrow.parquet").write_table(table, path)
 
 

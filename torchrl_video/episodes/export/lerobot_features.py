@@ -2,14 +2,16 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_video.arrays.keys import Key, as_key, parse_keys, quoted
+from torchrl_video._warnings import warn
+from torchrl_video.arrays.keys import Key, as_key, outside_next, parse_keys, quoted
 from torchrl_video.episode_files.layout import Image
-from torchrl_video.episodes.export.source import Source, Values, names
+from torchrl_video.episodes.export.roles import Roles, names
+from torchrl_video.episodes.export.source import Source, Values
 
 TASK = "task"
 INDICES = ("frame_index", "episode_index", "index", "task_index")
@@ -18,12 +20,14 @@ _STATE, _ENV_STATE, _CAMERAS = (
     f"observation.{n}" for n in ("state", "environment_state", "images.")
 )
 _VECTORS = (_STATE, _ENV_STATE, "action")  # Policies take these as flat float32.
-_RESERVED = {"timestamp", *INDICES} | {
-    f"next.{n}" for n in ("reward", "done", "truncated", "success")
+_RESERVED = {"timestamp", TASK, *INDICES} | {
+    f"next.{n}" for n in ("reward", "done", "terminated", "truncated", "success")
 }
+_OF_A_POLICY = ("observation", "action")  # It takes and gives all that begins so, and all videos.
 TASK_NAMES = (TASK, "instruction", "language_instruction", "mission")
 _LARGEST_STATE = 64  # Of an entry with several dimensions, such as a matrix.
 _LEAST_SIDE = 8  # Of a picture. Anything smaller is a table, as MiniGrid's view is.
+_MOST_DIMS = 6  # Of a column, with its rows.
 _LEAST_DEPTH_SIDE = 16  # HEVC's limit.
 
 
@@ -60,20 +64,36 @@ class Camera(NamedTuple):
 
 
 class Features(NamedTuple):
-    """``arrays`` has all that the columns and the task are made of."""
+    """What is written.
+
+    Attributes:
+        arrays: All that the columns and the task are made of.
+        films: Videos that are no part of the observation, and so must not be features.
+    """
 
     columns: dict[str, Column]
     cameras: dict[str, Camera]
     task: Key | None
     arrays: dict[Key, Values]
+    films: dict[str, Key]
 
 
-def choose_features(source: Source, keys: Any) -> Features:
-    wanted = _parse(source, keys)
-    arrays = source.arrays(wanted)
-    groups = defaultdict(list)
+def choose_features(source: Source, keys: Any, lossless: bool, needs_task: bool) -> Features:
+    roles = source.roles
+    wanted = _parse(roles, keys)
+    texts = [key for key, name in wanted.items() if name == TASK] or [
+        key
+        for key in (*wanted, *roles.observations, *roles.extras)
+        if key in roles.objects and key[-1] in TASK_NAMES and not wanted.get(key)
+    ]
+    task = texts[: int(needs_task)]
+    wanted = {
+        key: None if name == TASK else name for key, name in wanted.items() if key not in task
+    }
+    arrays, groups = source.arrays(wanted), defaultdict(list)
+    taken = {name for key in wanted if (name := _own_name(key))}
     for key, name in wanted.items():
-        groups[name or _default_name(source, key, arrays[key])].append(key)
+        groups[name or _default_name(source, key, arrays[key], lossless, taken)].append(key)
     if unmapped := groups.pop("", None):
         shown = (f"{quoted(k)} ({arrays[k].dtype}, {arrays[k].shape[1:]})" for k in unmapped)
         raise ValueError(
@@ -81,57 +101,109 @@ def choose_features(source: Source, keys: Any) -> Features:
             "depth map, so record before frames are stacked or become floats. Or list the entries "
             "to export in keys."
         )
-    task = groups.pop(TASK, [key for key in source.keys if _is_task(source, key)])[:1]
-    features = Features({}, {}, next(iter(task), None), source.arrays(task))
+    features = Features({}, {}, next(iter(task), None), source.arrays(task), {})
     for name, own in groups.items():
         if "/" in name or name in _RESERVED:
             raise ValueError(f"{names(own)} cannot be called {name!r}. Give another name in keys.")
-        if not name.startswith(_CAMERAS):
+        camera = _camera(source, own[0], arrays[own[0]]) if len(own) == 1 else None
+        is_picture = camera is not None and not camera.is_depth and name == _own_name(own[0])
+        if not (name.startswith(_CAMERAS) or is_picture):
             features.columns[name] = _column(name, {key: arrays[key] for key in own})
             features.arrays.update({key: arrays[key] for key in own})
-        elif len(own) == 1 and (camera := _camera(source, own[0], arrays[own[0]])):
+        elif camera:
             features.cameras[name] = camera
         else:
             raise ValueError(
                 f"{name!r} takes one uint8 picture or depth map, and not {names(own)}."
             )
+    if keys is None:
+        _add_extras(source, features)
     return features
 
 
-def _parse(source: Source, keys: Any) -> dict[Key, str | None]:
+def labels(sizes: Mapping[Key, int]) -> list[str]:
+    """For the numbers of some entries that are joined."""
+    return [".".join(k) + f".{n}" * (size > 1) for k, size in sizes.items() for n in range(size)]
+
+
+def _parse(roles: Roles, keys: Any) -> dict[Key, str | None]:
     """The entries to export, each with its feature if the user has named that."""
     if keys is None:
-        return dict.fromkeys([*source.observations, *source.actions])
+        return dict.fromkeys([*roles.observations, *roles.actions])
     if not isinstance(keys, Mapping):
         keys = dict.fromkeys(parse_keys("keys", keys))
     if not all(name is None or (isinstance(name, str) and name) for name in keys.values()):
         raise TypeError(f"keys must map stored keys to the names of features, got {keys!r}.")
-    wanted = {key: name for prefix, name in keys.items() for key in source.under(as_key(prefix))}
-    actions = [] if "action" in wanted.values() else source.actions
+    wanted = {key: name for prefix, name in keys.items() for key in roles.under(as_key(prefix))}
+    actions = [] if "action" in wanted.values() else roles.actions
     return wanted | {key: None for key in actions if key not in wanted}
 
 
-def _default_name(source: Source, key: Key, like: Values) -> str:
-    """Empty if there is none."""
-    name, sides = ".".join(key).replace("/", "."), [n for n in like.shape[1:] if n != 1]
-    if _is_task(source, key):
-        return TASK
+def _add_extras(source: Source, features: Features) -> None:
+    videos = {image.key for episode in source.episodes for image in episode.manifest.layout.images}
+    is_flag = set(source.success_flags.values()) == {("next", "success")}
+    for key in source.roles.extras:
+        name = _extra_name(key, features.columns)
+        if outside_next(key) in videos:
+            features.films[_extra_name(outside_next(key))] = outside_next(key)
+        elif key != features.task:
+            try:
+                arrays = source.arrays([key])
+                column = _column(name, arrays)
+                if 0 in arrays[key].shape[1:] or arrays[key].ndim > _MOST_DIMS:
+                    raise ValueError(f"It has the shape {arrays[key].shape[1:]}.")
+            except ValueError as error:
+                warn(f"LeRobot has no feature for {quoted(key)}, so it is left out. {error}")
+                continue
+            if not (is_flag and key == ("next", "success") and _is_one_flag(column.like)):
+                features.columns[name] = column
+                features.arrays.update(arrays)
+
+
+def _is_one_flag(like: Values) -> bool:
+    return like.dtype == bool and like.ndim == 1
+
+
+def _extra_name(key: Key, taken: Collection[str] = ()) -> str:
+    """One that a policy neither takes nor gives."""
+    name = _dotted(key)
+    while name.startswith(_OF_A_POLICY) or name in _RESERVED or name in taken:
+        name = f"extra.{name}"
+    return name
+
+
+def _dotted(key: Key) -> str:
+    return ".".join(key).replace("/", ".")
+
+
+def _own_name(key: Key) -> str | None:
+    """That of an entry which the env has already named as LeRobot does."""
+    is_own = key[:-1] in ((), ("observation",)) and key[-1].startswith("observation.")
+    return _dotted(key[-1:]) if is_own else None
+
+
+def _default_name(source: Source, key: Key, like: Values, lossless: bool, taken: set[str]) -> str:
+    """Empty if there is none. Nothing is joined to the features whose names are ``taken``."""
+    sides, own = [n for n in like.shape[1:] if n != 1], _own_name(key)
     if like.dtype.kind == "c" or 0 in sides:
         return ""
-    if key in source.actions:
+    if key in source.roles.actions:
         return "" if like.dtype == object else "action"
-    if like.dtype == object or key not in source.observations:
-        return name
-    name = name.removeprefix("observation.")
+    camera = _camera(source, key, like)
+    is_picture = camera is not None and not camera.is_depth
+    if like.dtype == object or not (key in source.roles.observations or is_picture):
+        return _extra_name(key)
+    name = (own or _dotted(key)).removeprefix("observation.")
+    table = f"observation.{name.removeprefix('images.')}"
+    table += "_2" * (table != own and table in taken)
     if len(sides) < 2 or math.prod(sides) <= _LARGEST_STATE:
-        return _ENV_STATE if key[-1] == "environment_state" else _STATE
-    if (camera := _camera(source, key, like)) and ("depth" in name.lower() or not camera.is_depth):
-        return _CAMERAS + name.removeprefix("images.").removeprefix("pixels.")
-    return f"observation.{name}" if len(sides) == 2 or sorted(sides)[-2] < _LEAST_SIDE else ""
-
-
-def _is_task(source: Source, key: Key) -> bool:
-    return key in source.objects and key[-1] in TASK_NAMES
+        is_privileged = "environment_state" in name or "privileged" in name
+        state = _ENV_STATE if is_privileged else _STATE
+        return table if own or state in taken else state
+    if is_picture or (camera and not lossless and "depth" in name.lower()):
+        usual = _CAMERAS + name.removeprefix("images.").removeprefix("pixels.")
+        return own if own and is_picture else usual
+    return table if len(sides) == 2 or sorted(sides)[-2] < _LEAST_SIDE else ""
 
 
 def _camera(source: Source, key: Key, like: Values) -> Camera | None:
@@ -148,12 +220,16 @@ def _camera(source: Source, key: Key, like: Values) -> Camera | None:
 
 def _column(name: str, arrays: dict[Key, Values]) -> Column:
     keys, first = list(arrays), next(iter(arrays.values()))
-    if len(keys) == 1 and name not in _VECTORS and first.ndim <= 6 and first.dtype.kind != "c":
+    if (
+        len(keys) == 1
+        and name not in _VECTORS
+        and first.ndim <= _MOST_DIMS
+        and first.dtype.kind != "c"
+    ):
         like = first.astype(np.float32) if first.dtype == np.half else first
         is_scalar = math.prod(like.shape[1:]) == 1
         return Column(keys, like.reshape(0) if is_scalar else like)
     if wrong := [key for key, like in arrays.items() if like.dtype.kind not in "fiub"]:
         raise ValueError(f"{name!r} is made of real numbers, which {names(wrong)} does not hold.")
-    sizes = {".".join(key): math.prod(like.shape[1:]) for key, like in arrays.items()}
-    labels = [key + f".{n}" * (size > 1) for key, size in sizes.items() for n in range(size)]
-    return Column(keys, np.empty((0, len(labels)), np.float32), labels)
+    joined = labels({key: math.prod(like.shape[1:]) for key, like in arrays.items()})
+    return Column(keys, np.empty((0, len(joined)), np.float32), joined)

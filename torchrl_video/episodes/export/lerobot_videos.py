@@ -4,6 +4,7 @@ LeRobot has no place for an episode's last frame. It stays in the file, after th
 """
 
 import math
+import shutil
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,7 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from torchrl_video.arrays.keys import quoted
+from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episodes.batches import read_episode
 from torchrl_video.episodes.columns import to_pictures
 from torchrl_video.episodes.export.lerobot_features import Camera
@@ -29,6 +30,7 @@ VIDEO_MB = 200
 
 _LONGEST_FILE = 800  # Seconds. Readers compare times as float32, to within 0.1 ms.
 _SAMPLED_FRAMES, _SAMPLED_SIDE = 2000, 100  # For the statistics of pictures.
+_LEAST_SAMPLED, _READ_AT_ONCE = 4, 8  # Frames of an episode.
 _DEPTH_SHIFT, _DEPTH_CODES, _USUAL_DEPTH, _MOST_DEPTH = 3.5, 4095, 10.0, 1000.0
 _BT601 = 6  # LeRobot's readers take this matrix, whatever a file says.
 
@@ -37,7 +39,7 @@ class Video(NamedTuple):
     """What the dataset says of a camera: once, and in each episode's row."""
 
     feature: dict[str, Any]
-    statistics: dict[str, Any]
+    statistics: Statistics
     places: list[dict[str, Any]]
 
 
@@ -46,7 +48,7 @@ def write_camera(
 ) -> Video:
     if camera.is_depth:
         statistics = _depth_statistics(source, camera)
-        info = _depth_info(camera, statistics["max"][0][0][0])
+        info = _depth_info(camera, statistics.whole.table()[1, 0])
     else:
         statistics = _picture_statistics(source, camera)
         lossy = "yuv444p" if any(side % 2 for side in camera.size) else "yuv420p"
@@ -58,12 +60,13 @@ def write_camera(
         place = VIDEO_PATH.format(video_key=name, chunk_index=chunk, file_index=file)
         path = folder / f"{place}{UNFINISHED}"
         path.parent.mkdir(parents=True, exist_ok=True)
-        counts = [episode.manifest.steps + (not camera.is_depth) for episode in episodes]
+        counts = [episode.manifest.steps + 1 for episode in episodes]
         if camera.is_depth:
+            counts = [episode.manifest.usable_steps for episode in episodes]
             codes = (f for episode in episodes for f in _depth_codes(source, episode, camera, info))
             _encode(path, codes, camera, fps, info["video.pix_fmt"])
         elif lossless:
-            videos = [_video_of(episode, camera) for episode in episodes]
+            videos = [_video_of(episode, camera.key) for episode in episodes]
             counts = list(map(len, videos))  # A running episode may have grown.
             join_parts(
                 [video.path for video in videos],
@@ -76,7 +79,7 @@ def write_camera(
             _encode(path, frames, camera, fps, info["video.pix_fmt"])
         start = 0
         for episode, count in zip(episodes, counts, strict=True):
-            steps = episode.manifest.steps
+            steps = episode.manifest.usable_steps
             times = {"from_timestamp": start / fps, "to_timestamp": (start + steps) / fps}
             places.append({"chunk_index": chunk, "file_index": file, **times})
             start += count
@@ -89,6 +92,16 @@ def write_camera(
     )
 
 
+def copy_film(source: Source, folder: Path, key: Key) -> None:
+    """The stored video of each episode that has one, as it is."""
+    folder.mkdir(parents=True)
+    for number, episode in enumerate(source.episodes):
+        if any(image.key == key for image in episode.manifest.layout.images):
+            path = folder / f"episode-{number:06d}.mp4{UNFINISHED}"
+            with _video_of(episode, key).path.open("rb") as stored, path.open("wb") as copy:
+                shutil.copyfileobj(stored, copy)
+
+
 def _in_files(source: Source, name: str, camera: Camera, fps: int) -> Iterator[list[StoredEpisode]]:
     """Only videos with the same stream header can be joined without encoding."""
     group: list[StoredEpisode] = []
@@ -96,7 +109,7 @@ def _in_files(source: Source, name: str, camera: Camera, fps: int) -> Iterator[l
     for _, episode in source.with_progress(name):
         own_size, header = 0, None
         if not camera.is_depth:
-            video = _video_of(episode, camera)
+            video = _video_of(episode, camera.key)
             own_size, header = video.path.stat().st_size, (video.header, episode.clip.fps)
         size, steps = size + own_size, steps + episode.manifest.steps
         if group and (header != last or size > VIDEO_MB << 20 or steps > _LONGEST_FILE * fps):
@@ -107,9 +120,9 @@ def _in_files(source: Source, name: str, camera: Camera, fps: int) -> Iterator[l
     yield group
 
 
-def _video_of(episode: StoredEpisode, camera: Camera) -> IndexedVideo:
+def _video_of(episode: StoredEpisode, key: Key) -> IndexedVideo:
     files = episode.manifest.layout.files
-    name = next(name for name, series in files.items() if series.column.key == camera.key)
+    name = next(name for name, series in files.items() if series.column.key == key)
     return episode.latest(lambda latest: IndexedVideo(latest.file(name)))
 
 
@@ -141,19 +154,26 @@ def _to_frame(values: Values) -> av.VideoFrame:
     return frame
 
 
-def _picture_statistics(source: Source, camera: Camera) -> dict[str, Any]:
-    """Of frames that are spread over the dataset, on the scale 0..1."""
+def _picture_statistics(source: Source, camera: Camera) -> Statistics:
+    """Of frames that are spread over the dataset, and a few of each episode, on the scale 0..1."""
     stride, thinning = -(-source.steps // _SAMPLED_FRAMES), -(-max(camera.size) // _SAMPLED_SIDE)
-    count, start = -(-source.steps // stride), 0
-    statistics = Statistics(3, count * math.prod(-(-side // thinning) for side in camera.size))
+    pixels, start = math.prod(-(-side // thinning) for side in camera.size), 0
+    statistics = Statistics((3, 1, 1), pixels, -(-source.steps // stride))
     for episode in source.episodes:
-        for step in range(-start % stride, episode.manifest.steps, stride):
-            image = read_episode(episode, np.array([step]), camera.key.__eq__).tensors[camera.key]
-            picture = to_pictures(image)
-            assert picture is not None
-            statistics.add(picture[:, ::thinning, ::thinning].numpy() / 255)
-        start += episode.manifest.steps
-    return statistics.to_json(count, (3, 1, 1))
+        length = episode.manifest.usable_steps
+        steps = shared = np.arange(-start % stride, length, stride)
+        if len(shared) < _LEAST_SAMPLED:
+            steps = np.union1d(shared, (np.arange(_LEAST_SAMPLED) + 0.5) * length // _LEAST_SAMPLED)
+        own = statistics.summary(len(steps))
+        for some in np.array_split(steps.astype(np.int64), -(-len(steps) // _READ_AT_ONCE)):
+            frames = to_pictures(read_episode(episode, some, camera.key.__eq__).tensors[camera.key])
+            assert frames is not None
+            own.add(values := frames[:, ::thinning, ::thinning].numpy() / 255)
+            if (is_shared := np.isin(some, shared)).any():
+                statistics.whole.add(values[is_shared])
+        statistics.add_episode(own, length)
+        start += length
+    return statistics
 
 
 def _depths(source: Source, episode: StoredEpisode, camera: Camera) -> Iterator[Values]:
@@ -161,19 +181,22 @@ def _depths(source: Source, episode: StoredEpisode, camera: Camera) -> Iterator[
         yield from piece.values[camera.key].reshape(-1, *camera.size)
 
 
-def _depth_statistics(source: Source, camera: Camera) -> dict[str, Any]:
-    statistics = Statistics(1, source.steps * math.prod(camera.size))
+def _depth_statistics(source: Source, camera: Camera) -> Statistics:
+    statistics = Statistics((1, 1, 1), math.prod(camera.size), source.steps)
     for _, episode in source.with_progress("depth"):
+        own = statistics.summary(length := episode.manifest.usable_steps)
         for depth in _depths(source, episode, camera):
-            statistics.add(depth)
-    found = statistics.to_json(source.steps, (1, 1, 1))
-    if found["min"][0][0][0] < 0 or found["max"][0][0][0] * _metres(camera) > _MOST_DEPTH:
+            own.add(depth)
+            statistics.whole.add(depth)
+        statistics.add_episode(own, length)
+    nearest, furthest = statistics.whole.table()[:2, 0]
+    if nearest < 0 or furthest * _metres(camera) > _MOST_DEPTH:
         raise ValueError(
-            f"{quoted(camera.key)} runs from {found['min'][0][0][0]:g} to "
-            f"{found['max'][0][0][0]:g}, which is no depth in metres, or in millimetres for "
-            "integers. To keep it as it is, map it to a name like 'observation.depth' in keys."
+            f"{quoted(camera.key)} runs from {nearest:g} to {furthest:g}, which is no depth in "
+            "metres, or in millimetres for integers. To keep it as it is, map it to a name like "
+            "'observation.depth' in keys."
         )
-    return found
+    return statistics
 
 
 def _metres(camera: Camera) -> float:

@@ -11,12 +11,15 @@ from typing import Any
 import numpy as np
 
 from torchrl_video._extras import require
-from torchrl_video.arrays.keys import Key, is_member
+from torchrl_video.arrays.keys import Key
 from torchrl_video.compat.features import check_minari_reads_pixels
 from torchrl_video.episodes.export.forgiving_file import ForgivingFile
-from torchrl_video.episodes.export.minari_spaces import Leaf, inside, to_space
-from torchrl_video.episodes.export.source import Piece, Source, Values
-from torchrl_video.episodes.export.target import new_dataset, staged
+from torchrl_video.episodes.export.minari_episodes import env_spec, episode_metadata, info_paths
+from torchrl_video.episodes.export.minari_spaces import Leaf, to_space
+from torchrl_video.episodes.export.roles import stored_keys
+from torchrl_video.episodes.export.source import Piece, Source, Values, arrays_of, as_text
+from torchrl_video.episodes.export.target import absolute, staged
+from torchrl_video.episodes.stored import StoredEpisode
 
 _VERSION = "0.5.0"  # Of Minari. Its readers take the versions up to their own.
 _ID = re.compile(r"(?:[-\w]{2,}/)*[-\w]+-v\d+")
@@ -24,7 +27,9 @@ _CHUNK_BYTES = 1 << 18
 _LEAST_TO_COMPRESS = 4096  # Bytes.
 
 
-def write_minari(source: Source, dataset_id: str, root: str | os.PathLike[str] | None) -> Path:
+def write_minari(
+    source: Source, dataset_id: str, root: str | os.PathLike[str] | None, overwrite: bool
+) -> Path:
     h5py = require("h5py")
     if not isinstance(dataset_id, str) or not _ID.fullmatch(dataset_id):
         raise ValueError(
@@ -32,21 +37,20 @@ def write_minari(source: Source, dataset_id: str, root: str | os.PathLike[str] |
             f"before a slash; got {dataset_id!r}."
         )
     root = Path(root or os.environ.get("MINARI_DATASETS_PATH") or "~/.minari/datasets")
-    plan, target = _Plan(source), new_dataset(root / dataset_id)
+    plan, target = _Plan(source), absolute(root / dataset_id)
     if any(map(_is_image, plan.arrays.values())):
         check_minari_reads_pixels()
-    with staged(target) as folder:
+    with staged(target, overwrite) as folder:
         (data := folder / "data").mkdir()
         with ForgivingFile(path := data / "main_data.hdf5") as disk, h5py.File(disk, "w") as file:
             for number, episode in source.with_progress("steps"):
-                steps, group = episode.manifest.steps, file.create_group(f"episode_{number}")
-                group.attrs.update(id=number, total_steps=steps)
-                for piece in source.pieces(episode, plan.arrays):
-                    for name, values, extra in plan.rows(piece):
-                        _write_rows(group, name, values, piece.steps[-1] + 1 + extra, steps + extra)
-                        disk.check()
+                steps, group = episode.manifest.usable_steps, _group(file, f"episode_{number}")
+                group.attrs.update(id=number, total_steps=steps, **episode_metadata(episode))
+                for name, values, end, extra in plan.rows(episode):
+                    _write_rows(group, name, values, end, steps + extra)
+                    disk.check()
         disk.check()
-        specs = {episode.manifest.env.get("spec") for episode in source.episodes}
+        specs = {env_spec(episode.manifest.env.get("spec")) for episode in source.episodes}
         metadata = {
             "dataset_id": dataset_id,
             "minari_version": _VERSION,
@@ -68,36 +72,66 @@ def write_minari(source: Source, dataset_id: str, root: str | os.PathLike[str] |
 
 class _Plan:
     def __init__(self, source: Source) -> None:
-        self._source, observations = source, source.observations
-        if not observations:
+        self._source, roles = source, source.roles
+        if not (observations := roles.observations):
             raise ValueError("The episodes have no observation, which Minari needs.")
-        infos = [k[1:] for k in source.keys if k[:2] == ("next", "info") and not is_member(k)]
-        self._infos = [Leaf(key, inside("infos", key[1:])) for key in infos]
-        paired = [*observations, *infos]
-        self.arrays = source.arrays(
-            [*source.actions, *(("next", *key) for key in paired), *observations]
-        )
-        self.arrays |= {key: self.arrays[("next", *key)] for key in infos}
+        results = (("next", *key) for key in observations)
+        self.arrays = source.arrays([*roles.actions, *results, *observations])
         self.observation_space, self._observations = self._space("observations", observations)
-        self.action_space, self._actions = self._space("actions", source.actions)
+        self.action_space, self._actions = self._space("actions", roles.actions)
+        self._marks_observations = not all(
+            each.manifest.has_last_observation or not each.manifest.clip.terminated
+            for each in source.episodes
+        )
+        source.reward_sizes()
 
-    def rows(self, piece: Piece) -> Iterator[tuple[str, Values, int]]:
-        """Each array's name and rows, and how many more than steps it has in all."""
-        first = int(piece.steps[0] == 0)
-        for key, path, convert in (*self._observations, *self._infos):
-            both = [piece.values[key][:first], piece.values[("next", *key)]]
-            yield path, convert(np.concatenate(both)), 1
-        if self._source.has_success and all(leaf.path != "infos/success" for leaf in self._infos):
-            yield "infos/success", np.pad(piece.success, (first, 0)), 1
+    def rows(self, episode: StoredEpisode) -> Iterator[tuple[str, Values, int, int]]:
+        """Each array's name and some rows, where they end, and how many more than steps it has."""
+        stored, length = stored_keys(episode.manifest), episode.manifest.usable_steps
+        extras = arrays_of([episode], [key for key in self._source.roles.extras if key in stored])
+        infos = info_paths(extras)
+        for piece in self._source.pieces(episode, self.arrays | extras):
+            end = int(piece.steps[-1]) + 1
+            for name, values in self._of_steps(piece):
+                yield name, values, end, 0
+            for name, before, after in self._of_moments(episode, piece, infos):
+                # There is a row for the reset, and then one for each step.
+                if after is None:
+                    assert before is not None
+                    rest = _unknown(before)[: int(end == length)]
+                    yield name, np.concatenate([before, rest]), end + len(rest), 1
+                else:
+                    first = (_unknown(after) if before is None else before)[
+                        : int(piece.steps[0] == 0)
+                    ]
+                    yield name, np.concatenate([first, after]), end + 1, 1
+
+    def _of_steps(self, piece: Piece) -> Iterator[tuple[str, Values]]:
         for key, path, convert in self._actions:
-            yield path, convert(piece.values[key]), 0
-        yield "rewards", piece.reward, 0
-        yield "terminations", piece.terminated, 0
-        yield "truncations", piece.truncated, 0
+            yield path, convert(piece.values[key])
+        yield "rewards", piece.reward
+        yield "terminations", piece.terminated
+        yield "truncations", piece.truncated
+
+    def _of_moments(
+        self, episode: StoredEpisode, piece: Piece, infos: dict[str, Key]
+    ) -> Iterator[tuple[str, Values | None, Values | None]]:
+        """The values before the steps and after them."""
+        values = piece.values
+        for key, path, convert in self._observations:
+            yield path, convert(values[key]), convert(values[("next", *key)])
+        for path, key in infos.items():
+            yield path, values.get(key), values.get(("next", *key))
+        if piece.success is not None and all(path.split("/")[1] != "success" for path in infos):
+            yield "infos/success", None, piece.success
+        if self._marks_observations:
+            is_given = ~piece.terminated | episode.manifest.has_last_observation
+            yield "infos/has_observation", np.ones(1, bool), is_given
 
     def _space(self, name: str, keys: list[Key]) -> tuple[dict[str, Any], list[Leaf]]:
         arrays = {key: self.arrays[key] for key in keys}
-        declared = [episode.manifest.env.get(name) for episode in self._source.episodes]
+        envs = (episode.manifest.env for episode in self._source.given)
+        declared = [{tuple(space["key"]): space for space in env.get(name, ())} for env in envs]
         first = next((number for number, spaces in enumerate(declared) if spaces), 0)
         for number, spaces in enumerate(declared):
             if spaces and spaces != declared[first]:
@@ -105,17 +139,30 @@ class _Plan:
                     f"Episodes {first} and {number} come from envs whose {name} have different "
                     "spaces. Choose alike ones with filter() or a slice."
                 )
-        return to_space(name, arrays, declared[first] or (), self._texts)
+        return to_space(name, arrays, declared[first], self._texts)
 
     def _texts(self, key: Key) -> set[str]:
         objects = (episode.manifest.objects for episode in self._source.episodes)
         changes = (own[k] for own in objects for k in (key, ("next", *key)) if k in own)
-        return {"", *(str(value) for each in changes for value in each.values if value is not None)}
+        return {"", *(as_text(value) for each in changes for value in each.values)}
 
 
 def _is_image(rows: Values) -> bool:
     """By Minari's rule."""
     return rows.dtype == np.uint8 and rows.ndim in (3, 4) and min(rows.shape[1:3]) >= 32
+
+
+def _unknown(like: Values) -> Values:
+    """A row for a moment that has no value."""
+    filler = "" if like.dtype == object else np.nan if like.dtype.kind == "f" else 0
+    return np.full((1, *like.shape[1:]), filler, like.dtype)
+
+
+def _group(parent: Any, path: str) -> Any:
+    """One that keeps the order of its members, which HDF5 otherwise sorts."""
+    for name in filter(None, path.split("/")):
+        parent = parent[name] if name in parent else parent.create_group(name, track_order=True)
+    return parent
 
 
 def _write_rows(group: Any, name: str, values: Values, end: int, length: int) -> None:
@@ -125,5 +172,6 @@ def _write_rows(group: Any, name: str, values: Values, end: int, length: int) ->
             rows = min(length, max(1, _CHUNK_BYTES // width))
             options = {"chunks": (rows, *shape[1:]), "compression": "gzip"}
         dtype = require("h5py").string_dtype() if values.dtype == object else values.dtype
-        group.create_dataset(name, shape, dtype, **options)
+        parent, _, own = name.rpartition("/")
+        _group(group, parent).create_dataset(own, shape, dtype, **options)
     group[name][end - len(values) : end] = values

@@ -1,6 +1,6 @@
 """The spaces of a Minari dataset, and the place of each stored entry in them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,11 @@ class Leaf(NamedTuple):
 def to_space(
     path: str,
     arrays: Mapping[Key, Values],
-    declared: Iterable[Space],
+    known: Mapping[Key, Space],
     texts: Callable[[Key], set[str]],
 ) -> tuple[dict[str, Any], list[Leaf]]:
     """The space of some entries as Minari's JSON. One that was not declared is the widest."""
-    known, leaves = {tuple(space["key"]): space for space in declared}, []
+    leaves = []
 
     def visit(key: Key, path: str) -> dict[str, Any]:
         space = known.get(key, {})
@@ -41,7 +41,7 @@ def to_space(
             in_order = enumerate(sorted(members, key=int))
             inner = [visit((*key, name), f"{path}/_index_{n}") for n, name in in_order]
             return {"type": "Tuple", "subspaces": inner}
-        named = {name: visit((*key, name), inside(path, (name,))) for name in members}
+        named = {name: visit((*key, name), _inside(path, name)) for name in members}
         return {"type": "Dict", "subspaces": named}
 
     tops = {key[:1] for key in arrays}
@@ -49,10 +49,10 @@ def to_space(
     return visit(tops.pop() if is_bare else (), path), leaves
 
 
-def inside(path: str, key: Key) -> str:
-    if any("/" in name or name in ("", ".") for name in key):
-        raise ValueError(f"HDF5 cannot name an entry {quoted(key)}. Rename it before it is stored.")
-    return "/".join((path, *key))
+def _inside(path: str, name: str) -> str:
+    if "/" in name or name in ("", "."):
+        raise ValueError(f"HDF5 cannot name an entry {name!r}. Rename it before it is stored.")
+    return f"{path}/{name}"
 
 
 def _text(space: Space, texts: set[str]) -> dict[str, Any]:
