@@ -46,7 +46,7 @@ class ColumnReader:
         self.problem: Exception | None = None
         self.unseen = {field.key: "info_keys" for field in options.fields}
         self._fields = options.fields
-        self._usual = tuple(options.success_field((name,)) for name in SUCCESS_NAMES)
+        self._usual = tuple(map(options.success_field, options.success_keys))
         self._reward_key, self._is_mean_reward = options.reward_key, options.is_mean_reward
         if (key := options.success_key) is not None:
             self._fields, self._usual = (options.success_field(key), *self._fields), ()

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.arrays.host import Array
-from torchrl_video.arrays.keys import Key, as_key, outside_next
+from torchrl_video.arrays.keys import SUCCESS_NAMES, Key, as_key, outside_next
 from torchrl_video.arrays.masks import Mask
 
 HOWS = ("first", "last", "any", "sum", "mean", "min", "max")
@@ -84,6 +84,17 @@ class SummaryOptions:
     def success_field(self, key: Key) -> Field:
         """The libraries that say ``is_success`` mean the last step."""
         return Field(SUCCESS, key, self.success_at or ("end" if key[-1] == "is_success" else "any"))
+
+    @property
+    def success_keys(self) -> tuple[Key, ...]:
+        """The first that an env gives is its flag."""
+        return (self.success_key,) if self.success_key else tuple((n,) for n in SUCCESS_NAMES)
+
+    @property
+    def needed_keys(self) -> tuple[Key, ...]:
+        """The entries that a stored episode's outcome comes from."""
+        rewards = (self.reward_key, ("info", *self.reward_key)) if self.reward_key else ()
+        return (*self.success_keys, *rewards)
 
     @property
     def names(self) -> list[str]:

@@ -32,6 +32,7 @@ from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
+from torchrl_video.sinks.success_flags import SuccessFlags
 from torchrl_video.sinks.transitions import TransitionBuilder
 
 
@@ -73,7 +74,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.columns = ColumnReader(options.summary, info, options.keep, takes_reports=False)
-        self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
+        self._builder = TransitionBuilder(options.in_keys, info, options.summary.needed_keys)
+        self._success = SuccessFlags()
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
         self.transfer = self._outlet.transfer
@@ -173,6 +175,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._open[episode.row] = episode
 
     def _write(self, step: Step, before: Entries, after: Entries) -> None:
+        if step.columns:
+            self._success.add(step, after)
         is_everyone = 0 not in step.moved.tobytes()
         batches = self._batches if is_everyone else None
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
@@ -199,7 +203,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 for episode in episodes:
                     episode.packer = wider
                     episode.manifest = changed(
-                        episode.manifest, layout=wider.layout, groups=wider.groups
+                        episode.manifest,
+                        layout=wider.layout,
+                        groups=wider.groups,
+                        success_key=self._success.key_in(wider.layout),
                     )
                     self._outlet.tell(episode.file, episode.manifest)
         return [_Batch(episodes, len(step.moved)) for episodes in alike.values()]
@@ -230,6 +237,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 packer.layout,
                 packer.groups,
                 reward_key=options.summary.reward_key,
+                success_key=self._success.key_in(packer.layout),
                 env=self.info.description,
             )
             job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)

@@ -44,14 +44,12 @@ class TransitionBuilder:
         self,
         in_keys: tuple[Key, ...] | None,
         info: EnvInfo,
-        reward_key: Key | None = None,
+        needed: tuple[Key, ...] = (),
         is_kept: bool = False,
     ) -> None:
         self.inputs: Entries | None = None
         self._asked = None if in_keys is None else [outside_next(key) for key in in_keys]
-        self._needed = {*info.action_keys, *info.reward_keys}
-        if reward_key is not None:
-            self._needed |= {reward_key, ("info", *reward_key)}
+        self._needed = {*info.action_keys, *info.reward_keys, *needed}
         self.settable = frozenset({*info.action_keys, *info.state_keys})
         self._reward_keys, self._is_kept = info.reward_keys, is_kept
         self._seen = Entries()

@@ -295,7 +295,8 @@ class EnvAdapter(Adapter):
         self._hidden = traits.final_keys.difference(seen) | traits.rewritten_keys
         if traits.on_done is not None:
             on_done = OnDone.BLANK if traits.on_done is OnDone.LATE else traits.on_done
-            blanked = () if self._stores_flags else observed
+            lost = tuple(key for key in observed if key not in sink.options.summary.success_keys)
+            blanked = () if self._stores_flags else lost
             first_keys = {*seen} & {*observed}
             self._own_resets = OwnResets(on_done, self._video, sink.info, first_keys, blanked)
         self._reader = self._new_reader(envs)
