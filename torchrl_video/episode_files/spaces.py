@@ -34,6 +34,11 @@ def space(key: Key, kind: str, **parameters: Any) -> Space:
     return {"key": list(key), "type": kind, **plain}
 
 
+def unknown(keys: Iterable[Key]) -> list[Space]:
+    """For entries of which only the order is known."""
+    return [space(key, "Any") for key in keys]
+
+
 def box(key: Key, low: Any, high: Any) -> Space:
     return space(key, "Box") | {"low": _bound(low, np.min), "high": _bound(high, np.max)}
 

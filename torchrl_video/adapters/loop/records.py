@@ -16,8 +16,26 @@ from torchrl_video.arrays.keys import FLAGS, Key, quoted
 from torchrl_video.arrays.masks import on_host
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.step import Step
+from torchrl_video.episode_files.spaces import describe_env, unknown
 
 RESERVED = {"action", "reward", "next", "info", *FLAGS}
+
+
+class KeyOrder:
+    """Describes an env that has no spaces: its entries, in the order in which they first came."""
+
+    def __init__(self) -> None:
+        self.description = describe_env(None, (), ())
+        self._known: set[Key] = set()
+
+    def see(self, entries: Entries, action: Any, observation: Any, envs: EnvSelection) -> None:
+        if self._known.issuperset(entries.all_keys()):
+            return
+        named = observation if isinstance(observation, Mapping) else {"observation": observation}
+        for role, data in {"observations": named, "actions": {"action": action}}.items():
+            new = [key for key, _ in _leaves(data, (), envs) if key not in self._known]
+            self.description[role] = [*self.description[role], *unknown(new)]
+            self._known.update(new)
 
 
 def read_observation(observation: Any, envs: EnvSelection) -> Entries:

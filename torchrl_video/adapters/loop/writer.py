@@ -1,6 +1,7 @@
 """Stored episodes from a plain loop."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -12,6 +13,7 @@ from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.info import Info
 from torchrl_video.adapters.loop.records import (
+    KeyOrder,
     last_observations,
     read,
     read_observation,
@@ -60,6 +62,8 @@ class EpisodeWriter(Loop):
         if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
             self._info_keys.append(("info", *key))
         self._start(RecorderCore(EpisodeSink, parsed), num_envs, autoreset)
+        self._order: KeyOrder | None = KeyOrder()  # A wrapper has spaces in its place.
+        self._env_info = replace(self._env_info, description=self._order.description)
 
     @one_call
     def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
@@ -94,9 +98,11 @@ class EpisodeWriter(Loop):
         if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
         observed = read_observation(observation, envs)
-        step.inputs = Copies(read(action, ("action",), envs))
+        step.inputs = Copies(acted := read(action, ("action",), envs))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
+        if self._order is not None:
+            self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None

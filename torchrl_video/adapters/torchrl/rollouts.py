@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import numpy as np
 import torch
-from tensordict import TensorDictBase
+from tensordict import TensorDictBase, is_leaf_nontensor
 
 from torchrl_video.adapters.torchrl.steps import StepReader
 from torchrl_video.adapters.torchrl.values import TensorDictValues
@@ -16,6 +16,7 @@ from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter
+from torchrl_video.episode_files.spaces import describe_env, unknown
 
 _IDS = ("collector", "traj_ids")
 _MASK = ("collector", "mask")
@@ -61,16 +62,26 @@ class RolloutAdapter(Adapter):
 
     def __init__(self, core: RecorderCore[Any], slot: int | None, data: TensorDictBase) -> None:
         self.slot = slot  # Stands for the env's index, where that is not known.
-        before, after = (list(map(as_key, td.keys(True, True))) for td in (data, data["next"]))
+        before, after = (
+            list(map(as_key, td.keys(True, True, is_leaf=is_leaf_nontensor)))
+            for td in (data.exclude("next"), data["next"])
+        )
         actions = tuple(key for key in before if "action" in key)
         rewards = tuple(key for key in after if key[-1] == "reward")
-        info = EnvInfo(in_env=True, trial_steps=0, action_keys=actions, reward_keys=rewards)
-        self.stream = core.new_stream(info, self)
         self._pauses = core.pauses
         self._done_keys = tuple(key for key in after if key[-1] == "done")
         self._observed = [
             key for key in after if key in before and key[-1] not in (*FLAGS, "reward")
         ]
+        observations = (key for key in self._observed if key not in actions)
+        info = EnvInfo(
+            in_env=True,
+            trial_steps=0,
+            action_keys=actions,
+            reward_keys=rewards,
+            description=describe_env(None, unknown(observations), unknown(actions)),
+        )
+        self.stream = core.new_stream(info, self)
         self._reader: StepReader | None = None
         self._last: TensorDictBase | None = None
         self._unfinished: set[int] = set()

@@ -32,6 +32,7 @@ class Storing:
             [*describe_space(actions, ("action",))],
         )
         writer._allows_steps_after_done = True  # The env does. They belong to no episode.
+        writer._order = None
         writer._env_info = replace(writer._env_info, frame_rate=rate, description=description)
 
     def dump(
