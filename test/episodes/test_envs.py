@@ -9,7 +9,8 @@ from gymnasium import spaces
 from torchrl.envs import GymWrapper, SerialEnv
 
 from test.episodes.manifests import manifests
-from torchrl_video import EpisodeRecorder, EpisodeWriter, RecordEpisodes
+from test.loops.envs import MODES
+from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, RecordEpisodes
 
 
 class Arm(gymnasium.Env):
@@ -67,3 +68,91 @@ def test_a_writer_lists_texts_long_tuples_and_late_entries_in_their_order(run):
     (manifest,) = manifests(run)
     assert leaves(manifest, "observations") == ["task", "b", "a"]
     assert leaves(manifest, "actions") == [f"action/{place}" for place in range(11)]
+
+
+def pendulums(way):
+    makers = [partial(gymnasium.make, "Pendulum-v1", max_episode_steps=2)] * 2
+    if way == "sb3":
+        return pytest.importorskip("stable_baselines3.common.vec_env").DummyVecEnv(makers)
+    return gymnasium.vector.SyncVectorEnv(makers, autoreset_mode=MODES[way])
+
+
+def replay(run):
+    """Check that each seeded episode begins as its reset would again, and return the resets."""
+    resets = []
+    for manifest, episode in zip(manifests(run), EpisodeDataset(run), strict=True):
+        resets.append((seed := manifest.clip.seed, options := manifest.reset_options))
+        if seed is not None:
+            first, _ = gymnasium.make("Pendulum-v1").reset(seed=seed, options=options)
+            assert episode["observation"][0].tolist() == first.tolist()
+    return resets
+
+
+NEAR = {"x_init": 0.25, "y_init": 0.5}
+
+
+class Consuming(gymnasium.Wrapper):
+    def reset(self, *, seed=None, options=None):
+        result = self.env.reset(seed=seed, options=options)
+        (options or {}).clear()
+        return result
+
+
+@pytest.mark.parametrize("way", ["wrapper", "torchrl"])
+def test_each_episode_has_its_own_reset(run, way):
+    env = gymnasium.make("Pendulum-v1", max_episode_steps=1)
+    if way == "wrapper":
+        env = RecordEpisodes(Consuming(env), run)
+    else:
+        env = GymWrapper(env).append_transform(EpisodeRecorder(run))
+    for given in ({"seed": 3, "options": NEAR | {"x_init": np.float32(0.25)}}, {}, {"seed": 4}):
+        first = env.reset(**given)
+        env.step(np.zeros(1, np.float32)) if way == "wrapper" else env.rand_step(first)
+    env.close()
+    assert replay(run) == [(3, NEAR), (None, None), (4, None)]
+
+
+@pytest.mark.parametrize("way", ["next_step", "same_step", "sb3"])
+def test_a_batch_resets_itself_without_the_seeds_and_options(run, way):
+    env = RecordEpisodes(pendulums(way), run)
+    if way == "sb3":
+        env.seed(5)
+        env.set_options([NEAR, NEAR])
+        env.reset()
+    else:
+        env.reset(seed=5, options=NEAR)
+    for _ in range(4 + (way == "next_step")):
+        env.step(np.zeros((2, 1), np.float32))
+    env.close()
+    assert replay(run) == [(5, NEAR), (6, NEAR), (None, None), (None, None)]
+
+
+def test_a_reset_of_some_envs(run):
+    env = RecordEpisodes(pendulums("disabled"), run)
+    env.reset(seed=[1, None])
+    env.step(action := np.zeros((2, 1), np.float32))
+    env.reset(seed=7, options=NEAR | {"reset_mask": np.array([False, True])})
+    env.step(action)
+    env.close()
+    assert replay(run) == [(None, None), (1, None), (8, NEAR)]
+
+
+def test_a_batch_with_one_generator_has_no_seed_for_each_env(run):
+    env = RecordEpisodes(gymnasium.make_vec("CartPole-v1", 2), run)
+    env.reset(seed=1)
+    env.step(np.zeros(2, int))
+    env.close()
+    assert replay(run) == [(None, None)] * 2
+
+
+def test_a_writer_is_told_of_the_reset(run):
+    with EpisodeWriter(run, num_envs=3, env_indices=[2, 1]) as writer:
+        with pytest.raises(ValueError, match=r"seed has shape \(\), but num_envs is 3"):
+            writer.reset(np.zeros(3), seed=1)
+        with pytest.warns(UserWarning, match="stored without them"):
+            writer.reset(
+                np.zeros(3), seed=[0, None, 2], options=[{}, {"f": len}, {"a": np.ones(1)}]
+            )
+        writer.step(np.zeros(3), np.zeros(3), np.zeros(3), np.ones(3, bool))
+    found = {m.clip.env_index: (m.clip.seed, m.reset_options) for m in manifests(run)}
+    assert found == {1: (None, None), 2: (2, {"a": [1.0]})}

@@ -78,6 +78,12 @@ def truncating_rollout() -> int | None:
     return given.get("max_steps") if given.get("set_truncated") else None
 
 
+def reset_options() -> Any:
+    """Those of the running ``reset(options=)``, of which no transform is told."""
+    reset = _torchrl_caller(("reset",))
+    return None if reset is None else reset.f_locals.get("kwargs", {}).get("options")
+
+
 def _torchrl_caller(names: tuple[str, ...]) -> FrameType | None:
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame.f_code.co_name != "_bootstrap":  # Then a forked parent's.

@@ -28,6 +28,7 @@ class Step:
         info: What the envs say of their move.
         inputs: What the policy gave them. A step with nothing else shows that in advance.
         first_info: What the envs say of their new episodes.
+        reset_options: For each watched env, what its reset was given beside a seed, as JSON.
         is_restart: The loop resets all envs of its own accord, and not because they are done.
         gap: Steps have been missed. With ``first``, they were the beginning of that episode.
         columns, first_columns: What has been read from the infos, for the tracker.
@@ -45,6 +46,7 @@ class Step:
     inputs: Values | None = None
     first: Array = None
     first_info: Readable | None = None
+    reset_options: Sequence[Any] = ()
     is_restart: bool = False
     gap: Array = None
     columns: Columns = ()

@@ -1,11 +1,13 @@
-"""An env's name and spaces, as the JSON that a stored episode keeps."""
+"""An env's name, spaces and resets, as the JSON that a stored episode keeps."""
 
+import json
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import Key
 
 Space = dict[str, Any]
@@ -27,6 +29,18 @@ def describe_env(
         "observations": [*observations],
         "actions": [*actions],
     }
+
+
+def describe_options(options: Any) -> Any:
+    """A copy of those of a reset, in which arrays are lists."""
+    try:
+        return options and json.loads(json.dumps(options, default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        warn(
+            "The options of a reset hold objects that JSON cannot store, so the episode is stored "
+            "without them. To be able to replay it, pass numbers, texts, arrays, lists and dicts."
+        )
+        return None
 
 
 def space(key: Key, kind: str, **parameters: Any) -> Space:

@@ -83,6 +83,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
+        self._reset_options: dict[int, Any] = {}
         self._has_texts = False
         self._warned: set[Key] = set()
         fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
@@ -96,6 +97,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
         self._builder.forget(envs.size)
+        self._reset_options = {}
         self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
         return self
 
@@ -122,6 +124,9 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._close(self._episodes_in(step.first))
 
     def begin(self, step: Step) -> None:
+        if step.reset_options or self._reset_options:
+            for row in step.first.nonzero()[0].tolist():
+                self._reset_options[row] = step.reset_options[row] if step.reset_options else None
         if step.frames is None:
             return
         rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
@@ -238,6 +243,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 packer.groups,
                 reward_key=options.summary.reward_key,
                 success_key=self._success.key_in(packer.layout),
+                reset_options=self._reset_options.get(episode.row),
                 env=self.info.description,
             )
             job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)

@@ -1,7 +1,7 @@
 """Turns the calls of a loop into steps, whichever way its envs reset themselves."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from time import perf_counter
@@ -170,10 +170,13 @@ class Loop:
             raise RuntimeError("The first reset must be of all envs. Leave out its mask.")
         return rows if self._has_begun else None
 
-    def _reset(self, first: Values | None, rows: Array, info: Info) -> None:
+    def _reset(
+        self, first: Values | None, rows: Array, info: Info, options: Sequence[Any] = ()
+    ) -> None:
         began, stream, everyone = perf_counter(), self._stream(), self._envs.everyone
         is_masked, is_paused = rows is not None, bool(self._core.pauses)
         step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
+        step.reset_options = options
         if not self._shows_first_frames:
             step.has_frame = self._envs.nobody
         stream.add([step] if may_be_set(step.first) else [], began)

@@ -11,7 +11,7 @@ from torchrl_video._checks import optional_step
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.info import Info, with_seeds
 from torchrl_video.adapters.loop.records import (
     KeyOrder,
     last_observations,
@@ -27,6 +27,7 @@ from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask, any_of
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.values import Copies, Either, Values
+from torchrl_video.episode_files.spaces import describe_options
 from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.episodes import EpisodeSink
 
@@ -66,13 +67,30 @@ class EpisodeWriter(Loop):
         self._env_info = replace(self._env_info, description=self._order.description)
 
     @one_call
-    def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
-        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all."""
-        rows = self._reset_rows(mask)
-        observed = read_observation(observation, self._envs)
-        self._reset(
-            Copies(observed | self._read_info(info)), rows, Info(self._envs, info, observation)
-        )
+    def reset(
+        self,
+        observation: Any,
+        mask: Any = None,
+        *,
+        info: Any = None,
+        seed: Any = None,
+        options: Any = None,
+    ) -> None:
+        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all.
+
+        Args:
+            seed, options: What the env's reset was given, so that the episodes can be replayed.
+                For a batch, a list with an item or ``None`` for each env. One dict of options
+                holds for them all.
+        """
+        envs, rows = self._envs, self._reset_rows(mask)
+        observed = read_observation(observation, envs)
+        first = Copies(observed | self._read_info(info))
+        if seed is not None:
+            if envs.shape:
+                arrays.check_batch(seed, envs, "seed")
+            info = with_seeds({} if info is None else info, seed, *envs.shape or [None])
+        self._reset(first, rows, Info(envs, info, observation), self._read_options(options))
         self._shapes = shapes(observed)
 
     @one_call
@@ -171,6 +189,13 @@ class EpisodeWriter(Loop):
                 "step() takes the action first, and then the observation."
             )
         self._shapes = None
+
+    def _read_options(self, options: Any) -> list[Any]:
+        envs = self._envs
+        if not (envs.shape and arrays.is_per_env(options)):
+            return [] if options is None else [describe_options(options)] * envs.size
+        arrays.check_batch(options, envs, "options")
+        return [describe_options(options[index]) for index in envs.indices]
 
     def _read_info(self, info: Any, *inside: str) -> Entries:
         entries = Entries()

@@ -22,12 +22,18 @@ from torchrl_video.adapters.torchrl.values import RenderedValues, TensorDictValu
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import without
-from torchrl_video.compat.envs import is_trial, truncating_rollout, was_step_broken_off
+from torchrl_video.compat.envs import (
+    is_trial,
+    reset_options,
+    truncating_rollout,
+    was_step_broken_off,
+)
 from torchrl_video.compat.tensors import OWN_DICT
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter
+from torchrl_video.episode_files.spaces import describe_options
 from torchrl_video.overlays.keys import with_parts
 from torchrl_video.overlays.numbers import COLUMNS
 from torchrl_video.sinks.episodes import EpisodeSink
@@ -199,6 +205,8 @@ class EnvAdapter(Adapter):
             step = Step.reset(rows, first, first, is_paused, is_masked)
             if not is_masked and self.stream.sink.ledger is not None:
                 step.first_columns = self._seeds.take(self._env(), reader.envs)
+                if self._video is None and (options := describe_options(reset_options())):
+                    step.reset_options = [options] * reader.envs.size
             self.stream.add([step], began)
         self.call = None
 

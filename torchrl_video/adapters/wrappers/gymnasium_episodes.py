@@ -8,11 +8,11 @@ from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import VectorEnv
 
 from torchrl_video.adapters.loop.events import AutoReset
-from torchrl_video.adapters.loop.info import with_seeds
 from torchrl_video.adapters.wrappers import inner, vector_episodes
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
 from torchrl_video.compat.modules import is_a
+from torchrl_video.episode_files.spaces import describe_options
 
 
 class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -47,9 +47,10 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         self._start(directory, env.observation_space, env.action_space, **options)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        given = describe_options(options)  # The env may change them.
         self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(self._observed(observation), info=with_seeds(info, seed, None))
+        self._writer.reset(self._observed(observation), info=info, seed=seed, options=given)
         return observation, info
 
     def step(self, action: Any) -> Any:

@@ -314,7 +314,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         if begins:
             self._lead_flags.forget()
         frames, switch = self._frame_source(observation), self._next_episode() if begins else None
-        first = observation, with_seeds(info, seed, self.num_envs)
+        first = observation, with_seeds(info, vectors.seeds_of(self.env, seed), self.num_envs)
         recorder.take_reset(frames, mask, first, self._switch(switch))
         if self._is_hooked:
             self._call_hooks(switch, frames)

@@ -11,6 +11,7 @@ from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
 from torchrl_video.adapters.wrappers.subenvs import Subenvs
+from torchrl_video.episode_files.spaces import describe_options
 
 
 class RecordEpisodes(Storing, VecEnvWrapper):
@@ -23,9 +24,10 @@ class RecordEpisodes(Storing, VecEnvWrapper):
         self._taken: Any = None
 
     def reset(self) -> Any:
+        given = [*map(describe_options, vec_envs.next_options(self.venv))]
         self._writer._announce_call()
         observation, infos = vec_envs.reset(self.venv)
-        self._writer.reset(self._observed(observation, self._batch), info=infos)
+        self._writer.reset(self._observed(observation, self._batch), info=infos, options=given)
         return observation
 
     def step_async(self, actions: Any) -> None:

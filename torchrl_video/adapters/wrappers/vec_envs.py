@@ -31,6 +31,11 @@ def reset(venv: VecEnv) -> tuple[Any, Any]:
     return observation, with_seeds(_reset_infos(venv), seeds, venv.num_envs)
 
 
+def next_options(venv: VecEnv) -> list[Any]:
+    """Those that the next reset gives to each env, and uses up."""
+    return [own or None for own in getattr(venv.unwrapped, "_options", [None] * venv.num_envs)]
+
+
 def outcome(venv: VecEnv, dones: Any, infos: Any) -> tuple[Any, Any, Any]:
     """The ``terminated``, ``truncated`` and ``info`` of a step."""
     dones = np.asarray(dones, bool)

@@ -7,11 +7,17 @@ from gymnasium.vector import VectorWrapper
 
 from torchrl_video.adapters.loop.arrays import is_per_env
 from torchrl_video.adapters.loop.events import AutoReset
-from torchrl_video.adapters.loop.info import with_seeds
 from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
-from torchrl_video.adapters.wrappers.vectors import autoreset_of, final_observation, reset_mask
+from torchrl_video.adapters.wrappers.vectors import (
+    autoreset_of,
+    final_observation,
+    options_of,
+    reset_mask,
+    seeds_of,
+)
+from torchrl_video.episode_files.spaces import describe_options
 
 
 class RecordEpisodes(Storing, VectorWrapper):
@@ -24,13 +30,15 @@ class RecordEpisodes(Storing, VectorWrapper):
         self._batch = (env.num_envs,)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        mask = reset_mask(self.env, options)
+        mask, given = reset_mask(self.env, options), describe_options(options_of(self.env, options))
         self._writer._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
         self._writer.reset(
             self._observed(observation, self._batch),
             mask,
-            info=with_seeds(info, seed, self.num_envs),
+            info=info,
+            seed=seeds_of(self.env, seed),
+            options=given,
         )
         return observation, info
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 
 from torchrl_video.adapters.loop.events import AutoReset
@@ -27,10 +28,27 @@ def autoreset_of(env: Any) -> AutoReset:
     return AutoReset.NEXT_STEP if stated is None else AutoReset.parse(stated)
 
 
+def has_subenvs(env: Any) -> bool:
+    return isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
+
+
+def seeds_of(env: Any, seed: Any) -> Any:
+    """One for each env, if each gets its own. Other batches draw for all from one generator."""
+    if seed is None or np.ndim(seed):
+        return seed if seed is None or len(seed) == env.num_envs else None
+    is_own = has_subenvs(env) or env.num_envs == 1
+    return [seed + n for n in range(env.num_envs)] if is_own else None
+
+
+def options_of(env: Any, options: dict[str, Any] | None) -> dict[str, Any] | None:
+    """Those that each single env gets. For other batches they are about the whole."""
+    own = {name: value for name, value in (options or {}).items() if name != "reset_mask"}
+    return own if own and has_subenvs(env) else None
+
+
 def reset_mask(env: Any, options: dict[str, Any] | None) -> Any:
     """Read it before the env does, which removes it from the caller's dict."""
-    is_gymnasiums = isinstance(env.unwrapped, SyncVectorEnv | AsyncVectorEnv)
-    if options and options.get("env_idx") is not None and not is_gymnasiums:  # ManiSkill's way.
+    if options and options.get("env_idx") is not None and not has_subenvs(env):  # ManiSkill's way.
         chosen = set(map(int, options["env_idx"]))
         return [index in chosen for index in range(env.num_envs)]
     return None if options is None else options.get("reset_mask")
