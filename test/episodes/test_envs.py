@@ -10,7 +10,13 @@ from torchrl.envs import GymWrapper, SerialEnv
 
 from test.episodes.manifests import manifests
 from test.loops.envs import MODES
-from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, RecordEpisodes
+from torchrl_video import (
+    EpisodeDataset,
+    EpisodeRecorder,
+    EpisodeWriter,
+    RecordEpisodes,
+    RecordVideo,
+)
 
 
 class Arm(gymnasium.Env):
@@ -156,3 +162,79 @@ def test_a_writer_is_told_of_the_reset(run):
         writer.step(np.zeros(3), np.zeros(3), np.zeros(3), np.ones(3, bool))
     found = {m.clip.env_index: (m.clip.seed, m.reset_options) for m in manifests(run)}
     assert found == {1: (None, None), 2: (2, {"a": [1.0]})}
+
+
+def recovered(run, env):
+    """The env that Minari makes again from one stored step, or ``None``."""
+    minari = pytest.importorskip("minari")
+    env.reset()
+    env.step([env.action_space.sample()] * 2 if hasattr(env, "venv") else env.action_space.sample())
+    env.close()
+    folder = EpisodeDataset(run).to_minari("mine-v0", root=run / "minari")
+    dataset = minari.MinariDataset(folder / "data")
+    return dataset.env_spec and dataset.recover_environment()
+
+
+def users_env(folder=None, video=RecordVideo, **options):
+    env = gymnasium.make("Pendulum-v1", g=3.0, max_episode_steps=7, **options)
+    if folder is not None:
+        env = video(env, str(folder), episode_trigger=lambda number: False)
+    return gymnasium.wrappers.TimeAwareObservation(env)
+
+
+class OwnVideo(RecordVideo):
+    pass
+
+
+@pytest.mark.parametrize(
+    "way",
+    [
+        "around",
+        "subclass",
+        "gymnasiums",
+        "inside",
+        "twice",
+        "sync",
+        pytest.param("async", marks=pytest.mark.slow),
+        "sb3",
+    ],
+)
+def test_minari_recovers_the_users_env(run, tmp_path, way):
+    filmed = partial(users_env, tmp_path / "videos", render_mode="rgb_array")
+    if way in ("around", "subclass", "gymnasiums"):
+        kinds = {"subclass": OwnVideo, "gymnasiums": gymnasium.wrappers.RecordVideo}
+        if way == "gymnasiums":
+            pytest.importorskip("moviepy")
+        env = RecordEpisodes(filmed(kinds.get(way, RecordVideo)), run)
+    elif way == "inside":
+        env = RecordEpisodes(users_env(render_mode="rgb_array"), run)
+        env = RecordVideo(env, tmp_path / "videos", episode_trigger=lambda number: False)
+    elif way == "twice":
+        env = RecordEpisodes(RecordEpisodes(users_env(), tmp_path / "other"), run)
+    elif way == "sb3":
+        env_util = pytest.importorskip("stable_baselines3.common.env_util")
+        env = RecordEpisodes(env_util.make_vec_env(users_env, 2), run)
+    else:
+        kind = gymnasium.vector.SyncVectorEnv if way == "sync" else gymnasium.vector.AsyncVectorEnv
+        env = kind([filmed, users_env])
+        env = RecordEpisodes(gymnasium.wrappers.vector.RecordEpisodeStatistics(env), run)
+    again = recovered(run, env)
+    assert str(again) == str(users_env())
+    assert (again.unwrapped.g, again.spec.max_episode_steps) == (3.0, 7)
+
+
+@pytest.mark.parametrize("mode", ["sync", "vector_entry_point"])
+def test_make_vec_is_recovered_as_one_env(run, mode):
+    env = gymnasium.make_vec("CartPole-v1", 2, mode, max_episode_steps=9, sutton_barto_reward=True)
+    again = recovered(run, RecordEpisodes(env, run))
+    assert (again.spec.kwargs, again.spec.max_episode_steps) == ({"sutton_barto_reward": True}, 9)
+
+
+@pytest.mark.parametrize("way", ["unlike", "normalised"])
+def test_no_env_is_recovered_that_would_give_other_steps(run, way):
+    gravities = (1.0, 2.0) if way == "unlike" else (1.0, 1.0)
+    makers = [partial(gymnasium.make, "Pendulum-v1", g=g) for g in gravities]
+    env = gymnasium.vector.SyncVectorEnv(makers)
+    env = env if way == "unlike" else gymnasium.wrappers.vector.NormalizeReward(env)
+    assert recovered(run, RecordEpisodes(env, run)) is None
+    assert manifests(run)[0].env["id"] == "Pendulum-v1"

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ _MOST_BOUNDS = 4096
 
 
 def describe_env(
-    spec: Any, observations: Iterable[Space], actions: Iterable[Space]
+    observations: Iterable[Space],
+    actions: Iterable[Space],
+    name: Any = None,
+    recipe: str | None = None,
 ) -> dict[str, Any]:
-    """``spec`` is Gymnasium's, if the env has one. From its JSON the env can be made again."""
-    name, recipe = getattr(spec, "id", None), None
-    with suppress(AttributeError, TypeError, ValueError):  # It may hold functions.
-        recipe = spec.to_json()
+    """``recipe`` is the JSON of a Gymnasium spec, from which the env can be made again."""
     return {
         "id": name if isinstance(name, str) else None,
         "spec": recipe,

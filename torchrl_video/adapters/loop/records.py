@@ -25,7 +25,7 @@ class KeyOrder:
     """Describes an env that has no spaces: its entries, in the order in which they first came."""
 
     def __init__(self) -> None:
-        self.description = describe_env(None, (), ())
+        self.description = describe_env((), ())
         self._known: set[Key] = set()
 
     def see(self, entries: Entries, action: Any, observation: Any, envs: EnvSelection) -> None:

@@ -134,8 +134,8 @@ def _description(base: EnvBase, specs: Specs) -> dict[str, Any]:
     """TorchRL changes what a Gymnasium env gives, so its name is kept without its recipe."""
     if not specs.spaces:
         return {}
-    spaces = (specs.spaces.get(role, ()) for role in ("observations", "actions"))
-    return describe_env(simulators.gymnasium_spec(base), *spaces) | {"spec": None}
+    spaces, name = specs.spaces, getattr(simulators.gymnasium_spec(base), "id", None)
+    return describe_env(spaces.get("observations", ()), spaces.get("actions", ()), name)
 
 
 def declared_bounds(spec: Any) -> Bounds | None:

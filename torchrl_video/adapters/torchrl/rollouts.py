@@ -79,7 +79,7 @@ class RolloutAdapter(Adapter):
             trial_steps=0,
             action_keys=actions,
             reward_keys=rewards,
-            description=describe_env(None, unknown(observations), unknown(actions)),
+            description=describe_env(unknown(observations), unknown(actions)),
         )
         self.stream = core.new_stream(info, self)
         self._reader: StepReader | None = None

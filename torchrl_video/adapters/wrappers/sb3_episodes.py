@@ -1,7 +1,6 @@
 """What `RecordEpisodes` gives for Stable-Baselines3's ``VecEnv``, under the same name."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
@@ -10,7 +9,6 @@ from torchrl_video.adapters.wrappers import vec_envs
 from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
-from torchrl_video.adapters.wrappers.subenvs import Subenvs
 from torchrl_video.episode_files.spaces import describe_options
 
 
@@ -52,9 +50,3 @@ class RecordEpisodes(Storing, VecEnvWrapper):
             final_observation=final if any(dones) else None,
         )
         return result
-
-    def _ask_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """In its worker, which would die of sending a spec that cannot be pickled."""
-        if (subenvs := Subenvs.of(self.unwrapped)) is None:
-            return function(self.unwrapped, *arguments)
-        return subenvs.call(function, [0], *arguments)[0]

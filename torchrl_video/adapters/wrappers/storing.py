@@ -1,6 +1,6 @@
 """What the wrappers that store episodes have in common."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
@@ -10,8 +10,9 @@ import gymnasium
 from torchrl_video._checks import unnamed
 from torchrl_video.adapters.loop.records import RESERVED
 from torchrl_video.adapters.loop.writer import EpisodeWriter
+from torchrl_video.adapters.wrappers.recipes import recipe_in, recipe_of
 from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
-from torchrl_video.episode_files.spaces import Space, describe_env
+from torchrl_video.episode_files.spaces import describe_env
 
 
 @unnamed
@@ -26,10 +27,11 @@ class Storing:
         self._is_dict = isinstance(observations, gymnasium.spaces.Dict) and RESERVED.isdisjoint(
             observations.keys()
         )
-        description, rate = self._ask_env(
-            _describe,
-            [*describe_space(observations, () if self._is_dict else ("observation",))],
-            [*describe_space(actions, ("action",))],
+        envs, rate = writer._envs, getattr(self.env, "metadata", {}).get("render_fps")
+        description = describe_env(
+            describe_space(observations, () if self._is_dict else ("observation",)),
+            describe_space(actions, ("action",)),
+            *(recipe_in(self.env, envs.indices) if envs.shape else recipe_of(self.env)),
         )
         writer._allows_steps_after_done = True  # The env does. They belong to no episode.
         writer._order = None
@@ -60,15 +62,6 @@ class Storing:
         finally:
             self.env.close(**kwargs)
 
-    def _ask_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        return function(self.env, *arguments)
-
     def _observed(self, observation: Any, batch: tuple[int, ...] = ()) -> Mapping[str, Any]:
         value = conform(observation, self._observations, batch)
         return value if self._is_dict else {"observation": value}
-
-
-def _describe(env: Any, observations: list[Space], actions: list[Space]) -> tuple[Any, Any]:
-    """Also gives its frame rate."""
-    description = describe_env(getattr(env, "spec", None), observations, actions)
-    return description, getattr(env, "metadata", {}).get("render_fps")

@@ -4,7 +4,7 @@ Workers import this, so it needs no torch.
 """
 
 import secrets
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from typing import Any
@@ -26,6 +26,20 @@ def picture_in(frame: Any) -> Any:
             "film an observation, as with in_keys=['observation']."
         )
     return frame
+
+
+def layers_of(env: Any) -> list[Any]:
+    """The wrappers from the outside in, and then the env or batch that they are around."""
+    base, layers = getattr(env, "unwrapped", env), []
+    while env is not base and env is not None:
+        layers.append(env)
+        env = vars(env).get("venv", vars(env).get("env"))
+    return [*layers, base]
+
+
+def agreed(answers: Sequence[Any]) -> Any:
+    """What all envs say, or ``None`` if they differ."""
+    return answers[0] if answers.count(answers[0]) == len(answers) else None
 
 
 class Subenvs:
