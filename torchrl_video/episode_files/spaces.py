@@ -1,11 +1,12 @@
-"""An env's name and spaces, as the JSON that a stored episode keeps."""
+"""An env's name, spaces and resets, as the JSON that a stored episode keeps."""
 
+import json
 from collections.abc import Iterable
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
+from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import Key
 
 Space = dict[str, Any]
@@ -15,12 +16,12 @@ _MOST_BOUNDS = 4096
 
 
 def describe_env(
-    spec: Any, observations: Iterable[Space], actions: Iterable[Space]
+    observations: Iterable[Space],
+    actions: Iterable[Space],
+    name: Any = None,
+    recipe: str | None = None,
 ) -> dict[str, Any]:
-    """``spec`` is Gymnasium's, if the env has one. From its JSON the env can be made again."""
-    name, recipe = getattr(spec, "id", None), None
-    with suppress(AttributeError, TypeError, ValueError):  # It may hold functions.
-        recipe = spec.to_json()
+    """``recipe`` is the JSON of a Gymnasium spec, from which the env can be made again."""
     return {
         "id": name if isinstance(name, str) else None,
         "spec": recipe,
@@ -29,9 +30,26 @@ def describe_env(
     }
 
 
+def describe_options(options: Any) -> Any:
+    """A copy of those of a reset, in which arrays are lists."""
+    try:
+        return options and json.loads(json.dumps(options, default=lambda value: value.tolist()))
+    except (AttributeError, TypeError, ValueError):
+        warn(
+            "The options of a reset hold objects that JSON cannot store, so the episode is stored "
+            "without them. To be able to replay it, pass numbers, texts, arrays, lists and dicts."
+        )
+        return None
+
+
 def space(key: Key, kind: str, **parameters: Any) -> Space:
     plain = {name: np.asarray(value).tolist() for name, value in parameters.items()}
     return {"key": list(key), "type": kind, **plain}
+
+
+def unknown(keys: Iterable[Key]) -> list[Space]:
+    """For entries of which only the order is known."""
+    return [space(key, "Any") for key in keys]
 
 
 def box(key: Key, low: Any, high: Any) -> Space:

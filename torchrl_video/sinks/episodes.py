@@ -32,6 +32,7 @@ from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
+from torchrl_video.sinks.success_flags import SuccessFlags
 from torchrl_video.sinks.transitions import TransitionBuilder
 
 
@@ -73,7 +74,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.columns = ColumnReader(options.summary, info, options.keep, takes_reports=False)
-        self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
+        self._builder = TransitionBuilder(options.in_keys, info, options.summary.needed_keys)
+        self._success = SuccessFlags()
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
         self.transfer = self._outlet.transfer
@@ -81,6 +83,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
+        self._reset_options: dict[int, Any] = {}
         self._has_texts = False
         self._warned: set[Key] = set()
         fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
@@ -94,6 +97,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
         self._builder.forget(envs.size)
+        self._reset_options = {}
         self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
         return self
 
@@ -120,6 +124,9 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._close(self._episodes_in(step.first))
 
     def begin(self, step: Step) -> None:
+        if step.reset_options or self._reset_options:
+            for row in step.first.nonzero()[0].tolist():
+                self._reset_options[row] = step.reset_options[row] if step.reset_options else None
         if step.frames is None:
             return
         rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
@@ -173,6 +180,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._open[episode.row] = episode
 
     def _write(self, step: Step, before: Entries, after: Entries) -> None:
+        if step.columns:
+            self._success.add(step, after)
         is_everyone = 0 not in step.moved.tobytes()
         batches = self._batches if is_everyone else None
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
@@ -199,7 +208,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 for episode in episodes:
                     episode.packer = wider
                     episode.manifest = changed(
-                        episode.manifest, layout=wider.layout, groups=wider.groups
+                        episode.manifest,
+                        layout=wider.layout,
+                        groups=wider.groups,
+                        success_key=self._success.key_in(wider.layout),
                     )
                     self._outlet.tell(episode.file, episode.manifest)
         return [_Batch(episodes, len(step.moved)) for episodes in alike.values()]
@@ -230,6 +242,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 packer.layout,
                 packer.groups,
                 reward_key=options.summary.reward_key,
+                success_key=self._success.key_in(packer.layout),
+                reset_options=self._reset_options.get(episode.row),
                 env=self.info.description,
             )
             job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
