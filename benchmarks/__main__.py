@@ -43,6 +43,7 @@ PARTS = {
     "scaling": lambda _: growth.scaling(),
     "soak": lambda _: growth.soak(),
     "dataset": datasets.compare,
+    "dataset-states": datasets.states,
     "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),

@@ -8,6 +8,7 @@ from statistics import median
 
 import gymnasium
 import numpy as np
+import psutil
 import torch
 from torchrl.data import LazyMemmapStorage, RandomSampler, ReplayBuffer, SliceSampler
 
@@ -44,16 +45,24 @@ def store(frames, folder, episodes):
     return EpisodeDataset(folder)
 
 
-def batch_times(storages, make_sampler, repeats):
+def batch_times(storages, make_sampler, repeats, clock=time.perf_counter):
     """The median for each storage. They take turns, after some batches to warm up."""
     buffers = [ReplayBuffer(storage=s, sampler=make_sampler(), batch_size=BATCH) for s in storages]
     seconds = [[] for _ in buffers]
     for _ in range(3 + 4 * repeats):
         for buffer, own in zip(buffers, seconds, strict=True):
-            started = time.perf_counter()
+            started = clock()
             buffer.sample()
-            own.append(time.perf_counter() - started)
+            own.append(clock() - started)
     return [median(own[3:]) for own in seconds]
+
+
+def as_memmap(storage, folder, leave_out=()):
+    memmap = LazyMemmapStorage(len(storage), scratch_dir=Path(folder, "memmap"))
+    filler = ReplayBuffer(storage=memmap)
+    for first in range(0, len(storage), BATCH):
+        filler.extend(storage[first : first + BATCH].exclude(*leave_out))
+    return memmap
 
 
 def measure(frames, repeats):
@@ -62,10 +71,7 @@ def measure(frames, repeats):
         stored = sum(path.stat().st_size for path in Path(folder).rglob("*.mp4")) / EPISODES
         zipped = sum(len(zlib.compress(frame)) for frame in frames)
         cached = dataset.storage(cache=Path(folder, "cache"))
-        memmap = LazyMemmapStorage(len(cached), scratch_dir=Path(folder, "memmap"))
-        filler = ReplayBuffer(storage=memmap)
-        for steps in torch.arange(len(cached)).split(BATCH):
-            filler.extend(cached.get(steps))
+        memmap = as_memmap(cached, folder)
         cells = [f"{frames.nbytes / stored:.1f}", f"{zipped / stored:.1f}"]
         for sampler in (
             lambda: SliceSampler(slice_len=SLICE_LENGTH, traj_key="episode"),
@@ -85,6 +91,51 @@ def compare(repeats):
     kinds = ("Slices", "Scattered")
     times = [f"{kind}: {who}" for kind in kinds for who in ("memmap", "ours", "cached")]
     print_table(["Footage", "Raw / ours", "zlib / ours", *times], rows)
+
+
+def store_states(folder, size, episodes, length):
+    rng = np.random.default_rng(0)
+    with EpisodeWriter(folder) as writer:
+        for _ in range(episodes):
+            first, *states = rng.standard_normal((length + 1, size))
+            writer.reset(first)
+            for step, state in enumerate(states, start=1):
+                writer.step(state[:6].astype(np.float32), state, 1.0, step == length)
+
+
+def sample_states(ready, folder):
+    """The MB that are the process's own, and not pages of a file which the system may take back."""
+
+    def own():
+        return sum(part.anonymous for part in psutil.Process().memory_maps()) / 1e6
+
+    dataset = EpisodeDataset(folder)
+    ready()
+    before = own()
+    storage = dataset.storage()
+    for steps in torch.randperm(len(storage)).split(BATCH):
+        storage.get(steps)
+    return own() - before
+
+
+def states(repeats):
+    """Uniform batches without images, in CPU time."""
+    torch.manual_seed(0)
+    rows = []
+    for size, episodes, length in [(17, 100, 1000), (17, 2000, 50), (348, 100, 1000)]:
+        with tempfile.TemporaryDirectory() as folder:
+            store_states(folder, size, episodes, length)
+            storage, started = EpisodeDataset(folder).storage(), time.thread_time()
+            storage.get(torch.arange(0, len(storage), length))
+            first = time.thread_time() - started
+            memmap = as_memmap(storage, folder, leave_out=("episode", "collector"))
+            peer, ours = batch_times(
+                (memmap, storage), RandomSampler, 50 * repeats, time.thread_time
+            )
+            _, memory = added_memory(sample_states, folder, interval=1)
+        cells = [f"{1e6 * peer:.0f} µs", f"{ours / peer:.2f}", f"{first:.1f} s", f"{memory:.0f} MB"]
+        rows.append([f"{episodes} x {length} steps of {size} float64", *cells])
+    print_table(["Episodes", "Memmap", "Ours / memmap", "First use of all", "Own memory"], rows)
 
 
 def record_long(ready, folder, frames, steps, kind):

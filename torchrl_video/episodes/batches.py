@@ -1,6 +1,7 @@
 """Reads steps of any stored episodes into one batch, on several threads."""
 
-from collections.abc import Callable, Iterator, Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,11 +18,12 @@ from torchrl_video.arrays.keys import Key
 from torchrl_video.episode_files.layout import Column, Layout, Series
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.columns import from_bytes
-from torchrl_video.episodes.kinds import all_kinds
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media.pixels import Pixels
 
 Steps = NDArray[np.int64]
+
+HAS_OBSERVATION = ("next", "has_observation")
 
 _MAX_THREADS = 8
 _STEPS_IN_A_TASK = 64
@@ -35,6 +37,9 @@ class _Part(NamedTuple):
     steps: list[int]
     places: list[int]
 
+    def places_of_last_step(self) -> list[int]:
+        return self.places[bisect_left(self.steps, self.episode.manifest.steps - 1) :]
+
 
 def read_steps(
     episodes: Sequence[StoredEpisode],
@@ -44,6 +49,8 @@ def read_steps(
     cache: Path | None = None,
 ) -> Entries:
     """Row i is step ``steps[i]`` of episode ``owners[i]``. What an episode lacks is zero.
+
+    The episodes must agree in their shapes, as `all_kinds` checks.
 
     Args:
         decodes: Says which images and compressed arrays are wanted.
@@ -56,11 +63,7 @@ def read_steps(
         batch.add(_Part(episodes[owner], rising[start:end], places[start:end]))
     if not len(steps):
         batch.add(_Part(episodes[0], [], []))
-    try:
-        return batch.finish()
-    except _ShapeError as error:
-        all_kinds(episodes, error.args[0].__eq__)  # It says which episodes disagree.
-        raise
+    return batch.finish()
 
 
 def read_episode(
@@ -74,15 +77,23 @@ def in_pieces(
     episode: StoredEpisode, decodes: Callable[[Key], bool] = lambda key: True
 ) -> Iterator[tuple[Steps, Entries]]:
     """All steps, a few at a time."""
-    count, widths = episode.manifest.steps, episode.manifest.layout.record_width
-    size = max(1, min(4096, (16 << 20) // widths))
+    count, size = episode.manifest.steps, piece_size(episode)
     for start in range(0, count, size):
         steps = np.arange(start, min(count, start + size), dtype=np.int64)
         yield steps, read_episode(episode, steps, decodes)
 
 
-class _ShapeError(KeyError):
-    pass
+def piece_size(episode: StoredEpisode) -> int:
+    return max(1, min(4096, (16 << 20) // episode.manifest.layout.record_width))
+
+
+def done_keys(keys: Iterable[Key]) -> list[Key]:
+    """The env's, and those of its groups."""
+    return [key for key in keys if key[0] == "next" and key[-1] == "done"]
+
+
+def truncation_of(done_key: Key) -> Key:
+    return (*done_key[:-1], "truncated")
 
 
 class _Batch:
@@ -94,6 +105,7 @@ class _Batch:
         self._entries = Entries()
         self._bytes = 0
         self._truncated: list[int] | None = None
+        self._fillers: list[int] | None = None
 
     def add(self, part: _Part) -> None:
         episode, manifest = part.episode, part.episode.manifest
@@ -112,9 +124,9 @@ class _Batch:
                 values[place] = value
         self._entries.groups |= manifest.groups
         if manifest.truncated:
-            pairs = zip(part.places, part.steps, strict=True)
-            self._truncated = self._truncated or []
-            self._truncated += [place for place, step in pairs if step == manifest.steps - 1]
+            self._truncated = (self._truncated or []) + part.places_of_last_step()
+        if not manifest.has_last_observation:
+            self._fillers = (self._fillers or []) + part.places_of_last_step()
 
     def finish(self) -> Entries:
         self._run_tasks()
@@ -124,10 +136,12 @@ class _Batch:
                 _merge(tensors, column.key, from_bytes(column, rows[:, place]), places)
         for column, (content, places) in self._series.items():
             _merge(tensors, column.key, from_bytes(column, content), places)
-        for key, done in [] if self._truncated is None else list(tensors.items()):
-            if key[0] == "next" and key[-1] == "done":
-                truncated = tensors.setdefault((*key[:-1], "truncated"), torch.zeros_like(done))
-                done[self._truncated] = truncated[self._truncated] = True
+        for key in [] if self._truncated is None else done_keys(tensors):
+            truncated = tensors.setdefault(truncation_of(key), torch.zeros_like(tensors[key]))
+            tensors[key][self._truncated] = truncated[self._truncated] = True
+        if self._fillers is not None:
+            tensors[HAS_OBSERVATION] = torch.ones(self._count, 1, dtype=torch.bool)
+            tensors[HAS_OBSERVATION][self._fillers] = False
         return self._entries
 
     def _reserve(self, width: int, episode: StoredEpisode) -> None:
@@ -200,7 +214,5 @@ class _Batch:
 def _merge(tensors: dict[Key, Tensor], key: Key, values: Tensor, places: Any) -> None:
     """``values`` has a row for each place of the batch, and is zero outside ``places``."""
     if (known := tensors.setdefault(key, values)) is not values:
-        if known.shape != values.shape:
-            raise _ShapeError(key)
         known = tensors[key] = known.to(torch.promote_types(known.dtype, values.dtype))
         known[places] = values[places].to(known.dtype)

@@ -22,10 +22,12 @@ from torchrl_video.compat.start_method import same_start_method
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.episodes.annotating import annotated
-from torchrl_video.episodes.batches import read_episode
+from torchrl_video.episodes.batches import Steps, read_episode
+from torchrl_video.episodes.endings import Endings
 from torchrl_video.episodes.export.lerobot import Task, write_lerobot
 from torchrl_video.episodes.export.minari import write_minari
 from torchrl_video.episodes.export.source import Source
+from torchrl_video.episodes.joined import JoinedEpisodes
 from torchrl_video.episodes.pictures import picture_keys, pictures
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.rgb import RGBConverter, Style
@@ -52,7 +54,8 @@ class EpisodeDataset:
 
     ``dataset[i]`` is episode ``i`` as ``env.rollout`` gives it, and ``dataset[i, a:b]`` decodes
     only those steps. ``dataset[a:b]`` and ``dataset[[i, j]]`` are smaller datasets. A damaged
-    episode raises when it is read, and leaves the others alone.
+    episode raises when it is read, and leaves the others alone. Iteration gives episodes that can
+    follow each other in a replay buffer: an unfinished one then ends as truncated.
 
     Args:
         directory: One that a recorder was given, or a list of them, which follow each other.
@@ -79,7 +82,8 @@ class EpisodeDataset:
         return len(self._episodes)
 
     def __iter__(self) -> Iterator[TensorDictBase]:
-        return map(self.__getitem__, range(len(self)))
+        endings = Endings(episode.manifest for episode in self._episodes if episode.is_sound)
+        return (_read(each, np.arange(each.manifest.steps), endings) for each in self._episodes)
 
     @overload
     def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
@@ -100,32 +104,32 @@ class EpisodeDataset:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
-        from torchrl_video.episodes.tensordicts import to_tensordict
-
-        episode.check_sizes()
-        asked = np.array(wanted, np.int64, ndmin=1)
-        with episode.blamed():
-            td = to_tensordict(read_episode(episode, asked), len(asked)).refine_names("time")
+        td = _read(episode, np.array(wanted, np.int64, ndmin=1))
         return td[0] if isinstance(wanted, int) else td
 
     def filter(self, predicate: Callable[[Clip], bool]) -> Self:
         """The episodes whose `Clip` passes, as in ``lambda e: e.episode_return > 100``."""
         return self._with([episode for episode in self._readable() if predicate(episode.clip)])
 
-    def storage(self, *, cache: Directory | None = None) -> EpisodeStorage:
+    def storage(
+        self, *, cache: Directory | None = None, episode_key: NestedKey | None = None
+    ) -> EpisodeStorage:
         """All steps, for a TorchRL ``ReplayBuffer`` with any sampler that only reads.
 
         Args:
             cache: A folder in which each episode is decoded once, when it is first sampled.
+            episode_key: Where each sampled step is to have its episode's place in the dataset.
         """
         episodes = self._readable()
-        if not episodes:
-            raise ValueError("The dataset is empty, so there is nothing to sample.")
+        if not any(episode.manifest.usable_steps for episode in episodes):
+            lack = "has no step with its next observation" if episodes else "is empty"
+            raise ValueError(f"The dataset {lack}, so there is nothing to sample.")
+        label = None if episode_key is None else as_key(episode_key)
         folder = None if cache is None else make_local_folder(cache, "cache")
         with same_start_method():
             from torchrl_video.episodes.storage import EpisodeStorage
 
-            return EpisodeStorage(episodes, folder)
+            return EpisodeStorage(JoinedEpisodes(episodes, folder), label)
 
     def write_video(
         self,
@@ -216,6 +220,17 @@ class EpisodeDataset:
             else:
                 readable.append(episode)
         return readable
+
+
+def _read(episode: StoredEpisode, steps: Steps, endings: Endings | None = None) -> TensorDictBase:
+    from torchrl_video.episodes.tensordicts import to_tensordict
+
+    episode.check_sizes()
+    with episode.blamed():
+        entries = read_episode(episode, steps)
+        if endings is not None:
+            endings.mark(entries.tensors, torch.from_numpy(steps == episode.manifest.steps - 1))
+        return to_tensordict(entries, len(steps)).refine_names("time")
 
 
 def _with_outcomes(run: AnyPath, episodes: list[StoredEpisode]) -> list[StoredEpisode]:

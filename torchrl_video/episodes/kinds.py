@@ -1,5 +1,6 @@
 """The dtype and shape that each tensor has across some episodes."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,14 @@ from torchrl_video.episodes.stored import StoredEpisode
 class Kind(NamedTuple):
     dtype: torch.dtype
     shape: tuple[int, ...]
+
+    @property
+    def width(self) -> int:
+        """In bytes."""
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def zeros(self, rows: int) -> torch.Tensor:
+        return torch.zeros(rows, *self.shape, dtype=self.dtype)
 
 
 def all_kinds(

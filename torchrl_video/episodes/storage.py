@@ -1,8 +1,7 @@
 """Stored episodes as the storage of a TorchRL replay buffer."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Collection
 from functools import cached_property, partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,47 +9,45 @@ import torch
 from tensordict import TensorDictBase
 from torchrl.data import LazyStackStorage, Storage
 
-from torchrl_video.arrays.entries import Entries, concatenate
 from torchrl_video.arrays.keys import Key, is_member
-from torchrl_video.episodes.batches import Steps, read_steps
-from torchrl_video.episodes.kinds import Kind, all_kinds, check_nesting
+from torchrl_video.episodes.batches import Steps
+from torchrl_video.episodes.joined import JoinedEpisodes
 from torchrl_video.episodes.lazy import LazyTensor
-from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.episodes.tensordicts import to_tensordict
 
 
 class EpisodeStorage(LazyStackStorage):
     """All steps of some episodes, end to end. It is read-only, and decodes what is sampled.
 
-    Each step has ``"episode"`` and ``("collector", "traj_ids")``: its episode's place in the
-    dataset. Samplers read ``storage[:]`` to find the episodes, so its entries are decoded only
-    when they are used.
+    A sample has the entries of a rollout, so that the two can be joined. Samplers find the episodes
+    in a slice of the storage, so that also has ``"episode"`` and ``("collector", "traj_ids")``.
+    The entries of ``storage[:]`` are decoded only when they are used.
     """
 
     # A replay buffer takes batches as they are only from a few classes. This inherits nothing else.
     __getstate__ = Storage.__getstate__
     __iter__ = Storage.__iter__
 
-    def __init__(self, episodes: Sequence[StoredEpisode], cache: Path | None = None) -> None:
-        check_nesting(episodes)
-        self._episodes, self._cache = list(episodes), cache
-        self._starts = np.cumsum([0, *(episode.manifest.steps for episode in episodes)])
+    def __init__(self, joined: JoinedEpisodes, episode_key: Key | None) -> None:
+        self._joined, self._episode_key = joined, episode_key
         super().__init__(max_size=len(self))
 
     def __len__(self) -> int:
-        return int(self._starts[-1])
+        return len(self._joined)
 
     def __getitem__(self, index: Any) -> TensorDictBase:
         if isinstance(index, slice) and index == slice(None):
             return self._with_lazy_entries(self._outline.copy(), self._all_steps)
+        if isinstance(index, slice):
+            return self._labelled(self.get(index), self._steps(index))
         if not isinstance(index, tuple) or (steps := self._steps(index)).ndim != 1:
             return self.get(index)
         # This is how a sampler looks at the flags of a batch, before the buffer reads it.
-        return self._with_lazy_entries(self._batch(steps, is_member), steps)
+        return self._with_lazy_entries(self._without_values(steps), steps)
 
     def get(self, index: Any) -> TensorDictBase:
         steps = self._steps(index)
-        td = self._batch(steps.reshape(-1), lambda key: True)
+        td = self._batch(steps.reshape(-1), self._joined.kinds)
         return td if steps.ndim == 1 else td.reshape(steps.shape) if steps.ndim else td[0]
 
     def contains(self, item: Any) -> Any:
@@ -81,63 +78,50 @@ class EpisodeStorage(LazyStackStorage):
             index = range(len(self))[index]
         wanted = np.asarray(index)
         wanted = wanted.nonzero()[0] if wanted.dtype == bool else wanted.astype(np.int64)
-        if not wanted.size or wanted.min() < -len(self) or wanted.max() >= len(self):
-            raise IndexError(f"Ask for one or more of the storage's {len(self)} steps.")
-        return np.asarray(wanted % len(self))
+        count = len(self)
+        if not wanted.size or wanted.min() < -count or wanted.max() >= count:
+            raise IndexError(f"Ask for one or more of the storage's {count} steps.")
+        return np.asarray(wanted % count)
 
-    def _batch(self, steps: Steps, decodes: Callable[[Key], bool]) -> TensorDictBase:
-        owners, entries = self._read(steps, decodes)
-        return _label(to_tensordict(entries, len(steps)), torch.from_numpy(owners))
+    def _batch(self, steps: Steps, keys: Collection[Key]) -> TensorDictBase:
+        entries = self._joined.entries(steps, keys)
+        if self._episode_key is not None:
+            entries.tensors[self._episode_key] = torch.from_numpy(self._joined.owners(steps))
+        return to_tensordict(entries, len(steps), device="cpu")
 
-    def _read(self, steps: Steps, decodes: Callable[[Key], bool]) -> tuple[Steps, Entries]:
-        """Each step's episode, and the entries."""
-        owners = np.searchsorted(self._starts, steps, side="right") - 1
-        own = steps - self._starts[owners]
-        return owners, read_steps(self._episodes, owners, own, decodes, self._cache)
+    def _without_values(self, steps: Steps) -> TensorDictBase:
+        """A stack of unlike agents cannot be lazy twice over, so only their entries are read."""
+        return self._batch(steps, list(filter(is_member, self._joined.kinds)))
 
     def _with_lazy_entries(self, td: TensorDictBase, steps: Steps) -> TensorDictBase:
         present = set(td.keys(include_nested=True))
-        for key, (dtype, shape) in self._kinds.items():
-            name = key if len(key) > 1 else key[0]
-            if not is_member(key) and (key == ("episode",) or name not in present):
+        for key, (dtype, shape) in self._joined.kinds.items():
+            if not is_member(key) and (key if len(key) > 1 else key[0]) not in present:
                 read = partial(self._read_entry, key, steps)
                 td[key] = LazyTensor((len(steps), *shape), dtype, read)
         return td
 
     def _read_entry(self, key: Key, steps: Steps, rows: Steps) -> torch.Tensor:
-        dtype, shape = self._kinds[key]
-        values = self._read(steps[rows], key.__eq__)[1].tensors.get(key)
-        return torch.zeros(len(rows), *shape, dtype=dtype) if values is None else values.to(dtype)
+        return self._joined.tensors(steps[rows], [key])[key]
+
+    def _labelled(self, td: TensorDictBase, steps: Steps) -> TensorDictBase:
+        owners = torch.from_numpy(self._joined.owners(steps))
+        if ("episode",) not in self._joined.kinds:
+            td.setdefault("episode", owners)
+        return td.set(("collector", "traj_ids"), owners)
 
     @cached_property
     def _all_steps(self) -> Steps:
         return np.arange(len(self))
 
     @cached_property
-    def _kinds(self) -> dict[Key, Kind]:
-        return all_kinds(self._episodes)
-
-    @cached_property
     def _outline(self) -> TensorDictBase:
         """What the manifests alone tell."""
-        manifests = [episode.manifest for episode in self._episodes]
-        parts = [
-            Entries({}, {key: c.at(range(m.steps)) for key, c in m.objects.items()}, m.groups)
-            for m in manifests
-        ]
-        entries = concatenate(parts, np.diff(self._starts).tolist())
-        if any(map(is_member, self._kinds)):  # A stack of unlike agents cannot be lazy twice over.
-            entries.tensors = self._read(self._all_steps, is_member)[1].select(is_member).tensors
-        td = to_tensordict(entries, len(self))
-        ends = torch.from_numpy(self._starts[1:] - 1)
-        done, terminated = torch.zeros(2, len(self), 1, dtype=torch.bool)
-        done[ends] = True  # An unfinished episode counts as truncated, so no slice runs past it.
-        terminated[ends, 0] = torch.tensor([bool(e.clip.terminated) for e in self._episodes])
+        joined = self._joined
+        done, terminated = np.zeros((2, len(self), 1), bool)
+        for episode, end in zip(joined.episodes, joined.starts[1:], strict=True):
+            if episode.manifest.usable_steps:
+                done[end - 1], terminated[end - 1] = True, bool(episode.clip.terminated)
         flags = {"done": done, "terminated": terminated, "truncated": done & ~terminated}
-        owners = torch.repeat_interleave(torch.from_numpy(np.diff(self._starts)))
-        return _label(td.update({"next": flags}), owners)
-
-
-def _label(td: TensorDictBase, owners: torch.Tensor) -> TensorDictBase:
-    td.setdefault("episode", owners)
-    return td.set(("collector", "traj_ids"), owners)
+        td = self._without_values(self._all_steps).update({"next": flags})
+        return self._labelled(td, self._all_steps)

@@ -14,9 +14,11 @@ from torchrl_video.arrays.entries import Entries, PerMember
 from torchrl_video.arrays.keys import Key, is_member, member_number
 
 
-def to_tensordict(entries: Entries, length: int, batch: tuple[int, ...] = ()) -> TensorDict:
+def to_tensordict(
+    entries: Entries, length: int, batch: tuple[int, ...] = (), device: str | None = None
+) -> TensorDict:
     """``entries`` has a row for each env of ``batch`` at each of ``length`` steps."""
-    td = TensorDict(batch_size=[length, *batch])
+    td = TensorDict(batch_size=[length, *batch], device=device)
     for key, shape in sorted(entries.groups.items()):
         td[key] = TensorDict(batch_size=[length, *batch, *shape])
     apart: dict[Key, Any] = {}

@@ -39,6 +39,7 @@ REUSE_SPARES_OPEN_PORTS = _native.REUSE_SPARES_OPEN_PORTS
 adopt = _native.adopt
 after_fork = _native.after_fork
 after_termination = _termination.after_termination
+allocate = _native.allocate
 at_termination = _termination.at_termination
 belongs_to_user = _native.belongs_to_user
 create_shared_memory = _native.create_shared_memory

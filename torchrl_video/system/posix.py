@@ -39,6 +39,14 @@ def belongs_to_user(path: Path) -> bool:
     return path.lstat().st_uid == os.getuid()
 
 
+def allocate(descriptor: int, size: int) -> None:
+    """Give an empty file its room. Writing to a mapped hole on a full disk kills the process."""
+    if hasattr(os, "posix_fallocate"):
+        os.posix_fallocate(descriptor, 0, size)
+    else:
+        os.ftruncate(descriptor, size)
+
+
 def pipe() -> tuple[int, int]:
     """The reading and the writing end of a pipe that holds at least 8 kB."""
     reading, writing = map(_out_of_the_way, os.pipe())

@@ -30,6 +30,10 @@ def belongs_to_user(path: Path) -> bool:
     return True
 
 
+def allocate(descriptor: int, size: int) -> None:
+    os.ftruncate(descriptor, size)
+
+
 def pipe() -> tuple[int, int]:
     reading, writing = _winapi.CreatePipe(None, _PIPE_BYTES)
     return adopt(reading), adopt(writing)
