@@ -7,7 +7,6 @@ import warnings
 from contextlib import suppress
 
 import gymnasium
-import numpy as np
 import pytest
 from torchrl.envs import ConditionalSkip, Transform
 
@@ -17,7 +16,6 @@ from test.loops.envs import Painted
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
-    EpisodeWriter,
     RecordEpisodes,
     Recorder,
     RecordVectorVideo,
@@ -211,11 +209,8 @@ def test_warnings_point_at_the_users_line(run):
         env.rollout(3)
         env.close()
         VideoRecorder(run, "t").close()
-        with EpisodeWriter(run, num_envs=1, autoreset="same_step") as writer:
-            writer.reset(ones := np.ones(1))
-            writer.step(ones, ones, ones, ones)
     ours = [each for each in caught if each.category is UserWarning]
-    assert [each.filename for each in ours] == [__file__] * 3
+    assert [each.filename for each in ours] == [__file__] * 2
 
 
 def test_a_handler_that_dumps_and_exits_in_mid_step(run, on_next_write):

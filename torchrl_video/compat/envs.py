@@ -69,6 +69,11 @@ def is_trial() -> bool:
     return _torchrl_caller(("check_env_specs", "init_stats")) is not None
 
 
+def is_throwaway() -> bool:
+    """Whether an ``EnvCreator`` has made the env only to step it once."""
+    return _torchrl_caller(("init_",)) is not None
+
+
 def truncating_rollout() -> int | None:
     """The most steps of the running rollout, if it is to mark its last as truncated.
 

@@ -131,7 +131,12 @@ class StepsWriter(Writer[EpisodeJob]):
         """Safe to repeat. Returns whether the draft had all the steps."""
         assert job.name is not None
         if not (target := job.folder.with_name(job.name)).exists():
-            manifest = replace(job.manifest, objects=self._objects(job.manifest.steps))
+            steps = job.manifest.steps
+            manifest = replace(
+                job.manifest,
+                objects=self._objects(steps),
+                has_last_observation={"unobserved": steps - 1} not in self._journal(),
+            )
             try:
                 self._draft.store(manifest, target, self.syncs)
             except LostStepsError:

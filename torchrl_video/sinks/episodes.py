@@ -144,7 +144,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                     self._store(CopyParcel, episode)
                     episode.copied = steps
                 continue
-            if why is Cut.DISCARD or (steps <= self.info.trial_steps and not episode.copied):
+            is_trial = self.tracker.steps <= self.info.trial_steps and not episode.copied
+            if why is Cut.DISCARD or is_trial:
                 self._outlet.discard([episode.file])
             else:
                 self._close([episode])
@@ -178,6 +179,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
             batches = self._arrange(step, before, after)
             self._batches = batches if is_everyone else None
+        if step.done is not None:
+            for episode in self._episodes_in(step.done & step.moved & ~step.has_frame):
+                # Ahead of the step, so that no kill leaves its filler unmarked.
+                line = {"unobserved": self._steps.item(episode.row)}
+                self._outlet.tell(episode.file, json.dumps(line).encode())
         self._has_texts |= bool(before.objects or after.objects)
         for batch in batches:
             columns = batch.packer.pack(before, after, batch.rows)

@@ -7,7 +7,6 @@ from typing import Any
 import torch
 
 from torchrl_video._checks import optional_step
-from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.info import Info
@@ -22,7 +21,7 @@ from torchrl_video.adapters.loop.rollouts import Stacks
 from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
-from torchrl_video.arrays.masks import Mask, any_of
+from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.values import Copies, Either, Values
 from torchrl_video.sinks.episode_options import EpisodeOptions
@@ -102,10 +101,9 @@ class EpisodeWriter(Loop):
         outputs, final = observed | self._read_info(info), None
         if self._mode is AutoReset.SAME_STEP and step.done is not None:
             last, lacking = last_observations(observed, final_observation, step.done, envs)
-            self._check(_warn_of_lost_observations, lacking)
             last |= self._read_info(info, "final_info")
             merged = Either(step.done, Copies(outputs | last | results), Copies(outputs | results))
-            final = partial(_known, merged, envs.everyone)
+            final = partial(_known, merged, ~lacking)
         else:
             outputs |= results
         self._step(step, Copies(outputs), said, final)
@@ -172,14 +170,6 @@ class EpisodeWriter(Loop):
             if (value := arrays.lookup(info, (*inside, *key[1:]))) is not None:
                 entries |= _as_floats(read(value, key, self._envs))
         return entries
-
-
-def _warn_of_lost_observations(lacking: Mask) -> None:
-    if any_of(lacking):
-        warn(
-            "An env has reset itself and its last observation is lost, so NaN or zeros are "
-            "stored in its place. Pass final_observation."
-        )
 
 
 def _as_floats(entries: Entries) -> Entries:

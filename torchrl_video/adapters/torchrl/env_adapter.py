@@ -11,7 +11,11 @@ from typing import Any
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, Transform
 
-from torchrl_video.adapters.torchrl.fillers import rules_out_fillers, unmarked_filler_rows
+from torchrl_video.adapters.torchrl.fillers import (
+    lost_rows,
+    rules_out_fillers,
+    unmarked_filler_rows,
+)
 from torchrl_video.adapters.torchrl.inspect_env import OnDone, Specs, inspect_env
 from torchrl_video.adapters.torchrl.own_resets import OwnResets
 from torchrl_video.adapters.torchrl.renderers import Renderers
@@ -22,7 +26,12 @@ from torchrl_video.adapters.torchrl.values import RenderedValues, TensorDictValu
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.arrays.masks import without
-from torchrl_video.compat.envs import is_trial, truncating_rollout, was_step_broken_off
+from torchrl_video.compat.envs import (
+    is_throwaway,
+    is_trial,
+    truncating_rollout,
+    was_step_broken_off,
+)
 from torchrl_video.compat.tensors import OWN_DICT
 from torchrl_video.core.envs import EnvSelection
 from torchrl_video.core.recorder import RecorderCore
@@ -30,7 +39,7 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter
 from torchrl_video.overlays.keys import with_parts
 from torchrl_video.overlays.numbers import COLUMNS
-from torchrl_video.sinks.episodes import EpisodeSink
+from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.video.options import VideoOptions
 
 _STEP, _RESET = "step", "reset"
@@ -64,7 +73,11 @@ class EnvAdapter(Adapter):
         keys, shown = ((), ()) if video is None else (video.keys, (*video.overlay, *video.curves))
         renderers = self._renderers = Renderers(recorder, env, video)
         later = getattr(core.options, "later", False)
-        info, self._traits = inspect_env(recorder, specs, keys, renderers.lazy_keys, later is True)
+        stores_episodes = isinstance(core.options, EpisodeOptions)
+        used = core.options.in_keys if stores_episodes else keys
+        info, self._traits = inspect_env(recorder, specs, used, renderers.lazy_keys, later is True)
+        if stores_episodes and not is_throwaway():
+            info = replace(info, trial_steps=0)
         self._values: MakeValues = TensorDictValues
         if later:
             scene, self._values = find_scene(later, keys, env(), info.observation_keys)
@@ -80,8 +93,10 @@ class EnvAdapter(Adapter):
             key in info.action_keys for key in with_parts(shown, info.action_keys)
         )
         self._reads_inputs = video is None or any("/".join(key) not in COLUMNS for key in shown)
-        self._stores_flags = video is None and not isinstance(self.stream.sink, EpisodeSink)
-        self._may_hide_fillers = video is not None and later is not True and not renderers.on_demand
+        self._stores_flags = video is None and not stores_episodes
+        self._may_hide_fillers = stores_episodes or (
+            video is not None and later is not True and not renderers.on_demand
+        )
         self._reader: StepReader | None = None
         self._own_resets: OwnResets | None = None
         self._running: RunningRows | None = None
@@ -262,10 +277,12 @@ class EnvAdapter(Adapter):
 
     def _leave_out_fillers(self, step: Step, outputs: TensorDictValues) -> None:
         """For an env that may reset itself without saying so."""
-        assert self._video is not None
         ended, info = without(step.done, ~step.moved), self.stream.sink.info
         untouched = self._traits.untouched_keys
-        fillers = unmarked_filler_rows(outputs, ended, self._video, info, untouched)
+        if self._video is None:
+            fillers = lost_rows(outputs, ended, untouched, resets_itself=False)
+        else:
+            fillers = unmarked_filler_rows(outputs, ended, self._video, info, untouched)
         step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)
 
     def _as_whole_batch(
@@ -297,7 +314,9 @@ class EnvAdapter(Adapter):
             on_done = OnDone.BLANK if traits.on_done is OnDone.LATE else traits.on_done
             blanked = () if self._stores_flags else observed
             first_keys = {*seen} & {*observed}
-            self._own_resets = OwnResets(on_done, self._video, sink.info, first_keys, blanked)
+            self._own_resets = OwnResets(
+                on_done, self._video, sink.info, first_keys, blanked, traits.untouched_keys
+            )
         self._reader = self._new_reader(envs)
         return self._reader
 

@@ -1,6 +1,7 @@
 """Tells the filler that stands for a lost observation from a true image."""
 
 from collections.abc import Callable, Collection
+from functools import reduce
 from operator import attrgetter
 
 import numpy as np
@@ -13,6 +14,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import either, unless_empty
 from torchrl_video.core.envs import EnvInfo
+from torchrl_video.episode_files.layout import Image
 from torchrl_video.frames.layout import find_views
 from torchrl_video.sinks.video.options import VideoOptions
 
@@ -73,6 +75,28 @@ def unmarked_filler_rows(
     return filler_rows(values, done, options, info)
 
 
+def lost_rows(
+    values: TensorDictValues, done: Array, witnesses: Collection[Key], resets_itself: bool
+) -> Array:
+    """Which of the envs that are done have fillers for their observation, to go by these entries.
+
+    NaN is always one. A state may truly be 0 or -1, and a picture black, so those count only all
+    together, unless the env is known to reset itself.
+    """
+    found = [values.tensor(key) for key in witnesses]
+    entries = [values.envs.rows(value) for value in found if value is not None and value.numel()]
+    entries = [rows if type(rows) is np.ndarray else host.as_numbers(rows) for rows in entries]
+    images = [rows for rows in entries if rows.ndim > 2 and Image.of((), "uint8", rows.shape[1:])]
+    lost = [_among(done, rows, _is_nan) for rows in entries if "float" in str(rows.dtype)]
+    if resets_itself:
+        lost += [_among(done, rows, _is_blank) for rows in images if "uint8" in str(rows.dtype)]
+    if resets_itself or images:
+        for rows in entries:
+            done = _among(done, rows, _is_placeholder)
+        lost.append(done)
+    return unless_empty(reduce(either, lost)) if lost else None
+
+
 def _among(done: Array, rows: Array, test: Callable[[Array], Array]) -> Array:
     """Which of the envs that are done pass a test. On an accelerator, all are put to it."""
     rows = rows if type(rows) is np.ndarray else host.as_numbers(rows)
@@ -91,6 +115,13 @@ def _is_blank(rows: Array) -> Array:
         rows = rows.reshape(len(rows), -1)
         return ~(rows.nan_to_num() if rows.is_floating_point() else rows).any(1).bool()
     return [not np.count_nonzero(np.nan_to_num(rows) if rows.dtype.kind == "f" else rows)]
+
+
+def _is_placeholder(rows: Array) -> Array:
+    """TorchRL fills signed integers with -1."""
+    if not str(rows.dtype).removeprefix("torch.").startswith("int"):
+        return _is_blank(rows)
+    return either(_is_blank(rows), (rows == -1).reshape(len(rows), -1).all(1))
 
 
 def _is_nan(rows: Array) -> Array:

@@ -77,16 +77,17 @@ class Specs:
 def inspect_env(
     recorder: Transform,
     specs: Specs,
-    image_keys: Sequence[Key],
+    image_keys: Sequence[Key] | None,
     on_demand_keys: Sequence[Key],
     reads_simulator: bool,
 ) -> tuple[EnvInfo, EnvTraits]:
-    """Describe the env as ``recorder`` sees it."""
+    """Describe the env as ``recorder`` sees it. Without ``image_keys``, that takes every entry."""
     env = container_of(recorder)
     base, earlier = innermost(env), transforms_before(recorder)
     later = list(all_transforms(env))[len(earlier) + 1 :]
     renderers = [t for t in earlier if isinstance(t, PixelRenderTransform)]
     rendered = {*on_demand_keys, *(as_key(key) for t in renderers for key in t.out_keys)}
+    image_keys = [*rendered] if image_keys is None else image_keys
     on_done, frame_rate = _traits(
         env, earlier, reads_simulator or not rendered.isdisjoint(image_keys)
     )

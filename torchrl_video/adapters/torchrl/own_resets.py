@@ -1,6 +1,6 @@
 """Every way in which a TorchRL env can reset itself ends here, as the flags of steps."""
 
-from torchrl_video.adapters.torchrl.fillers import filler_rows
+from torchrl_video.adapters.torchrl.fillers import filler_rows, lost_rows
 from torchrl_video.adapters.torchrl.inspect_env import OnDone
 from torchrl_video.adapters.torchrl.values import BlankedValues, TensorDictValues
 from torchrl_video.arrays import host
@@ -17,6 +17,7 @@ class OwnResets:
     Args:
         first_keys: The observations that a true reset gives.
         blanked: Those to blank where they already belong to the next episode.
+        untouched: Those that reach the recorder as the env gave them.
 
     Attributes:
         unreset: The envs that have reset themselves, and whose reset has not been seen.
@@ -29,9 +30,12 @@ class OwnResets:
         info: EnvInfo,
         first_keys: set[Key],
         blanked: tuple[Key, ...],
+        untouched: frozenset[Key],
     ) -> None:
         self.on_done, self._video, self._info = on_done, video, info
         self._first_keys, self._blanked = first_keys, blanked
+        # TorchRL passes on a vector env's final observation only under this name.
+        self._witnesses = untouched or (() if info.loses_last else [("observation",)])
         self.unreset: Array = None
         self._restarted: Array = None  # The envs that began anew in the last move.
 
@@ -43,9 +47,8 @@ class OwnResets:
             return steps
         if self.on_done is OnDone.BLANK or (self.on_done is OnDone.FIRST and video is None):
             self.unreset = ended
-            if video is not None and not is_paused:
-                fillers = filler_rows(outputs, ended, video, self._info)
-                move.has_frame = without(move.has_frame, fillers)
+            if not is_paused and (lost := self._lost(outputs, ended)) is not None:
+                move.has_frame = without(move.has_frame, lost)
         elif video is not None:
             move.first = self._restarted = ended
             move.first_info = outputs if self.on_done is OnDone.NATIVE else None
@@ -54,7 +57,16 @@ class OwnResets:
             steps[-1].first_info, self._restarted = outputs, ended
             if not is_paused:
                 move.frames = BlankedValues(outputs.td, outputs.envs, self._blanked, ended)
+                move.has_frame = without(move.has_frame, ended)
         return steps
+
+    def _lost(self, outputs: TensorDictValues, ended: Array) -> Array:
+        """A transform may have ended an episode that the env has not, and so lost nothing."""
+        if self._video is not None:
+            return filler_rows(outputs, ended, self._video, self._info)
+        if self.on_done is OnDone.FIRST:
+            return ended
+        return lost_rows(outputs, ended, self._witnesses, resets_itself=True)
 
     def see_late_end(self, late: Step) -> None:
         if late.done is not None and self._restarted is not None:

@@ -8,10 +8,11 @@ import numpy as np
 import torch
 from tensordict import TensorDictBase
 
+from torchrl_video.adapters.torchrl.fillers import lost_rows
 from torchrl_video.adapters.torchrl.steps import StepReader
 from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays.keys import FLAGS, Key, as_key
-from torchrl_video.arrays.masks import Mask, any_of, on_host, unless_empty
+from torchrl_video.arrays.masks import Mask, any_of, on_host, unless_empty, without
 from torchrl_video.core.envs import EnvInfo, EnvSelection
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
@@ -107,6 +108,11 @@ class RolloutAdapter(Adapter):
             steps.append(Step(first, envs.everyone, first=begins, first_info=first, gap=late))
         steps.append(move := reader.move(td["next"], outputs))
         move.inputs = inputs
+        if (known := self._column(td, ("next", "has_observation"), envs)) is not None:
+            move.has_frame = known
+        elif move.done is not None:
+            lost = lost_rows(outputs, move.done, self._observed, resets_itself=False)
+            move.has_frame = move.has_frame if lost is None else without(move.has_frame, lost)
         for step in steps if self._pauses else ():
             step.frames = None
         self.stream.add(steps, began)
