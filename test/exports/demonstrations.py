@@ -26,7 +26,7 @@ def observe(episode, step):
 
 def record(folder, change=lambda observation, episode: observation):
     """The first succeeds, the second runs out of time, and the third is not finished."""
-    options = {"success_key": "solved", "in_keys": [("info", "distance")]}
+    options = {"fps": 30, "success_key": "solved", "in_keys": [("info", "distance")]}
     with EpisodeWriter(folder, **options) as writer:
         for episode, length in enumerate(LENGTHS):
             writer.reset(change(observe(episode, 0), episode))

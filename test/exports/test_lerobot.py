@@ -2,7 +2,6 @@
 
 import json
 import os
-from importlib.util import find_spec
 from pathlib import Path
 
 import gymnasium
@@ -10,11 +9,9 @@ import numpy as np
 import pytest
 import torch
 
-from test.envs import PaintedEnv
-from test.episodes.test_episodes import Extras
 from test.exports.demonstrations import LENGTHS, TASKS, observe, record
 from test.helpers import ROOT, leftovers, mean_error, needs, run_script
-from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, RecordEpisodes, read_video
+from torchrl_video import EpisodeDataset, EpisodeWriter, RecordEpisodes, read_video
 
 parquet = pytest.importorskip("pyarrow.parquet")
 
@@ -22,17 +19,6 @@ parquet = pytest.importorskip("pyarrow.parquet")
 @pytest.fixture(scope="module")
 def dataset(tmp_path_factory):
     return record(tmp_path_factory.mktemp("stored"))
-
-
-@pytest.fixture(params=["pyav", "torchcodec"])
-def load(request):
-    if not find_spec("lerobot"):
-        pytest.skip("needs lerobot")
-    from lerobot.datasets.lerobot_dataset import LeRobotDataset
-
-    return lambda root, **options: LeRobotDataset(
-        "any/name", root, video_backend=request.param, return_uint8=True, **options
-    )
 
 
 def features(root):
@@ -46,14 +32,12 @@ def test_every_value_and_frame(dataset, load):
     for index, (episode, step) in enumerate(steps):
         sample, seen = loaded[index], observe(episode, step)
         is_last = step == LENGTHS[episode] - 1
-        assert sample["observation.state"].tolist() == [seen["gripper"], *seen["joints"]]
+        assert sample["observation.state"].tolist() == [*seen["joints"], seen["gripper"]]
         assert sample["action"].tolist() == [step + 1, -episode]
         assert np.array_equal(sample["observation.images.front"].movedim(0, -1), seen["front"])
         assert np.array_equal(sample["observation.images.wrist"], seen["wrist"])
         assert np.array_equal(sample["observation.labels"], seen["labels"])
-        assert (
-            np.abs(sample["observation.images.depth"][0].numpy() - 1000 * seen["depth"]).max() < 2
-        )
+        assert np.array_equal(sample["observation.depth"], seen["depth"])
         assert (sample["task"], sample["next.reward"]) == (TASKS[episode], (step + 1) / 4)
         assert [sample[f"next.{name}"] for name in ("done", "truncated", "success")] == [
             is_last,
@@ -92,17 +76,123 @@ def test_both_versions_of_the_stored_format_in_one_export(load):
     assert torch.equal(found.movedim(1, -1), wanted)
 
 
-def test_lerobots_own_tool_deletes_an_episode(dataset, load):
-    from lerobot.datasets.dataset_tools import delete_episodes
+@pytest.mark.slow
+@pytest.mark.parametrize("load", ["torchcodec"], indirect=True)
+def test_lerobots_own_tools_keep_the_values_and_the_statistics(run, load):
+    from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets, split_dataset
 
-    delete_episodes(load(dataset.to_lerobot("out", keys=["wrist"])), [1], Path("fewer"))
-    wanted = torch.tensor(observe(2, 1)["wrist"])
-    assert mean_error(load("fewer")[6]["observation.images.wrist"], wanted) < 6
+    def change(seen, episode):
+        del seen["front"]  # They encode no picture with an odd side.
+        return seen | {"image": np.full((7, 7, 3), episode, np.uint8)}
+
+    dataset = record(run, change)
+    whole = load(dataset.to_lerobot("out"))
+    delete_episodes(whole, [1], Path("fewer"))
+    split_dataset(whole, {"train": [0, 2], "test": [1]}, Path("split"))
+    merge_datasets([load(dataset[[n]].to_lerobot(f"{n}")) for n in (0, 2)], "a/b", Path("merged"))
+    wanted, seen = load(dataset[[0, 2]].to_lerobot("wanted")).meta.stats, observe(2, 1)
+    for folder in ("fewer", "split/train", "merged"):
+        loaded = load(folder)
+        assert mean_error(loaded[6]["observation.images.wrist"], torch.tensor(seen["wrist"])) < 6
+        assert np.array_equal(loaded[6]["observation.depth"], seen["depth"])
+        for name in (
+            "action",
+            "observation.state",
+            "observation.depth",
+            "observation.images.wrist",
+        ):
+            for statistic in ("min", "max", "mean", "std", "count"):
+                found = loaded.meta.stats[name][statistic]
+                assert found == pytest.approx(wanted[name][statistic]), (folder, name, statistic)
+
+
+def test_each_episode_has_its_own_statistics(dataset, monkeypatch):
+    monkeypatch.setattr("torchrl_video.episodes.export.lerobot_videos._SAMPLED_FRAMES", 1)
+    rows = parquet.read_table(dataset.to_lerobot("out") / "meta/episodes").to_pylist()
+    for episode, (row, length) in enumerate(zip(rows, LENGTHS, strict=True)):
+        assert row["stats/action/mean"] == pytest.approx([(length + 1) / 2, -episode])
+        assert row["stats/action/q10"] == pytest.approx([1 + (length - 1) / 10, -episode])
+        assert row["stats/observation.images.wrist/mean"][2] == [
+            [pytest.approx(episode * 90 / 255)]
+        ]
+        assert row["stats/action/count"] == row["stats/observation.images.wrist/count"] == [length]
+
+
+@pytest.mark.parametrize("name", ["depth", "observation.images.depth"])
+@pytest.mark.parametrize("dtype", [np.float32, np.uint16])
+def test_depth_keeps_its_bits(run, load, name, dtype):
+    depth = np.random.default_rng(0).uniform(0.5, 60000, (16, 20, 1)).astype(dtype)
+    if dtype == np.float32:
+        depth[0, :3, 0] = np.nan, np.inf, -1
+    with EpisodeWriter(run, fps=10) as writer:
+        writer.reset({name: depth})
+        writer.step(0, {name: depth}, 0, True)
+    found = load(EpisodeDataset(run).to_lerobot("out"))[0]["observation.depth"]
+    assert np.array_equal(found, depth, equal_nan=True)
+
+
+@pytest.mark.parametrize(
+    "asking", [{"lossless": False}, {"keys": {"depth": "observation.images.depth"}}]
+)
+def test_a_depth_video_for_those_who_ask(dataset, load, asking):
+    pytest.importorskip("lerobot.datasets.depth_utils")
+    found = load(dataset.to_lerobot("out", **asking))[76]["observation.images.depth"]
+    assert np.abs(found[0].numpy() - 1000 * observe(2, 1)["depth"]).max() < 2
+
+
+def test_a_depth_video_is_refused_for_what_is_no_depth(run):
+    dataset = record(run, lambda seen, n: seen | {"depth": seen["depth"] - 1})
+    with pytest.raises(ValueError, match="'depth' runs from -1"):
+        dataset.to_lerobot("out", lossless=False)
+
+
+def test_lerobots_own_names_are_kept(run):
+    picture = observe(0, 0)["front"]
+    seen = {
+        "observation.environment_state": np.float32([7, 8]),
+        "observation.state": np.float32([1, 2]),
+        "observation.velocity": np.float32([3, 4]),
+        "observation.image": picture,
+        "observation.images.top": picture,
+        "battery": 5.0,
+    }
+    with EpisodeWriter(run, fps=10) as writer:
+        writer.reset(seen)
+        writer.step(0, seen, 0, True)
+    root = EpisodeDataset(run).to_lerobot("out")
+    (row,) = parquet.read_table(root / "data").to_pylist()
+    assert {name: value for name, value in row.items() if name.startswith("obs")} == {
+        "observation.environment_state": [7, 8],
+        "observation.state": [1, 2],
+        "observation.velocity": [3, 4],
+        "observation.battery": 5,
+    }
+    videos = [name for name, feature in features(root).items() if feature["dtype"] == "video"]
+    assert videos == ["observation.image", "observation.images.top"]
+
+
+def test_what_is_privileged_stays_out_of_the_state(run):
+    seen = {"state": 1.0, "privileged_state": 2.0, "environment_state": {"cube": 3.0}}
+    with EpisodeWriter(run, fps=10) as writer:
+        writer.reset(seen)
+        writer.step(0, seen, 0, True)
+    (row,) = parquet.read_table(EpisodeDataset(run).to_lerobot("out") / "data").to_pylist()
+    assert (row["observation.state"], row["observation.environment_state"]) == (1, [2, 3])
+
+
+def test_an_unknown_rate_is_asked_for(run):
+    with EpisodeWriter(run) as writer:
+        writer.reset(0.0)
+        writer.step(0, 0.0, 0, True)
+    for dataset in map(EpisodeDataset, (run, ROOT / "test/fixtures/v1/dataset")):
+        with pytest.raises(ValueError, match=r"episode 0 does not know\. Pass fps"):
+            dataset.to_lerobot("out")
+    assert not os.listdir()
 
 
 def test_only_the_action_and_the_success_of_the_episode_are_taken_for_them(run):
     seen = {"previous": {"action": 5.0}, "is_success": False}
-    with EpisodeWriter(run, success_key="solved", in_keys=[("info", "action")]) as writer:
+    with EpisodeWriter(run, fps=30, success_key="solved", in_keys=[("info", "action")]) as writer:
         writer.reset(seen)
         writer.step(1.0, seen, 0, True, info={"solved": True, "action": 7.0})
     (row,) = parquet.read_table(EpisodeDataset(run).to_lerobot("out") / "data").to_pylist()
@@ -110,7 +200,7 @@ def test_only_the_action_and_the_success_of_the_episode_are_taken_for_them(run):
 
 
 def test_a_running_episode_that_has_grown_since_it_was_opened(run):
-    with EpisodeWriter(run) as writer:
+    with EpisodeWriter(run, fps=30) as writer:
         writer.reset(observe(0, 0))
         writer.step(0, observe(0, 1), 0, False)
         writer.dump()
@@ -130,7 +220,7 @@ def test_minigrids_mission_is_the_task(run):
     with RecordEpisodes(gymnasium.make("minigrid:MiniGrid-Empty-5x5-v0"), run) as env:
         seen, _ = env.reset()
         env.step(0)
-    root = EpisodeDataset(run).to_lerobot("out")
+    root = EpisodeDataset(run).to_lerobot("out", fps=10)
     assert parquet.read_table(root / "meta/tasks.parquet")["task"].to_pylist() == [seen["mission"]]
     assert (
         parquet.read_table(root / "data")["observation.image"][0].as_py() == seen["image"].tolist()
@@ -149,9 +239,9 @@ def test_statistics(dataset):
     found = json.loads((dataset.to_lerobot("out") / "meta/stats.json").read_text())
     seen = [observe(e, step) for e, length in enumerate(LENGTHS) for step in range(length)]
     for name, values in {
-        "observation.state": np.array([[s["gripper"], *s["joints"]] for s in seen], float),
+        "observation.state": np.array([[*s["joints"], s["gripper"]] for s in seen], float),
         "observation.images.wrist": np.hstack([s["wrist"].reshape(3, -1) for s in seen]).T / 255,
-        "observation.images.depth": np.array([s["depth"] for s in seen], float).reshape(-1, 1),
+        "observation.depth": np.array([s["depth"] for s in seen], float).reshape(-1, 1),
     }.items():
         wanted = {n: getattr(values, n)(0) for n in ("min", "max", "mean", "std")}
         for statistic, value in (wanted | {"q90": np.quantile(values, 0.9, axis=0)}).items():
@@ -176,20 +266,6 @@ def test_keys_choose_name_and_join_entries(dataset):
     assert not (root / "videos").exists()
 
 
-def test_what_tells_the_outcome_stays_out_of_the_state(run):
-    from torchrl.envs import Compose, RewardSum, StepCounter
-
-    extras = Extras(
-        dict.fromkeys(["recurrent_state_h", ("agents", "info", "gain")], ((2,), torch.float))
-    )
-    transforms = Compose(StepCounter(), RewardSum(), extras, EpisodeRecorder(run))
-    env = PaintedEnv([3]).append_transform(transforms)
-    env.rollout(3)
-    env.close()
-    names = features(EpisodeDataset(run).to_lerobot("out"))["observation.state"]["names"]
-    assert names == ["who.0", "who.1", "who.2"]
-
-
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -198,7 +274,6 @@ def test_what_tells_the_outcome_stays_out_of_the_state(run):
         (lambda seen, n: seen | {"stack": np.zeros((4, 16, 16), "u1")}, "no feature for 'stack'"),
         (lambda seen, n: seen | {"front": seen["front"] / 255}, "no feature for 'front'"),
         (lambda seen, n: seen | {"clock": 2**40 + 1}, "'clock' has whole numbers"),
-        (lambda seen, n: seen | {"depth": seen["depth"] - 1}, "'depth' runs from -1"),
     ],
 )
 def test_what_cannot_be_mapped_is_named_and_leaves_nothing(run, change, message):
@@ -220,7 +295,7 @@ def test_wrong_arguments(dataset):
 
 @pytest.mark.slow
 def test_a_long_episode_goes_in_pieces(run):
-    with EpisodeWriter(run) as writer:
+    with EpisodeWriter(run, fps=30) as writer:
         writer.reset(0.0)
         for step in range(1, 5001):
             writer.step(step, float(step), 1, step == 5000)
@@ -238,6 +313,7 @@ def test_the_command(cli, run):
         "observation.images.top",
     ]
     assert "exists" in cli("export", run, "--lerobot", "out", code=1).err
+    assert "3 episodes" in cli("export", run, "--lerobot", "out", "--overwrite").out
     assert "--task" in cli("export", run, "--minari", "a-v0", "--task", "Lift", code=1).err
     assert not leftovers(Path())
 

@@ -1,7 +1,10 @@
 """Exports for Minari, read by its own loader."""
 
+import json
 import os
 import warnings
+from contextlib import closing
+from pathlib import Path
 
 import gymnasium
 import numpy as np
@@ -11,15 +14,15 @@ from gymnasium.utils.env_checker import data_equivalence
 from torchrl.envs import GymEnv
 
 from test.exports.demonstrations import LENGTHS, observe, record
-from torchrl_video import EpisodeDataset, EpisodeRecorder, RecordEpisodes
+from torchrl_video import (
+    EpisodeDataset,
+    EpisodeRecorder,
+    EpisodeWriter,
+    RecordEpisodes,
+    RecordVideo,
+)
 
 minari = pytest.importorskip("minari")
-
-
-@pytest.fixture(autouse=True)
-def root(tmp_path, monkeypatch):
-    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path / "minari"))
-    return tmp_path / "minari"
 
 
 def export(run):
@@ -112,15 +115,77 @@ def test_a_torchrl_env_gets_gymnasiums_spaces(run):
     assert np.array_equal(loaded[0].observations[1:], data["next", "observation"])
 
 
-def test_a_gymnasium_env_can_be_made_again_and_repeats_the_episode(run):
-    with RecordEpisodes(gymnasium.make("Pendulum-v1"), run) as env:
-        env.reset(seed=3)
-        env.step(env.action_space.sample())
-    made = (loaded := export(run)).recover_environment()
-    made.reset(seed=3)
-    assert np.array_equal(made.step(loaded[0].actions[0])[0], loaded[0].observations[1])
-    made.close()
-    assert len(EpisodeDataset(run)) == 1
+def filmed():
+    return RecordVideo(gymnasium.make("CartPole-v1", render_mode="rgb_array"), "videos")
+
+
+MAKERS = {
+    "plain": lambda: gymnasium.wrappers.TimeAwareObservation(gymnasium.make("CartPole-v1")),
+    "filmed": filmed,
+    "vector": lambda: gymnasium.make_vec("CartPole-v1", 2, "sync"),
+}
+
+
+@pytest.mark.parametrize("kind", MAKERS)
+def test_the_users_env_is_made_again_and_repeats_each_episode(run, kind):
+    with closing(RecordEpisodes(MAKERS[kind](), run)) as env:
+        env.reset(seed=3, options={"low": 0.1, "high": 0.15})
+        env.action_space.seed(0)
+        for _ in range(3):
+            env.step(env.action_space.sample())
+    videos, loaded = sorted(Path().rglob("*.mp4")), export(run)
+    assert len(loaded) == getattr(env, "num_envs", 1)
+    with loaded.recover_environment() as made:
+        for episode in loaded:
+            (given,) = loaded.storage.get_episode_metadata([episode.id])
+            seen = [made.reset(seed=given["seed"], options=given["options"])[0]]
+            seen += [made.step(action)[0] for action in episode.actions]
+            assert np.array_equal(seen, episode.observations)
+    assert (sorted(Path().rglob("*.mp4")), len(EpisodeDataset(run))) == (videos, len(loaded))
+
+
+@pytest.mark.parametrize("kind", ["filmed", "vector"])
+def test_the_spec_that_earlier_releases_stored_gives_the_users_env(run, kind):
+    with RecordEpisodes(gymnasium.make("CartPole-v1"), run) as env:
+        env.reset()
+        env.step(0)
+    (path,) = run.rglob("episode.json")
+    content, spec = json.loads(path.read_text()), MAKERS[kind]().spec
+    path.write_text(json.dumps(content | {"env": content["env"] | {"spec": spec.to_json()}}))
+    assert str(export(run).recover_environment()) == str(gymnasium.make("CartPole-v1"))
+
+
+@pytest.mark.parametrize(
+    ("options", "is_plain"),
+    [
+        ({"goal": {"at": [1.5, 2], "name": "ящик"}, "hard": True, "map": ["ab", "c"]}, True),
+        ({"heights": list(range(20_000))}, True),
+        ({"goal": None}, False),
+        ({"walls": [[1], [2, 3]]}, False),
+        ({"mixed": [1, "a"]}, False),
+        ({"a/b": 1}, False),
+        ({"empty": {}}, False),
+    ],
+)
+def test_an_episodes_metadata(run, options, is_plain):
+    with EpisodeWriter(run, info_keys=["task"]) as writer:
+        writer.reset(0.0, info={"task": "Lift"}, seed=2**62 + 1, options=options)
+        writer.step(0, 0.0, 0, True)
+    (found,) = export(run).storage.get_episode_metadata([0])
+    assert (found["seed"], found["info"]) == (2**62 + 1, {"task": "Lift"})
+    given = plain(found["options"]) if is_plain else json.loads(found["options_json"])
+    assert given == options
+
+
+def test_the_rest_of_an_episode_has_no_seed(run):
+    with EpisodeWriter(run) as writer:
+        writer.reset(0.0, seed=3)
+        for step in range(1, 6):
+            writer.step(0, float(step), 0, step == 5)
+            if step == 2:
+                writer.close()
+    found = export(run).storage.get_episode_metadata([0, 1])
+    assert [each.get("seed") for each in found] == [3, None]
 
 
 def test_envs_that_differ_are_not_passed_off_as_one(run):
@@ -147,7 +212,7 @@ def test_some_members_of_a_tuple(run):
     assert export(run).observation_space == spaces.Tuple([spaces.Discrete(32), spaces.Discrete(2)])
 
 
-def test_a_refusal_leaves_nothing(run, root):
+def test_a_refusal_leaves_nothing(run, minari_root):
     dataset = record(run, lambda seen, n: seen | {"joints": np.zeros(3 + n)})
     with pytest.raises(ValueError, match=r"Episodes 0 and 1 have.*'joints'"):
         dataset.to_minari("a-v0")
@@ -156,7 +221,7 @@ def test_a_refusal_leaves_nothing(run, root):
     dataset[:1].to_minari("a-v0")
     with pytest.raises(FileExistsError):
         dataset[1:2].to_minari("a-v0")
-    assert os.listdir(root) == ["a-v0"]
+    assert os.listdir(minari_root) == ["a-v0"]
 
 
 def test_the_release_that_cannot_read_pixels_is_named(run, tmp_path, monkeypatch):

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.arrays import host
+from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import may_be_set
@@ -149,6 +150,13 @@ def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
     if (device := next((t.device for t in tables if isinstance(t, Tensor)), None)) is None:
         return np.hstack(tables)
     return torch.hstack([host.upload(table, device) for table in tables])
+
+
+def each_reward(reward: Any, envs: EnvSelection) -> Entries:
+    """The parts of a vector or a dict, to be stored beside the one number that they make."""
+    parts = arrays.leaves(reward, ("info", "rewards"))
+    tables = {key: torch.as_tensor(rewards_under(("reward",), part, envs)) for key, part in parts}
+    return Entries({key: table.float().squeeze(1) for key, table in tables.items()})
 
 
 def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:

@@ -1,6 +1,7 @@
 """Stored episodes from a plain loop."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info, with_seeds
+from torchrl_video.adapters.loop.info import Info, each_reward, with_seeds
 from torchrl_video.adapters.loop.records import (
     KeyOrder,
     last_observations,
@@ -121,6 +122,10 @@ class EpisodeWriter(Loop):
         if self._order is not None:
             self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
+        if (key := self._core.options.summary.reward_key) and (
+            key == ("reward",) or isinstance(reward, Mapping)
+        ):
+            results |= each_reward(reward, envs)
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
         if self._mode is AutoReset.SAME_STEP and step.done is not None:

@@ -131,7 +131,8 @@ class _Plan:
     def _space(self, name: str, keys: list[Key]) -> tuple[dict[str, Any], list[Leaf]]:
         arrays = {key: self.arrays[key] for key in keys}
         envs = (episode.manifest.env for episode in self._source.given)
-        declared = [{tuple(space["key"]): space for space in env.get(name, ())} for env in envs]
+        listed = (env.get(name, ()) for env in envs)
+        declared = [{tuple(s["key"]): s for s in own if s["type"] != "Any"} for own in listed]
         first = next((number for number, spaces in enumerate(declared) if spaces), 0)
         for number, spaces in enumerate(declared):
             if spaces and spaces != declared[first]:

@@ -11,7 +11,7 @@ from torchrl_video.arrays.keys import Key, outside_next
 from torchrl_video.episodes.export.source import reset_of
 from torchrl_video.episodes.stored import StoredEpisode
 
-_FOR_A_BATCH = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
+_FOR_A_BATCH = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps")
 
 
 def info_paths(extras: Iterable[Key]) -> dict[str, Key]:
@@ -50,6 +50,9 @@ def env_spec(stored: str | None) -> str | None:
         and wrapper["name"] != "RecordVideo"
     ]
     if "vectorization_mode" in spec["kwargs"]:
+        spec["max_episode_steps"] = spec["kwargs"].get(
+            "max_episode_steps", spec["max_episode_steps"]
+        )
         spec["kwargs"] = {k: v for k, v in spec["kwargs"].items() if k not in _FOR_A_BATCH}
     return json.dumps(spec)
 
