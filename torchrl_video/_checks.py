@@ -57,6 +57,12 @@ def parse_fps(fps: Any, name: str = "fps") -> float:
     return rate
 
 
+def parse_step_fn(step_fn: Any) -> Any:
+    if step_fn is not None and not callable(step_fn):
+        raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
+    return step_fn
+
+
 def unnamed(mixin: Kind) -> Kind:
     """Keeps a private base class out of Python's errors for wrong arguments to its methods."""
     for member in vars(mixin).values():

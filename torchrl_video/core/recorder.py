@@ -19,7 +19,7 @@ from torchrl_video.system import busy
 
 @dataclass(frozen=True)
 class Stats:
-    """What a recorder has done so far.
+    """What a recorder has done so far. Stored episodes count as clips, and their steps as frames.
 
     Attributes:
         frames: Frames sent to the encoder, over all cameras.

@@ -34,6 +34,7 @@ class StepsWriter(Writer[EpisodeJob]):
         self._has_folder = not is_owner  # `recover` has locked the job's file.
         self._draft = EpisodeDraft(job.folder, job.manifest.clip.fps, encoder_threads())
         self._has_gap = job.has_gap
+        self._size = 0  # Of the folder that it has stored last.
 
     @property
     def pixels(self) -> int:
@@ -81,7 +82,7 @@ class StepsWriter(Writer[EpisodeJob]):
             _remove_copies(job)
         if op in ("discard", "publish"):
             self.discard()
-        return {"is_whole": is_whole}
+        return {"is_whole": is_whole, "bytes": self._size}
 
     def discard(self) -> None:
         """A copy that is left will never be replaced, so a store may have it."""
@@ -133,7 +134,7 @@ class StepsWriter(Writer[EpisodeJob]):
         if not (target := job.folder.with_name(job.name)).exists():
             manifest = replace(job.manifest, objects=self._objects(job.manifest.steps))
             try:
-                self._draft.store(manifest, target, self.syncs)
+                self._size = self._draft.store(manifest, target, self.syncs)
             except LostStepsError:
                 return False
         _remove_copies(job)

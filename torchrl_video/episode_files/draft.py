@@ -85,8 +85,11 @@ class EpisodeDraft:
             total += float(np.array(rows[:, places[key]]).view(dtype).sum(dtype=float))
         return total
 
-    def store(self, manifest: Manifest, target: Path, syncs: bool) -> None:
-        """Make the folder of the first steps, whole or not at all. More may be added meanwhile."""
+    def store(self, manifest: Manifest, target: Path, syncs: bool) -> int:
+        """Make the folder of the first steps, whole or not at all, and return its size.
+
+        More steps may be added meanwhile.
+        """
         layout, steps, staging = manifest.layout, manifest.steps, self._folder / "episode"
         if not (self._folder / ROWS).exists():
             raise LostStepsError
@@ -109,7 +112,9 @@ class EpisodeDraft:
         for file in staging.iterdir() if syncs else ():
             sync(file)
         give_final_names(staging)
+        size = sum(file.stat().st_size for file in staging.iterdir())
         staging.rename(target)
+        return size
 
     def _open(self, name: str, series: Series) -> Draft | Appender:
         writer: Draft | Appender

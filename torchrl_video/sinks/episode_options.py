@@ -1,10 +1,12 @@
 """The arguments of the recorders that store episodes."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from torchrl_video._checks import parse_fps, parse_step_fn
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.core.options import parse_env_indices
@@ -23,6 +25,8 @@ class EpisodeOptions(DataOptions):
     folder: Path
     trigger: Trigger | None = None
     keep: Keep = None
+    fps: float | None = None
+    step_fn: Callable[[], int] | None = None
 
     @classmethod
     def parse(
@@ -37,6 +41,8 @@ class EpisodeOptions(DataOptions):
         reward_key: Any = None,
         success_at: Any = None,
         episodes: Any = None,
+        fps: Any = None,
+        step_fn: Any = None,
     ) -> "EpisodeOptions":
         summary = SummaryOptions.parse(success_key, info_keys, reward_key, success_at, episodes)
         return cls(
@@ -45,6 +51,8 @@ class EpisodeOptions(DataOptions):
             env_indices=parse_env_indices(env_indices),
             trigger=parse_trigger("episode_trigger", episode_trigger),
             keep=parse_keep(keep, summary.names),
+            fps=None if fps is None else parse_fps(fps),
+            step_fn=parse_step_fn(step_fn),
             folder=_make_folder(run := make_run_folder(directory)),
             counted=env_steps_so_far(run, TAG),
         )

@@ -86,13 +86,18 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._reset_options: dict[int, Any] = {}
         self._has_texts = False
         self._warned: set[Key] = set()
-        fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
+        self._rate = options.fps or info.frame_rate
+        fps, source = self._rate or Encoding.fps, current_source(info.worker)
         self._clip = Clip(tag=TAG, step=0, fps=fps, source=source, job=current_job())
         self.open_ledger([options.folder.parent], TAG, fps)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep, Numbering(first_number=None), folders=[options.folder.parent])
+        return Delivery(
+            options.keep,
+            Numbering(options.step_fn, first_number=None),
+            folders=[options.folder.parent],
+        )
 
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
@@ -194,6 +199,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 self._tell_texts(episode, before.objects | after.under("next").objects)
             self._outlet.send(batch.feed, *columns)
             self._steps += batch.mask
+            self.delivery.log.totals.frames += len(batch.episodes)
 
     def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
         """Start the episodes that are new, and make room for the entries that are."""
@@ -241,6 +247,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 0,
                 packer.layout,
                 packer.groups,
+                has_rate=self._rate is not None,
                 reward_key=options.summary.reward_key,
                 success_key=self._success.key_in(packer.layout),
                 reset_options=self._reset_options.get(episode.row),
@@ -299,10 +306,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._outlet.finish([kind(self.delivery.log, episode.file, manifest, keep)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
-        row, tracker = episode.row, self.tracker
+        row, tracker, numbering = episode.row, self.tracker, self.delivery.numbering
+        step = numbering.peek() if numbering.step_then is None else numbering.step_then
         return changed(
             self._clip,
-            step=tracker.env_steps,
+            step=tracker.env_steps if step is None else step,
             num_frames=self._steps.item(row) + 1,
             env_index=self._indices[row],
             episode=tracker.number.item(row),

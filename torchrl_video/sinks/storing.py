@@ -40,7 +40,10 @@ class EpisodeParcel(_StepsParcel):
         self._file.end("seal", self._manifest, self._name, Reply())
 
     def _check(self, stored: dict[str, Any]) -> None:
-        if not (stored["is_whole"] or self._file.is_loss_told):
+        if stored["is_whole"]:
+            self.log.totals.clips += 1
+            self.log.totals.bytes += stored["bytes"]
+        elif not self._file.is_loss_told:
             self.log.report(EncoderError("an episode has lost frames, and is not stored"))
 
 

@@ -27,7 +27,7 @@ from torchrl_video.arrays.masks import (
     without,
 )
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
@@ -95,6 +95,10 @@ class Loop:
         self._ended: Array = None  # The envs that are done, and have not been reset.
         self._allows_steps_after_done = False
         self._checks: Transfer[Callable[[Array], None]] | None = None
+
+    @property
+    def stats(self) -> Stats:
+        return self._core.stats
 
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""

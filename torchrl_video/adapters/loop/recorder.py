@@ -19,7 +19,7 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask, on_host
 from torchrl_video.core.envs import Scene
-from torchrl_video.core.recorder import RecorderCore, Stats
+from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Either, Values
 from torchrl_video.runs.clip import Clip
@@ -152,10 +152,6 @@ class Recorder(Loop):
         """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
         label = None if suffix is None else str(suffix)
         return self._core.dump(label, optional_step(step), wait, splits=split)
-
-    @property
-    def stats(self) -> Stats:
-        return self._core.stats
 
     def _step_at(self, stacks: Stacks, time: int) -> None:
         arguments, info = stacks.at(time)

@@ -1,7 +1,7 @@
 """The EpisodeRecorder transform."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tensordict.utils import NestedKey
@@ -10,7 +10,7 @@ from torchrl_video._checks import optional_step
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.spaces import describe_specs
 from torchrl_video.core.columns import Mean
-from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.triggers import Trigger
 from torchrl_video.delivery.keep import Keep
 from torchrl_video.sinks.episode_options import EpisodeOptions
@@ -29,7 +29,8 @@ class EpisodeRecorder(RecorderTransform):
         env_indices: Store only these envs, by their flat index in the batch.
         episode_trigger: Says from its number whether to store an episode; an int is every n-th.
         keep: `Best` or `Worst` between two dumps, a list of those, or a function of a `Clip`.
-        success_key, success_at, info_keys, reward_key, episodes: As for `VideoRecorder`.
+        fps: The env's steps per second, in place of what it says itself.
+        step_fn, success_key, success_at, info_keys, reward_key, episodes: As for `VideoRecorder`.
     """
 
     def __init__(
@@ -45,6 +46,8 @@ class EpisodeRecorder(RecorderTransform):
         reward_key: NestedKey | Mean | None = None,
         success_at: str | None = None,
         episodes: int | None = None,
+        fps: float | None = None,
+        step_fn: Callable[[], int] | None = None,
     ) -> None:
         super().__init__()
         options = EpisodeOptions.parse(
@@ -58,8 +61,14 @@ class EpisodeRecorder(RecorderTransform):
             reward_key,
             success_at,
             episodes,
+            fps,
+            step_fn,
         )
         self._start(RecorderCore(EpisodeSink, options))
+
+    @property
+    def stats(self) -> Stats:
+        return self._handle.core.stats
 
     def dump(
         self,

@@ -22,14 +22,19 @@ from torchrl.envs import (
 )
 from torchrl.record import PixelRenderTransform, TensorDictRecorder, VideoRecorder
 
+from torchrl_video.adapters.rates import plausible, step_rate
 from torchrl_video.adapters.torchrl import simulators
 from torchrl_video.adapters.torchrl.image_history import trace_origins
+from torchrl_video.adapters.wrappers.subenvs import agreed
 from torchrl_video.arrays.keys import Key, as_key
 from torchrl_video.compat.envs import (
     container_of,
     is_plain_function,
     resets_natively,
+    simulator_of,
+    wrapper_frame_skip,
 )
+from torchrl_video.compat.modules import is_a
 from torchrl_video.compat.workers import calling_worker, has_workers, in_workers, is_in_batched_env
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episode_files.spaces import Space, describe_env
@@ -109,7 +114,7 @@ def inspect_env(
         action_fields=specs.action_fields,
         origins=_origins(env, earlier),
         description=_description(base, specs),
-        frame_rate=frame_rate,
+        frame_rate=_step_rate(env, earlier) if specs.spaces else frame_rate,
         worker=calling_worker(lambda member: innermost(member) is base),
     )
     done_keys = tuple(key for key in _keys(env.done_keys) if key[-1] == "done")
@@ -128,6 +133,21 @@ def inspect_env(
 def _origins(env: EnvBase, earlier: list[Transform] | None = None) -> dict[Key, Origin]:
     given = in_workers(base, _origins)[0] if has_workers(base := innermost(env)) else {}
     return trace_origins(all_transforms(env) if earlier is None else earlier, given)
+
+
+def _step_rate(env: EnvBase, earlier: list[Transform] | None = None) -> float | None:
+    """For stored episodes, which take no guess."""
+    if has_workers(base := innermost(env)):
+        rate = agreed(in_workers(base, _step_rate))
+    else:
+        simulator = simulator_of(base)
+        rate = step_rate(base if simulator is None else simulator)
+    repeats = wrapper_frame_skip(base)
+    for transform in all_transforms(env) if earlier is None else earlier:
+        if is_a(transform, "torchrl.envs.MultiAction"):
+            return None
+        repeats *= transform.frame_skip if isinstance(transform, FrameSkipTransform) else 1
+    return rate and plausible(rate / repeats)
 
 
 def _description(base: EnvBase, specs: Specs) -> dict[str, Any]:

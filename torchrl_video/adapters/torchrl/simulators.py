@@ -6,27 +6,18 @@ from contextlib import suppress
 from statistics import mean
 from typing import Any, NamedTuple
 
+from torchrl_video.adapters.rates import ATARI, ATARI_RATE, REPEATS, repeater_of
 from torchrl_video.compat.envs import simulator_of, wrapper_frame_skip
 from torchrl_video.compat.modules import is_a
 
-_ATARI_RATE = 60.0  # Its metadata says 30, whatever it skips.
-_ATARI = "AtariEnv"
-# The classes that repeat an action, and their argument that says how often.
-_REPEATS = {
-    _ATARI: "frameskip",
-    "AtariPreprocessing": "frame_skip",
-    "MaxAndSkipEnv": "skip",
-    "MaxAndSkipObservation": "skip",
-    "RepeatAction": "num_repeats",
-}
-
 
 def steps_per_second(env: Any) -> float | None:
+    """For a video, which plays at the speed that the env asks for."""
     # These attributes belong to other libraries. A surprise only means that there is no rate.
     with suppress(Exception):
         layers = list(_layers(simulator_of(env)))
-        rate = _ATARI_RATE if any(name == _ATARI for name, _ in layers) else _declared_rate(env)
-        repeats = (_repeats(name, settings) for name, settings in layers if name in _REPEATS)
+        rate = ATARI_RATE if any(name == ATARI for name, _ in layers) else _declared_rate(env)
+        repeats = (_repeats(name, settings) for name, settings in layers if name in REPEATS)
         return rate / math.prod(repeats) / wrapper_frame_skip(env)
     return None
 
@@ -91,12 +82,11 @@ def _layers(simulator: Any) -> Iterator[tuple[str, Mapping[str, Any]]]:
                 yield str(spec.entry_point).rpartition(":")[2], spec.kwargs
             return
         settings = getattr(simulator, "__dict__", {})
-        names = (kind.__name__ for kind in type(simulator).__mro__)
-        yield next((name for name in names if name in _REPEATS), ""), settings
+        yield repeater_of(simulator), settings
         simulator = settings["envs"][0] if settings.get("envs") else settings.get("env")
 
 
 def _repeats(name: str, settings: Mapping[str, Any]) -> float:
-    argument = _REPEATS[name]
+    argument = REPEATS[name]
     count = settings.get(argument) or settings[f"_{argument}"]
     return mean(range(*count)) if isinstance(count, tuple) else float(count)

@@ -70,7 +70,7 @@ def _single(spec: Any) -> Any:
 
 def _unseen(recipe: str | None) -> Any:
     """Often only the first env of a batch is built to be rendered."""
-    if (spec := recipe and json.loads(recipe)) is not None:
+    if (spec := json.loads(recipe or "null")) is not None:
         spec["kwargs"].pop("render_mode", None)
     return spec
 

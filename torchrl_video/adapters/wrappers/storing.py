@@ -10,8 +10,10 @@ import gymnasium
 from torchrl_video._checks import unnamed
 from torchrl_video.adapters.loop.records import RESERVED
 from torchrl_video.adapters.loop.writer import EpisodeWriter
+from torchrl_video.adapters.rates import step_rate
 from torchrl_video.adapters.wrappers.recipes import recipe_in, recipe_of
 from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
+from torchrl_video.core.recorder import Stats
 from torchrl_video.episode_files.spaces import describe_env
 
 
@@ -27,7 +29,8 @@ class Storing:
         self._is_dict = isinstance(observations, gymnasium.spaces.Dict) and RESERVED.isdisjoint(
             observations.keys()
         )
-        envs, rate = writer._envs, getattr(self.env, "metadata", {}).get("render_fps")
+        envs = writer._envs
+        rate = step_rate(self.env, envs.indices)
         description = describe_env(
             describe_space(observations, () if self._is_dict else ("observation",)),
             describe_space(actions, ("action",)),
@@ -36,6 +39,10 @@ class Storing:
         writer._allows_steps_after_done = True  # The env does. They belong to no episode.
         writer._order = None
         writer._env_info = replace(writer._env_info, frame_rate=rate, description=description)
+
+    @property
+    def stats(self) -> Stats:
+        return self._writer.stats
 
     def dump(
         self,

@@ -8,7 +8,13 @@ from typing import Any, cast
 
 import cloudpickle
 
-from torchrl_video._checks import optional_whole_number, parse_fps, text, whole_number
+from torchrl_video._checks import (
+    optional_whole_number,
+    parse_fps,
+    parse_step_fn,
+    text,
+    whole_number,
+)
 from torchrl_video.arrays.keys import Key
 from torchrl_video.core.columns import SummaryOptions
 from torchrl_video.core.options import Options, parse_env_indices
@@ -179,8 +185,7 @@ class VideoOptions(Options):
         indices = parse_env_indices(given.pop("env_indices", None))
         overlay = parse_overlay(given.pop("overlay", None))
         later = parse_later(given.pop("render_later", None))
-        if (step_fn := given.pop("step_fn", None)) is not None and not callable(step_fn):
-            raise TypeError(f"step_fn must be a function that returns the step, got {step_fn!r}.")
+        step_fn = parse_step_fn(given.pop("step_fn", None))
         return cls(
             **route_to(logger, given),
             tag="video" if tag is None and logger is None else text("tag", tag),
