@@ -118,7 +118,6 @@ def test_oversized_input_is_refused_under_a_cap_on_memory(run):
             ("env_indices", lambda: record(huge(10**7, 64, 64, 3), [10**7], make_grid=True)),
             ("8192", lambda: record(huge(9999, 8, 8, 3), [9999], make_grid=True, overlay=True)),
             ("256", lambda: follow(VideoRecorder(run, "t", per_env=True), 5000)),
-            ("256", lambda: follow(EpisodeRecorder(run), 5000)),
             ("last=", lambda: follow(FlightRecorder(run, last=10**10))),
             ("8192", lambda: write_video("a.mp4", wide[0])),
             ("8192", lambda: encode_gif(wide[0].movedim(1, -1), 5)),

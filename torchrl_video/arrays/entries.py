@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torchrl_video.arrays.host import Array, where
+from torchrl_video.arrays.host import Array, common_dtype, where
 from torchrl_video.arrays.keys import Key
 
 
@@ -90,10 +90,12 @@ class Entries:
         return Entries(tensors, objects, like.groups) | self
 
     def with_rows(self, rows: Array, source: "Entries", may_overwrite: bool = False) -> "Entries":
-        """With the values of ``source`` in the rows of a mask, wherever the two are alike."""
+        """With the values of ``source`` in the rows of a mask, where the shapes agree."""
         tensors, objects = dict(self.tensors), dict(self.objects)
         for key, new in source.tensors.items():
             if key in tensors and tensors[key].shape == new.shape:
+                if new.dtype is not tensors[key].dtype:  # The other rows must not be rounded.
+                    new = new.to(common_dtype(new.dtype, tensors[key].dtype))
                 tensors[key] = where(rows, new, tensors[key], may_overwrite)
         for key in objects.keys() & source.objects.keys():
             choices = zip(rows.tolist(), source.objects[key], objects[key], strict=True)

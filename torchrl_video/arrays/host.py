@@ -47,6 +47,12 @@ def widest_float(device: torch.device) -> torch.dtype:
     return torch.float32 if device.type == "mps" else torch.float64
 
 
+def common_dtype(first: torch.dtype, second: torch.dtype) -> torch.dtype:
+    """NumPy's choice, since torch would put an int64 and a float16 into a float16."""
+    names = (str(d).removeprefix("torch.").replace("bfloat16", "float32") for d in (first, second))
+    return first if first is second else getattr(torch, np.promote_types(*names).name)
+
+
 def take(values: Array, rows: Any) -> Array:
     """``values[rows]`` for a list or a mask on the host, with which torch would wait."""
     if not isinstance(values, Tensor):

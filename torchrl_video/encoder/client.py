@@ -26,6 +26,7 @@ from torchrl_video.system.busy import is_interrupt, this_thread
 
 MAX_OPEN_CLIPS = 256
 
+_MOST_FOR_EPISODES = 64  # Open videos.
 _KEY = attrgetter("_key")
 _SPARE_FILES = 32  # What the encoder process needs, beside one for each open video.
 
@@ -132,7 +133,7 @@ class RemoteEpisode(Remote[EpisodeJob]):
     has_ended = drops_copies = False
 
     def update(self, manifest: Manifest) -> None:
-        """The steps from now on have more entries."""
+        """The steps from now on have more entries, or other dtypes."""
         self.job = changed(self.job, manifest=manifest)
         self._tell("update", self.job)
 
@@ -230,6 +231,12 @@ def has_room(cameras: int) -> bool:
     return len(_client.counted) < MAX_OPEN_CLIPS and (
         not videos or videos + cameras <= _most_videos()
     )
+
+
+def has_room_for_episode(cameras: int) -> bool:
+    """Whether it may keep its videos open. Most of the room is left to clips, which must."""
+    videos = sum(_client.open_videos.values()) + cameras
+    return videos <= min(_MOST_FOR_EPISODES, _most_videos() // 4)
 
 
 def describe_limit(cameras: int) -> str:

@@ -99,6 +99,7 @@ class EpisodeJob:
         name: That of its folder, once it has ended.
         copies: The folders that hold its beginning, and that it replaces.
         has_gap: An earlier encoder process has died with some of its steps.
+        in_bursts: Too many videos are open for it to keep its own so.
     """
 
     folder: Path
@@ -107,10 +108,12 @@ class EpisodeJob:
     name: str | None = None
     copies: tuple[str, ...] = ()
     has_gap: bool = False
+    in_bursts: bool = False
 
     @property
     def videos(self) -> int:
-        return len(self.manifest.layout.images)
+        """How many files it keeps open."""
+        return 0 if self.in_bursts else len(self.manifest.layout.images)
 
     def to_json(self) -> dict[str, Any]:
         plain = {"version": VERSION, "folder": str(self.folder)}
@@ -119,9 +122,8 @@ class EpisodeJob:
     @classmethod
     def from_json(cls, job: dict[str, Any]) -> "EpisodeJob":
         folder, manifest = Path(job["folder"]), Manifest.from_json(job["manifest"])
-        return cls(
-            folder, job["identity"], manifest, job["name"], tuple(job["copies"]), job["has_gap"]
-        )
+        rest = tuple(job["copies"]), job["has_gap"], job.get("in_bursts", False)
+        return cls(folder, job["identity"], manifest, job["name"], *rest)
 
 
 def job_from_json(job: dict[str, Any]) -> Job | EpisodeJob:

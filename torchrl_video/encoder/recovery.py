@@ -16,6 +16,7 @@ from torchrl_video._checks import parse_fps
 from torchrl_video.encoder.episode_writer import StepsWriter
 from torchrl_video.encoder.job import VERSION, EpisodeJob, Job
 from torchrl_video.encoder.writer import ClipWriter
+from torchrl_video.episode_files.journal import Journal
 from torchrl_video.episode_files.names import FOLDER
 from torchrl_video.media.draft import PARTS
 from torchrl_video.media.encoding import FORMATS, MAX_SIDE, RAW, Encoding
@@ -113,8 +114,10 @@ def taken_over(folder: Path, force: bool) -> Iterator[dict[str, Any]]:
 
 def finish_episode(folder: Path, fields: dict[str, Any]) -> Recovered | None:
     with _naming_damage(folder):
-        job = replace(EpisodeJob.from_json(fields), folder=folder)
-    made = StepsWriter(job, _raise, is_owner=False).rescue()
+        states = [fields, *(line["job"] for line in Journal(folder) if "job" in line)]
+        job = replace(EpisodeJob.from_json(states[-1]), folder=folder)
+        writer = StepsWriter(job, _raise, is_owner=False)
+    made = writer.rescue()
     return Recovered(made["path"], made["steps"], "step") if made["steps"] else None
 
 

@@ -23,9 +23,9 @@ def to_block(content: Pixels) -> bytes:
     return len(packed).to_bytes(_LENGTH, "little") + packed
 
 
-def block_ends(path: AnyPath) -> list[int]:
-    """0, and where each whole block ends."""
-    ends = [0]
+def block_ends(path: AnyPath, start: int = 0) -> list[int]:
+    """``start``, and where each whole block after it ends."""
+    ends = [start]
     with path.open("rb") as file:
         size = file.seek(0, os.SEEK_END)
         while True:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -85,6 +85,12 @@ class Image(NamedTuple):
         frames = planes.reshape(len(planes), *self.size, -1)
         return frames if self.is_rgb else frames.repeat(3, -1)
 
+    def from_frame(self, frame: Pixels) -> Pixels:
+        """The bytes that an ``(H, W, 3)`` frame was made of."""
+        planes = self.as_planes(content := np.empty(math.prod(self.shape), np.uint8))
+        planes[...] = frame[..., : planes.shape[-1]].reshape(planes.shape)
+        return content
+
 
 class Series(NamedTuple):
     """An entry with a file of its own.
@@ -118,6 +124,15 @@ class Layout:
 
     columns: tuple[Column, ...] = ()
     series: tuple[Series, ...] = ()
+
+    @classmethod
+    def of(cls, columns: Iterable[Column], series: Iterable[Series]) -> "Layout":
+        """Puts the videos first."""
+        return cls(tuple(columns), tuple(sorted(series, key=lambda each: each.image is None)))
+
+    def extends(self, other: "Layout") -> bool:
+        """Whether it differs at most by further series."""
+        return (self.columns, self.series[: len(other.series)]) == (other.columns, other.series)
 
     @cached_property
     def images(self) -> list[Image]:

@@ -4,8 +4,8 @@ import json
 import math
 import zlib
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ from torchrl_video.runs.fields import DAMAGE, check_version, clip_from, describe
 
 VERSION = 3
 NAME = "episode.json"
+OBJECTS = "objects.jsonl"
 
 _MAX_DIMS = 32
 
@@ -66,7 +67,6 @@ class Manifest:
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
-        layout = self.layout
         return {
             "version": VERSION,
             **describe(self.clip),
@@ -78,27 +78,25 @@ class Manifest:
             "success_flag": self.success_key and {"key": self.success_key},
             "reset_options": self.reset_options,
             "env": self.env,
-            "columns": [column._asdict() for column in layout.columns],
-            "images": [image._asdict() for image in layout.images],
-            "arrays": [
-                series.column._asdict() | {"paired": series.is_paired}
-                for series in layout.series[len(layout.images) :]
-            ],
+            **describe_layout(self.layout),
             "groups": [{"key": key, "shape": shape} for key, shape in self.groups.items()],
             "objects": [{"key": key, **entry._asdict()} for key, entry in self.objects.items()],
             "files": self.files,
         }
 
+    @property
+    def may_grow(self) -> bool:
+        """It is the copy of a running episode, and `files` describes how its files begin."""
+        return OBJECTS in self.files
+
     @classmethod
     def from_json(cls, content: dict[str, Any]) -> "Manifest":
         """Damage raises one of `DAMAGE`."""
-        images = (Image(_key(i), sizes(i["shape"]), i["channels"]) for i in content["images"])
-        arrays = (Series(_column(a), bool(a["paired"])) for a in content.get("arrays", ()))
-        columns, steps = tuple(map(_column, content["columns"])), sizes([content["steps"]])[0]
+        steps = sizes([content["steps"]])[0]
         return cls(
             clip=clip_from(content),
             steps=steps,
-            layout=_layout(columns, (*map(Series.of_image, images), *arrays)),
+            layout=layout_from(content),
             groups={_key(group): _shape(group) for group in content["groups"]},
             truncated=bool(content["truncated"]),
             has_last_observation=bool(content.get("has_last_observation", True)),
@@ -120,22 +118,64 @@ class Manifest:
             check_version(path, content["version"], VERSION)
             manifest = cls.from_json(content)
             layout, files = manifest.layout, manifest.files
-            if list(files) != [ROWS, *layout.files] or not (
+            if list(files) != [ROWS, *layout.files, *[OBJECTS] * manifest.may_grow] or not (
                 0 < manifest.steps * layout.row_width == files[ROWS][0]
             ):
                 raise ValueError("its sizes do not agree")
+            if manifest.may_grow:
+                lines = _read_lines(folder / OBJECTS, *files[OBJECTS])
+                manifest = replace(manifest, objects=changes_in(lines, manifest.steps))
         except (OSError, *DAMAGE) as error:
             raise ValueError(f"{path} is missing or damaged ({error!r}).") from error
         check_read_size(2 * layout.record_width, f"By {path}, one step", "Restore that file")
         return manifest
 
 
-def fingerprint(path: AnyPath) -> tuple[int, int]:
-    size = crc = 0
+def describe_layout(layout: Layout) -> dict[str, Any]:
+    return {
+        "columns": [column._asdict() for column in layout.columns],
+        "images": [image._asdict() for image in layout.images],
+        "arrays": [
+            series.column._asdict() | {"paired": series.is_paired}
+            for series in layout.series[len(layout.images) :]
+        ],
+    }
+
+
+def layout_from(content: dict[str, Any]) -> Layout:
+    images = (Image(_key(i), sizes(i["shape"]), i["channels"]) for i in content["images"])
+    arrays = (Series(_column(a), bool(a["paired"])) for a in content.get("arrays", ()))
+    columns = tuple(map(_column, content["columns"]))
+    return _layout(columns, (*map(Series.of_image, images), *arrays))
+
+
+def changes_in(lines: Iterable[dict[str, Any]], steps: int) -> dict[Key, Changes]:
+    """The non-tensor entries of the first steps, from a line for each change."""
+    found: dict[Key, list[tuple[int, Any]]] = {}
+    for line in lines:
+        if "key" in line and line["step"] < steps:
+            found.setdefault(_key(line), []).append((line["step"], line["value"]))
+    return {key: Changes(*zip(*pairs, strict=True)) for key, pairs in found.items()}
+
+
+def blocks_of(path: AnyPath, start: int = 0, end: int = 1 << 62) -> Iterator[bytes]:
     with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            size, crc = size + len(block), zlib.crc32(block, crc)
+        file.seek(start)
+        while block := file.read(min(1 << 20, end - file.tell())):
+            yield block
+
+
+def fingerprint(path: AnyPath, most: int = 1 << 62) -> tuple[int, int]:
+    size = crc = 0
+    for block in blocks_of(path, 0, most):
+        size, crc = size + len(block), zlib.crc32(block, crc)
     return size, crc
+
+
+def _read_lines(path: AnyPath, size: int, crc: int) -> list[dict[str, Any]]:
+    if zlib.crc32(content := b"".join(blocks_of(path, 0, size))) != crc:
+        raise ValueError(f"{path.name} does not agree with it")
+    return [json.loads(line) for line in content.splitlines() if line]
 
 
 @lru_cache(maxsize=256)

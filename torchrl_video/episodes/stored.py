@@ -101,10 +101,16 @@ class StoredEpisode:
         """The file of a series."""
         if name not in self._opened:
             path, series = self.file(name), self.manifest.layout.files[name]
-            opened = IndexedVideo(path) if series.image else ArrayFile(path, series.column.width)
+            end = self.manifest.files[name][0] if self.manifest.may_grow else None
+            opened = (
+                IndexedVideo(path, end) if series.image else ArrayFile(path, series.column.width)
+            )
             size = series.image and series.image.size
-            if len(opened) != self.manifest.steps + series.is_paired or (
-                isinstance(opened, IndexedVideo) and opened.size != size
+            spare = len(opened) - self.manifest.steps - series.is_paired
+            if (
+                spare < 0
+                or (spare and end is None)
+                or (isinstance(opened, IndexedVideo) and opened.size != size)
             ):
                 raise ValueError(f"{path} does not hold what {NAME} says, so one is damaged.")
             self._opened[name] = opened
@@ -144,8 +150,9 @@ class StoredEpisode:
 
     def _check(self, name: str, thorough: bool) -> AnyPath:
         path, (size, crc) = self.folder / name, self.manifest.files[name]
-        is_whole = path.is_file() and path.stat().st_size == size
-        if not is_whole or (thorough and fingerprint(path) != (size, crc)):
+        spare = path.stat().st_size - size if path.is_file() else -1
+        is_whole = spare == 0 or (spare > 0 and self.manifest.may_grow)
+        if not is_whole or (thorough and fingerprint(path, size) != (size, crc)):
             raise ValueError(
                 f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
             )

@@ -3,6 +3,7 @@
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 import av
@@ -31,6 +32,14 @@ class Draft:
         self._max_threads = max_threads
         self._writer: PartWriter | Appender | None = None
         self._is_prompt = False
+
+    @cached_property
+    def parts(self) -> int:
+        """How many have been begun."""
+        return len(self._parts())
+
+    def part(self, number: int) -> Path:
+        return self.folder / f"part-{number:08d}{UNFINISHED}"
 
     def add(self, frame: Pixels) -> None:
         """Append one ``(H, W, 3)`` frame."""
@@ -99,8 +108,10 @@ class Draft:
     def _open(self, first: Pixels) -> PartWriter | Appender:
         if self.encoding.format == RAW:
             return open_raw(self._raw_file, self.size)
-        path = self.folder / f"part-{len(self._parts()):08d}{UNFINISHED}"
-        return PartWriter(path, self.encoding, first, self._max_threads, self._is_prompt)
+        path = self.part(self.parts)
+        writer = PartWriter(path, self.encoding, first, self._max_threads, self._is_prompt)
+        self.parts += 1
+        return writer
 
 
 def encode_all(folder: Path, encoding: Encoding, frames: Iterable[Pixels]) -> Draft | None:

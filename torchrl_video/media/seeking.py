@@ -22,9 +22,9 @@ _idle: dict[bytes, list[tuple[Any, VideoReformatter]]] = defaultdict(list)
 class IndexedVideo:
     """Knows where each frame lies in its file, and after which keyframe."""
 
-    def __init__(self, path: AnyPath) -> None:
+    def __init__(self, path: AnyPath, size: int | None = None) -> None:
         self.path = path
-        with open_video(path) as container:
+        with open_video(path, size=size) as container:
             context: Any = container.streams.video[0].codec_context
             self.header: bytes = context.extradata or b""
             self.size = context.height, context.width

@@ -19,8 +19,7 @@ from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.numbering import Numbering
-from torchrl_video.delivery.room import check_could_fit, find_room
-from torchrl_video.encoder.client import Feed, RemoteEpisode
+from torchrl_video.encoder.client import Feed, RemoteEpisode, has_room_for_episode
 from torchrl_video.encoder.job import EpisodeJob
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.encoding import Encoding
@@ -29,7 +28,7 @@ from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.job import current_job
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
-from torchrl_video.sinks.layouts import Packer, lay_out
+from torchrl_video.sinks.layouts import OtherDtypeError, Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
 from torchrl_video.sinks.transitions import TransitionBuilder
@@ -186,7 +185,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 self._outlet.tell(episode.file, json.dumps(line).encode())
         self._has_texts |= bool(before.objects or after.objects)
         for batch in batches:
-            columns = batch.packer.pack(before, after, batch.rows)
+            try:
+                columns = batch.packer.pack(before, after, batch.rows)
+            except OtherDtypeError:
+                batch.packer = self._adapt(batch.episodes, before, after)
+                columns = batch.packer.pack(before, after, batch.rows)
             for episode in batch.episodes if self._has_texts else ():
                 self._tell_texts(episode, before.objects | after.under("next").objects)
             self._outlet.send(batch.feed, *columns)
@@ -201,14 +204,16 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             alike.setdefault(episode.packer, []).append(episode)
         for packer, episodes in alike.items():
             if not packer.fits(before, after):
-                wider = packer.widened(before | after.under("next"))
-                for episode in episodes:
-                    episode.packer = wider
-                    episode.manifest = changed(
-                        episode.manifest, layout=wider.layout, groups=wider.groups
-                    )
-                    self._outlet.tell(episode.file, episode.manifest)
+                self._adapt(episodes, before, after)
         return [_Batch(episodes, len(step.moved)) for episodes in alike.values()]
+
+    def _adapt(self, episodes: list[_Episode], before: Entries, after: Entries) -> Packer:
+        packer = episodes[0].packer.adapted(before | after.under("next"))
+        for episode in episodes:
+            episode.packer = packer
+            episode.manifest = changed(episode.manifest, layout=packer.layout, groups=packer.groups)
+            self._outlet.tell(episode.file, episode.manifest)
+        return packer
 
     def _startable(self, new: list[_Episode], step: Step, after: Entries) -> list[_Episode]:
         """Those whose first observation is known, if only from the step's input."""
@@ -222,13 +227,9 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def _start(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
         options, log = self.options, self.delivery.log
         packer = lay_out(before, after, self._builder.settable)
-        videos, started = len(packer.layout.images), []
-        if videos and options.trigger is None:
-            check_could_fit(len(self._indices), videos)
+        videos, in_bursts = len(packer.layout.images), False
         for episode in episodes:
-            if videos and not find_room(videos, self.transfer.drain, log):
-                del self._open[episode.row]
-                continue
+            in_bursts = bool(videos) and (in_bursts or not has_room_for_episode(videos))
             episode.packer = packer
             episode.manifest = Manifest(
                 self._clip_so_far(episode),
@@ -238,12 +239,12 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 reward_key=options.summary.reward_key,
                 env=self.info.description,
             )
-            job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
-            episode.file = RemoteEpisode(job, log.report, takes_room=bool(videos))
+            folder, identity = new_draft_path(options.folder), secrets.token_hex(8)
+            job = EpisodeJob(folder, identity, episode.manifest, in_bursts=in_bursts)
+            episode.file = RemoteEpisode(job, log.report, takes_room=False)
             self.delivery.open(self, [episode.file])
-            started.append(episode)
-        if started:
-            batch = _Batch(started, len(self._steps))
+        if episodes:
+            batch = _Batch(episodes, len(self._steps))
             self._outlet.send(batch.feed, *packer.pack_first(before, after, batch.rows))
 
     def _tell_texts(self, episode: _Episode, objects: dict[Key, list[Any]]) -> None:

@@ -11,6 +11,7 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, without_member
+from torchrl_video.episode_files.dtypes import can_convert
 from torchrl_video.episode_files.layout import Column, Image, Layout, Series
 from torchrl_video.episodes.columns import bytes_of, column_of, dtype_of
 
@@ -18,6 +19,10 @@ _LARGE = 2048  # Bytes. A smaller array gains little by compression, and is quic
 
 _Groups = tuple[tuple[Key, tuple[int, ...]], ...]
 _Kinds = tuple[tuple[Key, torch.dtype, torch.Size], ...]
+
+
+class OtherDtypeError(Exception):
+    """The step needs a packer that is `adapted` to it."""
 
 
 class Packer:
@@ -47,11 +52,23 @@ class Packer:
             and after.groups.keys() <= self._groups[1]
         )
 
-    def widened(self, transition: Entries) -> "Packer":
-        """With the entries that have come in mid-episode. The rows keep their width."""
-        keys = sorted(transition.tensors.keys() - self.layout.entries.keys())
-        new = (Series(column_of(key, transition.tensors[key]), False) for key in keys)
-        layout = Layout(self.layout.columns, (*self.layout.series, *new))
+    def adapted(self, transition: Entries) -> "Packer":
+        """With the entries that have come in mid-episode, and the dtypes that all have now."""
+        now = {key: column_of(key, value) for key, value in transition.tensors.items()}
+
+        def retyped(column: Column, key: Key) -> Column:
+            dtype = now.get(key, column).dtype
+            fits = can_convert(dtype) and can_convert(column.dtype)  # Else `pack` refuses it.
+            return column._replace(dtype=dtype) if fits else column
+
+        series = [
+            each
+            if (column := retyped(each.column, each.keys[-1])) == each.column
+            else Series(column, each.is_paired)
+            for each in self.layout.series
+        ]
+        series += [Series(now[key], False) for key in sorted(now.keys() - self.layout.entries)]
+        layout = Layout.of((retyped(column, column.key) for column in self.layout.columns), series)
         return _packer(layout, tuple((transition.groups | self.groups).items()))
 
     def pack(self, before: Entries, after: Entries, rows: NDArray[np.intp]) -> list[Array]:
@@ -78,12 +95,7 @@ class Packer:
                 parts.append(np.zeros((len(rows), width), np.uint8))
                 continue
             if value.dtype is not dtype or value.shape[1:] != column.shape:
-                raise ValueError(
-                    f"{column.key} was torch.{column.dtype} of shape {column.shape}, and now is "
-                    f"{value.dtype} of shape {tuple(value.shape[1:])}. An entry must keep both for "
-                    "a whole episode, from its reset on. Cast it where it is written, as in the "
-                    "policy, or leave it out with in_keys."
-                )
+                raise _misfit(column, column_of(column.key, value))
             if host.is_on_host(value) and dtype is not torch.bfloat16:
                 part = value.numpy()
             else:
@@ -94,6 +106,16 @@ class Packer:
 
 
 _packer = lru_cache(maxsize=64)(Packer)
+
+
+def _misfit(old: Column, new: Column) -> Exception:
+    if old.shape == new.shape and can_convert(old.dtype) and can_convert(new.dtype):
+        return OtherDtypeError()
+    return ValueError(
+        f"{old.key} was torch.{old.dtype} of shape {old.shape}, and now is torch.{new.dtype} of "
+        f"shape {new.shape}. One episode cannot hold both. Make them alike where the entry is "
+        "written, as in the policy, or leave it out with in_keys."
+    )
 
 
 def _side(key: Key) -> tuple[bool, Key]:

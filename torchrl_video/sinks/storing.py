@@ -41,7 +41,7 @@ class EpisodeParcel(_StepsParcel):
 
     def _check(self, stored: dict[str, Any]) -> None:
         if not (stored["is_whole"] or self._file.is_loss_told):
-            self.log.report(EncoderError("an episode has lost frames, and is not stored"))
+            self.log.report(EncoderError("an episode has lost steps, and is stored only in part"))
 
 
 class CopyParcel(_StepsParcel):
