@@ -44,7 +44,7 @@ class EpisodeParcel(_StepsParcel):
             self.log.totals.clips += 1
             self.log.totals.bytes += stored["bytes"]
         elif not self._file.is_loss_told:
-            self.log.report(EncoderError("an episode has lost frames, and is not stored"))
+            self.log.report(EncoderError("an episode has lost steps, and is stored only in part"))
 
 
 class CopyParcel(_StepsParcel):
