@@ -1,5 +1,6 @@
 """Exports for LeRobot, read by its own loader. `make test-lerobot` installs that."""
 
+import inspect
 import json
 import os
 from pathlib import Path
@@ -79,22 +80,24 @@ def test_both_versions_of_the_stored_format_in_one_export(load):
 @pytest.mark.slow
 @pytest.mark.parametrize("load", ["torchcodec"], indirect=True)
 def test_lerobots_own_tools_keep_the_values_and_the_statistics(run, load):
-    from lerobot.datasets.dataset_tools import delete_episodes, merge_datasets, split_dataset
+    from lerobot.datasets.dataset_tools import delete_episodes, split_dataset
 
     def change(seen, episode):
         del seen["front"]  # They encode no picture with an odd side.
-        return seen | {"image": np.full((7, 7, 3), episode, np.uint8)}
+        maps = {"image": np.full((7, 7, 3), episode, np.uint8), "mask": seen["labels"] > 9}
+        return seen | maps | {"labels": seen["labels"] + 2**60}
 
     dataset = record(run, change)
     whole = load(dataset.to_lerobot("out"))
     delete_episodes(whole, [1], Path("fewer"))
     split_dataset(whole, {"train": [0, 2], "test": [1]}, Path("split"))
-    merge_datasets([load(dataset[[n]].to_lerobot(f"{n}")) for n in (0, 2)], "a/b", Path("merged"))
-    wanted, seen = load(dataset[[0, 2]].to_lerobot("wanted")).meta.stats, observe(2, 1)
-    for folder in ("fewer", "split/train", "merged"):
+    wanted, seen = load(dataset[[0, 2]].to_lerobot("wanted")).meta.stats, change(observe(2, 1), 2)
+    for folder in ("fewer", "split/train"):
         loaded = load(folder)
         assert mean_error(loaded[6]["observation.images.wrist"], torch.tensor(seen["wrist"])) < 6
-        assert np.array_equal(loaded[6]["observation.depth"], seen["depth"])
+        for name in ("depth", "labels", "mask", "image"):
+            assert np.array_equal(loaded[6][f"observation.{name}"], seen[name])
+        assert loaded[6]["observation.labels"].dtype == torch.int64
         for name in (
             "action",
             "observation.state",
@@ -104,6 +107,22 @@ def test_lerobots_own_tools_keep_the_values_and_the_statistics(run, load):
             for statistic in ("min", "max", "mean", "std", "count"):
                 found = loaded.meta.stats[name][statistic]
                 assert found == pytest.approx(wanted[name][statistic]), (folder, name, statistic)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("load", ["torchcodec"], indirect=True)
+@pytest.mark.parametrize("name", ["joints", "depth"])
+def test_lerobot_merges_exports(dataset, load, name):
+    from lerobot.datasets.dataset_tools import merge_datasets
+
+    options = {"concatenate_data": False} if name == "depth" else {}
+    if options.keys() - inspect.signature(merge_datasets).parameters.keys():
+        pytest.skip("this LeRobot merges no maps")
+    parts = [load(dataset[[n]].to_lerobot(f"{n}", keys=["wrist", name])) for n in (0, 2)]
+    merge_datasets(parts, "a/b", Path("merged"), **options)
+    loaded, feature = load("merged"), "observation." + name.replace("joints", "state")
+    assert np.array_equal(loaded[6][feature], observe(2, 1)[name])
+    assert loaded.meta.stats["action"]["mean"] == pytest.approx([21 / 8, -6 / 8])
 
 
 def test_each_episode_has_its_own_statistics(dataset, monkeypatch):

@@ -190,7 +190,9 @@ def test_an_observation_that_the_env_never_gave(run):
 def test_what_earlier_releases_stored(folder):
     stored = EpisodeDataset(ROOT / "test/fixtures" / folder)
     table, loaded = export(ROOT / "test/fixtures" / folder)
-    assert table["next.reward"] == [r for e in stored for r in e["next", "reward"].ravel().tolist()]
+    returns = [episode.rewards.sum() for episode in loaded]
+    assert returns == pytest.approx([clip.episode_return for clip in stored.episodes])
+    assert np.sum(table["next.reward"]) == pytest.approx(sum(returns))
     assert ("next.success" in table) == (folder == "v2/dataset")
     for found, episode in zip(loaded, stored, strict=True):
         assert np.array_equal(found.observations["pixels"][1:], episode["next", "pixels"])

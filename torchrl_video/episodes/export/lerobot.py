@@ -12,12 +12,12 @@ import numpy as np
 from torchrl_video._checks import whole_number
 from torchrl_video._extras import require
 from torchrl_video.episodes.export.lerobot_features import (
-    TASK,
     TASK_NAMES,
     Features,
     choose_features,
     labels,
 )
+from torchrl_video.episodes.export.lerobot_tables import to_table, write_episodes, write_tasks
 from torchrl_video.episodes.export.lerobot_videos import (
     FILES_IN_A_CHUNK,
     VIDEO_MB,
@@ -62,8 +62,8 @@ def write_lerobot(
                 row |= {f"videos/{name}/{field}": value for field, value in place.items()}
         for name, key in features.films.items():
             copy_film(source, folder / "extra" / name, key)
-        _write_episodes(folder / "meta/episodes/chunk-000/file-000.parquet", rows, statistics)
-        _write_tasks(folder / "meta/tasks.parquet", list(table.tasks))
+        write_episodes(folder / "meta/episodes/chunk-000/file-000.parquet", rows, statistics)
+        write_tasks(folder / "meta/tasks.parquet", list(table.tasks))
         info = {
             "codebase_version": "v3.0",
             "robot_type": None,
@@ -127,6 +127,8 @@ class _StepTable:
     def write(self, folder: Path) -> list[dict[str, Any]]:
         """Return a row for each episode."""
         rows, start, number, writer = [], 0, 0, None
+        # LeRobot's tools cannot take some rows out of a file with maps, but can take whole files.
+        has_maps = any(column.like.ndim > 2 for column in self._chosen.columns.values())
         with ExitStack() as open_file:
             for episode_index, episode in self._source.with_progress("steps"):
                 place = dict(
@@ -161,7 +163,7 @@ class _StepTable:
                     | {"options": json.dumps(options), "info": json.dumps(dict(clip.info))}
                 )
                 start += steps
-                if path.stat().st_size > _DATA_MB << 20:
+                if has_maps or path.stat().st_size > _DATA_MB << 20:
                     open_file.close()
                     number, writer = number + 1, None
         return rows
@@ -214,7 +216,7 @@ class _StepTable:
                     self._summaries[name] = statistics.summary(length)
                 self._summaries[name].add(values)
                 statistics.whole.add(values)
-        return require("pyarrow").table({name: _to_arrow(v) for name, v in columns.items()})
+        return to_table(columns)
 
     def _describe(self, name: str, values: Values) -> None:
         shape = values.shape[1:] or (1,)
@@ -226,46 +228,3 @@ class _StepTable:
             self.statistics[name] = Statistics(
                 (width,), math.prod(shape) // width, self._source.steps
             )
-
-
-def _to_arrow(values: Values) -> Any:
-    """LeRobot takes one number as a scalar, a vector as a fixed list, and more as nested lists."""
-    if values.ndim != 2:
-        return _to_lists(values)
-    array, width = _to_lists(values.ravel()), values.shape[1]
-    return array if width == 1 else require("pyarrow").FixedSizeListArray.from_arrays(array, width)
-
-
-def _to_lists(values: Values) -> Any:
-    arrow = require("pyarrow")
-    array = arrow.array(values.ravel())
-    for side in reversed(values.shape[1:]):
-        array = arrow.ListArray.from_arrays(
-            np.arange(0, len(array) + 1, side, dtype=np.int32), array
-        )
-    return array
-
-
-def _write_episodes(
-    path: Path, rows: list[dict[str, Any]], statistics: dict[str, Statistics]
-) -> None:
-    path.parent.mkdir(parents=True)
-    own_place = {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
-    table = require("pyarrow").Table.from_pylist([row | own_place for row in rows])
-    for feature, each in statistics.items():
-        for name, values in each.columns().items():
-            table = table.append_column(f"stats/{feature}/{name}", _to_lists(values))
-    require("pyarrow.parquet").write_table(table, path)
-
-
-def _write_tasks(path: Path, tasks: list[str]) -> None:
-    """LeRobot reads it with pandas, and takes the texts from the index."""
-    kinds = {"task_index": ("int64", "int64"), TASK: ("unicode", "object")}
-    columns = [
-        {"name": name, "field_name": name, "pandas_type": a, "numpy_type": b, "metadata": None}
-        for name, (a, b) in kinds.items()
-    ]
-    pandas = json.dumps({"index_columns": [TASK], "column_indexes": [], "columns": columns})
-    content = {"task_index": range(len(tasks)), TASK: tasks}
-    table = require("pyarrow").table(content, metadata={"pandas": pandas})
-    require("pyarrow.parquet").write_table(table, path)

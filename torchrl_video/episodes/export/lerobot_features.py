@@ -141,27 +141,23 @@ def _parse(roles: Roles, keys: Any) -> dict[Key, str | None]:
 
 def _add_extras(source: Source, features: Features) -> None:
     videos = {image.key for episode in source.episodes for image in episode.manifest.layout.images}
-    is_flag = set(source.success_flags.values()) == {("next", "success")}
+    placed = {features.task}
+    if set(source.success_flags.values()) == {flag := ("next", "success")}:
+        like = source.arrays([flag])[flag]
+        placed |= {flag} if like.dtype == bool and math.prod(like.shape[1:]) == 1 else set()
     for key in source.roles.extras:
-        name = _extra_name(key, features.columns)
         if outside_next(key) in videos:
             features.films[_extra_name(outside_next(key))] = outside_next(key)
-        elif key != features.task:
+        elif key not in placed:
             try:
-                arrays = source.arrays([key])
-                column = _column(name, arrays)
-                if 0 in arrays[key].shape[1:] or arrays[key].ndim > _MOST_DIMS:
-                    raise ValueError(f"It has the shape {arrays[key].shape[1:]}.")
+                like, name = source.arrays([key])[key], _extra_name(key, features.columns)
+                sides = [side for side in like.shape[1:] if side != 1]
+                if 0 in sides or len(sides) >= _MOST_DIMS:
+                    raise ValueError(f"It has the shape {like.shape[1:]}.")
+                features.columns[name] = _column(name, {key: like.reshape(0, *sides)})
+                features.arrays[key] = like
             except ValueError as error:
                 warn(f"LeRobot has no feature for {quoted(key)}, so it is left out. {error}")
-                continue
-            if not (is_flag and key == ("next", "success") and _is_one_flag(column.like)):
-                features.columns[name] = column
-                features.arrays.update(arrays)
-
-
-def _is_one_flag(like: Values) -> bool:
-    return like.dtype == bool and like.ndim == 1
 
 
 def _extra_name(key: Key, taken: Collection[str] = ()) -> str:
