@@ -158,7 +158,7 @@ def export_long(ready, folder, kind):
 
     dataset = EpisodeDataset(folder)
     ready()
-    dataset.to_lerobot(f"{folder}/out") if kind == "LeRobot" else dataset.to_minari(
+    dataset.to_lerobot(f"{folder}/out", fps=30) if kind == "LeRobot" else dataset.to_minari(
         "a-v0", root=folder
     )
 

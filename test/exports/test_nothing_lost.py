@@ -123,6 +123,15 @@ def test_texts_and_pictures_beside_the_observation(run):
     )
 
 
+def test_a_slash_in_a_name(run):
+    with EpisodeWriter(run) as writer:
+        writer.reset({"arm/joints": 1.0})
+        writer.step(0, {"arm/joints": 2.0}, 0, True)
+    table, loaded = export(run)
+    assert table["observation.state"] == [1]
+    assert loaded[0].observations["arm.joints"].tolist() == [1, 2]
+
+
 def test_an_extra_that_makes_no_column_does_not_stop_the_export(run):
     with EpisodeWriter(run, in_keys=[("info", "contacts")]) as writer:
         for count in (2, 3):

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from torchrl_video.arrays.keys import Key, outside_next
+from torchrl_video.episodes.export.minari_spaces import hdf5_name
 from torchrl_video.episodes.export.source import reset_of
 from torchrl_video.episodes.stored import StoredEpisode
 
@@ -20,7 +21,7 @@ def info_paths(extras: Iterable[Key]) -> dict[str, Key]:
     infos = {key: key[1:] for key in keys if key[0] == "info" and key[1:]}
     taken = {own[0] for own in infos.values()}
     places = {key: infos.get(key) or ("extra",) * (key[0] in taken) + key for key in keys}
-    return {"/".join(["infos", *map(_hdf5_name, place)]): key for key, place in places.items()}
+    return {"/".join(["infos", *map(hdf5_name, place)]): key for key, place in places.items()}
 
 
 def episode_metadata(episode: StoredEpisode) -> dict[str, Any]:
@@ -28,7 +29,7 @@ def episode_metadata(episode: StoredEpisode) -> dict[str, Any]:
     clip, (seed, options) = episode.manifest.clip, reset_of(episode)
     plain = {"seed": seed, "success": clip.success, "complete": clip.complete}
     found: dict[str, Any] = {name: value for name, value in plain.items() if value is not None}
-    info = {_hdf5_name(name): value for name, value in clip.info.items()}
+    info = {hdf5_name(name): value for name, value in clip.info.items()}
     for name, content in (("options", options), ("info", info or None)):
         try:
             found |= {} if content is None else dict(_attributes(name, content))
@@ -55,10 +56,6 @@ def env_spec(stored: str | None) -> str | None:
         )
         spec["kwargs"] = {k: v for k, v in spec["kwargs"].items() if k not in _FOR_A_BATCH}
     return json.dumps(spec)
-
-
-def _hdf5_name(name: str) -> str:
-    return f"_{name}" if name in ("", ".") else name.replace("/", ".")
 
 
 def _attributes(path: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -41,7 +41,9 @@ def to_space(
             in_order = enumerate(sorted(members, key=int))
             inner = [visit((*key, name), f"{path}/_index_{n}") for n, name in in_order]
             return {"type": "Tuple", "subspaces": inner}
-        named = {name: visit((*key, name), _inside(path, name)) for name in members}
+        named = {(own := hdf5_name(n)): visit((*key, n), f"{path}/{own}") for n in members}
+        if len(named) < len(members):
+            raise ValueError(f"HDF5 has no slash in a name, so some of {[*members]} would be one.")
         return {"type": "Dict", "subspaces": named}
 
     tops = {key[:1] for key in arrays}
@@ -49,10 +51,8 @@ def to_space(
     return visit(tops.pop() if is_bare else (), path), leaves
 
 
-def _inside(path: str, name: str) -> str:
-    if "/" in name or name in ("", "."):
-        raise ValueError(f"HDF5 cannot name an entry {name!r}. Rename it before it is stored.")
-    return f"{path}/{name}"
+def hdf5_name(name: str) -> str:
+    return f"_{name}" if name in ("", ".") else name.replace("/", ".")
 
 
 def _text(space: Space, texts: set[str]) -> dict[str, Any]:
