@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torchrl.envs import GymWrapper, SerialEnv
 
 from test.episodes.manifests import manifests
+from test.loops.conftest import moviepy  # noqa: F401
 from test.loops.envs import MODES
 from torchrl_video import (
     EpisodeDataset,
@@ -199,12 +200,12 @@ class OwnVideo(RecordVideo):
         "sb3",
     ],
 )
-def test_minari_recovers_the_users_env(run, tmp_path, way):
+def test_minari_recovers_the_users_env(run, tmp_path, request, way):
     filmed = partial(users_env, tmp_path / "videos", render_mode="rgb_array")
     if way in ("around", "subclass", "gymnasiums"):
         kinds = {"subclass": OwnVideo, "gymnasiums": gymnasium.wrappers.RecordVideo}
         if way == "gymnasiums":
-            pytest.importorskip("moviepy")
+            request.getfixturevalue("moviepy")
         env = RecordEpisodes(filmed(kinds.get(way, RecordVideo)), run)
     elif way == "inside":
         env = RecordEpisodes(users_env(render_mode="rgb_array"), run)

@@ -5,7 +5,7 @@ from functools import partial
 import gymnasium
 import numpy as np
 import pytest
-from torchrl.envs import DMControlEnv, FrameSkipTransform, GymEnv, GymWrapper, SerialEnv
+from torchrl.envs import FrameSkipTransform, GymEnv, GymWrapper, SerialEnv
 
 from test.envs import PaintedEnv
 from test.episodes.manifests import manifests
@@ -89,13 +89,6 @@ SLOW = {
     "atari under torchrl": (
         partial(under_torchrl, "ale_py", GymEnv, "ALE/Pong-v5", frame_skip=4),
         15,
-    ),
-    "mujoco": (partial(made, "Hopper-v5", "mujoco", frame_skip=5), 100),
-    "a maze": (partial(made, "PointMaze_UMaze-v3", "gymnasium_robotics"), 100),
-    "dm_control": (partial(made, "dm_control/cartpole-swingup-v0", "shimmy"), 100),
-    "dm_control under torchrl": (
-        partial(under_torchrl, "dm_control", DMControlEnv, "cartpole", "swingup", frame_skip=4),
-        25,
     ),
 }
 

@@ -43,10 +43,6 @@ def upload(values: Array, device: torch.device) -> Tensor:
     return (tensor.pin_memory() if is_async else tensor).to(device, non_blocking=is_async)
 
 
-def widest_float(device: torch.device) -> torch.dtype:
-    return torch.float32 if device.type == "mps" else torch.float64
-
-
 def common_dtype(first: torch.dtype, second: torch.dtype) -> torch.dtype:
     """NumPy's choice, since torch would put an int64 and a float16 into a float16."""
     names = (str(d).removeprefix("torch.").replace("bfloat16", "float32") for d in (first, second))

@@ -79,15 +79,8 @@ class Info:
         return [key for key in dict.fromkeys(keys) if _is_own(key)]
 
     def split(self, ended: Array) -> tuple["Info", "Info"]:
-        """For envs that have reset themselves: that of their last step, and that of the reset.
-
-        Gymnasium and ManiSkill move the first to ``final_info``. Others give only the first.
-        """
-        if arrays.is_per_env(self._info):
-            pairs = [_apart(own) for own in self._info]
-            last, first = [last for last, _ in pairs], [first for _, first in pairs]
-        else:
-            last, first = _apart(self._info)
+        """As `apart` does, for the envs that have reset themselves. The others keep theirs."""
+        last, first = apart(self._info)
         before = Info(self._envs, last, self._final, self._results)
         return _Merged(ended, before, self), Info(self._envs, first, self._observation)
 
@@ -190,7 +183,14 @@ class _Merged(Info):
         return self._others.all_keys()
 
 
-def _apart(info: Any) -> tuple[Any, Any]:
+def apart(info: Any) -> tuple[Any, Any]:
+    """For envs that have reset themselves: the info of their last step, and that of the reset.
+
+    Gymnasium and ManiSkill move the first to ``final_info``. Others give only the first.
+    """
+    if arrays.is_per_env(info):
+        pairs = [apart(own) for own in info]
+        return [last for last, _ in pairs], [first for _, first in pairs]
     if (final := arrays.lookup(info, _FINAL)) is None:
         return info, None
     statistics = {name: info[name] for name in _STATISTICS if name in info}

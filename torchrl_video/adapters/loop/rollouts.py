@@ -167,6 +167,11 @@ def _map(function: Callable[[Any], Any], data: Any) -> Any:
 
 
 def _as_it_lies(stack: Any, what: str) -> Array:
+    first = stack
+    while isinstance(first, list | tuple) and first:
+        first = first[0]
+    if isinstance(first, str) or (type(first) is np.ndarray and first.dtype.kind == "U"):
+        return np.asarray(stack, object)
     return stack if type(stack) is np.ndarray else arrays.numbers(stack, what)
 
 

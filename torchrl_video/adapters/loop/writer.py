@@ -5,12 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
-
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info, with_seeds
+from torchrl_video.adapters.loop.info import Info, apart, with_seeds
 from torchrl_video.adapters.loop.records import (
     KeyOrder,
     last_observations,
@@ -20,7 +18,6 @@ from torchrl_video.adapters.loop.records import (
     shapes,
 )
 from torchrl_video.adapters.loop.rollouts import Stacks
-from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask
@@ -122,14 +119,13 @@ class EpisodeWriter(Loop):
             self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
-        outputs, final = observed | self._read_info(info), None
+        outputs, final = observed | self._read_info(info) | results, None
         if self._mode is AutoReset.SAME_STEP and step.done is not None:
             last, lacking = last_observations(observed, final_observation, step.done, envs)
-            last |= self._read_info(info, "final_info")
-            merged = Either(step.done, Copies(outputs | last | results), Copies(outputs | results))
-            final = partial(_known, merged, ~lacking)
-        else:
-            outputs |= results
+            last_info, first_info = map(self._read_info, apart(info))
+            last = (last | last_info | results).filled(outputs, envs.size)
+            final = partial(_known, Either(step.done, Copies(last), Copies(outputs)), ~lacking)
+            outputs = observed | first_info
         self._step(step, Copies(outputs), said, final)
 
     def extend(
@@ -195,22 +191,12 @@ class EpisodeWriter(Loop):
         arrays.check_batch(options, envs, "options")
         return [describe_options(options[index]) for index in envs.indices]
 
-    def _read_info(self, info: Any, *inside: str) -> Entries:
+    def _read_info(self, info: Any) -> Entries:
         entries = Entries()
         for key in self._info_keys:
-            if (value := arrays.lookup(info, (*inside, *key[1:]))) is not None:
-                entries |= _as_floats(read(value, key, self._envs))
+            if (value := arrays.lookup(info, key[1:])) is not None:
+                entries |= read(value, key, self._envs)
         return entries
-
-
-def _as_floats(entries: Entries) -> Entries:
-    """A number in ``info`` is often an int in one step, and a float in the next."""
-    numbers = {
-        k: v.to(host.widest_float(v.device))
-        for k, v in entries.tensors.items()
-        if v.ndim == 1 and v.dtype in (torch.int64, torch.int32)
-    }
-    return entries | Entries(numbers)
 
 
 def _known(outputs: Values, rows: Mask, ended: Mask, info: Info) -> tuple[Values, Mask]:

@@ -1,6 +1,7 @@
 """The Gymnasium wrapper that stores episodes."""
 
 import os
+from functools import partial
 from typing import Any
 
 import gymnasium
@@ -9,10 +10,13 @@ from gymnasium.vector import VectorEnv
 
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.wrappers import inner, vector_episodes
+from torchrl_video.adapters.wrappers.env_writer import Render
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.adapters.wrappers.subenvs import picture_in
 from torchrl_video.compat.modules import is_a
 from torchrl_video.episode_files.spaces import describe_options
+from torchrl_video.scenes.context import rendered
 
 
 class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
@@ -22,16 +26,19 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
     ``"observation"``. The members of a ``Tuple`` are named ``"0"``, ``"1"`` and so on.
 
     Args:
+        render: Also store what ``render()`` gives, as ``"render"``, beside the observation.
         **options: Those of `EpisodeWriter`.
     """
 
-    def __new__(cls, env: Any = None, directory: Any = None, **options: Any) -> Any:
+    def __new__(
+        cls, env: Any = None, directory: Any = None, *, render: bool = False, **options: Any
+    ) -> Any:
         if isinstance(env, VectorEnv):
-            return vector_episodes.RecordEpisodes(env, directory, **options)
+            return vector_episodes.RecordEpisodes(env, directory, render=render, **options)
         if is_a(env, "stable_baselines3.common.vec_env.VecEnv"):
             from torchrl_video.adapters.wrappers import sb3_episodes  # Its caller has the library.
 
-            return sb3_episodes.RecordEpisodes(env, directory, **options)
+            return sb3_episodes.RecordEpisodes(env, directory, render=render, **options)
         return super().__new__(cls)
 
     def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
@@ -59,3 +66,10 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
         observation, *signals, info = result = self.env.step(action)
         self._writer.step(taken, self._observed(observation), *signals, info=info)
         return result
+
+    def _renderer(self) -> Render:
+        return partial(_render_one, self.env)
+
+
+def _render_one(env: Any, indices: list[int]) -> list[Any]:
+    return [picture_in(rendered(env))]

@@ -9,6 +9,7 @@ from torchrl_video.adapters.wrappers import vec_envs
 from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.adapters.wrappers.subenvs import Subenvs
 from torchrl_video.episode_files.spaces import describe_options
 
 
@@ -50,3 +51,7 @@ class RecordEpisodes(Storing, VecEnvWrapper):
             final_observation=final if any(dones) else None,
         )
         return result
+
+    def _renderer(self) -> Subenvs | None:
+        is_plain = not vec_envs.overrides(self.venv, "get_images")
+        return Subenvs.of(self.unwrapped) if is_plain else None

@@ -2,43 +2,40 @@
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
 from typing import Any
 
 import gymnasium
 
 from torchrl_video._checks import unnamed
 from torchrl_video.adapters.loop.records import RESERVED
-from torchrl_video.adapters.loop.writer import EpisodeWriter
-from torchrl_video.adapters.rates import step_rate
-from torchrl_video.adapters.wrappers.recipes import recipe_in, recipe_of
+from torchrl_video.adapters.wrappers.env_writer import PICTURE, EnvWriter, Render, RenderingWriter
 from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
+from torchrl_video.adapters.wrappers.subenvs import Subenvs
 from torchrl_video.core.recorder import Stats
-from torchrl_video.episode_files.spaces import describe_env
 
 
 @unnamed
 class Storing:
     env: Any
 
-    def _start(self, directory: Any, observations: Any, actions: Any, **options: Any) -> None:
+    def _start(
+        self, directory: Any, observations: Any, actions: Any, render: bool = False, **options: Any
+    ) -> None:
         check_storable(observations, "observation")
         check_storable(actions, "action")
         self._observations, self._actions = observations, actions
-        self._writer = writer = EpisodeWriter(directory, **options)
         self._is_dict = isinstance(observations, gymnasium.spaces.Dict) and RESERVED.isdisjoint(
             observations.keys()
         )
-        envs = writer._envs
-        rate = step_rate(self.env, envs.indices)
-        description = describe_env(
-            describe_space(observations, () if self._is_dict else ("observation",)),
-            describe_space(actions, ("action",)),
-            *(recipe_in(self.env, envs.indices) if envs.shape else recipe_of(self.env)),
+        spaces = (
+            [*describe_space(observations, () if self._is_dict else ("observation",))],
+            [*describe_space(actions, ("action",))],
         )
-        writer._allows_steps_after_done = True  # The env does. They belong to no episode.
-        writer._order = None
-        writer._env_info = replace(writer._env_info, frame_rate=rate, description=description)
+        if render is False:
+            self._writer = EnvWriter(self.env, spaces, directory, **options)
+        else:
+            self._check_rendering(render)
+            self._writer = RenderingWriter(self._renderer(), self.env, spaces, directory, **options)
 
     @property
     def stats(self) -> Stats:
@@ -68,6 +65,24 @@ class Storing:
             self._writer.close()
         finally:
             self.env.close(**kwargs)
+
+    def _renderer(self) -> Render | Subenvs | None:
+        raise NotImplementedError
+
+    def _check_rendering(self, render: Any) -> None:
+        if render is not True:
+            raise TypeError(f"render must be True or False, got {render!r}.")
+        mode = self.env.render_mode or self.env.unwrapped.render_mode
+        if mode in (None, "human", "ansi") or mode.endswith("_list"):
+            raise ValueError(
+                f"render=True needs an image from each render(), and the env has render_mode="
+                f"{mode!r}. Build it with render_mode='rgb_array'."
+            )
+        if self._is_dict and PICTURE[0] in self._observations.spaces:
+            raise ValueError(
+                "The observation has an entry 'render', which render=True needs for its pictures. "
+                "Rename it, or leave out render=True."
+            )
 
     def _observed(self, observation: Any, batch: tuple[int, ...] = ()) -> Mapping[str, Any]:
         value = conform(observation, self._observations, batch)

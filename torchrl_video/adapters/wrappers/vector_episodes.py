@@ -1,6 +1,7 @@
 """What `RecordEpisodes` gives for a vector env, under the same name."""
 
 import os
+from functools import partial
 from typing import Any
 
 from gymnasium.vector import VectorWrapper
@@ -8,14 +9,18 @@ from gymnasium.vector import VectorWrapper
 from torchrl_video.adapters.loop.arrays import is_per_env
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
+from torchrl_video.adapters.wrappers.env_writer import Render
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
+from torchrl_video.adapters.wrappers.subenvs import Subenvs
 from torchrl_video.adapters.wrappers.vectors import (
     autoreset_of,
     final_observation,
     options_of,
+    render_batch,
     reset_mask,
     seeds_of,
+    subenvs_of,
 )
 from torchrl_video.episode_files.spaces import describe_options
 
@@ -54,3 +59,6 @@ class RecordEpisodes(Storing, VectorWrapper):
         observed = self._observed(observation, self._batch)
         self._writer.step(taken, observed, *signals, info=info, final_observation=final)
         return result
+
+    def _renderer(self) -> Render | Subenvs:
+        return subenvs_of(self.env) or partial(render_batch, self.env)
