@@ -34,6 +34,7 @@ class StepsWriter(Writer[EpisodeJob]):
         )
         self._stages: dict[str | None, Stage] = {}  # For the copies that are yet to be made.
         self._copy: RunningCopy | None = None
+        self._size = 0  # Of the folder that it has stored last.
 
     @property
     def pixels(self) -> int:
@@ -86,7 +87,7 @@ class StepsWriter(Writer[EpisodeJob]):
             _remove_copies(job)
         if op in ("discard", "publish"):
             self.discard()
-        return {"is_whole": is_whole}
+        return {"is_whole": is_whole, "bytes": self._size}
 
     def discard(self) -> None:
         """A copy that is left will never be replaced, so a store may have it."""
@@ -141,7 +142,8 @@ class StepsWriter(Writer[EpisodeJob]):
         assert job.name is not None
         if not (target := job.folder.with_name(job.name)).exists():
             try:
-                self._steps.draft.store(self._steps.describing(job.manifest), target, self.syncs)
+                manifest = self._steps.describing(job.manifest)
+                self._size = self._steps.draft.store(manifest, target, self.syncs)
             except LostStepsError:
                 return False
         _remove_copies(job)

@@ -31,6 +31,7 @@ from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import OtherDtypeError, Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
+from torchrl_video.sinks.success_flags import SuccessFlags
 from torchrl_video.sinks.transitions import TransitionBuilder
 
 
@@ -72,7 +73,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.columns = ColumnReader(options.summary, info, options.keep, takes_reports=False)
-        self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
+        self._builder = TransitionBuilder(options.in_keys, info, options.summary.needed_keys)
+        self._success = SuccessFlags()
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
         self.transfer = self._outlet.transfer
@@ -80,19 +82,26 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
+        self._reset_options: dict[int, Any] = {}
         self._has_texts = False
         self._warned: set[Key] = set()
-        fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
+        self._rate = options.fps or info.frame_rate
+        fps, source = self._rate or Encoding.fps, current_source(info.worker)
         self._clip = Clip(tag=TAG, step=0, fps=fps, source=source, job=current_job())
         self.open_ledger([options.folder.parent], TAG, fps)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep, Numbering(first_number=None), folders=[options.folder.parent])
+        return Delivery(
+            options.keep,
+            Numbering(options.step_fn, first_number=None),
+            folders=[options.folder.parent],
+        )
 
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
         self._builder.forget(envs.size)
+        self._reset_options = {}
         self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
         return self
 
@@ -119,6 +128,9 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._close(self._episodes_in(step.first))
 
     def begin(self, step: Step) -> None:
+        if step.reset_options or self._reset_options:
+            for row in step.first.nonzero()[0].tolist():
+                self._reset_options[row] = step.reset_options[row] if step.reset_options else None
         if step.frames is None:
             return
         rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
@@ -173,6 +185,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._open[episode.row] = episode
 
     def _write(self, step: Step, before: Entries, after: Entries) -> None:
+        if step.columns:
+            self._success.add(step, after)
         is_everyone = 0 not in step.moved.tobytes()
         batches = self._batches if is_everyone else None
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
@@ -194,6 +208,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 self._tell_texts(episode, before.objects | after.under("next").objects)
             self._outlet.send(batch.feed, *columns)
             self._steps += batch.mask
+            self.delivery.log.totals.frames += len(batch.episodes)
 
     def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
         """Start the episodes that are new, and make room for the entries that are."""
@@ -211,7 +226,12 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         packer = episodes[0].packer.adapted(before | after.under("next"))
         for episode in episodes:
             episode.packer = packer
-            episode.manifest = changed(episode.manifest, layout=packer.layout, groups=packer.groups)
+            episode.manifest = changed(
+                episode.manifest,
+                layout=packer.layout,
+                groups=packer.groups,
+                success_key=self._success.key_in(packer.layout),
+            )
             self._outlet.tell(episode.file, episode.manifest)
         return packer
 
@@ -236,7 +256,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 0,
                 packer.layout,
                 packer.groups,
+                has_rate=self._rate is not None,
                 reward_key=options.summary.reward_key,
+                success_key=self._success.key_in(packer.layout),
+                reset_options=self._reset_options.get(episode.row),
                 env=self.info.description,
             )
             folder, identity = new_draft_path(options.folder), secrets.token_hex(8)
@@ -292,10 +315,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._outlet.finish([kind(self.delivery.log, episode.file, manifest, keep)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
-        row, tracker = episode.row, self.tracker
+        row, tracker, numbering = episode.row, self.tracker, self.delivery.numbering
+        step = numbering.peek() if numbering.step_then is None else numbering.step_then
         return changed(
             self._clip,
-            step=tracker.env_steps,
+            step=tracker.env_steps if step is None else step,
             num_frames=self._steps.item(row) + 1,
             env_index=self._indices[row],
             episode=tracker.number.item(row),

@@ -1,6 +1,7 @@
 """Stored episodes from a plain loop."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,8 +10,9 @@ import torch
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.info import Info, with_seeds
 from torchrl_video.adapters.loop.records import (
+    KeyOrder,
     last_observations,
     read,
     read_observation,
@@ -24,6 +26,7 @@ from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.values import Copies, Either, Values
+from torchrl_video.episode_files.spaces import describe_options
 from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.episodes import EpisodeSink
 
@@ -59,15 +62,34 @@ class EpisodeWriter(Loop):
         if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
             self._info_keys.append(("info", *key))
         self._start(RecorderCore(EpisodeSink, parsed), num_envs, autoreset)
+        self._order: KeyOrder | None = KeyOrder()  # A wrapper has spaces in its place.
+        self._env_info = replace(self._env_info, description=self._order.description)
 
     @one_call
-    def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
-        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all."""
-        rows = self._reset_rows(mask)
-        observed = read_observation(observation, self._envs)
-        self._reset(
-            Copies(observed | self._read_info(info)), rows, Info(self._envs, info, observation)
-        )
+    def reset(
+        self,
+        observation: Any,
+        mask: Any = None,
+        *,
+        info: Any = None,
+        seed: Any = None,
+        options: Any = None,
+    ) -> None:
+        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all.
+
+        Args:
+            seed, options: What the env's reset was given, so that the episodes can be replayed.
+                For a batch, a list with an item or ``None`` for each env. One dict of options
+                holds for them all.
+        """
+        envs, rows = self._envs, self._reset_rows(mask)
+        observed = read_observation(observation, envs)
+        first = Copies(observed | self._read_info(info))
+        if seed is not None:
+            if envs.shape:
+                arrays.check_batch(seed, envs, "seed")
+            info = with_seeds({} if info is None else info, seed, *envs.shape or [None])
+        self._reset(first, rows, Info(envs, info, observation), self._read_options(options))
         self._shapes = shapes(observed)
 
     @one_call
@@ -93,9 +115,11 @@ class EpisodeWriter(Loop):
         if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
         observed = read_observation(observation, envs)
-        step.inputs = Copies(read(action, ("action",), envs))
+        step.inputs = Copies(acted := read(action, ("action",), envs))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
+        if self._order is not None:
+            self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
@@ -163,6 +187,13 @@ class EpisodeWriter(Loop):
                 "step() takes the action first, and then the observation."
             )
         self._shapes = None
+
+    def _read_options(self, options: Any) -> list[Any]:
+        envs = self._envs
+        if not (envs.shape and arrays.is_per_env(options)):
+            return [] if options is None else [describe_options(options)] * envs.size
+        arrays.check_batch(options, envs, "options")
+        return [describe_options(options[index]) for index in envs.indices]
 
     def _read_info(self, info: Any, *inside: str) -> Entries:
         entries = Entries()
