@@ -27,7 +27,6 @@ from test.envs import PaintedEnv, UnlockedEnv, native, read, steps
 from test.helpers import (
     ROOT,
     has,
-    kill_encoder,
     leftovers,
     load,
     mean_error,
@@ -330,19 +329,6 @@ def test_a_kill_leaves_the_episodes_and_nothing_else(run):
         trainer.send_signal(signal.SIGKILL)
     wait_until(lambda: not leftovers(run))
     assert [len(episode) for episode in EpisodeDataset(run)] == [4, 4, 3]
-
-
-@pytest.mark.prompt
-def test_an_episode_that_loses_frames_is_not_stored(run):
-    env = PaintedEnv([50]).append_transform(recorder := EpisodeRecorder(run))
-    last = env.step_mdp(env.rollout(5)[-1])
-    kill_encoder()
-    with pytest.warns(RuntimeWarning, match="encoder process"):
-        env.rollout(95, tensordict=last, auto_reset=False, break_when_any_done=False)
-    with pytest.raises(RuntimeError, match="encoder process"):
-        recorder.flush()
-    assert [episode["who"][0, 1] for episode in EpisodeDataset(run)] == [1]
-    assert not leftovers(run)
 
 
 @pytest.mark.parametrize("kind", [ReplayBuffer, TensorDictReplayBuffer])

@@ -132,6 +132,11 @@ class RemoteEpisode(Remote[EpisodeJob]):
     settled = 0
     has_ended = drops_copies = False
 
+    @property
+    def is_broken(self) -> bool:
+        """It has lost steps, and takes no more."""
+        return self.has_lost_frames or (self._process is not None and not self._process.alive)
+
     def update(self, manifest: Manifest) -> None:
         """The steps from now on have more entries, or other dtypes."""
         self.job = changed(self.job, manifest=manifest)

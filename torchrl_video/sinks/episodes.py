@@ -1,8 +1,12 @@
 """The sink that stores episodes: it streams their transitions to the encoder process."""
 
+import enum
 import json
 import secrets
+import time
+from collections import deque
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,7 @@ from torchrl_video.core.step import Step
 from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
+from torchrl_video.delivery.log import Log
 from torchrl_video.delivery.numbering import Numbering
 from torchrl_video.encoder.client import Feed, RemoteEpisode, has_room_for_episode
 from torchrl_video.encoder.job import EpisodeJob
@@ -29,18 +34,29 @@ from torchrl_video.runs.job import current_job
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import OtherDtypeError, Packer, lay_out
+from torchrl_video.sinks.objects import ObjectLines
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
 from torchrl_video.sinks.success_flags import SuccessFlags
 from torchrl_video.sinks.transitions import TransitionBuilder
 
+_RETRY_SECONDS = 1.0  # Between new parts after losses, since a full disk fails each at once.
+
+
+class _Start(enum.IntEnum):
+    """Where the observation before an episode's first stored step is to come from."""
+
+    STEP = enum.auto()
+    RESET = enum.auto()
+    INPUT = enum.auto()
+    NOWHERE = enum.auto()  # The policy's input may be older than the env's state.
+
 
 @dataclass(eq=False)
 class _Episode:
-    """An episode that is being stored. It gets its file at its first step.
+    """An episode, or a part of one, that is being stored. It gets its file at its first step.
 
     Attributes:
-        is_seen: The recorder has seen the observation that it begins with.
         copied: Its steps at the last dump.
         manifest: As it began, with the entries that it has had so far.
         texts: The JSON that each non-tensor entry had in the last step.
@@ -48,7 +64,7 @@ class _Episode:
 
     row: int
     is_whole: bool
-    is_seen: bool = True
+    start: _Start
     copied: int = 0
     file: RemoteEpisode = field(init=False)
     manifest: Manifest = field(init=False)
@@ -84,7 +100,10 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._indices: list[int] = []
         self._reset_options: dict[int, Any] = {}
         self._has_texts = False
-        self._warned: set[Key] = set()
+        self._objects = ObjectLines(delivery.log)
+        self._losses: deque[Exception] = deque(maxlen=1)  # Any thread adds to it.
+        self._retry_at = 0.0
+        self._is_paused = False
         self._rate = options.fps or info.frame_rate
         fps, source = self._rate or Encoding.fps, current_source(info.worker)
         self._clip = Clip(tag=TAG, step=0, fps=fps, source=source, job=current_job())
@@ -109,17 +128,25 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         """A move is stored before the tracker counts it, as a new file tells what came before."""
         if step.moved is None:
             if step.gap is not None and step.first is None:
-                self._close(list(self._open.values()))
+                self._split(list(self._open.values()), _Start.NOWHERE)
             elif step.inputs is not None and self._open:
                 self._builder.take_inputs(step.inputs)
             return
         if self.quota is not None:
             self._close(self._episodes_in(step.moved & ~self.quota.is_within))
-        if step.frames is None or not self._open:
-            self._close(list(self._open.values()))  # An episode with a gap is no episode.
+        if step.frames is None and not self._is_paused:
+            self._split(list(self._open.values()), _Start.INPUT)
+        self._is_paused = step.frames is None
+        if self._is_paused or not self._open:
             self._builder.forget(len(step.moved))
-        else:
-            self._write(step, *self._builder.step(step))
+            return
+        if self._losses and (now := time.monotonic()) >= self._retry_at:
+            self._losses.clear()
+            started = self._episodes_in(self._steps > 0)
+            if broken := [episode for episode in started if episode.file.is_broken]:
+                self._split(broken, _Start.STEP)
+                self._retry_at = now + _RETRY_SECONDS
+        self._write(step, *self._builder.step(step))
 
     def add(self, step: Step, ended: Mask | None) -> None:
         if ended is not None:
@@ -131,12 +158,13 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         if step.reset_options or self._reset_options:
             for row in step.first.nonzero()[0].tolist():
                 self._reset_options[row] = step.reset_options[row] if step.reset_options else None
-        if step.frames is None:
-            return
         rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
-        is_seen = bool(rows or self._open) and self._builder.begin(step)
+        start = _Start.NOWHERE
+        if step.frames is not None and (rows or self._open):
+            start = _Start.RESET if self._builder.begin(step) else _Start.INPUT
+            self._is_paused = False
         for row in rows:
-            self._begin(_Episode(row, step.gap is None or not step.gap[row], is_seen))
+            self._begin(_Episode(row, step.gap is None or not step.gap[row], start))
 
     def cut(self, why: Cut) -> None:
         """A dump stores a copy of each running episode. Anything else ends it."""
@@ -160,7 +188,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 self._outlet.discard([episode.file])
             else:
                 self._close([episode])
-            self._begin(_Episode(episode.row, is_whole=False))
+            self._begin(_Episode(episode.row, False, _Start.STEP))
         self.transfer.drain()
 
     def progress(self) -> Progress:
@@ -184,6 +212,13 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._steps[episode.row], self._batches = 0, None
         self._open[episode.row] = episode
 
+    def _split(self, episodes: list[_Episode], start: _Start) -> None:
+        """What they have is stored, and what follows becomes a part of its own."""
+        for episode in episodes:
+            earlier = _Start.STEP if self._steps[episode.row] else episode.start
+            self._close([episode])
+            self._begin(_Episode(episode.row, False, max(start, earlier)))
+
     def _write(self, step: Step, before: Entries, after: Entries) -> None:
         if step.columns:
             self._success.add(step, after)
@@ -191,12 +226,14 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         batches = self._batches if is_everyone else None
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
             batches = self._arrange(step, before, after)
-            self._batches = batches if is_everyone else None
-        if step.done is not None:
-            for episode in self._episodes_in(step.done & step.moved & ~step.has_frame):
-                # Ahead of the step, so that no kill leaves its filler unmarked.
-                line = {"unobserved": self._steps.item(episode.row)}
-                self._outlet.tell(episode.file, json.dumps(line).encode())
+            has_all = is_everyone and sum(len(b.episodes) for b in batches) == len(self._open)
+            self._batches = batches if has_all else None
+        if step.done is not None and 0 in step.has_frame.tobytes():
+            for episode in (e for batch in batches for e in batch.episodes):
+                if step.done[episode.row] and not step.has_frame[episode.row]:
+                    # Ahead of the step, so that no kill leaves its filler unmarked.
+                    line = {"unobserved": self._steps.item(episode.row)}
+                    self._outlet.tell(episode.file, json.dumps(line).encode())
         self._has_texts |= bool(before.objects or after.objects)
         for batch in batches:
             try:
@@ -205,17 +242,27 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 batch.packer = self._adapt(batch.episodes, before, after)
                 columns = batch.packer.pack(before, after, batch.rows)
             for episode in batch.episodes if self._has_texts else ():
-                self._tell_texts(episode, before.objects | after.under("next").objects)
+                objects, row = before.objects | after.under("next").objects, episode.row
+                for text in self._objects.changes(
+                    episode.texts, objects, row, self._steps.item(row)
+                ):
+                    self._outlet.tell(episode.file, text)
             self._outlet.send(batch.feed, *columns)
             self._steps += batch.mask
             self.delivery.log.totals.frames += len(batch.episodes)
 
     def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
         """Start the episodes that are new, and make room for the entries that are."""
+        left_out = []
         if new := self._episodes_in(step.moved & (self._steps == 0)):
-            self._start(self._startable(new, step, after), before, after)
+            known = {s: self._is_known(s, step, after) for s in {e.start for e in new}}
+            self._start([episode for episode in new if known[episode.start]], before, after)
+            left_out = [episode for episode in new if not known[episode.start]]
+        moved = step.moved.copy()
+        for episode in left_out:  # It begins with what this step shows.
+            episode.start, episode.is_whole, moved[episode.row] = _Start.STEP, False, False
         alike: dict[Packer, list[_Episode]] = {}
-        for episode in self._episodes_in(step.moved):
+        for episode in self._episodes_in(moved):
             alike.setdefault(episode.packer, []).append(episode)
         for packer, episodes in alike.items():
             if not packer.fits(before, after):
@@ -235,17 +282,23 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._outlet.tell(episode.file, episode.manifest)
         return packer
 
-    def _startable(self, new: list[_Episode], step: Step, after: Entries) -> list[_Episode]:
-        """Those whose first observation is known, if only from the step's input."""
-        if step.inputs is not None and (unseen := [e for e in new if not e.is_seen]):
-            given = set(step.inputs.all_keys()) | set(self.info.reward_keys)
-            if any(key not in given and key[-1] not in FLAGS for key in after.all_keys()):
-                self._close(unseen)
-                return [episode for episode in new if episode.is_seen]
-        return new
+    def _is_known(self, start: _Start, step: Step, after: Entries) -> bool:
+        """Whether the observation before this step is, for the episodes that start so."""
+        if start is _Start.INPUT:
+            assert step.inputs is not None
+            given = {*step.inputs.all_keys(), *self.info.reward_keys}
+            return all(k in given or k[-1] in FLAGS or k[0] == "info" for k in after.all_keys())
+        if start is _Start.RESET and (key := self._builder.image_that_resets_lack(after)):
+            self._objects.warn(
+                key,
+                "is missing after a reset, so episodes are stored without their first step. Have "
+                "the reset give it too, or leave it out with in_keys",
+            )
+            return False
+        return start is not _Start.NOWHERE
 
     def _start(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
-        options, log = self.options, self.delivery.log
+        options, on_loss = self.options, partial(_report_loss, self.delivery.log, self._losses)
         packer = lay_out(before, after, self._builder.settable)
         videos, in_bursts = len(packer.layout.images), False
         for episode in episodes:
@@ -264,34 +317,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             )
             folder, identity = new_draft_path(options.folder), secrets.token_hex(8)
             job = EpisodeJob(folder, identity, episode.manifest, in_bursts=in_bursts)
-            episode.file = RemoteEpisode(job, log.report, takes_room=False)
+            episode.file = RemoteEpisode(job, on_loss, takes_room=False)
             self.delivery.open(self, [episode.file])
         if episodes:
             batch = _Batch(episodes, len(self._steps))
             self._outlet.send(batch.feed, *packer.pack_first(before, after, batch.rows))
-
-    def _tell_texts(self, episode: _Episode, objects: dict[Key, list[Any]]) -> None:
-        """Send what the record of this step cannot say."""
-        for key in objects.keys() | episode.texts.keys():
-            value = objects[key][episode.row] if key in objects else None
-            if (text := self._to_json(key, value)) != episode.texts.get(key):
-                episode.texts[key], plain = text, json.loads(text)
-                if plain is not None and plain != value:
-                    self._warn(key, "is stored as JSON, which has no tuples and only text as keys")
-                line = {"step": self._steps.item(episode.row), "key": key, "value": plain}
-                self._outlet.tell(episode.file, json.dumps(line).encode())
-
-    def _to_json(self, key: Key, value: Any) -> str:
-        try:
-            return json.dumps(value)
-        except (TypeError, ValueError):
-            self._warn(key, "holds objects that JSON cannot store, and is stored as None")
-            return "null"
-
-    def _warn(self, key: Key, problem: str) -> None:
-        if key not in self._warned:
-            self._warned.add(key)
-            self.delivery.log.warn(UserWarning(f"The entry {key} {problem}."))
 
     def _close(self, episodes: list[_Episode], is_truncated: bool = False) -> None:
         for episode in episodes:
@@ -326,3 +356,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             complete=episode.is_whole and tracker.is_over.item(row),
             **tracker.describe(row),
         )
+
+
+def _report_loss(log: Log, losses: deque[Exception], error: Exception) -> None:
+    losses.append(error)
+    log.report(error)

@@ -12,6 +12,8 @@ from torchrl_video.core.envs import EnvInfo
 from torchrl_video.core.options import Options
 from torchrl_video.core.step import Step
 from torchrl_video.core.values import Copies, Values
+from torchrl_video.episode_files.layout import Image
+from torchrl_video.episodes.columns import column_of
 
 
 def is_flag(key: Key) -> bool:
@@ -53,6 +55,7 @@ class TransitionBuilder:
         self.settable = frozenset({*info.action_keys, *info.state_keys})
         self._reward_keys, self._is_kept = info.reward_keys, is_kept
         self._seen = Entries()
+        self._reset_keys: set[Key] = set()
         self._unseen: Mask | None = None  # The rows whose observation the input must give.
         self._is_checked = False
         # Each key is decided once.
@@ -76,6 +79,7 @@ class TransitionBuilder:
         rows, size = step.first, len(step.first)
         is_whole = step.done is None and step.moved is None and 0 not in rows.tobytes()
         first = step.frames.entries(self._is_observed, copies=is_whole)
+        self._reset_keys = {*first.tensors} or self._reset_keys
         # After an env has reset itself, transforms before the recorder may still start afresh.
         is_final = any_of(step.has_frame)
         if step.moved is not None or not is_final:
@@ -91,6 +95,11 @@ class TransitionBuilder:
         elif self._unseen is not None:
             self._unseen = unless_empty(self._unseen & ~rows)
         return is_final or bool(first.all_keys())
+
+    def image_that_resets_lack(self, after: Entries) -> Key | None:
+        """Other entries may be in only some steps, but a black picture would pass for true."""
+        keys = (key for key in after.tensors.keys() - self._reset_keys if key[0] != "info")
+        return next((key for key in keys if Image.of(*column_of(key, after.tensors[key]))), None)
 
     def take_inputs(self, inputs: Values) -> Entries:
         seen, unseen = self._seen, self._unseen

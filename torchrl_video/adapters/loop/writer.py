@@ -58,6 +58,7 @@ class EpisodeWriter(Loop):
         chooses = len(keys) > len(self._info_keys)
         options["in_keys"] = list(dict.fromkeys([*keys, ("action",)])) if chooses else None
         self._shapes: dict[str, tuple[int, ...]] | None = None
+        self._unrecorded = Entries()  # What the last step gave, if it was paused.
         parsed = EpisodeOptions.parse(directory, **options)
         if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
             self._info_keys.append(("info", *key))
@@ -115,7 +116,7 @@ class EpisodeWriter(Loop):
         if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
         observed = read_observation(observation, envs)
-        step.inputs = Copies(acted := read(action, ("action",), envs))
+        step.inputs = Copies(self._unrecorded | (acted := read(action, ("action",), envs)))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
         if self._order is not None:
@@ -123,6 +124,7 @@ class EpisodeWriter(Loop):
         results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
+        self._unrecorded = outputs if self._core.pauses else Entries()
         if self._mode is AutoReset.SAME_STEP and step.done is not None:
             last, lacking = last_observations(observed, final_observation, step.done, envs)
             last |= self._read_info(info, "final_info")
