@@ -134,6 +134,16 @@ def test_a_batch_resets_itself_without_the_seeds_and_options(run, way):
     assert replay(run) == [(5, NEAR), (6, NEAR), (None, None), (None, None)]
 
 
+def test_only_the_first_part_of_an_episode_has_its_reset(run):
+    with RecordEpisodes(gymnasium.make("Pendulum-v1"), run) as env:
+        env.reset(seed=3, options=NEAR)
+        env.step(action := np.zeros(1, np.float32))
+        with env.paused():
+            env.step(action)
+        env.step(action)
+    assert replay(run) == [(3, NEAR), (None, None)]
+
+
 def test_a_reset_of_some_envs(run):
     env = RecordEpisodes(pendulums("disabled"), run)
     env.reset(seed=[1, None])

@@ -58,11 +58,15 @@ def all_of(episode, *key):
 
 @pytest.mark.parametrize("way", WAYS)
 def test_whole_numbers_in_info_are_exact(run, way):
-    fields = {"first": ("id", "first"), "last": "id"}
+    fields = {"first": ("id", "first"), "last": "id", "most": ("id", "max")}
     dataset = record(run, way, in_keys=[("info", "id"), ("info", "fresh")], info_keys=fields)
     for clip, episode in zip(dataset.episodes, dataset, strict=True):
         assert all_of(episode, "info", "id") == [LARGE + t for t in range(len(episode) + 1)]
-        assert clip.info == {"first": LARGE, "last": LARGE + len(episode)}
+        assert clip.info == {
+            "first": LARGE,
+            "last": LARGE + len(episode),
+            "most": clip.info["last"],
+        }
         assert episode["info", "fresh"].tolist() == [True] + [False] * (len(episode) - 1)
         assert not episode["next"].get(("info", "fresh"), np.zeros(1)).any()
     assert {clip.info["last"] - clip.episode_length for clip in list_episodes(run)} == {LARGE}
@@ -72,6 +76,15 @@ def test_whole_numbers_in_info_are_exact(run, way):
 def test_a_whole_number_that_turns_into_fractions(run, way):
     for episode in record(run, way, in_keys=[("info", "gap")]):
         assert all_of(episode, "info", "gap") == [7, *(t / 2 for t in range(1, len(episode) + 1))]
+
+
+def test_the_least_of_whole_numbers_and_fractions(run):
+    with EpisodeWriter(run, info_keys={"least": ("gap", "min")}) as writer:
+        for gaps in ([3, 2], [2, 2.5, 1], [1e30]):
+            writer.reset(0.0)
+            for gap in gaps:
+                writer.step(0, 0.0, 0.0, gap == gaps[-1], info={"gap": gap})
+    assert [clip.info["least"] for clip in list_episodes(run)] == [2, 1, 1e30]
 
 
 def test_the_info_of_a_last_step_is_not_that_of_the_next_reset(run):

@@ -149,6 +149,9 @@ class RunningValue:
     def __init__(self, how: str, size: int, example: Array) -> None:
         self._how, self._start = how, _STARTS.get(how, 0)
         dtype = example.dtype if how in CHOICES else bool if how in FLAG_HOWS else float
+        if how in _STARTS and example.dtype.kind == "i":  # A float would round a large one.
+            limits, dtype = np.iinfo(np.int64), np.int64
+            self._start = limits.max if how == "min" else limits.min
         self._values = np.full(size, self._start, dtype)
         self._counts = np.zeros(size, np.int64)  # Of the steps on which only some had a value,
         self._steps = 0  # and of the others, which is quicker.
@@ -160,7 +163,12 @@ class RunningValue:
             is_set = values if values.dtype.kind == "b" else abs(values) > 0  # NaN is not set.
             np.copyto(own, own | is_set if how == "any" else is_set, where=rows is None or rows)
         elif how in _STARTS:
-            _UFUNCS[how](own, values.astype(float), out=own, where=True if rows is None else rows)
+            if own.dtype.kind == "i" and values.dtype.kind != "i":
+                self._start = _STARTS[how]
+                own = self._values = np.where(self._counts + self._steps, own, self._start)
+            _UFUNCS[how](
+                own, values.astype(own.dtype), out=own, where=True if rows is None else rows
+            )
         elif how not in CHOICES:
             np.add(own, values.astype(float), out=own, where=True if rows is None else rows)
         else:

@@ -312,7 +312,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                 has_rate=self._rate is not None,
                 reward_key=options.summary.reward_key,
                 success_key=self._success.key_in(packer.layout),
-                reset_options=self._reset_options.get(episode.row),
+                reset_options=self._reset_options.get(episode.row) if episode.is_whole else None,
                 env=self.info.description,
             )
             folder, identity = new_draft_path(options.folder), secrets.token_hex(8)
@@ -354,7 +354,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             env_index=self._indices[row],
             episode=tracker.number.item(row),
             complete=episode.is_whole and tracker.is_over.item(row),
-            **tracker.describe(row),
+            # A later part cannot be replayed from the reset.
+            **tracker.describe(row) | ({} if episode.is_whole else {"seed": None}),
         )
 
 
