@@ -9,6 +9,7 @@ from gymnasium import spaces
 from torchrl.envs import GymWrapper, SerialEnv
 
 from test.episodes.manifests import manifests
+from test.loops.conftest import moviepy  # noqa: F401
 from test.loops.envs import MODES
 from torchrl_video import (
     EpisodeDataset,
@@ -133,6 +134,16 @@ def test_a_batch_resets_itself_without_the_seeds_and_options(run, way):
     assert replay(run) == [(5, NEAR), (6, NEAR), (None, None), (None, None)]
 
 
+def test_only_the_first_part_of_an_episode_has_its_reset(run):
+    with RecordEpisodes(gymnasium.make("Pendulum-v1"), run) as env:
+        env.reset(seed=3, options=NEAR)
+        env.step(action := np.zeros(1, np.float32))
+        with env.paused():
+            env.step(action)
+        env.step(action)
+    assert replay(run) == [(3, NEAR), (None, None)]
+
+
 def test_a_reset_of_some_envs(run):
     env = RecordEpisodes(pendulums("disabled"), run)
     env.reset(seed=[1, None])
@@ -199,12 +210,12 @@ class OwnVideo(RecordVideo):
         "sb3",
     ],
 )
-def test_minari_recovers_the_users_env(run, tmp_path, way):
+def test_minari_recovers_the_users_env(run, tmp_path, request, way):
     filmed = partial(users_env, tmp_path / "videos", render_mode="rgb_array")
     if way in ("around", "subclass", "gymnasiums"):
         kinds = {"subclass": OwnVideo, "gymnasiums": gymnasium.wrappers.RecordVideo}
         if way == "gymnasiums":
-            pytest.importorskip("moviepy")
+            request.getfixturevalue("moviepy")
         env = RecordEpisodes(filmed(kinds.get(way, RecordVideo)), run)
     elif way == "inside":
         env = RecordEpisodes(users_env(render_mode="rgb_array"), run)

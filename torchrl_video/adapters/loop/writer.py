@@ -6,12 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
-
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info, each_reward, with_seeds
+from torchrl_video.adapters.loop.info import Info, apart, each_reward, with_seeds
 from torchrl_video.adapters.loop.records import (
     KeyOrder,
     last_observations,
@@ -21,7 +19,6 @@ from torchrl_video.adapters.loop.records import (
     shapes,
 )
 from torchrl_video.adapters.loop.rollouts import Stacks
-from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
 from torchrl_video.arrays.masks import Mask
@@ -59,6 +56,7 @@ class EpisodeWriter(Loop):
         chooses = len(keys) > len(self._info_keys)
         options["in_keys"] = list(dict.fromkeys([*keys, ("action",)])) if chooses else None
         self._shapes: dict[str, tuple[int, ...]] | None = None
+        self._unrecorded = Entries()  # What the last step gave, if it was paused.
         parsed = EpisodeOptions.parse(directory, **options)
         if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
             self._info_keys.append(("info", *key))
@@ -116,7 +114,7 @@ class EpisodeWriter(Loop):
         if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
         observed = read_observation(observation, envs)
-        step.inputs = Copies(acted := read(action, ("action",), envs))
+        step.inputs = Copies(self._unrecorded | (acted := read(action, ("action",), envs)))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
         if self._order is not None:
@@ -128,13 +126,14 @@ class EpisodeWriter(Loop):
             results |= each_reward(reward, envs)
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
+        self._unrecorded = outputs if self._core.pauses else Entries()
+        outputs |= results
         if self._mode is AutoReset.SAME_STEP and step.done is not None:
             last, lacking = last_observations(observed, final_observation, step.done, envs)
-            last |= self._read_info(info, "final_info")
-            merged = Either(step.done, Copies(outputs | last | results), Copies(outputs | results))
-            final = partial(_known, merged, ~lacking)
-        else:
-            outputs |= results
+            last_info, first_info = map(self._read_info, apart(info))
+            last = (last | last_info | results).filled(outputs, envs.size)
+            final = partial(_known, Either(step.done, Copies(last), Copies(outputs)), ~lacking)
+            outputs = observed | first_info
         self._step(step, Copies(outputs), said, final)
 
     def extend(
@@ -200,22 +199,12 @@ class EpisodeWriter(Loop):
         arrays.check_batch(options, envs, "options")
         return [describe_options(options[index]) for index in envs.indices]
 
-    def _read_info(self, info: Any, *inside: str) -> Entries:
+    def _read_info(self, info: Any) -> Entries:
         entries = Entries()
         for key in self._info_keys:
-            if (value := arrays.lookup(info, (*inside, *key[1:]))) is not None:
-                entries |= _as_floats(read(value, key, self._envs))
+            if (value := arrays.lookup(info, key[1:])) is not None:
+                entries |= read(value, key, self._envs)
         return entries
-
-
-def _as_floats(entries: Entries) -> Entries:
-    """A number in ``info`` is often an int in one step, and a float in the next."""
-    numbers = {
-        k: v.to(host.widest_float(v.device))
-        for k, v in entries.tensors.items()
-        if v.ndim == 1 and v.dtype in (torch.int64, torch.int32)
-    }
-    return entries | Entries(numbers)
 
 
 def _known(outputs: Values, rows: Mask, ended: Mask, info: Info) -> tuple[Values, Mask]:
