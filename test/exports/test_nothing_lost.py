@@ -2,6 +2,7 @@
 
 import json
 
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -12,7 +13,7 @@ from test.episodes.test_episodes import Extras
 from test.exports.demonstrations import observe
 from test.exports.test_lerobot import features
 from test.helpers import ROOT
-from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, read_video
+from torchrl_video import EpisodeDataset, EpisodeRecorder, EpisodeWriter, RecordEpisodes, read_video
 
 minari = pytest.importorskip("minari")
 parquet = pytest.importorskip("pyarrow.parquet")
@@ -121,6 +122,21 @@ def test_texts_and_pictures_beside_the_observation(run):
     assert "observation.images.info.overview" in features(
         EpisodeDataset(run).to_lerobot("b", fps=1, keys=keys)
     )
+
+
+def test_what_render_gave_is_no_input_of_a_policy(run):
+    env = gymnasium.make("FrozenLake-v1", render_mode="rgb_array")
+    with RecordEpisodes(env, run, render=True) as env:
+        env.reset(seed=0)
+        env.step(1)
+        last = env.render()
+    _, loaded = export(run)
+    assert [name for name in features("out") if "observation" in name or "render" in name] == [
+        "observation.state"
+    ]
+    assert np.array_equal(read_video("out/extra/render/episode-000000.mp4")[1].movedim(0, -1), last)
+    assert loaded.observation_space == env.observation_space
+    assert np.array_equal(loaded[0].infos["render"][1], last)
 
 
 def test_a_slash_in_a_name(run):
