@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from itertools import islice
 
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.pictures import pictures
@@ -23,7 +24,7 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
     if is_episode(path.parent):
         episode = StoredEpisode(path.parent)
         if (series := episode.manifest.layout.files.get(path.name)) and series.image:
-            return pictures(episode, series.image.key)
+            return islice(pictures(episode, series.image.key), episode.manifest.true_observations)
     if path.suffix not in TENSOR_SUFFIXES:
         return played_frames(path)
     if path.suffix == ".memmap" and clip._bare is None and shape is not None:

@@ -74,6 +74,11 @@ class Manifest:
         """
         return self.steps - (not self.has_last_observation and not self.clip.terminated)
 
+    @property
+    def true_observations(self) -> int:
+        """How many the env gave, with that of the reset."""
+        return self.steps + self.has_last_observation
+
     def to_json(self) -> dict[str, Any]:
         layout = self.layout
         return {

@@ -41,7 +41,7 @@ def annotated(
             field, block = _shown(field, key, _values(episode, entries, key), font)
             blocks.append(block)
         fields.append(field)
-    table = _table(episode, entries, blocks)
+    table = _table(episode, entries, blocks)[: episode.manifest.true_observations]
     first = next(pictures)
     size = (first.shape[0], first.shape[1])
     layout = OverlayLayout(tuple(fields), size, size, font=font)

@@ -17,7 +17,7 @@ import torch
 from typing_extensions import Self
 
 from torchrl_video._warnings import warn
-from torchrl_video.arrays.keys import as_key
+from torchrl_video.arrays.keys import as_key, parse_keys
 from torchrl_video.compat.start_method import same_start_method
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episode_files.names import FOLDER, episode_folders
@@ -27,10 +27,11 @@ from torchrl_video.episodes.endings import Endings
 from torchrl_video.episodes.export.lerobot import Task, write_lerobot
 from torchrl_video.episodes.export.minari import write_minari
 from torchrl_video.episodes.export.source import Source
+from torchrl_video.episodes.filming import chosen_images, frames, mosaic_frames
 from torchrl_video.episodes.joined import JoinedEpisodes
-from torchrl_video.episodes.pictures import picture_keys, pictures
 from torchrl_video.episodes.stored import StoredEpisode
-from torchrl_video.frames.rgb import RGBConverter, Style
+from torchrl_video.frames.levels import ValueRange
+from torchrl_video.frames.styles import KeyStyles
 from torchrl_video.media.lettering import check_font
 from torchrl_video.overlays.keys import parse_overlay
 from torchrl_video.paths import AnyPath, fetch_all
@@ -83,7 +84,9 @@ class EpisodeDataset:
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         endings = Endings(episode.manifest for episode in self._episodes if episode.is_sound)
-        return (_read(each, np.arange(each.manifest.steps), endings) for each in self._episodes)
+        return map(
+            lambda each: _read(each, np.arange(each.manifest.steps), endings), self._episodes
+        )
 
     @overload
     def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
@@ -137,7 +140,12 @@ class EpisodeDataset:
         path: str | os.PathLike[str],
         *,
         key: NestedKey | None = None,
+        in_keys: Sequence[NestedKey] | None = None,
+        mosaic: bool = False,
         fps: float | None = None,
+        layout: str | Mapping[NestedKey, str] | None = None,
+        value_range: ValueRange | Mapping[NestedKey, ValueRange] = None,
+        colormap: str | Mapping[NestedKey, str] | None = None,
         overlay: Sequence[NestedKey] | bool | None = None,
         resize: tuple[int, int] | float | None = None,
         font: str | os.PathLike[str] | None = None,
@@ -145,26 +153,28 @@ class EpisodeDataset:
     ) -> Any:
         """Write an episode's images under ``key``, by default the first, as a playable video.
 
-        ``overlay``, ``resize`` and ``font`` are as for `VideoRecorder`. The overlay may also name
-        what is in the episode's ``info``.
+        The other arguments are as for `VideoRecorder`. A mosaic without ``in_keys`` has all images.
+        The overlay may also name what is in the episode's ``info``.
         """
-        episode = self._episode(index)
+        if key is not None and in_keys is not None:
+            raise ValueError("Pass either key or in_keys.")
+        named = in_keys if key is None else [key]
+        episode, face = self._episode(index), check_font(font)
         episode.check_sizes()
-        keys, wanted = picture_keys(episode), None if key is None else as_key(key)
-        if not keys or (wanted is not None and wanted not in keys):
-            raise KeyError(
-                f"Episode {index} has uint8 images under {keys}, and none under {key!r}."
-            )
-        rate, frames = (
-            episode.clip.fps if fps is None else fps,
-            pictures(episode, wanted or keys[0]),
+        asked = () if named is None else parse_keys("in_keys", named)
+        keys = chosen_images(episode.manifest, asked, mosaic)
+        styles = KeyStyles.parse(
+            layout=layout, value_range=value_range, colormap=colormap, resize=resize
         )
-        if resize is not None:
-            to_rgb = RGBConverter(Style.parse(resize=resize), "The image")
-            frames = (to_rgb(torch.from_numpy(frame)).numpy() for frame in frames)
+        styles.check(keys)
+        if mosaic:
+            video = mosaic_frames(episode, keys, styles, face)
+        else:
+            video = frames(episode, keys[0], styles.of(keys[0]))
         if drawn := parse_overlay(overlay):
-            frames = annotated(episode, frames, drawn, check_font(font))
-        return write_video(path, frames, rate, layout="hwc", **options)
+            video = annotated(episode, video, drawn, face)
+        rate = episode.clip.fps if fps is None else fps
+        return write_video(path, video, rate, layout="hwc", **options)
 
     def to_lerobot(
         self,

@@ -35,7 +35,7 @@ class JoinedEpisodes:
         manifests = [episode.manifest for episode in episodes]
         self.starts = np.cumsum([0, *(manifest.usable_steps for manifest in manifests)])
         self._endings = Endings(manifests)
-        empty = {key: kind.zeros(0) for key, kind in all_kinds(episodes).items()}
+        empty = {key: kind.full(0, False) for key, kind in all_kinds(episodes).items()}
         self._endings.mark(empty, torch.zeros(0, dtype=torch.bool))
         self.kinds = {key: Kind(each.dtype, tuple(each.shape[1:])) for key, each in empty.items()}
         self._groups = {key: shape for each in manifests for key, shape in each.groups.items()}
@@ -84,10 +84,8 @@ class JoinedEpisodes:
         own = steps - self.starts[owners]
         found = read_steps(self.episodes, owners, own, keys.__contains__, self._cache).tensors
         for key in keys:
-            if key in found:
-                found[key] = found[key].to(self.kinds[key].dtype)
-            elif key != HAS_OBSERVATION:
-                found[key] = self.kinds[key].zeros(len(steps))
+            kind, usual = self.kinds[key], key == HAS_OBSERVATION
+            found[key] = found[key].to(kind.dtype) if key in found else kind.full(len(steps), usual)
         self._endings.mark(found, torch.from_numpy(steps + 1 == self.starts[owners + 1]))
         return {key: found[key] for key in keys}
 

@@ -20,8 +20,8 @@ class Kind(NamedTuple):
         """In bytes."""
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def zeros(self, rows: int) -> torch.Tensor:
-        return torch.zeros(rows, *self.shape, dtype=self.dtype)
+    def full(self, rows: int, value: bool) -> torch.Tensor:
+        return torch.full((rows, *self.shape), value, dtype=self.dtype)
 
 
 def all_kinds(

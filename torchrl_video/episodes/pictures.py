@@ -11,25 +11,15 @@ from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media.pixels import Pixels
 
 
-def picture_keys(episode: StoredEpisode) -> list[Key]:
-    """The videos come first. Very small images are stored in other ways."""
-    layout = episode.manifest.layout
-    small = [
-        key
-        for key, dtype, shape in layout.entries.values()
-        if ("next", *key) in layout.entries
-        and (dtype, len(shape)) == ("uint8", 3)
-        and to_pictures(torch.zeros(1, *shape, dtype=torch.uint8)) is not None
-    ]
-    return list(dict.fromkeys([*(image.key for image in layout.images), *small]))
+def observations(episode: StoredEpisode, key: Key) -> Iterator[torch.Tensor]:
+    """The value before the first step and after each, a few at a time. The last may be a filler."""
+    for steps, piece in in_pieces(episode, lambda other: outside_next(other) == key):
+        yield torch.cat([piece.tensors[key][: int(steps[0] == 0)], piece.tensors[("next", *key)]])
 
 
 def pictures(episode: StoredEpisode, key: Key) -> Iterator[Pixels]:
-    """The image before the first step and after each."""
-    for steps, piece in in_pieces(episode, lambda other: outside_next(other) == key):
-        images = torch.cat(
-            [piece.tensors[key][: int(steps[0] == 0)], piece.tensors[("next", *key)]]
-        )
+    """Those `observations`, if they are uint8 images."""
+    for images in observations(episode, key):
         frames = to_pictures(images)
         assert frames is not None
         yield from frames.numpy()
