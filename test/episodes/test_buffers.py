@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader
+from torchrl.collectors import Collector
 from torchrl.data import (
     LazyTensorStorage,
     ReplayBuffer,
@@ -15,7 +16,7 @@ from torchrl.data import (
     SliceSampler,
     TensorDictReplayBuffer,
 )
-from torchrl.envs import MultiStepTransform, StepCounter
+from torchrl.envs import MultiStepTransform
 from torchrl.objectives.value import GAE
 
 from test.envs import PaintedEnv
@@ -97,9 +98,9 @@ def test_the_parts_of_an_episode_end_for_every_group(run, agents):
 
 def test_a_later_truncation_in_one_episode_gives_all_its_key(run):
     env = PaintedEnv([2, 9]).append_transform(EpisodeRecorder(run))
-    env = env.append_transform(StepCounter(3))
-    env.rollout(6, policy, break_when_any_done=False)
-    env.close()
+    options = {"frames_per_batch": 6, "total_frames": 6, "max_frames_per_traj": 3}
+    list(collector := Collector(env, policy, trust_policy=True, **options))
+    collector.shutdown()
     dataset = EpisodeDataset(run)
     assert places(torch.cat(list(dataset)), ("next", "truncated")) == [4, 5]
     assert places(dataset.storage().get([0, 1]), ("next", "truncated")) == []
@@ -120,17 +121,27 @@ def test_a_filler_is_marked(run):
     assert dataset[1][HAS_OBSERVATION].tolist() == [[True], [True], [False]]
     assert dataset[1, :2][HAS_OBSERVATION].all()
     assert not dataset[1, -1][HAS_OBSERVATION]
-    buffer = ReplayBuffer(storage=LazyTensorStorage(99))
-    for episode in dataset:
+    assert list(map(len, dataset)) == [2, 2, 2, 2]
+
+
+@pytest.mark.parametrize("order", [[0, 1, 2, 3, 4], [2, 3, 1, 0, 4]])
+def test_no_target_is_a_truncated_episodes_filler(run, order):
+    buffer = ReplayBuffer(storage=LazyTensorStorage(99), transform=MultiStepTransform(2, 1.0))
+    for episode in write(run, *MIXED)[order]:
         buffer.extend(episode)
-    assert len(buffer) == 10
-    assert torch.equal(buffer[:][HAS_OBSERVATION], buffer[:]["next", "observation"][:, :1] >= 0)
+    found = buffer[:]
+    assert len(found) == 6
+    assert torch.equal(found[HAS_OBSERVATION].flatten(), found["observation"][:, 0] != 3)
+    assert torch.equal(found[HAS_OBSERVATION], found["next", "observation"][:, :1] >= 0)
 
 
 @pytest.mark.parametrize("size", [2, 600, 3000], ids=["row", "compressed", "wide"])
-def test_a_storage_keeps_a_filler_only_after_a_termination(run, size):
+def test_a_filler_is_sampled_only_after_a_termination(run, size):
     storage = write(run, *MIXED, size=size).storage()
-    for data in (storage.get(torch.arange(8)), storage[:]):
+    buffer = ReplayBuffer(storage=LazyTensorStorage(99))
+    for episode in EpisodeDataset(run):
+        buffer.extend(episode)
+    for data in (storage.get(torch.arange(8)), storage[:], buffer[:]):
         assert data["observation"][:, 0].tolist() == [0, 0, 1, 1, 3, 3, 4, 4]
         assert data["next", "observation"][:, 1].tolist() == [1, 2, 1, 2, 1, -1, 1, 2]
         assert data[HAS_OBSERVATION].flatten().tolist() == [1, 1, 1, 1, 1, 0, 1, 1]
@@ -192,7 +203,8 @@ def test_states_are_sampled_without_room_for_a_copy(run, monkeypatch):
 def test_a_pickle_holds_no_states(run):
     storage = write(run, (40, "open"), size=500).storage()
     expected = storage.get(torch.arange(40))
-    assert len(packed := pickle.dumps(storage)) < 20_000
+    packed = pickle.dumps(storage)
+    assert len(packed) < 20_000
     assert_same_bits(pickle.loads(packed).get(torch.arange(40)), expected)
 
 

@@ -352,7 +352,7 @@ def test_an_episode_that_loses_frames_is_not_stored(run):
 def test_a_replay_buffer_samples_true_steps(run, kind, sampling):
     _, dataset = record(run, PaintedEnv([[70, 6], 30], (2,)), 100)
     sampler = None if sampling is None else SliceSampler(slice_len=5, **sampling)
-    buffer = kind(storage=dataset.storage(), sampler=sampler, batch_size=40)
+    buffer = kind(storage=dataset.storage(episode_key="episode"), sampler=sampler, batch_size=40)
     assert len(buffer) == 200
     torch.manual_seed(0)
     batch = buffer.sample()

@@ -20,10 +20,6 @@ def recorded(run):
     return record(run, PaintedEnv([[90, 3, 40]]).append_transform(Extras(ENTRIES)), 133)
 
 
-def as_stored(batch):
-    return batch.exclude("episode", "collector")
-
-
 def test_slices_lists_and_several_folders(recorded, run, tmp_path):
     record(tmp_path / "other", PaintedEnv([5]), 5)
     dataset = EpisodeDataset([run, tmp_path / "other"])
@@ -48,7 +44,7 @@ def test_any_steps_in_any_order(recorded, tmp_path, is_cached):
     torch.manual_seed(0)
     for index in (torch.randint(133, (200,)), torch.arange(80, 100), torch.tensor([7, 7, 6, 132])):
         for each in (storage, pickle.loads(pickle.dumps(storage))):
-            assert_same_bits(as_stored(each.get(index)), data[index])
+            assert_same_bits(each.get(index), data[index])
 
 
 def test_a_cache_is_filled_once_and_mended(recorded, tmp_path):
@@ -57,7 +53,7 @@ def test_a_cache_is_filled_once_and_mended(recorded, tmp_path):
     first, *others = sorted(cache.iterdir())
     stamps = [path.stat().st_mtime_ns for path in others]
     first.write_bytes(first.read_bytes()[:99])
-    assert_same_bits(as_stored(dataset.storage(cache=cache).get(slice(None))), data)
+    assert_same_bits(dataset.storage(cache=cache).get(slice(None)), data)
     assert [path.stat().st_mtime_ns for path in others] == stamps
     assert len(others) == 3 * 3 - 1
     assert not leftovers(cache)
@@ -75,7 +71,7 @@ def test_the_workers_of_a_data_loader(recorded, tmp_path, is_cached):
         storage, sampler=batches, batch_size=None, collate_fn=torch.nn.Identity(), **options
     )
     for index, batch in zip(batches, loader, strict=True):
-        assert_same_bits(as_stored(batch), data[torch.tensor(index)])
+        assert_same_bits(batch, data[torch.tensor(index)])
 
 
 def test_episodes_that_disagree_in_a_shape_are_named(run):
@@ -100,6 +96,7 @@ def test_both_versions_in_one_folder_and_one_batch(run):
     expected = PaintedEnv([3]).rollout(
         5, lambda td: td.set("action", torch.tensor(1)), break_when_any_done=False
     )
+    expected["next", "done"][-1] = True  # In a storage, the unfinished one ends.
     keys = list(expected.keys(True, True))
     assert_same_bits(batch.select(*keys), torch.cat([expected] * 2))
     assert batch["next", "depth"][:, 3, 4].tolist() == [0] * 5 + [0.5, 1, 1.5, 0.5, 1]

@@ -6,7 +6,14 @@ import pytest
 import torch
 
 from test.episodes.test_buffers import lose_last_observation, write
-from torchrl_video import EpisodeDataset, EpisodeWriter, Recorder, list_clips, read_video
+from torchrl_video import (
+    EpisodeDataset,
+    EpisodeWriter,
+    RecordEpisodes,
+    Recorder,
+    list_clips,
+    read_video,
+)
 
 
 def observation(step):
@@ -70,8 +77,6 @@ def test_the_images_that_it_chooses(run, stored, options, shown):
 
 
 def test_the_bounds_of_a_space_are_the_range(run):
-    from torchrl_video import RecordEpisodes
-
     space = gymnasium.spaces.Box(-4, 4, (16, 16, 3))
     env = gymnasium.wrappers.TransformObservation(
         gymnasium.make("CartPole-v1"), lambda _: np.full(space.shape, 2, np.float32), space

@@ -9,6 +9,7 @@ import copy
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -55,8 +56,8 @@ class EpisodeDataset:
 
     ``dataset[i]`` is episode ``i`` as ``env.rollout`` gives it, and ``dataset[i, a:b]`` decodes
     only those steps. ``dataset[a:b]`` and ``dataset[[i, j]]`` are smaller datasets. A damaged
-    episode raises when it is read, and leaves the others alone. Iteration gives episodes that can
-    follow each other in a replay buffer: an unfinished one then ends as truncated.
+    episode raises when it is read, and leaves the others alone. Iteration gives episodes for a
+    replay buffer, with the steps and endings that they have in `storage`.
 
     Args:
         directory: One that a recorder was given, or a list of them, which follow each other.
@@ -84,9 +85,7 @@ class EpisodeDataset:
 
     def __iter__(self) -> Iterator[TensorDictBase]:
         endings = Endings(episode.manifest for episode in self._episodes if episode.is_sound)
-        return map(
-            lambda each: _read(each, np.arange(each.manifest.steps), endings), self._episodes
-        )
+        return filter(len, map(partial(_read_usable, endings), self._episodes))
 
     @overload
     def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
@@ -107,6 +106,7 @@ class EpisodeDataset:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
+        episode.check_sizes()
         td = _read(episode, np.array(wanted, np.int64, ndmin=1))
         return td[0] if isinstance(wanted, int) else td
 
@@ -232,14 +232,18 @@ class EpisodeDataset:
         return readable
 
 
+def _read_usable(endings: Endings, episode: StoredEpisode) -> TensorDictBase:
+    episode.check_sizes()
+    return _read(episode, np.arange(episode.manifest.usable_steps), endings)
+
+
 def _read(episode: StoredEpisode, steps: Steps, endings: Endings | None = None) -> TensorDictBase:
     from torchrl_video.episodes.tensordicts import to_tensordict
 
-    episode.check_sizes()
     with episode.blamed():
         entries = read_episode(episode, steps)
         if endings is not None:
-            endings.mark(entries.tensors, torch.from_numpy(steps == episode.manifest.steps - 1))
+            endings.mark(entries.tensors, torch.from_numpy(steps == len(steps) - 1))
         return to_tensordict(entries, len(steps)).refine_names("time")
 
 
