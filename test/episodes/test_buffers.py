@@ -97,7 +97,7 @@ def test_the_parts_of_an_episode_end_for_every_group(run, agents):
 
 
 def test_a_later_truncation_in_one_episode_gives_all_its_key(run):
-    env = PaintedEnv([2, 9]).append_transform(EpisodeRecorder(run))
+    env = PaintedEnv([[2, 9]]).append_transform(EpisodeRecorder(run))
     options = {"frames_per_batch": 6, "total_frames": 6, "max_frames_per_traj": 3}
     list(collector := Collector(env, policy, trust_policy=True, **options))
     collector.shutdown()
