@@ -69,6 +69,11 @@ def is_trial() -> bool:
     return _torchrl_caller(("check_env_specs", "init_stats")) is not None
 
 
+def is_throwaway() -> bool:
+    """Whether an ``EnvCreator`` has made the env only to step it once."""
+    return _torchrl_caller(("init_",)) is not None
+
+
 def truncating_rollout() -> int | None:
     """The most steps of the running rollout, if it is to mark its last as truncated.
 
@@ -76,6 +81,12 @@ def truncating_rollout() -> int | None:
     """
     given = {} if (rollout := _torchrl_caller(("rollout",))) is None else rollout.f_locals
     return given.get("max_steps") if given.get("set_truncated") else None
+
+
+def reset_options() -> Any:
+    """Those of the running ``reset(options=)``, of which no transform is told."""
+    reset = _torchrl_caller(("reset",))
+    return None if reset is None else reset.f_locals.get("kwargs", {}).get("options")
 
 
 def _torchrl_caller(names: tuple[str, ...]) -> FrameType | None:

@@ -19,8 +19,7 @@ from torchrl_video.core.triggers import EpisodeChoice
 from torchrl_video.core.values import Copies, Values
 from torchrl_video.delivery.delivery import Delivery
 from torchrl_video.delivery.numbering import Numbering
-from torchrl_video.delivery.room import check_could_fit, find_room
-from torchrl_video.encoder.client import Feed, RemoteEpisode
+from torchrl_video.encoder.client import Feed, RemoteEpisode, has_room_for_episode
 from torchrl_video.encoder.job import EpisodeJob
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.media.encoding import Encoding
@@ -29,9 +28,10 @@ from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.job import current_job
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
-from torchrl_video.sinks.layouts import Packer, lay_out
+from torchrl_video.sinks.layouts import OtherDtypeError, Packer, lay_out
 from torchrl_video.sinks.outlet import Outlet
 from torchrl_video.sinks.storing import CopyParcel, EpisodeParcel
+from torchrl_video.sinks.success_flags import SuccessFlags
 from torchrl_video.sinks.transitions import TransitionBuilder
 
 
@@ -73,7 +73,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def __init__(self, options: EpisodeOptions, info: EnvInfo, delivery: Delivery) -> None:
         super().__init__(options, info, delivery)
         self.columns = ColumnReader(options.summary, info, options.keep, takes_reports=False)
-        self._builder = TransitionBuilder(options.in_keys, info, options.summary.reward_key)
+        self._builder = TransitionBuilder(options.in_keys, info, options.summary.needed_keys)
+        self._success = SuccessFlags()
         self._choice = EpisodeChoice(options.trigger)
         self._outlet = Outlet(delivery)
         self.transfer = self._outlet.transfer
@@ -81,19 +82,26 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._steps = np.zeros(0, np.int64)  # Those of each open episode that have been sent.
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
+        self._reset_options: dict[int, Any] = {}
         self._has_texts = False
         self._warned: set[Key] = set()
-        fps, source = info.frame_rate or Encoding.fps, current_source(info.worker)
+        self._rate = options.fps or info.frame_rate
+        fps, source = self._rate or Encoding.fps, current_source(info.worker)
         self._clip = Clip(tag=TAG, step=0, fps=fps, source=source, job=current_job())
         self.open_ledger([options.folder.parent], TAG, fps)
 
     @classmethod
     def new_delivery(cls, options: EpisodeOptions) -> Delivery:
-        return Delivery(options.keep, Numbering(first_number=None), folders=[options.folder.parent])
+        return Delivery(
+            options.keep,
+            Numbering(options.step_fn, first_number=None),
+            folders=[options.folder.parent],
+        )
 
     def watch(self, envs: EnvSelection) -> Follower:
         self._close(list(self._open.values()))
         self._builder.forget(envs.size)
+        self._reset_options = {}
         self._indices, self._steps = list(envs.indices), np.zeros(envs.size, np.int64)
         return self
 
@@ -120,6 +128,9 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             self._close(self._episodes_in(step.first))
 
     def begin(self, step: Step) -> None:
+        if step.reset_options or self._reset_options:
+            for row in step.first.nonzero()[0].tolist():
+                self._reset_options[row] = step.reset_options[row] if step.reset_options else None
         if step.frames is None:
             return
         rows = self._choice.wanted(step.first, self.tracker).nonzero()[0].tolist()
@@ -144,7 +155,8 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                     self._store(CopyParcel, episode)
                     episode.copied = steps
                 continue
-            if why is Cut.DISCARD or (steps <= self.info.trial_steps and not episode.copied):
+            is_trial = self.tracker.steps <= self.info.trial_steps and not episode.copied
+            if why is Cut.DISCARD or is_trial:
                 self._outlet.discard([episode.file])
             else:
                 self._close([episode])
@@ -173,18 +185,30 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._open[episode.row] = episode
 
     def _write(self, step: Step, before: Entries, after: Entries) -> None:
+        if step.columns:
+            self._success.add(step, after)
         is_everyone = 0 not in step.moved.tobytes()
         batches = self._batches if is_everyone else None
         if batches is None or False in [batch.packer.fits(before, after) for batch in batches]:
             batches = self._arrange(step, before, after)
             self._batches = batches if is_everyone else None
+        if step.done is not None:
+            for episode in self._episodes_in(step.done & step.moved & ~step.has_frame):
+                # Ahead of the step, so that no kill leaves its filler unmarked.
+                line = {"unobserved": self._steps.item(episode.row)}
+                self._outlet.tell(episode.file, json.dumps(line).encode())
         self._has_texts |= bool(before.objects or after.objects)
         for batch in batches:
-            columns = batch.packer.pack(before, after, batch.rows)
+            try:
+                columns = batch.packer.pack(before, after, batch.rows)
+            except OtherDtypeError:
+                batch.packer = self._adapt(batch.episodes, before, after)
+                columns = batch.packer.pack(before, after, batch.rows)
             for episode in batch.episodes if self._has_texts else ():
                 self._tell_texts(episode, before.objects | after.under("next").objects)
             self._outlet.send(batch.feed, *columns)
             self._steps += batch.mask
+            self.delivery.log.totals.frames += len(batch.episodes)
 
     def _arrange(self, step: Step, before: Entries, after: Entries) -> list[_Batch]:
         """Start the episodes that are new, and make room for the entries that are."""
@@ -195,14 +219,21 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
             alike.setdefault(episode.packer, []).append(episode)
         for packer, episodes in alike.items():
             if not packer.fits(before, after):
-                wider = packer.widened(before | after.under("next"))
-                for episode in episodes:
-                    episode.packer = wider
-                    episode.manifest = changed(
-                        episode.manifest, layout=wider.layout, groups=wider.groups
-                    )
-                    self._outlet.tell(episode.file, episode.manifest)
+                self._adapt(episodes, before, after)
         return [_Batch(episodes, len(step.moved)) for episodes in alike.values()]
+
+    def _adapt(self, episodes: list[_Episode], before: Entries, after: Entries) -> Packer:
+        packer = episodes[0].packer.adapted(before | after.under("next"))
+        for episode in episodes:
+            episode.packer = packer
+            episode.manifest = changed(
+                episode.manifest,
+                layout=packer.layout,
+                groups=packer.groups,
+                success_key=self._success.key_in(packer.layout),
+            )
+            self._outlet.tell(episode.file, episode.manifest)
+        return packer
 
     def _startable(self, new: list[_Episode], step: Step, after: Entries) -> list[_Episode]:
         """Those whose first observation is known, if only from the step's input."""
@@ -216,28 +247,27 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
     def _start(self, episodes: list[_Episode], before: Entries, after: Entries) -> None:
         options, log = self.options, self.delivery.log
         packer = lay_out(before, after, self._builder.settable)
-        videos, started = len(packer.layout.images), []
-        if videos and options.trigger is None:
-            check_could_fit(len(self._indices), videos)
+        videos, in_bursts = len(packer.layout.images), False
         for episode in episodes:
-            if videos and not find_room(videos, self.transfer.drain, log):
-                del self._open[episode.row]
-                continue
+            in_bursts = bool(videos) and (in_bursts or not has_room_for_episode(videos))
             episode.packer = packer
             episode.manifest = Manifest(
                 self._clip_so_far(episode),
                 0,
                 packer.layout,
                 packer.groups,
+                has_rate=self._rate is not None,
                 reward_key=options.summary.reward_key,
+                success_key=self._success.key_in(packer.layout),
+                reset_options=self._reset_options.get(episode.row),
                 env=self.info.description,
             )
-            job = EpisodeJob(new_draft_path(options.folder), secrets.token_hex(8), episode.manifest)
-            episode.file = RemoteEpisode(job, log.report, takes_room=bool(videos))
+            folder, identity = new_draft_path(options.folder), secrets.token_hex(8)
+            job = EpisodeJob(folder, identity, episode.manifest, in_bursts=in_bursts)
+            episode.file = RemoteEpisode(job, log.report, takes_room=False)
             self.delivery.open(self, [episode.file])
-            started.append(episode)
-        if started:
-            batch = _Batch(started, len(self._steps))
+        if episodes:
+            batch = _Batch(episodes, len(self._steps))
             self._outlet.send(batch.feed, *packer.pack_first(before, after, batch.rows))
 
     def _tell_texts(self, episode: _Episode, objects: dict[Key, list[Any]]) -> None:
@@ -285,10 +315,11 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._outlet.finish([kind(self.delivery.log, episode.file, manifest, keep)])
 
     def _clip_so_far(self, episode: _Episode) -> Clip:
-        row, tracker = episode.row, self.tracker
+        row, tracker, numbering = episode.row, self.tracker, self.delivery.numbering
+        step = numbering.peek() if numbering.step_then is None else numbering.step_then
         return changed(
             self._clip,
-            step=tracker.env_steps,
+            step=tracker.env_steps if step is None else step,
             num_frames=self._steps.item(row) + 1,
             env_index=self._indices[row],
             episode=tracker.number.item(row),

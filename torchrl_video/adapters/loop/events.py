@@ -1,7 +1,7 @@
 """Turns the calls of a loop into steps, whichever way its envs reset themselves."""
 
 import enum
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial, wraps
 from time import perf_counter
@@ -27,7 +27,7 @@ from torchrl_video.arrays.masks import (
     without,
 )
 from torchrl_video.core.envs import EnvInfo, EnvSelection
-from torchrl_video.core.recorder import RecorderCore
+from torchrl_video.core.recorder import RecorderCore, Stats
 from torchrl_video.core.step import Step
 from torchrl_video.core.stream import Adapter, Stream
 from torchrl_video.core.transfer import Transfer
@@ -95,6 +95,10 @@ class Loop:
         self._ended: Array = None  # The envs that are done, and have not been reset.
         self._allows_steps_after_done = False
         self._checks: Transfer[Callable[[Array], None]] | None = None
+
+    @property
+    def stats(self) -> Stats:
+        return self._core.stats
 
     def flush(self) -> None:
         """Deliver what has ended, and end nothing."""
@@ -170,10 +174,13 @@ class Loop:
             raise RuntimeError("The first reset must be of all envs. Leave out its mask.")
         return rows if self._has_begun else None
 
-    def _reset(self, first: Values | None, rows: Array, info: Info) -> None:
+    def _reset(
+        self, first: Values | None, rows: Array, info: Info, options: Sequence[Any] = ()
+    ) -> None:
         began, stream, everyone = perf_counter(), self._stream(), self._envs.everyone
         is_masked, is_paused = rows is not None, bool(self._core.pauses)
         step = Step.reset(rows if is_masked else everyone, first, info, is_paused, is_masked)
+        step.reset_options = options
         if not self._shows_first_frames:
             step.has_frame = self._envs.nobody
         stream.add([step] if may_be_set(step.first) else [], began)

@@ -1,17 +1,16 @@
 """Stored episodes from a plain loop."""
 
 import os
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import torch
-
 from torchrl_video._checks import optional_step
-from torchrl_video._warnings import warn
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info
+from torchrl_video.adapters.loop.info import Info, apart, with_seeds
 from torchrl_video.adapters.loop.records import (
+    KeyOrder,
     last_observations,
     read,
     read_observation,
@@ -19,12 +18,12 @@ from torchrl_video.adapters.loop.records import (
     shapes,
 )
 from torchrl_video.adapters.loop.rollouts import Stacks
-from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
-from torchrl_video.arrays.masks import Mask, any_of
+from torchrl_video.arrays.masks import Mask
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.values import Copies, Either, Values
+from torchrl_video.episode_files.spaces import describe_options
 from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.episodes import EpisodeSink
 
@@ -60,15 +59,34 @@ class EpisodeWriter(Loop):
         if (key := parsed.summary.reward_key) is not None:  # So that it can be drawn later.
             self._info_keys.append(("info", *key))
         self._start(RecorderCore(EpisodeSink, parsed), num_envs, autoreset)
+        self._order: KeyOrder | None = KeyOrder()  # A wrapper has spaces in its place.
+        self._env_info = replace(self._env_info, description=self._order.description)
 
     @one_call
-    def reset(self, observation: Any, mask: Any = None, *, info: Any = None) -> None:
-        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all."""
-        rows = self._reset_rows(mask)
-        observed = read_observation(observation, self._envs)
-        self._reset(
-            Copies(observed | self._read_info(info)), rows, Info(self._envs, info, observation)
-        )
+    def reset(
+        self,
+        observation: Any,
+        mask: Any = None,
+        *,
+        info: Any = None,
+        seed: Any = None,
+        options: Any = None,
+    ) -> None:
+        """Begin new episodes: in all envs, or in those of ``mask``. The observation is of all.
+
+        Args:
+            seed, options: What the env's reset was given, so that the episodes can be replayed.
+                For a batch, a list with an item or ``None`` for each env. One dict of options
+                holds for them all.
+        """
+        envs, rows = self._envs, self._reset_rows(mask)
+        observed = read_observation(observation, envs)
+        first = Copies(observed | self._read_info(info))
+        if seed is not None:
+            if envs.shape:
+                arrays.check_batch(seed, envs, "seed")
+            info = with_seeds({} if info is None else info, seed, *envs.shape or [None])
+        self._reset(first, rows, Info(envs, info, observation), self._read_options(options))
         self._shapes = shapes(observed)
 
     @one_call
@@ -94,20 +112,20 @@ class EpisodeWriter(Loop):
         if step.reward is None:
             raise TypeError("reward is None. Pass a number for each env, or 0 if there is none.")
         observed = read_observation(observation, envs)
-        step.inputs = Copies(read(action, ("action",), envs))
+        step.inputs = Copies(acted := read(action, ("action",), envs))
         if self._shapes is not None:
             self._check_shapes(self._shapes, shapes(observed))
+        if self._order is not None:
+            self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
-        outputs, final = observed | self._read_info(info), None
+        outputs, final = observed | self._read_info(info) | results, None
         if self._mode is AutoReset.SAME_STEP and step.done is not None:
             last, lacking = last_observations(observed, final_observation, step.done, envs)
-            self._check(_warn_of_lost_observations, lacking)
-            last |= self._read_info(info, "final_info")
-            merged = Either(step.done, Copies(outputs | last | results), Copies(outputs | results))
-            final = partial(_known, merged, envs.everyone)
-        else:
-            outputs |= results
+            last_info, first_info = map(self._read_info, apart(info))
+            last = (last | last_info | results).filled(outputs, envs.size)
+            final = partial(_known, Either(step.done, Copies(last), Copies(outputs)), ~lacking)
+            outputs = observed | first_info
         self._step(step, Copies(outputs), said, final)
 
     def extend(
@@ -166,30 +184,19 @@ class EpisodeWriter(Loop):
             )
         self._shapes = None
 
-    def _read_info(self, info: Any, *inside: str) -> Entries:
+    def _read_options(self, options: Any) -> list[Any]:
+        envs = self._envs
+        if not (envs.shape and arrays.is_per_env(options)):
+            return [] if options is None else [describe_options(options)] * envs.size
+        arrays.check_batch(options, envs, "options")
+        return [describe_options(options[index]) for index in envs.indices]
+
+    def _read_info(self, info: Any) -> Entries:
         entries = Entries()
         for key in self._info_keys:
-            if (value := arrays.lookup(info, (*inside, *key[1:]))) is not None:
-                entries |= _as_floats(read(value, key, self._envs))
+            if (value := arrays.lookup(info, key[1:])) is not None:
+                entries |= read(value, key, self._envs)
         return entries
-
-
-def _warn_of_lost_observations(lacking: Mask) -> None:
-    if any_of(lacking):
-        warn(
-            "An env has reset itself and its last observation is lost, so NaN or zeros are "
-            "stored in its place. Pass final_observation."
-        )
-
-
-def _as_floats(entries: Entries) -> Entries:
-    """A number in ``info`` is often an int in one step, and a float in the next."""
-    numbers = {
-        k: v.to(host.widest_float(v.device))
-        for k, v in entries.tensors.items()
-        if v.ndim == 1 and v.dtype in (torch.int64, torch.int32)
-    }
-    return entries | Entries(numbers)
 
 
 def _known(outputs: Values, rows: Mask, ended: Mask, info: Info) -> tuple[Values, Mask]:

@@ -1,7 +1,6 @@
 """What `RecordEpisodes` gives for Stable-Baselines3's ``VecEnv``, under the same name."""
 
 import os
-from collections.abc import Callable
 from typing import Any
 
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper
@@ -11,6 +10,7 @@ from torchrl_video.adapters.wrappers.env_recorder import refuse_batch_options
 from torchrl_video.adapters.wrappers.spaces import conform
 from torchrl_video.adapters.wrappers.storing import Storing
 from torchrl_video.adapters.wrappers.subenvs import Subenvs
+from torchrl_video.episode_files.spaces import describe_options
 
 
 class RecordEpisodes(Storing, VecEnvWrapper):
@@ -23,9 +23,10 @@ class RecordEpisodes(Storing, VecEnvWrapper):
         self._taken: Any = None
 
     def reset(self) -> Any:
+        given = [*map(describe_options, vec_envs.next_options(self.venv))]
         self._writer._announce_call()
         observation, infos = vec_envs.reset(self.venv)
-        self._writer.reset(self._observed(observation, self._batch), info=infos)
+        self._writer.reset(self._observed(observation, self._batch), info=infos, options=given)
         return observation
 
     def step_async(self, actions: Any) -> None:
@@ -51,8 +52,6 @@ class RecordEpisodes(Storing, VecEnvWrapper):
         )
         return result
 
-    def _ask_env(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """In its worker, which would die of sending a spec that cannot be pickled."""
-        if (subenvs := Subenvs.of(self.unwrapped)) is None:
-            return function(self.unwrapped, *arguments)
-        return subenvs.call(function, [0], *arguments)[0]
+    def _renderer(self) -> Subenvs | None:
+        is_plain = not vec_envs.overrides(self.venv, "get_images")
+        return Subenvs.of(self.unwrapped) if is_plain else None
