@@ -169,6 +169,9 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
         assert (clip.episode_length, clip.complete) == (len(episode), episode[done_key][-1].all())
         assert loaded.names == ["time"]
         assert len(list((run / "episodes").glob("[!.]*/*.mp4"))) == 3 * len(dataset)
+        if style in ("blank", "native") and clip.complete:
+            known = loaded["next"].pop("has_observation").flatten().tolist()
+            assert known == [True] * (len(episode) - 1) + [False]
         is_last = (clip.env_index, clip.episode + 1) not in expected
         if style == "native" and is_last and clip.complete:
             # A rollout's last step leaves the next episode's observation in. We never do.

@@ -5,7 +5,9 @@ import numpy as np
 import pytest
 import torch
 
+from test.envs import PaintedEnv, steps
 from test.episodes.test_buffers import lose_last_observation, write
+from test.episodes.test_episodes import record
 from torchrl_video import (
     EpisodeDataset,
     EpisodeWriter,
@@ -99,6 +101,23 @@ def test_a_filler_is_not_shown(run, cli, options):
     assert torch.equal(film(), whole[:3])
     cli("convert", next((run / "episodes").iterdir()), run / "b.mp4")
     assert len(read_video(run / "b.mp4")) == 3
+
+
+def test_an_env_that_gives_no_last_observation(run):
+    _, dataset = record(run, PaintedEnv([3], resets_itself=True, auto_reset=True), 5)
+    assert steps(read_video(dataset.write_video(0, "a.mp4"))) == [0, 1, 2]
+    assert dataset.storage()[:]["next", "has_observation"].flatten().tolist() == [1, 1, 0, 1, 1]
+
+
+def test_what_render_gave_is_shown(run):
+    env = gymnasium.make("CartPole-v1", render_mode="rgb_array")
+    with RecordEpisodes(env, run, render=True) as env:
+        env.reset(seed=0)
+        env.step(0)
+        last = torch.from_numpy(env.render()).movedim(-1, 0)
+    video = read_video(EpisodeDataset(run).write_video(0, "a.mp4", lossless=True))
+    assert len(video) == 2
+    assert torch.equal(video[1], last)
 
 
 def test_mistakes_are_named(run):

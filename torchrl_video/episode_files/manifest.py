@@ -120,7 +120,7 @@ class Manifest:
             reset_options=content.get("reset_options"),
             env=dict(content.get("env", {})),
             objects={_key(entry): _changes(entry, steps) for entry in content["objects"]},
-            files={name: (size, crc) for name, (size, crc) in content["files"].items()},
+            files={name: (sizes([size])[0], crc) for name, (size, crc) in content["files"].items()},
         )
 
     @classmethod
