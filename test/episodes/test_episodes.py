@@ -169,6 +169,9 @@ def test_what_is_loaded_equals_the_rollout_bit_for_bit(run, monkeypatch, seed):
         assert (clip.episode_length, clip.complete) == (len(episode), episode[done_key][-1].all())
         assert loaded.names == ["time"]
         assert len(list((run / "episodes").glob("[!.]*/*.mp4"))) == 3 * len(dataset)
+        if style in ("blank", "native") and clip.complete:
+            known = loaded["next"].pop("has_observation").flatten().tolist()
+            assert known == [True] * (len(episode) - 1) + [False]
         is_last = (clip.env_index, clip.episode + 1) not in expected
         if style == "native" and is_last and clip.complete:
             # A rollout's last step leaves the next episode's observation in. We never do.
@@ -338,7 +341,7 @@ def test_a_kill_leaves_the_episodes_and_nothing_else(run):
 def test_a_replay_buffer_samples_true_steps(run, kind, sampling):
     _, dataset = record(run, PaintedEnv([[70, 6], 30], (2,)), 100)
     sampler = None if sampling is None else SliceSampler(slice_len=5, **sampling)
-    buffer = kind(storage=dataset.storage(), sampler=sampler, batch_size=40)
+    buffer = kind(storage=dataset.storage(episode_key="episode"), sampler=sampler, batch_size=40)
     assert len(buffer) == 200
     torch.manual_seed(0)
     batch = buffer.sample()

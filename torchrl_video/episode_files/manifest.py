@@ -75,6 +75,11 @@ class Manifest:
         """
         return self.steps - (not self.has_last_observation and not self.clip.terminated)
 
+    @property
+    def true_observations(self) -> int:
+        """How many the env gave, with that of the reset."""
+        return self.steps + self.has_last_observation
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": VERSION,
@@ -116,7 +121,7 @@ class Manifest:
             reset_options=content.get("reset_options"),
             env=dict(content.get("env", {})),
             objects={_key(entry): _changes(entry, steps) for entry in content["objects"]},
-            files={name: (size, crc) for name, (size, crc) in content["files"].items()},
+            files={name: (sizes([size])[0], crc) for name, (size, crc) in content["files"].items()},
         )
 
     @classmethod
