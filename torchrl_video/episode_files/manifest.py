@@ -66,6 +66,20 @@ class Manifest:
     objects: dict[Key, Changes] = field(default_factory=dict)
     files: dict[str, tuple[int, int]] = field(default_factory=dict)
 
+    @property
+    def usable_steps(self) -> int:
+        """The steps to learn from, which may be none.
+
+        A step without its next observation is one only if it terminated, since nothing is then
+        estimated from that observation.
+        """
+        return self.steps - (not self.has_last_observation and not self.clip.terminated)
+
+    @property
+    def true_observations(self) -> int:
+        """How many the env gave, with that of the reset."""
+        return self.steps + self.has_last_observation
+
     def to_json(self) -> dict[str, Any]:
         return {
             "version": VERSION,

@@ -9,6 +9,7 @@ import copy
 import operator
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -17,18 +18,21 @@ import torch
 from typing_extensions import Self
 
 from torchrl_video._warnings import warn
-from torchrl_video.arrays.keys import as_key
+from torchrl_video.arrays.keys import as_key, parse_keys
 from torchrl_video.compat.start_method import same_start_method
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.episodes.annotating import annotated
-from torchrl_video.episodes.batches import read_episode
+from torchrl_video.episodes.batches import Steps, read_episode
+from torchrl_video.episodes.endings import Endings
 from torchrl_video.episodes.export.lerobot import Task, write_lerobot
 from torchrl_video.episodes.export.minari import write_minari
 from torchrl_video.episodes.export.source import Source
-from torchrl_video.episodes.pictures import picture_keys, pictures
+from torchrl_video.episodes.filming import chosen_images, frames, mosaic_frames
+from torchrl_video.episodes.joined import JoinedEpisodes
 from torchrl_video.episodes.stored import StoredEpisode
-from torchrl_video.frames.rgb import RGBConverter, Style
+from torchrl_video.frames.levels import ValueRange
+from torchrl_video.frames.styles import KeyStyles
 from torchrl_video.media.lettering import check_font
 from torchrl_video.overlays.keys import parse_overlay
 from torchrl_video.paths import AnyPath, fetch_all
@@ -52,7 +56,8 @@ class EpisodeDataset:
 
     ``dataset[i]`` is episode ``i`` as ``env.rollout`` gives it, and ``dataset[i, a:b]`` decodes
     only those steps. ``dataset[a:b]`` and ``dataset[[i, j]]`` are smaller datasets. A damaged
-    episode raises when it is read, and leaves the others alone.
+    episode raises when it is read, and leaves the others alone. Iteration gives episodes for a
+    replay buffer, with the steps and endings that they have in `storage`.
 
     Args:
         directory: One that a recorder was given, or a list of them, which follow each other.
@@ -79,7 +84,8 @@ class EpisodeDataset:
         return len(self._episodes)
 
     def __iter__(self) -> Iterator[TensorDictBase]:
-        return map(self.__getitem__, range(len(self)))
+        endings = Endings(episode.manifest for episode in self._episodes if episode.is_sound)
+        return filter(len, map(partial(_read_usable, endings), self._episodes))
 
     @overload
     def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
@@ -100,32 +106,33 @@ class EpisodeDataset:
             wanted = range(episode.manifest.steps)[steps]
         except IndexError:
             raise IndexError(f"Episode {number} has {episode.manifest.steps} steps.") from None
-        from torchrl_video.episodes.tensordicts import to_tensordict
-
         episode.check_sizes()
-        asked = np.array(wanted, np.int64, ndmin=1)
-        with episode.blamed():
-            td = to_tensordict(read_episode(episode, asked), len(asked)).refine_names("time")
+        td = _read(episode, np.array(wanted, np.int64, ndmin=1))
         return td[0] if isinstance(wanted, int) else td
 
     def filter(self, predicate: Callable[[Clip], bool]) -> Self:
         """The episodes whose `Clip` passes, as in ``lambda e: e.episode_return > 100``."""
         return self._with([episode for episode in self._readable() if predicate(episode.clip)])
 
-    def storage(self, *, cache: Directory | None = None) -> EpisodeStorage:
+    def storage(
+        self, *, cache: Directory | None = None, episode_key: NestedKey | None = None
+    ) -> EpisodeStorage:
         """All steps, for a TorchRL ``ReplayBuffer`` with any sampler that only reads.
 
         Args:
             cache: A folder in which each episode is decoded once, when it is first sampled.
+            episode_key: Where each sampled step is to have its episode's place in the dataset.
         """
         episodes = self._readable()
-        if not episodes:
-            raise ValueError("The dataset is empty, so there is nothing to sample.")
+        if not any(episode.manifest.usable_steps for episode in episodes):
+            lack = "has no step with its next observation" if episodes else "is empty"
+            raise ValueError(f"The dataset {lack}, so there is nothing to sample.")
+        label = None if episode_key is None else as_key(episode_key)
         folder = None if cache is None else make_local_folder(cache, "cache")
         with same_start_method():
             from torchrl_video.episodes.storage import EpisodeStorage
 
-            return EpisodeStorage(episodes, folder)
+            return EpisodeStorage(JoinedEpisodes(episodes, folder), label)
 
     def write_video(
         self,
@@ -133,7 +140,12 @@ class EpisodeDataset:
         path: str | os.PathLike[str],
         *,
         key: NestedKey | None = None,
+        in_keys: Sequence[NestedKey] | None = None,
+        mosaic: bool = False,
         fps: float | None = None,
+        layout: str | Mapping[NestedKey, str] | None = None,
+        value_range: ValueRange | Mapping[NestedKey, ValueRange] = None,
+        colormap: str | Mapping[NestedKey, str] | None = None,
         overlay: Sequence[NestedKey] | bool | None = None,
         resize: tuple[int, int] | float | None = None,
         font: str | os.PathLike[str] | None = None,
@@ -141,26 +153,28 @@ class EpisodeDataset:
     ) -> Any:
         """Write an episode's images under ``key``, by default the first, as a playable video.
 
-        ``overlay``, ``resize`` and ``font`` are as for `VideoRecorder`. The overlay may also name
-        what is in the episode's ``info``.
+        The other arguments are as for `VideoRecorder`. A mosaic without ``in_keys`` has all images.
+        The overlay may also name what is in the episode's ``info``.
         """
-        episode = self._episode(index)
+        if key is not None and in_keys is not None:
+            raise ValueError("Pass either key or in_keys.")
+        named = in_keys if key is None else [key]
+        episode, face = self._episode(index), check_font(font)
         episode.check_sizes()
-        keys, wanted = picture_keys(episode), None if key is None else as_key(key)
-        if not keys or (wanted is not None and wanted not in keys):
-            raise KeyError(
-                f"Episode {index} has uint8 images under {keys}, and none under {key!r}."
-            )
-        rate, frames = (
-            episode.clip.fps if fps is None else fps,
-            pictures(episode, wanted or keys[0]),
+        asked = () if named is None else parse_keys("in_keys", named)
+        keys = chosen_images(episode.manifest, asked, mosaic)
+        styles = KeyStyles.parse(
+            layout=layout, value_range=value_range, colormap=colormap, resize=resize
         )
-        if resize is not None:
-            to_rgb = RGBConverter(Style.parse(resize=resize), "The image")
-            frames = (to_rgb(torch.from_numpy(frame)).numpy() for frame in frames)
+        styles.check(keys)
+        if mosaic:
+            video = mosaic_frames(episode, keys, styles, face)
+        else:
+            video = frames(episode, keys[0], styles.of(keys[0]))
         if drawn := parse_overlay(overlay):
-            frames = annotated(episode, frames, drawn, check_font(font))
-        return write_video(path, frames, rate, layout="hwc", **options)
+            video = annotated(episode, video, drawn, face)
+        rate = episode.clip.fps if fps is None else fps
+        return write_video(path, video, rate, layout="hwc", **options)
 
     def to_lerobot(
         self,
@@ -216,6 +230,21 @@ class EpisodeDataset:
             else:
                 readable.append(episode)
         return readable
+
+
+def _read_usable(endings: Endings, episode: StoredEpisode) -> TensorDictBase:
+    episode.check_sizes()
+    return _read(episode, np.arange(episode.manifest.usable_steps), endings)
+
+
+def _read(episode: StoredEpisode, steps: Steps, endings: Endings | None = None) -> TensorDictBase:
+    from torchrl_video.episodes.tensordicts import to_tensordict
+
+    with episode.blamed():
+        entries = read_episode(episode, steps)
+        if endings is not None:
+            endings.mark(entries.tensors, torch.from_numpy(steps == len(steps) - 1))
+        return to_tensordict(entries, len(steps)).refine_names("time")
 
 
 def _with_outcomes(run: AnyPath, episodes: list[StoredEpisode]) -> list[StoredEpisode]:
