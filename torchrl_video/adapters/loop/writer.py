@@ -1,6 +1,7 @@
 """Stored episodes from a plain loop."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 from torchrl_video._checks import optional_step
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
-from torchrl_video.adapters.loop.info import Info, apart, with_seeds
+from torchrl_video.adapters.loop.info import Info, apart, each_reward, with_seeds
 from torchrl_video.adapters.loop.records import (
     KeyOrder,
     last_observations,
@@ -119,6 +120,10 @@ class EpisodeWriter(Loop):
         if self._order is not None:
             self._order.see(observed | acted, action, observation, envs)
         results = read_results(step, self._flag(truncated, "truncated"))
+        if (key := self._core.options.summary.reward_key) and (
+            key == ("reward",) or isinstance(reward, Mapping)
+        ):
+            results |= each_reward(reward, envs)
         said = Info(envs, info, observation, (reward, terminated, truncated), final_observation)
         outputs, final = observed | self._read_info(info), None
         self._unrecorded = outputs if self._core.pauses else Entries()
