@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks import (
     batches,
     datasets,
+    dumps,
     episodes,
     gallery,
     gifs,
@@ -44,6 +45,7 @@ PARTS = {
     "soak": lambda _: growth.soak(),
     "dataset": datasets.compare,
     "dataset-states": datasets.states,
+    "dumps": dumps.long_episode,
     "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),

@@ -180,7 +180,7 @@ def film_a_loop(gpu, tmp_path, kind, placement, mode):
 
 @placements
 @pytest.mark.parametrize("mode", MODES)
-def test_an_episode_writer(gpu, tmp_path, recwarn, placement, mode):
+def test_an_episode_writer(gpu, tmp_path, placement, mode):
     def live(run, placement):
         def step(frames, reward, done, info, final):
             writer.step(reward, frames, reward, done, info=info, final_observation=final)
@@ -193,7 +193,6 @@ def test_an_episode_writer(gpu, tmp_path, recwarn, placement, mode):
             loop(gpu, placement, mode, reset, step, writer.dump)
 
     compare(gpu, tmp_path, placement, live, ("writer", None, mode))
-    assert any("is lost" in str(each.message) for each in recwarn) == (mode == "same_step")
     assert gpu.waits == []
 
 

@@ -114,3 +114,20 @@ def test_a_torchrl_policy_whose_noise_widens_its_action(run):
 def test_another_shape_is_named(run):
     with pytest.raises(ValueError, match=r"action.*shape \(2,\).*shape \(3,\).*in_keys"):
         write(run, [np.zeros(2), np.zeros(3, np.float32)])
+
+
+def sampled(run, *episodes):
+    with EpisodeWriter(run, in_keys=[("info", "id")]) as writer:
+        for ids in episodes:
+            writer.reset(0)
+            for each in ids:
+                writer.step(0, 0, 0, False, info={"id": each})
+    storage = EpisodeDataset(run).storage()
+    return storage.get(torch.arange(len(storage)))["next", "info", "id"]
+
+
+def test_episodes_of_different_dtypes_are_sampled_exactly_or_say_so(run):
+    assert sampled(run / "wide", [2**40 + 1], [np.float32(0.5)]).tolist() == [2**40 + 1, 0.5]
+    assert list(sampled(run / "plain", [HUGE, 0.5], [7])) == [HUGE, 0.5, 7]
+    with pytest.warns(UserWarning, match="rounded here"):
+        sampled(run / "rounded", [HUGE], [0.5])

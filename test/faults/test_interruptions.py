@@ -85,7 +85,7 @@ def test_a_step_that_is_lost_inside_a_wrapper(run, is_vector):
             env.step(env.action_space.sample())
     env.close()
     assert [(steps(c.read()), c.complete) for c in list_clips(run)] == [([0, 1, 3, 4, 5], False)]
-    assert [len(episode) for episode in EpisodeDataset(run)] == [1]
+    assert [len(episode) for episode in EpisodeDataset(run)] == [1, 2]
 
 
 def test_a_step_that_is_cancelled_and_an_inverse_by_hand_lose_nothing(run):

@@ -237,13 +237,13 @@ def test_swapped_arguments_are_refused(run):
         writer.step(np.ones(4), 1, 1.0, True)
 
 
-def test_a_lost_last_observation_is_warned_of_and_never_the_next_episodes(run):
+def test_a_lost_last_observation_is_marked_and_never_the_next_episodes(run):
     with EpisodeWriter(run, num_envs=2, autoreset="same_step") as writer:
         writer.reset(np.zeros((2, 1)))
-        with pytest.warns(UserWarning, match="final_observation"):
-            writer.step([0, 1], np.ones((2, 1)), [1, 1], [True, False])
+        writer.step([0, 1], np.ones((2, 1)), [1, 1], [True, False])
     episode, _ = EpisodeDataset(run)
     assert episode["next", "observation"].isnan().all()
+    assert not episode["next", "has_observation"].any()
 
 
 @pytest.mark.prompt

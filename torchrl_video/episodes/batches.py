@@ -14,10 +14,12 @@ from torch import Tensor
 from torchrl_video import system
 from torchrl_video._checks import check_read_size
 from torchrl_video.arrays.entries import Entries
+from torchrl_video.arrays.host import common_dtype
 from torchrl_video.arrays.keys import Key
 from torchrl_video.episode_files.layout import Column, Layout, Series
 from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.episodes.columns import from_bytes
+from torchrl_video.episodes.kinds import widened
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.media.pixels import Pixels
 
@@ -214,5 +216,5 @@ class _Batch:
 def _merge(tensors: dict[Key, Tensor], key: Key, values: Tensor, places: Any) -> None:
     """``values`` has a row for each place of the batch, and is zero outside ``places``."""
     if (known := tensors.setdefault(key, values)) is not values:
-        known = tensors[key] = known.to(torch.promote_types(known.dtype, values.dtype))
-        known[places] = values[places].to(known.dtype)
+        known = tensors[key] = widened(key, known, common_dtype(known.dtype, values.dtype))
+        known[places] = widened(key, values[places], known.dtype)

@@ -12,7 +12,7 @@ from torchrl_video.arrays.keys import Key, outside_next
 from torchrl_video.episode_files.manifest import Changes
 from torchrl_video.episodes.batches import HAS_OBSERVATION, Steps, piece_size, read_steps
 from torchrl_video.episodes.endings import Endings
-from torchrl_video.episodes.kinds import Kind, all_kinds, check_nesting
+from torchrl_video.episodes.kinds import Kind, all_kinds, check_nesting, widened
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.episodes.table import Table
 
@@ -58,6 +58,11 @@ class JoinedEpisodes:
     def entries(self, steps: Steps, keys: Collection[Key]) -> Entries:
         """The tensors under ``keys``, and all that is no tensor."""
         objects = {key: changes.at(steps.tolist()) for key, changes in self._objects.items()}
+        for key in objects.keys() & self.kinds.keys():  # Only some episodes have it as a tensor.
+            owners, values = self.owners(steps).tolist(), self.tensors(steps, [key])[key].tolist()
+            for row, owner in enumerate(owners):
+                if key in self.episodes[owner].manifest.layout.entries:
+                    objects[key][row] = values[row]
         return Entries(self.tensors(steps, keys), objects, self._groups)
 
     def tensors(self, steps: Steps, keys: Collection[Key]) -> dict[Key, Tensor]:
@@ -85,7 +90,11 @@ class JoinedEpisodes:
         found = read_steps(self.episodes, owners, own, keys.__contains__, self._cache).tensors
         for key in keys:
             kind, usual = self.kinds[key], key == HAS_OBSERVATION
-            found[key] = found[key].to(kind.dtype) if key in found else kind.full(len(steps), usual)
+            found[key] = (
+                widened(key, found[key], kind.dtype)
+                if key in found
+                else kind.full(len(steps), usual)
+            )
         self._endings.mark(found, torch.from_numpy(steps + 1 == self.starts[owners + 1]))
         return {key: found[key] for key in keys}
 

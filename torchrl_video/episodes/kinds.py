@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import torch
 
+from torchrl_video._warnings import warn
+from torchrl_video.arrays.host import common_dtype
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.episodes.stored import StoredEpisode
@@ -43,9 +45,21 @@ def all_kinds(
                         f"The second is {episodes[number].folder}."
                     )
                 if dtype != dtype_of(column):
-                    found[key] = Kind(torch.promote_types(dtype, dtype_of(column)), shape)
+                    found[key] = Kind(common_dtype(dtype, dtype_of(column)), shape)
         seen.add(id(layout))
     return found
+
+
+def widened(key: Key, values: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
+    """In the dtype that the entry has across episodes."""
+    wide = values.to(dtype)
+    may_round = values.dtype in (torch.int64, torch.uint64) and dtype.is_floating_point
+    if may_round and (wide.abs() >= 2**53).any() and wide.tolist() != values.tolist():
+        warn(
+            f"{quoted(key)} has floats in some episodes, so its whole numbers beyond 2**53 in "
+            "others are rounded here. dataset[i] gives them exactly."
+        )
+    return wide
 
 
 def check_nesting(episodes: Sequence[StoredEpisode]) -> None:

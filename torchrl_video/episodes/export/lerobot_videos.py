@@ -68,12 +68,14 @@ def write_camera(
         elif lossless:
             videos = [_video_of(episode, camera.key) for episode in episodes]
             counts = list(map(len, videos))  # A running episode may have grown.
-            join_parts(
+            joined = join_parts(
                 [video.path for video in videos],
                 path,
                 Encoding(fps=fps),
                 parts_fps=episodes[0].clip.fps,
             )
+            if joined != sum(counts):
+                raise ValueError("A running episode has grown during the export. Try again.")
         else:
             frames = (frame for episode in episodes for frame in pictures(episode, camera.key))
             _encode(path, frames, camera, fps, info["video.pix_fmt"])
