@@ -6,6 +6,7 @@ from functools import partial
 from benchmarks import (
     batches,
     datasets,
+    dumps,
     episodes,
     gallery,
     gifs,
@@ -43,6 +44,8 @@ PARTS = {
     "scaling": lambda _: growth.scaling(),
     "soak": lambda _: growth.soak(),
     "dataset": datasets.compare,
+    "dataset-states": datasets.states,
+    "dumps": dumps.long_episode,
     "dataset-memory": lambda _: datasets.long_episode(),
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),

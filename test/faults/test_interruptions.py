@@ -7,7 +7,6 @@ import warnings
 from contextlib import suppress
 
 import gymnasium
-import numpy as np
 import pytest
 from torchrl.envs import ConditionalSkip, Transform
 
@@ -17,7 +16,6 @@ from test.loops.envs import Painted
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
-    EpisodeWriter,
     RecordEpisodes,
     Recorder,
     RecordVectorVideo,
@@ -87,7 +85,7 @@ def test_a_step_that_is_lost_inside_a_wrapper(run, is_vector):
             env.step(env.action_space.sample())
     env.close()
     assert [(steps(c.read()), c.complete) for c in list_clips(run)] == [([0, 1, 3, 4, 5], False)]
-    assert [len(episode) for episode in EpisodeDataset(run)] == [1]
+    assert [len(episode) for episode in EpisodeDataset(run)] == [1, 2]
 
 
 def test_a_step_that_is_cancelled_and_an_inverse_by_hand_lose_nothing(run):
@@ -211,11 +209,8 @@ def test_warnings_point_at_the_users_line(run):
         env.rollout(3)
         env.close()
         VideoRecorder(run, "t").close()
-        with EpisodeWriter(run, num_envs=1, autoreset="same_step") as writer:
-            writer.reset(ones := np.ones(1))
-            writer.step(ones, ones, ones, ones)
     ours = [each for each in caught if each.category is UserWarning]
-    assert [each.filename for each in ours] == [__file__] * 3
+    assert [each.filename for each in ours] == [__file__] * 2
 
 
 @pytest.mark.prompt

@@ -8,7 +8,7 @@ import numpy as np
 
 from torchrl_video._checks import optional_whole_number
 from torchrl_video.arrays.host import Array
-from torchrl_video.arrays.keys import Key, as_key, outside_next
+from torchrl_video.arrays.keys import SUCCESS_NAMES, Key, as_key, outside_next
 from torchrl_video.arrays.masks import Mask
 
 HOWS = ("first", "last", "any", "sum", "mean", "min", "max")
@@ -86,6 +86,17 @@ class SummaryOptions:
         return Field(SUCCESS, key, self.success_at or ("end" if key[-1] == "is_success" else "any"))
 
     @property
+    def success_keys(self) -> tuple[Key, ...]:
+        """The first that an env gives is its flag."""
+        return (self.success_key,) if self.success_key else tuple((n,) for n in SUCCESS_NAMES)
+
+    @property
+    def needed_keys(self) -> tuple[Key, ...]:
+        """The entries that a stored episode's outcome comes from."""
+        rewards = (self.reward_key, ("info", *self.reward_key)) if self.reward_key else ()
+        return (*self.success_keys, *rewards)
+
+    @property
     def names(self) -> list[str]:
         return [field.name for field in self.fields]
 
@@ -138,6 +149,9 @@ class RunningValue:
     def __init__(self, how: str, size: int, example: Array) -> None:
         self._how, self._start = how, _STARTS.get(how, 0)
         dtype = example.dtype if how in CHOICES else bool if how in FLAG_HOWS else float
+        if how in _STARTS and example.dtype.kind == "i":  # A float would round a large one.
+            limits, dtype = np.iinfo(np.int64), np.int64
+            self._start = limits.max if how == "min" else limits.min
         self._values = np.full(size, self._start, dtype)
         self._counts = np.zeros(size, np.int64)  # Of the steps on which only some had a value,
         self._steps = 0  # and of the others, which is quicker.
@@ -149,7 +163,12 @@ class RunningValue:
             is_set = values if values.dtype.kind == "b" else abs(values) > 0  # NaN is not set.
             np.copyto(own, own | is_set if how == "any" else is_set, where=rows is None or rows)
         elif how in _STARTS:
-            _UFUNCS[how](own, values.astype(float), out=own, where=True if rows is None else rows)
+            if own.dtype.kind == "i" and values.dtype.kind != "i":
+                self._start = _STARTS[how]
+                own = self._values = np.where(self._counts + self._steps, own, self._start)
+            _UFUNCS[how](
+                own, values.astype(own.dtype), out=own, where=True if rows is None else rows
+            )
         elif how not in CHOICES:
             np.add(own, values.astype(float), out=own, where=True if rows is None else rows)
         else:

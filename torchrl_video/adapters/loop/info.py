@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.arrays import host
+from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.arrays.masks import may_be_set
@@ -79,15 +80,8 @@ class Info:
         return [key for key in dict.fromkeys(keys) if _is_own(key)]
 
     def split(self, ended: Array) -> tuple["Info", "Info"]:
-        """For envs that have reset themselves: that of their last step, and that of the reset.
-
-        Gymnasium and ManiSkill move the first to ``final_info``. Others give only the first.
-        """
-        if arrays.is_per_env(self._info):
-            pairs = [_apart(own) for own in self._info]
-            last, first = [last for last, _ in pairs], [first for _, first in pairs]
-        else:
-            last, first = _apart(self._info)
+        """As `apart` does, for the envs that have reset themselves. The others keep theirs."""
+        last, first = apart(self._info)
         before = Info(self._envs, last, self._final, self._results)
         return _Merged(ended, before, self), Info(self._envs, first, self._observation)
 
@@ -151,6 +145,13 @@ def rewards_under(key: Key, reward: Any, envs: EnvSelection) -> Array:
     return torch.hstack([host.upload(table, device) for table in tables])
 
 
+def each_reward(reward: Any, envs: EnvSelection) -> Entries:
+    """The parts of a vector or a dict, to be stored beside the one number that they make."""
+    parts = arrays.leaves(reward, ("info", "rewards"))
+    tables = {key: torch.as_tensor(rewards_under(("reward",), part, envs)) for key, part in parts}
+    return Entries({key: table.float().squeeze(1) for key, table in tables.items()})
+
+
 def with_seeds(info: Any, seeds: Any, count: int | None) -> Any:
     """A copy of a reset's info with its seed, as a plain loop would give it.
 
@@ -190,7 +191,14 @@ class _Merged(Info):
         return self._others.all_keys()
 
 
-def _apart(info: Any) -> tuple[Any, Any]:
+def apart(info: Any) -> tuple[Any, Any]:
+    """For envs that have reset themselves: the info of their last step, and that of the reset.
+
+    Gymnasium and ManiSkill move the first to ``final_info``. Others give only the first.
+    """
+    if arrays.is_per_env(info):
+        pairs = [apart(own) for own in info]
+        return [last for last, _ in pairs], [first for _, first in pairs]
     if (final := arrays.lookup(info, _FINAL)) is None:
         return info, None
     statistics = {name: info[name] for name in _STATISTICS if name in info}

@@ -1,6 +1,6 @@
 """The spaces of a Minari dataset, and the place of each stored entry in them."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,11 +21,11 @@ class Leaf(NamedTuple):
 def to_space(
     path: str,
     arrays: Mapping[Key, Values],
-    declared: Iterable[Space],
+    known: Mapping[Key, Space],
     texts: Callable[[Key], set[str]],
 ) -> tuple[dict[str, Any], list[Leaf]]:
     """The space of some entries as Minari's JSON. One that was not declared is the widest."""
-    known, leaves = {tuple(space["key"]): space for space in declared}, []
+    leaves = []
 
     def visit(key: Key, path: str) -> dict[str, Any]:
         space = known.get(key, {})
@@ -41,7 +41,9 @@ def to_space(
             in_order = enumerate(sorted(members, key=int))
             inner = [visit((*key, name), f"{path}/_index_{n}") for n, name in in_order]
             return {"type": "Tuple", "subspaces": inner}
-        named = {name: visit((*key, name), inside(path, (name,))) for name in members}
+        named = {(own := hdf5_name(n)): visit((*key, n), f"{path}/{own}") for n in members}
+        if len(named) < len(members):
+            raise ValueError(f"HDF5 has no slash in a name, so some of {[*members]} would be one.")
         return {"type": "Dict", "subspaces": named}
 
     tops = {key[:1] for key in arrays}
@@ -49,10 +51,8 @@ def to_space(
     return visit(tops.pop() if is_bare else (), path), leaves
 
 
-def inside(path: str, key: Key) -> str:
-    if any("/" in name or name in ("", ".") for name in key):
-        raise ValueError(f"HDF5 cannot name an entry {quoted(key)}. Rename it before it is stored.")
-    return "/".join((path, *key))
+def hdf5_name(name: str) -> str:
+    return f"_{name}" if name in ("", ".") else name.replace("/", ".")
 
 
 def _text(space: Space, texts: set[str]) -> dict[str, Any]:
