@@ -143,8 +143,7 @@ class FlightSink(Sink[FlightOptions], Follower):
             self._save(*SaveRequest.after(error), is_news=True)
 
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
-        is_late_word = step.moved is None and step.first is None and not is_input
-        entries = values.entries(is_flag if is_late_word else self._builder.wants, copies=False)
+        entries = values.entries(self._builder.needs(step, is_input), copies=False)
         return Luggage(entries, keys=values.all_keys())
 
     def _read(self, step: Step) -> bool:

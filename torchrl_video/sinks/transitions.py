@@ -1,5 +1,6 @@
 """Puts the two halves of a transition together."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 
@@ -68,10 +69,11 @@ class TransitionBuilder:
         self._unseen, self.inputs = np.ones(size, bool), None
 
     def copy(self, step: Step, values: Values, is_input: bool) -> Copies:
+        return Copies(values.entries(self.needs(step, is_input)), keys=values.all_keys())
+
+    def needs(self, step: Step, is_input: bool) -> Callable[[Key], bool]:
         is_late_word = step.moved is None and step.first is None and not is_input
-        return Copies(
-            values.entries(is_flag if is_late_word else self.wants), keys=values.all_keys()
-        )
+        return is_flag if is_late_word else self.wants
 
     def begin(self, step: Step) -> bool:
         """Return whether the step has shown anything of the new episodes."""
