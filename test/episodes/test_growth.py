@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from test.envs import PaintedEnv, paint, read, steps
-from test.helpers import all_warnings, encoder, leftovers, posix_only
+from test.helpers import all_warnings, duration, encoder, leftovers, needs, posix_only
 from torchrl_video import (
     EpisodeDataset,
     EpisodeRecorder,
@@ -102,3 +102,14 @@ def test_damage_to_a_copy_is_noticed(run, name):
     path.write_bytes(path.read_bytes()[:-1] + b"?")
     with pytest.raises(ValueError, match=name):
         EpisodeDataset(run)[0]
+
+
+@needs("pyarrow")
+def test_the_video_of_a_copy_is_exported_whole(run, tmp_path):
+    with EpisodeWriter(run, fps=15) as writer:
+        writer.reset(observe(0))
+        go(writer, 0, 3)
+        go(writer, 3, 40)
+        (video,) = EpisodeDataset(run).to_lerobot(tmp_path / "out", task="go").rglob("*.mp4")
+    assert steps(read_video(video)) == [*range(44)]
+    assert duration(video) == pytest.approx(44 / 15, abs=0.01)
