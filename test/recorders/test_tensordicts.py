@@ -110,3 +110,13 @@ def test_a_later_truncation_shows_in_the_rows():
     env = TransformedEnv(PaintedEnv(), Compose(recorder, StepCounter(2)))
     env.rollout(5, break_when_any_done=False)
     assert load(recorder.dump()[0])["done"].flatten().tolist() == [0, 1, 0, 1, 0]
+
+
+def test_a_count_is_not_rounded_by_a_later_fraction(run):
+    counts = iter([torch.tensor([2**40 + 1]), torch.tensor([0.5])])
+    env = PaintedEnv().append_transform(
+        lambda td: td.set("count", next(counts)) if "reward" in td else td
+    )
+    env = env.append_transform(TensorDictRecorder(run / "rows", skip=1))
+    env.rollout(2), env.close()
+    assert load(run / "rows_tensordict.t")["count"].flatten().tolist() == [2**40 + 1, 0.5]

@@ -16,7 +16,7 @@ import torch
 
 from torchrl_video import system
 from torchrl_video.arrays.entries import Entries, PerMember
-from torchrl_video.arrays.host import Array
+from torchrl_video.arrays.host import Array, common_dtype
 from torchrl_video.arrays.keys import Key, quoted
 from torchrl_video.encoder.job import VERSION
 from torchrl_video.episode_files.layout import Column
@@ -154,7 +154,7 @@ def stack_rows(
                     f"{quoted(key)} has the shapes {tuple(known.shape[1:])} and "
                     f"{tuple(value.shape[1:])} in different rows. Leave it out with in_keys."
                 )
-            row.tensors[key] = known.to(torch.promote_types(known.dtype, value.dtype))
+            row.tensors[key] = known.to(common_dtype(known.dtype, value.dtype))
         like, count = like | row, count + 1
     paths = {key: folder / str(number) for number, key in enumerate(like.tensors)}
     objects: dict[Key, list[Any]] = {key: [] for key in like.objects}
