@@ -104,6 +104,8 @@ def test_close_depth_that_would_look_flat_is_refused_at_once(tmp_path):
 def test_a_dull_grey_picture_is_not_taken_for_close_depth(tmp_path):
     fog = ramp(170, 190).round()
     assert (film([fog / 255] * 2)[1, 0] == fog).all()
+    untrained = 0.45 + noise(16, 16) / 5100
+    assert (film([untrained] * 2)[1, 0] - 255 * untrained).abs().max() <= 1
     lifting = torch.stack([ramp(0.69, 0.75), ramp(0, 1)])
     written = read_video(write_video(tmp_path / "a.mp4", lifting, lossless=True))
     assert (written[:, 0] - 255 * lifting).abs().max() <= 1

@@ -29,7 +29,7 @@ class FirstFrame:
     """
 
     def __init__(self, values: Tensor, origin: Origin, what: str) -> None:
-        self._what = what
+        self._what, self._values = what, values
         self.low, self.high = map(float, extremes(values).tolist())
         self._may_be_depth = values.shape[-1] == 1 and self.low >= 0 and not origin.is_light
         self._is_named_depth = origin.is_depth and self._may_be_depth
@@ -59,15 +59,16 @@ class FirstFrame:
         problem = f"all look alike when shown as 0..{top}"
         if is_data:
             return self._refusal(problem, " For class numbers, pass colormap='labels'.")
-        if top == 1 and self.low > self.high / 4 and self._may_be_depth and not self._were_bytes():
-            return self._refusal(problem, " For depth, put 'depth' in its key.")
+        is_near = top == 1 and self._may_be_depth and self.low > self.high / 4
+        if is_near and not self._were_bytes() and self._has_planes():
+            return self._refusal(problem, " For depth, 'depth' in its key is enough.")
         return None
 
     def _refusal(self, problem: str, other_remedy: str = "") -> ValueError:
         return ValueError(
             f"{self._what} has values from {self.low:.4g} to {self.high:.4g}, which {problem}. "
-            "Scale them to fill 0..1 or 0..255, or where there is a value_range, pass "
-            f"value_range=(low, high) or 'auto'.{other_remedy}"
+            "Scale them to fill 0..1 or 0..255, or pass value_range='auto' or (low, high). "
+            f"Among several cameras, pass a dict of those by key.{other_remedy}"
         )
 
     def _within(self, declared: Linear) -> Scale:
@@ -91,6 +92,14 @@ class FirstFrame:
         if self._is_measured() and (is_near or self.high > 255 * OVERSHOOT):
             return DepthOrBytes()
         return None
+
+    def _has_planes(self) -> bool:
+        """Most of a depth map does not bend from pixel to pixel, unlike a network's dull output."""
+        if self._values.ndim < 3 or min(self._values.shape[-3:-1]) < 3:
+            return False
+        image = self._values[(0,) * (self._values.ndim - 3)][..., 0]
+        bend = max(image.diff(2, dim).abs().nanmedian().item() for dim in (0, 1))
+        return bend < (self.high - self.low) / 1000
 
     def _were_bytes(self) -> bool:
         levels = self._few * 255
