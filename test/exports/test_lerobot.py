@@ -347,3 +347,15 @@ def test_the_tutorial(load):
     )
     assert torch.equal(sample["observation.images.pixels"].movedim(0, -1), stored["pixels"])
     assert torch.equal(sample["observation.state"], stored["agent_pos"].float())
+
+
+def test_an_entry_that_is_a_number_in_one_episode_and_a_text_in_another(run, tmp_path):
+    with EpisodeWriter(run, fps=10, in_keys=[("info", "side")]) as writer:
+        for side in (3, "left"):
+            writer.reset(np.zeros(1), info={"side": side})
+            writer.step(np.zeros(1), np.ones(1), 1, True, info={"side": side})
+    (file,) = EpisodeDataset(run).to_lerobot(tmp_path / "export").glob("data/*/*")
+    table = pytest.importorskip("pyarrow.parquet").read_table(file)
+    assert table["next.info.side"].to_pylist() == ["3", "left"]
+    with pytest.raises(TypeError, match="True or False"):
+        EpisodeDataset(run).to_lerobot(tmp_path / "export", overwrite="no")

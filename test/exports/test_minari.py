@@ -235,3 +235,21 @@ def test_the_release_that_cannot_read_pixels_is_named(run, tmp_path, monkeypatch
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         states.to_minari("states-v0")
+
+
+def test_it_combines_with_what_minari_collects_of_the_same_steps(run):
+    theirs = minari.DataCollector(gymnasium.make("Pendulum-v1", max_episode_steps=9))
+    actions = np.random.default_rng(0).normal(size=(9, 1)) / 3  # Wider than their space.
+    with RecordEpisodes(gymnasium.make("Pendulum-v1", max_episode_steps=9), run) as ours:
+        for env in (ours, theirs):
+            env.reset(seed=1)
+            for action in actions:
+                env.step(action)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        both = export(run), theirs.create_dataset("robot/theirs-v0")
+        assert len(minari.combine_datasets(list(both), "robot/both-v0")) == 2
+    assert np.array_equal(both[0][0].actions, actions)
+    found, expected = (next(iter(each.storage.get_episode_metadata([0]))) for each in both)
+    for name in ("sum", "mean", "std", "min", "max"):
+        assert found[f"rewards_{name}"] == pytest.approx(expected[f"rewards_{name}"], rel=1e-5)

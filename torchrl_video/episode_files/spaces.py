@@ -53,7 +53,8 @@ def unknown(keys: Iterable[Key]) -> list[Space]:
 
 
 def box(key: Key, low: Any, high: Any) -> Space:
-    return space(key, "Box") | {"low": _bound(low, np.min), "high": _bound(high, np.max)}
+    bounds = {"low": _bound(low, np.min), "high": _bound(high, np.max)}
+    return space(key, "Box", dtype=np.asarray(low).dtype.name) | bounds
 
 
 def _bound(values: Any, widest: Any) -> Any:

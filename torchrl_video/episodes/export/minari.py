@@ -14,7 +14,12 @@ from torchrl_video._extras import require
 from torchrl_video.arrays.keys import Key
 from torchrl_video.compat.features import check_minari_reads_pixels
 from torchrl_video.episodes.export.forgiving_file import ForgivingFile
-from torchrl_video.episodes.export.minari_episodes import env_spec, episode_metadata, info_paths
+from torchrl_video.episodes.export.minari_episodes import (
+    env_spec,
+    episode_metadata,
+    info_paths,
+    reward_statistics,
+)
 from torchrl_video.episodes.export.minari_spaces import Leaf, to_space
 from torchrl_video.episodes.export.roles import stored_keys
 from torchrl_video.episodes.export.source import Piece, Source, Values, arrays_of, as_text
@@ -49,6 +54,7 @@ def write_minari(
                 for name, values, end, extra in plan.rows(episode):
                     _write_rows(group, name, values, end, steps + extra)
                     disk.check()
+                group.attrs.update(reward_statistics(group["rewards"][:]))
         disk.check()
         specs = {env_spec(episode.manifest.env.get("spec")) for episode in source.episodes}
         metadata = {
@@ -134,8 +140,10 @@ class _Plan:
         listed = (env.get(name, ()) for env in envs)
         declared = [{tuple(s["key"]): s for s in own if s["type"] != "Any"} for own in listed]
         first = next((number for number, spaces in enumerate(declared) if spaces), 0)
-        for number, spaces in enumerate(declared):
-            if spaces and spaces != declared[first]:
+        # Episodes of version 2 have no dtypes on record.
+        bare = [{key: s | {"dtype": None} for key, s in spaces.items()} for spaces in declared]
+        for number, spaces in enumerate(bare):
+            if spaces and spaces != bare[first]:
                 raise ValueError(
                     f"Episodes {first} and {number} come from envs whose {name} have different "
                     "spaces. Choose alike ones with filter() or a slice."

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrl_video.arrays.keys import Key, outside_next
 from torchrl_video.episodes.export.minari_spaces import hdf5_name
-from torchrl_video.episodes.export.source import reset_of
+from torchrl_video.episodes.export.source import Values, reset_of
 from torchrl_video.episodes.stored import StoredEpisode
 
 _FOR_A_BATCH = ("num_envs", "vectorization_mode", "vector_kwargs", "max_episode_steps")
@@ -36,6 +36,11 @@ def episode_metadata(episode: StoredEpisode) -> dict[str, Any]:
         except ValueError:
             found[f"{name}_json"] = json.dumps(content)
     return found
+
+
+def reward_statistics(rewards: Values) -> dict[str, float]:
+    names = ("sum", "mean", "std", "min", "max")
+    return {f"rewards_{name}": float(getattr(rewards, name)()) for name in names}
 
 
 @lru_cache(maxsize=16)

@@ -86,16 +86,18 @@ def _array(
     if kind == "MultiBinary" and shape:
         size = shape[0] if len(shape) == 1 else shape
         return {"type": kind, "n": size}, lambda rows: rows.astype(np.int8)
+    if dtype.kind == "f" and space.get("dtype") in ("float32", "float64"):
+        dtype = np.dtype(space["dtype"])  # Noise often makes an action wider than its space.
     widest = (-np.inf, np.inf) if dtype.kind == "f" else (0, 1)
     widest = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else widest
     bounds = {
-        name: _bound(space.get(name), limit, like)
+        name: _bound(space.get(name), limit, dtype, shape)
         for name, limit in zip(("low", "high"), widest, strict=True)
     }
     return {"type": "Box", "dtype": dtype.name, "shape": shape, **bounds}, np.asarray
 
 
-def _bound(stored: Any, widest: float, like: Values) -> Any:
+def _bound(stored: Any, widest: float, dtype: Any, shape: tuple[int, ...]) -> Any:
     listed = stored if isinstance(stored, list) else [stored]
-    numbers = np.array([widest if n is None else n for n in listed], like.dtype)
-    return np.resize(numbers, like.shape[1:]).tolist()
+    numbers = np.array([widest if n is None else n for n in listed], dtype)
+    return np.resize(numbers, shape).tolist()

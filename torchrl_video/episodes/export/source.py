@@ -127,7 +127,9 @@ class Source:
 
 
 def arrays_of(episodes: Sequence[StoredEpisode], keys: Collection[Key]) -> dict[Key, Values]:
-    kinds = all_kinds(episodes, keys.__contains__)
+    """What is no tensor in some episode is text in all."""
+    texts = {key for episode in episodes for key in episode.manifest.objects}
+    kinds = all_kinds(episodes, lambda key: key in keys and key not in texts)
     return {
         key: _to_numpy(torch.empty(0, *kinds[key].shape, dtype=kinds[key].dtype))
         if key in kinds
@@ -153,7 +155,8 @@ def _reward_sizes(manifest: Manifest) -> dict[Key, int]:
 
 def _values(entries: Entries, key: Key, like: Values, count: int) -> Values:
     if like.dtype == object:
-        return np.array([*map(as_text, entries.objects.get(key, [None] * count)[:count])], object)
+        own = entries.tensors[key].tolist() if key in entries.tensors else entries.objects.get(key)
+        return np.array([*map(as_text, (own or [None] * count)[:count])], object)
     if key not in entries.tensors:
         return np.zeros((count, *like.shape[1:]), like.dtype)
     return _to_numpy(entries.tensors[key][:count]).astype(like.dtype, copy=False)

@@ -19,6 +19,8 @@ def absolute(path: Path) -> Path:
 
 @contextmanager
 def staged(target: Path, overwrite: bool) -> Iterator[Path]:
+    if not isinstance(overwrite, bool):
+        raise TypeError(f"overwrite must be True or False, got {overwrite!r}.")
     _check_may_write(target := target.resolve(), overwrite)
     with naming_full_disk(target), draft_folder(target.parent) as draft:
         (folder := draft / "dataset").mkdir()
