@@ -74,9 +74,12 @@ class PretendCuda(TorchFunctionMode):
         """The device finishes all that it has been given."""
         self.time += 1
 
+    def doom(self):
+        """A kernel is queued that will fail its assertion. Nothing after it is done."""
+        self._spared = list(self.events)
+
     def die(self):
-        """As after a failed assertion in a kernel: what came before is done, and nothing else."""
-        for event in self.events:
+        for event in self._spared:
             event.arrive()
         self.is_dead = True
 

@@ -415,14 +415,17 @@ def test_the_last_steps_outlive_the_device(pretend, run, placement, goes_on):
             env = PaintedEnv(batch=(2,)).append_transform(Placing(placement))
             env = env.append_transform(recorder).append_transform(Placing(HOST))
             td = env.reset()
-            for _ in range(12):  # The host is ahead all the time.
+            for step in range(15):  # The host is ahead all the time.
+                if step == 12:
+                    pretend.doom()
                 td = env.step(env.rand_action(td))["next"]
             pretend.die()
             env.step(env.rand_action(td)) if goes_on else pretend.check_alive()
 
     with pytest.raises(RuntimeError, match="device-side assert"):
         fly()
+    first = 9  # The last row has the input of step 13, which was on the host.
     assert [read(clip.read()) for clip in list_clips(run)] == [
-        [(env, 0, step) for step in range(8 + goes_on, 13)] for env in (0, 1)
+        [(env, 0, step) for step in range(first, 13)] for env in (0, 1)
     ]
     assert len(list(run.glob("data/*.pt"))) == 2

@@ -20,6 +20,8 @@ from torchrl_video import (
     VideoRecorder,
     list_clips,
 )
+from torchrl_video.arrays import host
+from torchrl_video.core.transfer import Transfer
 from torchrl_video.encoder import client
 
 
@@ -212,3 +214,13 @@ def test_a_range_that_later_frames_decide_waits_for_nothing(gpu, device, key, fi
             recorder(TensorDict({key: frame}))
     assert gpu.waits == []
     assert len(recorder.obs[-1].unique()) == 16
+
+
+def test_a_host_that_is_far_ahead_overwrites_nothing_on_its_way(monkeypatch):
+    monkeypatch.setattr(host, "is_on_host", lambda values: False)
+    found = []
+    transfer = Transfer(lambda number, arrays: found.append({number, *arrays[0].tolist()}))
+    for number in range(2000):
+        transfer.put(number, [torch.full([3 + number // 700 * 40 + number % 7], number)])
+    transfer.drain()
+    assert found == [{number} for number in range(2000)]

@@ -218,3 +218,17 @@ def test_forked_workers_fill_one_table(run):
     assert torch.cat(list(loader))["observation"].tolist() == [[0, 0], [1, 1], [1, 2], [0, 1]]
     shutil.rmtree(run)
     assert storage.get([2, 3])["observation"].tolist() == [[0, 2], [1, 0]]
+
+
+@pytest.mark.parametrize("width", [2, 1000], ids=["in the rows", "in a file of its own"])
+def test_an_open_dataset_while_a_running_episode_gets_a_wider_dtype(run, width):
+    with EpisodeWriter(run) as writer:
+        writer.reset(np.zeros(width, np.float32))
+        for step in range(4):
+            writer.step(np.float32([step + 0.5]), np.full(width, step + 1, np.float32), 1, False)
+        writer.dump()
+        dataset, storage = EpisodeDataset(run), EpisodeDataset(run).storage()
+        writer.step(np.float64([9.1]), np.full(width, 5.1), 1, True)
+    for steps in (dataset[0], storage.get([0, 1, 2, 3])):
+        assert steps["action"][:, 0].tolist() == [0.5, 1.5, 2.5, 3.5]
+        assert steps["next", "observation"][:, -1].tolist() == [1, 2, 3, 4]

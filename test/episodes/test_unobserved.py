@@ -116,3 +116,34 @@ def test_torchrls_trial_envs_leave_nothing(run):
     env.check_env_specs()
     env.close()
     assert not len(EpisodeDataset(run))
+
+
+class Clearing(gymnasium.Env):
+    """Its board is empty after three steps, and it never has a goal."""
+
+    action_space = gymnasium.spaces.Discrete(2)
+
+    def __init__(self, dtype):
+        board, goal = gymnasium.spaces.Box(0, 3, (8, 8), dtype), gymnasium.spaces.Box(0, 1)
+        self.observation_space = gymnasium.spaces.Dict(board=board, goal=goal)
+
+    def show(self):
+        board = np.full((8, 8), self.left, self.observation_space["board"].dtype)
+        return {"board": board, "goal": np.float32([np.nan])}
+
+    def reset(self, **_):
+        self.left = 3
+        return self.show(), {}
+
+    def step(self, action):
+        self.left -= 1
+        return self.show(), 1.0, False, not self.left, {}
+
+
+@pytest.mark.usefixtures("_anywhere")
+def test_a_board_that_is_truly_empty_is_no_filler(run):
+    env = GymWrapper(Clearing(np.uint8)).append_transform(EpisodeRecorder(run))
+    env.rollout(3), env.close()
+    with EpisodeWriter(run) as writer:
+        writer.extend(GymWrapper(Clearing(np.float32)).rollout(3))
+    assert observed(run) == [(0, 3, True)] * 2

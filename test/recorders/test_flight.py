@@ -13,13 +13,14 @@ from torchrl.envs import (
     Compose,
     GymEnv,
     GymWrapper,
+    SerialEnv,
     StepCounter,
     ToTensorImage,
 )
 from torchrl.modules import QValueActor
 
 from test.envs import PaintedEnv, read, steps
-from test.helpers import load, run_script, start_script
+from test.helpers import load, needs_torchrl, run_script, start_script
 from torchrl_video import FlightRecorder, list_clips
 from torchrl_video.arrays import host
 
@@ -197,14 +198,16 @@ def test_a_dqn_whose_weights_have_diverged(run):
     policy = QValueActor(net := torch.nn.Linear(4, 2), spec=env.action_spec)
     env.rollout(3, policy)
     net.weight.data.fill_(math.nan)
-    with pytest.warns(RuntimeWarning, match="NaN or infinity at step 3"):
+    with pytest.warns(RuntimeWarning, match="NaN from the policy at step 3"):
         env.rollout(3, policy), env.close()
     (td,) = saved(run).values()
     assert td["action_value"].isnan().all(1).tolist() == [False] * 3 + [True]
 
 
-@pytest.mark.parametrize(("value", "saves"), [(-math.inf, []), (math.inf, ["flight_env1_0"])])
-def test_the_minus_infinity_of_a_mask_is_no_fault(run, value, saves):
+@pytest.mark.parametrize(
+    ("value", "saves"), [(-math.inf, []), (math.inf, []), (math.nan, ["flight_env1_0"])]
+)
+def test_an_infinity_beside_the_action_is_no_fault(run, value, saves):
     env = PaintedEnv(batch=(2,)).append_transform(FlightRecorder(run))
     logits = torch.tensor([[0, 0], [0, value]])
     env.rollout(3, lambda td: env.rand_action(td).set(("actor", "logits"), logits))
@@ -254,3 +257,9 @@ def test_an_exception_that_was_handled_saves_nothing():
     body = "try: env.rollout(9, policy)\n    except RuntimeError: sys.exit()"
     run_script(DIVERGING.format(body, "main()"), fresh=True)
     assert saved(Path("run")) == {}
+
+
+@needs_torchrl("0.15")
+def test_inside_the_workers_of_a_batched_env_it_says_what_it_cannot_see(run):
+    with pytest.warns(UserWarning, match="append it to the batched env"):
+        SerialEnv(2, lambda: PaintedEnv().append_transform(FlightRecorder(run)))

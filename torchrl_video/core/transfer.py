@@ -1,4 +1,4 @@
-"""Brings arrays from their device to the host, in order and without making a step wait."""
+"""Brings arrays from their device to the host in order, and from CUDA without a wait."""
 
 from collections import deque
 from collections.abc import Callable, Sequence

@@ -60,12 +60,25 @@ def read_steps(
     order = np.lexsort((steps, owners))
     asked, starts = np.unique(owners[order], return_index=True)
     bounds, places, rising = [*starts.tolist(), len(order)], order.tolist(), steps[order].tolist()
-    batch = _Batch(len(steps), decodes, cache)
-    for owner, start, end in zip(asked.tolist(), bounds, bounds[1:], strict=False):
-        batch.add(_Part(episodes[owner], rising[start:end], places[start:end]))
-    if not len(steps):
-        batch.add(_Part(episodes[0], [], []))
-    return batch.finish()
+    parts = [
+        _Part(episodes[owner], rising[start:end], places[start:end])
+        for owner, start, end in zip(asked.tolist(), bounds, bounds[1:], strict=False)
+    ] or [_Part(episodes[0], [], [])]
+
+    def layouts() -> list[Layout]:
+        return [part.episode.manifest.layout for part in parts]
+
+    while True:  # Again if a running episode has got another layout meanwhile.
+        batch, before = _Batch(len(steps), decodes, cache), layouts()
+        try:
+            for part in parts:
+                batch.add(part)
+            entries = batch.finish()
+        except (KeyError, ValueError):
+            if layouts() == before:
+                raise
+        if layouts() == before:
+            return entries
 
 
 def read_episode(

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from torchrl_video._records import changed
+from torchrl_video.arrays.keys import quoted
 from torchrl_video.episode_files.arrays import ArrayFile
 from torchrl_video.episode_files.layout import ROWS
 from torchrl_video.episode_files.manifest import NAME, Manifest, fingerprint
@@ -76,8 +77,20 @@ class StoredEpisode:
             folder = successor((self._successor or self).folder)
             if folder is None:
                 raise
-        self._successor = StoredEpisode(folder)
+        self._follow(StoredEpisode(folder))
         return self.latest(read)
+
+    def _follow(self, newer: "StoredEpisode") -> None:
+        """A wider dtype has all steps laid out anew. A read that was under way must be repeated."""
+        own, layout = self.manifest.layout, newer.manifest.layout
+        if lost := own.entries.keys() - layout.entries.keys():
+            raise ValueError(
+                f"{quoted(min(lost))} of the running episode {newer.folder} is no tensor any more. "
+                "Open the dataset again."
+            )
+        if not layout.extends(own):
+            self._manifest = changed(self._manifest, layout=layout)
+        self._successor = newer
 
     @contextmanager
     def blamed(self) -> Iterator[None]:

@@ -31,15 +31,16 @@ from torchrl_video.sinks.later.studio import Studio
 from torchrl_video.sinks.transitions import DataOptions, TransitionBuilder, is_flag
 from torchrl_video.sinks.video.options import Later, VideoOptions
 
-_REASONS = ("NaN or infinity", "when() was true")
+_REASONS = ("NaN or infinity", "NaN from the policy", "when() was true")
 
 
 @dataclass(frozen=True, kw_only=True)
 class FlightOptions(DataOptions):
     """
     Attributes:
-        find_faults: Gives the envs of a move that have a NaN or infinity, and those for which the
-            user's ``when`` is true. ``None`` stands for no env.
+        find_faults: Gives the envs of a move that have a NaN or infinity, those for which the
+            policy has written a NaN beside its action, and those for which ``when`` is true.
+            ``None`` stands for no env.
         save: Writes the data file.
     """
 
@@ -47,7 +48,7 @@ class FlightOptions(DataOptions):
     last: int
     max_saves: int | None
     save: Save
-    find_faults: Callable[[Step, EnvInfo], tuple[Array, Array]]
+    find_faults: Callable[[Step, EnvInfo], tuple[Array, Array, Array]]
     later: Later = False
 
 
@@ -151,8 +152,10 @@ class FlightSink(Sink[FlightOptions], Follower):
             self._measure(step)
         if step.moved is not None and step.frames is not None:
             faults = self.options.find_faults(step, self.info)
-            if faults[0] is not None or faults[1] is not None:
-                step.extras = [(_REASONS[0], faults[0], None), (_REASONS[1], faults[1], None)]
+            if faults[0] is not None or faults[1] is not None or faults[2] is not None:
+                step.extras = [
+                    (why, rows, None) for why, rows in zip(_REASONS, faults, strict=True)
+                ]
         return self._is_on_device
 
     def _measure(self, step: Step) -> None:

@@ -11,7 +11,7 @@ from torchrl_video.arrays import host
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, without_member
-from torchrl_video.episode_files.dtypes import can_convert
+from torchrl_video.episode_files.dtypes import can_convert, common_dtype
 from torchrl_video.episode_files.layout import Column, Image, Layout, Series
 from torchrl_video.episodes.columns import bytes_of, column_of, dtype_of
 
@@ -95,7 +95,7 @@ class Packer:
                 parts.append(np.zeros((len(rows), width), np.uint8))
                 continue
             if value.dtype is not dtype or value.shape[1:] != column.shape:
-                raise _misfit(column, column_of(column.key, value))
+                value = _widened(value, column)
             if host.is_on_host(value) and dtype is not torch.bfloat16:
                 part = value.numpy()
             else:
@@ -108,10 +108,14 @@ class Packer:
 _packer = lru_cache(maxsize=64)(Packer)
 
 
-def _misfit(old: Column, new: Column) -> Exception:
+def _widened(value: Tensor, old: Column) -> Tensor:
+    """Floats that take turns, as with and without noise, all get the wider dtype."""
+    new = column_of(old.key, value)
     if old.shape == new.shape and can_convert(old.dtype) and can_convert(new.dtype):
-        return OtherDtypeError()
-    return ValueError(
+        if value.is_floating_point() and common_dtype(old.dtype, new.dtype) == old.dtype:
+            return value.to(dtype_of(old))
+        raise OtherDtypeError
+    raise ValueError(
         f"{old.key} was torch.{old.dtype} of shape {old.shape}, and now is torch.{new.dtype} of "
         f"shape {new.shape}. One episode cannot hold both. Make them alike where the entry is "
         "written, as in the policy, or leave it out with in_keys."

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 from time import perf_counter
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from tensordict import TensorDictBase
 from torchrl.envs import EnvBase, Transform
@@ -19,7 +19,7 @@ from torchrl_video.adapters.torchrl.fillers import (
 from torchrl_video.adapters.torchrl.inspect_env import OnDone, Specs, inspect_env
 from torchrl_video.adapters.torchrl.own_resets import OwnResets
 from torchrl_video.adapters.torchrl.renderers import Renderers
-from torchrl_video.adapters.torchrl.seeds import Seeds
+from torchrl_video.adapters.torchrl.seeds import Seeds, has_single_gymnasium_envs
 from torchrl_video.adapters.torchrl.states import MakeValues, find_scene
 from torchrl_video.adapters.torchrl.steps import RunningRows, StepReader, spread
 from torchrl_video.adapters.torchrl.values import RenderedValues, TensorDictValues
@@ -96,7 +96,7 @@ class EnvAdapter(Adapter):
         )
         self._reads_inputs = video is None or any("/".join(key) not in COLUMNS for key in shown)
         self._stores_flags = video is None and not stores_episodes
-        self._may_hide_fillers = stores_episodes or (
+        self._may_hide_fillers = (stores_episodes and not has_single_gymnasium_envs(env())) or (
             video is not None and later is not True and not renderers.on_demand
         )
         self._reader: StepReader | None = None
@@ -284,7 +284,7 @@ class EnvAdapter(Adapter):
         ended, info = without(step.done, ~step.moved), self.stream.sink.info
         untouched = self._traits.untouched_keys
         if self._video is None:
-            fillers = lost_rows(outputs, ended, untouched, resets_itself=False)
+            fillers = lost_rows(outputs, ended, untouched, cast(TensorDictValues, step.inputs))
         else:
             fillers = unmarked_filler_rows(outputs, ended, self._video, info, untouched)
         step.has_frame = step.has_frame if fillers is None else without(step.has_frame, fillers)

@@ -1,6 +1,5 @@
 """Finds the envs in which a step has gone wrong, without reading from an accelerator."""
 
-import math
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -20,7 +19,7 @@ from torchrl_video.core.step import Step
 
 def find_faults(
     when: Callable[[TensorDictBase], Any] | None, step: Step, info: EnvInfo
-) -> tuple[Array, Array]:
+) -> tuple[Array, Array, Array]:
     inputs, outputs = cast("tuple[TensorDictValues, ...]", (step.inputs, step.frames))
     found = _not_finite(outputs, info.observation_keys, None)
     if info.resets_itself and found is not None and step.done is not None:
@@ -28,16 +27,17 @@ def find_faults(
     seen = () if info.resets_itself else info.observation_keys  # As a reset gave it.
     found = _not_finite(inputs, info.action_keys + seen, found)
     found = _not_finite(outputs, info.reward_keys, found)
+    written = None  # Masks and deterministic policies write infinity, so only NaN counts.
     for key, value in flat_items(inputs.td, (), len(inputs.envs.shape)):
         is_real = isinstance(value, Tensor) and value.is_floating_point() and value.numel()
         is_watched = key in info.action_keys or key in info.observation_keys
         if is_real and not is_watched and _is_the_policys(key, inputs, outputs):
             rows = inputs.envs.rows(value)
-            found = _with_faults(found, rows < math.inf)  # Masks write minus infinity.
+            written = _with_faults(written, rows == rows)
     if when is None:
-        return found, None
+        return found, written, None
     answer = when(inputs.td.copy().set("next", outputs.td))
-    return found, _flags(answer, tuple(outputs.td.batch_size), len(step.moved))
+    return found, written, _flags(answer, tuple(outputs.td.batch_size), len(step.moved))
 
 
 def _not_finite(values: TensorDictValues, keys: tuple[Key, ...], found: Array) -> Array:

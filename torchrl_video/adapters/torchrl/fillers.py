@@ -12,7 +12,7 @@ from torchrl_video.adapters.torchrl.values import TensorDictValues
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key, quoted
-from torchrl_video.arrays.masks import either, unless_empty
+from torchrl_video.arrays.masks import either, unless_empty, without
 from torchrl_video.core.envs import EnvInfo
 from torchrl_video.episode_files.layout import Image
 from torchrl_video.frames.layout import find_views
@@ -76,22 +76,31 @@ def unmarked_filler_rows(
 
 
 def lost_rows(
-    values: TensorDictValues, done: Array, witnesses: Collection[Key], resets_itself: bool
+    values: TensorDictValues,
+    done: Array,
+    witnesses: Collection[Key],
+    before: TensorDictValues | None = None,
 ) -> Array:
     """Which of the envs that are done have fillers for their observation, to go by these entries.
 
-    NaN is always one. A state may truly be 0 or -1, and a picture black, so those count only all
-    together, unless the env is known to reset itself.
+    Args:
+        before: The step's input, unless the env is known to reset itself. An entry may then have
+            been NaN all along, a state may truly be 0 or -1, and a picture black, so those last
+            two count only all together.
     """
-    found = [values.tensor(key) for key in witnesses]
-    entries = [values.envs.rows(value) for value in found if value is not None and value.numel()]
-    entries = [rows if type(rows) is np.ndarray else host.as_numbers(rows) for rows in entries]
-    images = [rows for rows in entries if rows.ndim > 2 and Image.of((), "uint8", rows.shape[1:])]
-    lost = [_among(done, rows, _is_nan) for rows in entries if "float" in str(rows.dtype)]
-    if resets_itself:
-        lost += [_among(done, rows, _is_blank) for rows in images if "uint8" in str(rows.dtype)]
-    if resets_itself or images:
-        for rows in entries:
+    found = ((key, values.tensor(key)) for key in witnesses)
+    entries = {k: values.envs.rows(v) for k, v in found if v is not None and v.numel()}
+    lost, has_picture = [], False
+    for key, rows in entries.items():
+        if "float" in str(rows.dtype):
+            lost.append(_among(done, rows, _is_nan))
+            if before is not None and (old := before.tensor(key)) is not None:
+                lost[-1] = without(lost[-1], _among(done, before.envs.rows(old), _is_nan))
+        elif Image.of((), str(rows.dtype).removeprefix("torch."), rows.shape[1:]):
+            has_picture = True
+            lost += [_among(done, rows, _is_blank)] if before is None else []
+    if before is None or has_picture:
+        for rows in entries.values():
             done = _among(done, rows, _is_placeholder)
         lost.append(done)
     return unless_empty(reduce(either, lost)) if lost else None

@@ -25,9 +25,9 @@ from torchrl_video.sinks.video.options import Later, parse_later
 class FlightRecorder(RecorderTransform):
     """Keeps the last steps of every env, and saves them when something goes wrong.
 
-    That is a NaN or infinity in an observation, a reward or what the policy wrote; ``when``; an
-    exception that ends the program or leaves its ``with`` block; or `save`. A fault that persists
-    is saved once.
+    That is a NaN or infinity in an observation, action or reward; a NaN in anything else that the
+    policy wrote; ``when``; an exception that ends the program or leaves its ``with`` block; or
+    `save`. A fault that persists is saved once.
 
     Args:
         directory: A run folder. It gets ``data/flight_env<i>_<step>.pt`` and, if the observation
@@ -88,6 +88,13 @@ class FlightRecorder(RecorderTransform):
             self._save(SaveRequest.after(error))
         except Exception as failure:  # It must not hide the exception that is on its way.
             warn(f"The last steps could not be saved: {failure}", RuntimeWarning)
+
+    def _check_batched_worker_compat(self) -> None:
+        warn(
+            "A FlightRecorder inside the workers of a batched env sees only the action of what the "
+            "policy writes, and in a ParallelEnv no exception of the training process. To catch "
+            "those faults too, append it to the batched env."
+        )
 
     def _save(self, request: SaveRequest) -> list[Path]:
         saved = self._handle.core.dump(request=request)

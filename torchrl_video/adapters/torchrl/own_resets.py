@@ -66,7 +66,7 @@ class OwnResets:
             return filler_rows(outputs, ended, self._video, self._info)
         if self.on_done is OnDone.FIRST:
             return ended
-        return lost_rows(outputs, ended, self._witnesses, resets_itself=True)
+        return lost_rows(outputs, ended, self._witnesses)
 
     def see_late_end(self, late: Step) -> None:
         if late.done is not None and self._restarted is not None:

@@ -122,7 +122,7 @@ class RolloutAdapter(Adapter):
         if (known := self._column(td, ("next", "has_observation"), envs)) is not None:
             move.has_frame = known
         elif move.done is not None:
-            lost = lost_rows(outputs, move.done, self._observed, resets_itself=False)
+            lost = lost_rows(outputs, move.done, self._observed, inputs)
             move.has_frame = move.has_frame if lost is None else without(move.has_frame, lost)
         for step in steps if self._pauses else ():
             step.frames = None

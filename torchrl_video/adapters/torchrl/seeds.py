@@ -32,6 +32,12 @@ class Seeds:
         return [(SEED_FIELD, seeds, None)] if seeds.max() >= 0 else ()
 
 
+def has_single_gymnasium_envs(env: Any) -> bool:
+    """Each of those stands for one env of the batch, and does not reset itself within a step."""
+    found = _simulators(env)
+    return all(is_a(each, "gymnasium.Env") and not hasattr(each, "num_envs") for each in found)
+
+
 def _simulators(env: Any) -> list[Any]:
     if (members := members_of(env)) is not None:
         return [simulator for member in members for simulator in _simulators(innermost(member))]
