@@ -112,14 +112,18 @@ def _choose_in_runs(
     while True:
         if not (candidates := _candidates(runs, tag, damaged)):
             raise ValueError(f"No clip with the tag {tag!r} can be read.")
+        stopped = _stopped_early(candidates) if options.step is None else {}
+        candidates = {run: own for run, own in candidates.items() if run not in stopped}
         shortest, steps = _shared_steps(candidates, options.step)
         chosen: dict[AnyPath | None, Series] = {
             run: _series(own, steps, runs[run].results.has_evaluations(tag), options)
             for run, own in candidates.items()
         }
         if not (more := {c._file for one in chosen.values() for c in one.clips if not _opens(c)}):
-            lacking = (run for run in runs if run not in chosen)
+            lacking = (run for run in runs if run not in chosen and run not in stopped)
             complain_of([f"{run} has no clip of {tag!r} to show at a step." for run in lacking])
+            for run, end in stopped.items():
+                complain(f"{run} ends at step {end:,}, and is left out. To show it, pass --step.")
             furthest = max(max(own) for own in candidates.values())
             if options.step is None and steps[-1] < _NOTABLY_SHORT * furthest:
                 complain(
@@ -185,6 +189,13 @@ def step_of(clip: Clip) -> str:
     return "step pending" if clip.pending else f"step {clip.step:,} ({word})"
 
 
+def _stopped_early(runs: dict[AnyPath, dict[int, list[Clip]]]) -> dict[AnyPath, int]:
+    """The last steps of those that did not get half as far as two others."""
+    ends = {run: max(steps) for run, steps in runs.items()}
+    shared = sorted(ends.values())[-2:][0]
+    return {run: end for run, end in ends.items() if end < min(shared, shared / 2)}
+
+
 def _shared_steps(
     runs: dict[AnyPath, dict[int, list[Clip]]], last: int | None
 ) -> tuple[AnyPath, list[int]]:
@@ -213,9 +224,11 @@ def _pick(clips: list[Clip], pick: str) -> Clip:
     return sorted(clips, key=_score)[math.ceil(_PLACES[pick] * (len(clips) - 1))]
 
 
-def _score(clip: Clip) -> tuple[bool, float]:
+def _score(clip: Clip) -> tuple[bool, float, int, int, str]:
+    """The gallery's ``worstFirst`` breaks ties in the same way."""
     value = clip.episode_return
-    return bool(clip.success), -math.inf if value is None or math.isnan(value) else value
+    earned = -math.inf if value is None or math.isnan(value) else value
+    return bool(clip.success), earned, clip.env_index or 0, clip.episode or 0, file_of(clip).name
 
 
 def _opens(clip: Clip) -> bool:

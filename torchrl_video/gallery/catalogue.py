@@ -128,7 +128,7 @@ class Catalogue:
             "clips": self.entries[after:],
             "reading": self._readings,
             "totals": [
-                {"run": run.number, "series": run.totals.series}
+                {"run": run.number, "series": run.totals.series, "scalars": run.totals.scalars}
                 for run in self._runs.values()
                 if run.totals.reading > reading
             ],
@@ -171,7 +171,8 @@ class Catalogue:
 
     def _about_clip(self, clip: Clip, url: str) -> dict[str, Any]:
         about = describe(clip) | clip.source._asdict() | {"outcome": clip._outcome}
-        for name in ("id", "job", "source", "host", "terminated", "ended"):
+        about["clip_id"] = clip.id or None
+        for name in ("id", "source", "host", "ended"):
             about.pop(name, None)
         if (curves := _curves(clip)) and not url.endswith((".npz", ".json")):
             try:

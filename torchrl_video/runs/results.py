@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from torchrl_video.paths import AnyPath
+from torchrl_video.runs.changes import SeedHistory
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.outcomes import Outcomes, Table
-from torchrl_video.runs.progress import Progress
+from torchrl_video.runs.progress import Progress, SplitProgress
 
 
 class Results:
@@ -31,12 +32,27 @@ class Results:
         progress = self.progress.get(tag) or self.progress.get(tag.rpartition("/")[0])
         return progress is None or progress.is_of_evaluations
 
+    def _add(self, table: Table) -> None:
+        self.progress.setdefault(table.tag, Progress()).add(table)
+
     def _added_up(self, tables: Iterable[Table]) -> Iterator[Table]:
         for table in tables:
-            self.progress.setdefault(table.tag, Progress()).add(table)
+            self._add(table)
             yield table
         for progress in self.progress.values():
             progress.finish()
+
+
+class DetailedResults(Results):
+    """With what only the gallery shows: each text's own progress, and the history of seeds."""
+
+    def __init__(self, run: AnyPath, clips: Sequence[Clip]) -> None:
+        self.history = SeedHistory(clips)
+        super().__init__(run, clips)
+
+    def _add(self, table: Table) -> None:
+        self.progress.setdefault(table.tag, SplitProgress()).add(table)
+        self.history.add(table)
 
 
 def standing(clip: Clip) -> str | None:

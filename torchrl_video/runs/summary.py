@@ -85,7 +85,7 @@ def summarize_tables(
             names.update(table.info)
             column = None if by is None else table.column(by)
             is_known |= column is not None
-            for value, places in _places_by_value(column, table.is_counted):
+            for value, places in places_by_value(column, table.is_counted):
                 groups[table.tag, value].append(_totals(table, places))
     if tags and tag not in (None, *tags):
         raise ValueError(f"No episode has the tag {tag!r}. The tags are: {_listed(tags)}.")
@@ -108,7 +108,7 @@ def wilson(successes: float, episodes: float) -> tuple[float, float]:
     return middle - reach if successes else 0.0, middle + reach if successes < episodes else 1.0
 
 
-def _places_by_value(column: Any, is_counted: NDArray[np.bool_]) -> Iterator[tuple[Any, Any]]:
+def places_by_value(column: Any, is_counted: NDArray[np.bool_]) -> Iterator[tuple[Any, Any]]:
     if not len(places := is_counted.nonzero()[0]):
         return
     if column is None:

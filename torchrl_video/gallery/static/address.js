@@ -1,6 +1,7 @@
 // The view is kept in the address, after its "#". All that is on screen is read from here.
 
 const WRITE_EVERY_MS = 150; // Browsers limit how often a page may change its address.
+const OURS = "written";
 
 export let view = new URLSearchParams(location.hash.slice(1));
 let lastEdit = null;
@@ -12,7 +13,7 @@ export function navigate(values, edit = null) {
   if (edit !== null && edit === lastEdit) return amend(values);
   if (timer !== null) write();
   lastEdit = edit;
-  if (assign(values)) history.pushState(null, "", address());
+  if (assign(values)) history.pushState(OURS, "", address());
 }
 
 /** Changes the view without a step in the history. */
@@ -22,6 +23,9 @@ export function amend(values) {
   if (wait > 0) timer = setTimeout(write, wait);
   else write();
 }
+
+/** Whether the address has come from outside, and not from Back or Reload. */
+export const isPasted = () => history.state !== OURS;
 
 /** Calls back after Back, Forward, or an address that was typed over this one. */
 export function onTravel(callback) {
@@ -50,7 +54,7 @@ function write() {
   clearTimeout(timer);
   timer = null;
   writtenAt = performance.now();
-  history.replaceState(null, "", address());
+  history.replaceState(OURS, "", address());
 }
 
 addEventListener("beforeunload", () => timer !== null && write());

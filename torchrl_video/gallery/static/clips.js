@@ -7,12 +7,14 @@ export const INFO = "info.";
 const KINDS = { mp4: "video", webm: "video", gif: "gif" };
 const NOT_FINITE = { nan: NaN, inf: Infinity, "-inf": -Infinity };
 
+export const inRun = (run, name) => (run.key === "." ? name : `${run.key}/${name}`).toWellFormed();
+
 export function toClip(entry, id, run) {
   const earned = entry.episode_return;
   const clip = Object.assign(entry, {
     id,
     run,
-    key: (run.key === "." ? entry.file : `${run.key}/${entry.file}`).toWellFormed(),
+    key: inRun(run, entry.file),
     env: entry.env_index,
     return: typeof earned === "string" ? NOT_FINITE[earned] : earned,
     length: entry.episode_length,
@@ -40,6 +42,12 @@ export const titleOf = (field) => (field.startsWith(INFO) ? field.slice(INFO.len
 export function verdict(clip) {
   if (clip.success == null || (clip.isAside && !clip.isFinished && !clip.success)) return null;
   return clip.success ? "success" : "failure";
+}
+
+/** Such as "success to failure", if its seed came out otherwise the time before. */
+export function change(clip) {
+  const [then, now] = [clip.before?.success ? "success" : "failure", verdict(clip)];
+  return clip.before && now && now !== then ? `${then} to ${now}` : null;
 }
 
 /** The items that pass a test, or all if none does. */

@@ -1,21 +1,28 @@
 // Chooses clips to play side by side. Each choice has its clips, if any, and a note for the reader.
 
-import { isKnown, isViewable, preferring } from "#clips.js";
+import { fileName, isKnown, isViewable, preferring } from "#clips.js";
 import { library } from "#library.js";
 import { counted, distinct, formatWhole, nearest } from "#numbers.js";
 import { MAX_PANES } from "#player.js";
-import { joined, pointsOf, seriesOf } from "#totals.js";
+import { filtered } from "#query.js";
+import { belongsTo, joined, partsOf, pointsOf, seriesOf } from "#totals.js";
 
 const STEPS_COMPARED = 4;
 
 const earned = (clip) => (isKnown(clip.return) ? clip.return : -Infinity);
+const byName = (a, b) => (a < b ? -1 : Number(a > b));
+/** The commands break ties in the same way, and so choose the same episodes. */
 const worstFirst = (a, b) =>
-  Number(a.success === true) - Number(b.success === true) || earned(a) - earned(b) || 0;
+  Number(a.success === true) - Number(b.success === true) ||
+  earned(a) - earned(b) ||
+  (a.env ?? 0) - (b.env ?? 0) ||
+  (a.episode ?? 0) - (b.episode ?? 0) ||
+  byName(fileName(a), fileName(b));
 const stepsOf = (clips) => distinct(clips.map((clip) => clip.step));
 
-/** The one in the middle at a step, so that a comparison flatters nobody. */
-function median(clips, step) {
-  const ranked = clips.filter((clip) => clip.step === step).sort(worstFirst);
+/** The one in the middle at some steps, so that a comparison flatters nobody. */
+function median(clips, first, last = first) {
+  const ranked = clips.filter(({ step }) => step >= first && step <= last).sort(worstFirst);
   return ranked[Math.floor(ranked.length / 2)];
 }
 
@@ -36,30 +43,43 @@ export function acrossSteps(model, listed) {
       note: `The list has ${model.tag} clips of this run at ${counted(steps.length, "step")}. A comparison needs two.`,
     };
   }
-  const spread = Array.from(
-    { length: STEPS_COMPARED },
-    (_, n) => steps[Math.round((n * (steps.length - 1)) / (STEPS_COMPARED - 1))],
-  );
+  const count = Math.min(STEPS_COMPARED, steps.length);
+  const isTraining = clips[0].standing && seriesOf(model)?.evaluations === false;
+  const end = (n) => Math.ceil((steps.length * n) / count);
   return {
-    clips: distinct(spread).map((step) => median(clips, step)),
-    note: "The median of the listed clips at each step.",
+    clips: Array.from({ length: count }, (_, n) =>
+      isTraining
+        ? median(clips, steps[end(n)], steps[end(n + 1) - 1])
+        : median(clips, steps[Math.round((n * (steps.length - 1)) / (count - 1))]),
+    ),
+    note: `The median of the listed clips ${isTraining ? "in each range of steps" : "at each step"}.`,
   };
 }
 
+/** A run that did not get half as far as two others holds nobody back. */
 export function acrossRuns(model) {
-  const runs = [...peers(library.clips, model)].sort(([a], [b]) => a.number - b.number);
-  if (runs.length < 2) return { note: `Fewer than two runs have a ${model.tag} clip to compare.` };
-  const steps = runs.map(([, clips]) => stepsOf(clips));
-  const reached = Math.min(...steps.map((own) => own.at(-1)));
-  const step = Math.min(model.step ?? Infinity, reached);
-  const clips = runs.map(([, own], place) => median(own, nearest(steps[place], step)));
+  const all = [...peers(filtered(library.clips, "run"), model)]
+    .sort(([a], [b]) => a.number - b.number)
+    .map(([run, clips]) => ({ run, clips, steps: stepsOf(clips) }));
+  if (all.length < 2)
+    return { note: `Fewer than two runs have a ${model.tag} clip that passes the filters.` };
+  const endOf = ({ steps }) => Math.min(steps.at(-1), model.step ?? Infinity);
+  const shared = all.map(endOf).sort((a, b) => b - a)[1];
+  const { runs, stopped = [] } = Object.groupBy(all, (own) =>
+    endOf(own) < Math.min(shared, shared / 2) ? "stopped" : "runs",
+  );
+  const step = Math.min(...runs.map(endOf));
+  const clips = runs.map((own) => median(own.clips, nearest(own.steps, step)));
   const why = step !== model.step ? ", the last that all have reached" : "";
+  const names = stopped.map((own) => `${own.run.name} (step ${formatWhole(endOf(own))})`);
+  const without = names.length ? ` Left out, as their clips end early: ${names.join(", ")}.` : "";
   return {
     clips,
-    note: `The median clip of each run nearest step ${formatWhole(step)}${why}.${beyond(clips)}`,
+    note: `The median clip of each run nearest step ${formatWhole(step)}${why}.${without}${beyond(clips)}`,
   };
 }
 
+/** Where the plot is of one task, or is split, it is of the model's task. */
 export function evaluationOf(model) {
   const { run, tag, step } = model;
   const all = library.clips.filter(
@@ -67,16 +87,31 @@ export function evaluationOf(model) {
   );
   if (step == null) return together(all, "These are pending.");
   const series = seriesOf(model);
-  return together(all, series ? resultOf(series, { first: step, last: step }) : "");
+  if (!series) return together(all, "");
+  const part = partsOf(series).find((own) => belongsTo(model, own)) ?? series;
+  const result = resultOf(part, { first: step, last: step });
+  return together(
+    all.filter((clip) => belongsTo(clip, part)),
+    part.text ? `${part.text}: ${result}` : result,
+    part,
+  );
 }
 
-/** The listed clips behind a point of the plot. */
-export function behind(clips, series, point) {
-  const result = resultOf(series, point);
-  if (!clips.length) return { note: `${result} The list has no clip of them.` };
+/** The listed clips behind a point of the plot. For a logged scalar, they are the nearest. */
+export function behind(listed, series, point, name) {
+  const own = listed.filter((clip) => clip.step != null && belongsTo(clip, series));
+  const near = series.isScalar && nearest(stepsOf(own), point.step);
+  const [first, last] = series.isScalar ? [near, near] : [point.first, point.last];
+  const clips = own.filter(({ step }) => step >= first && step <= last);
+  const result = series.isScalar
+    ? `The nearest to step ${formatWhole(point.step)}.`
+    : resultOf(series, point);
+  const named = library.hasRuns || series.field ? `${name}: ${result}` : result;
+  if (!clips.length) return { note: `${named} The list has no clip of them.` };
   return together(
     clips.filter((clip) => clip.tag === clips[0].tag),
-    result,
+    named,
+    series,
   );
 }
 
@@ -94,7 +129,7 @@ function resultOf(series, { first, last }) {
 }
 
 /** Clips of one run and tag, worst first, with filters that list them if not all can play. */
-function together(all, result) {
+function together(all, result, { field, text } = {}) {
   const [{ run, tag }, steps] = [all[0], stepsOf(all)];
   const clips = preferring(all, (clip) => !clip.isAside).toSorted(worstFirst);
   const sentences = [
@@ -107,7 +142,8 @@ function together(all, result) {
   const filters = {
     run: library.hasRuns ? run.key : null,
     tag,
-    standing: steps[0] == null ? "pending" : null,
+    ...(steps[0] == null && { standing: "pending" }),
+    ...(text && { [field]: text }),
     "min-step": steps[0],
     "max-step": steps.at(-1),
   };

@@ -1,18 +1,19 @@
 import { navigate, view } from "#address.js";
-import { isKnown, titleOf, verdict } from "#clips.js";
+import { INFO, isKnown, titleOf, verdict } from "#clips.js";
 import { byId, make, setChildren, setOptions, setText } from "#dom.js";
 import { library } from "#library.js";
-import { counted, formatWhole, parseNumber } from "#numbers.js";
-import { CHOICES, compareValues, isFilter } from "#query.js";
+import { compareValues, counted, formatWhole, parseNumber } from "#numbers.js";
+import { CHOICES, isFilter, searchTerms } from "#query.js";
 
 /** What takes every filter out of the view. */
-export const noFilters = () =>
+const noFilters = () =>
   Object.fromEntries([...view.keys()].filter(isFilter).map((name) => [name, null]));
 
 /** The boxes that show and change the view's filters and sort. */
 export class Filters {
   #form = byId("filters");
   #ranges = new Map();
+  #texts = new Map();
 
   constructor(onChange) {
     this.#form.addEventListener("input", ({ target }) => {
@@ -28,6 +29,12 @@ export class Filters {
 
   show(passed) {
     for (const field of Object.keys(CHOICES)) this.#showChoice(field);
+    const asked = [...view.keys()].filter((name) => name.startsWith(INFO));
+    const texts = [...new Set([...library.texts.keys(), ...asked])];
+    setChildren(
+      byId("texts"),
+      texts.map((field) => this.#text(field)),
+    );
     const used = [...view.keys()]
       .filter((name) => /^(min|max)-./.test(name))
       .map((name) => name.slice(4));
@@ -53,6 +60,9 @@ export class Filters {
         input.name !== "search" && text.trim() !== "" && Number.isNaN(parseNumber(text));
     }
     byId("not-a-number").hidden = !this.#form.querySelector("[aria-invalid=true]");
+    const { error } = searchTerms().find((term) => term.error) ?? {};
+    this.#form.elements.search.ariaInvalid = Boolean(error);
+    setText(byId("bad-search"), error ? `A condition is not used. ${error}` : "");
     this.#showCount(passed);
   }
 
@@ -72,6 +82,19 @@ export class Filters {
         ? values.every((value) => value === "counted")
         : options.length < (field === "run" ? 2 : 1);
     select.parentElement.hidden = !view.has(field) && isIdle;
+  }
+
+  #text(field) {
+    if (!this.#texts.has(field)) {
+      const title = make("span", { className: "line" }, titleOf(field));
+      this.#texts.set(
+        field,
+        make("label", { className: "wide" }, title, make("select", { name: field })),
+      );
+    }
+    const options = (library.texts.get(field) ?? []).map((text) => [text, text]);
+    setOptions(this.#texts.get(field).lastChild, [["", "all"], ...options], view.get(field) ?? "");
+    return this.#texts.get(field);
   }
 
   #range(field) {

@@ -1,7 +1,9 @@
+import { view } from "#address.js";
 import { dress, makeCard } from "#card.js";
-import { byId, setChildren, setText } from "#dom.js";
+import { change, describe, INFO } from "#clips.js";
+import { byId, make, setChildren, setText } from "#dom.js";
 import { library } from "#library.js";
-import { clamp, counted } from "#numbers.js";
+import { clamp, counted, formatCompact } from "#numbers.js";
 import { Thumbnails } from "#thumbnails.js";
 
 const MIN_WIDTH = 164;
@@ -9,6 +11,19 @@ const HEIGHT = 170;
 const RUN_LINE = 17;
 const GAP = 10;
 const SETTLE_MS = 120;
+
+/** Unless the card has it anyway. */
+function showSortedValue(card, clip) {
+  const field = view.get("sort");
+  const isWanted = ["length", "episode"].includes(field) || field?.startsWith(INFO);
+  const before =
+    change(clip) &&
+    `${clip.before.success ? "succeeded" : "failed"} at ${formatCompact(clip.before.step)}`;
+  const text = isWanted ? describe(clip, [field]) : view.has("change") && before;
+  const label = card.querySelector(".sorted") ?? make("span", { className: "sorted line" });
+  setText(label, text || "");
+  if (!label.parentElement) card.append(label);
+}
 
 /** A grid of cards, of which only the rows in view exist. */
 export class ClipList {
@@ -68,9 +83,9 @@ export class ClipList {
   }
 
   /** Makes a change above the list, and keeps the list where it is if it is being read. */
-  steady(change) {
+  steady(alter) {
     const before = this.#isInUse ? this.#top : null;
-    change();
+    alter();
     if (before !== null) scrollBy(0, this.#top - before);
   }
 
@@ -117,6 +132,7 @@ export class ClipList {
       });
       card.classList.toggle("chosen", this.#chosen.includes(clip));
       dress(card, clip);
+      showSortedValue(card, clip);
     }
     setChildren(this.#element, [...this.#cards.values()]);
     // Nothing is loaded for rows that only fly past.

@@ -1,11 +1,11 @@
 // Joins the parts. Each action changes the view in the address, and the parts then show that.
 
-import { amend, navigate, onTravel, view } from "#address.js";
+import { amend, isPasted, navigate, onTravel, view } from "#address.js";
 import { isViewable, preferring } from "#clips.js";
 import { showCommands } from "#commands.js";
 import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
-import { byId, tell } from "#dom.js";
-import { Filters, noFilters } from "#filters.js";
+import { byId, make, tell } from "#dom.js";
+import { Filters } from "#filters.js";
 import { followTheme, showConnection, showHeader, showMissingRuns } from "#header.js";
 import { bindKeys } from "#keys.js";
 import { library } from "#library.js";
@@ -14,6 +14,7 @@ import { clamp } from "#numbers.js";
 import { MAX_PANES, Player } from "#player.js";
 import { Plot } from "#plot.js";
 import { filtered, sorted } from "#query.js";
+import { showSameSeed } from "#seeds.js";
 import { saveFrame } from "#snapshot.js";
 
 const POLL_MS = 2000;
@@ -26,16 +27,19 @@ const filters = new Filters(() => showList());
 const list = new ClipList(pick);
 const plot = new Plot({
   onPick: pick,
-  onEvaluation: (clips, series, point) => compare(behind(clips, series, point)),
+  onEvaluation: (...target) => compare(behind(listed, ...target)),
   onChange: () => showChosen(chosen),
 });
 const player = new Player({
   onClose: (clip) => pick(clip, true),
+  onOpen: (clip) => pick(clip, false),
   onPlace: () => showCommands(player.onScreen),
 });
 
-const keysOf = (clips) => clips.map((clip) => clip.key);
+const keysOf = (clips) => clips.map((clip) => clip.address);
 const isBeside = () => getComputedStyle(byId("player")).position === "sticky";
+
+const revealPlayer = () => isBeside() || byId("player").scrollIntoView();
 
 function showList(isNews = false) {
   listed = sorted(filtered(library.clips));
@@ -50,14 +54,18 @@ function showChosen(clips) {
   player.show(chosen);
   plot.show(listed, chosen);
   list.mark(chosen);
+  showSameSeed(chosen.at(-1), (pair) =>
+    compare({ clips: pair, note: `Both began with seed ${pair[0].seed}.` }),
+  );
 }
 
 /** Shows all that the address says. Without a clip there, it plays the newest. */
 function showView() {
+  const isNew = isPasted();
   showList();
   if (!library.clips.length) return;
   const wanted = [...new Set(view.getAll("clip"))];
-  const found = wanted.map((key) => library.find(key)).filter(Boolean);
+  const found = [...new Set(wanted.map((key) => library.find(key)))].filter(Boolean);
   const lost = wanted.filter((key) => !library.find(key));
   tell(lost.length ? `This gallery has no ${lost.join(", ")}.` : "");
   const viewable = preferring(listed.length ? filtered(library.clips) : library.clips, isViewable);
@@ -67,7 +75,8 @@ function showView() {
       : preferring(viewable, (clip) => !clip.isAside).slice(-1),
   );
   player.followView();
-  if (!wanted.length) amend({ clip: keysOf(chosen) });
+  if (!lost.length) amend({ clip: keysOf(chosen) });
+  if (isNew && isBeside() && listed.includes(found[0])) list.reveal(found[0]);
 }
 
 function play(clips, more = {}) {
@@ -81,8 +90,7 @@ function play(clips, more = {}) {
 function pick(clip, beside) {
   if (!beside) {
     play([clip]);
-    if (!isBeside()) byId("player").scrollIntoView();
-    return;
+    return revealPlayer();
   }
   const others = chosen.filter((other) => other !== clip);
   if (!others.length) return;
@@ -97,9 +105,15 @@ function pick(clip, beside) {
 }
 
 function compare({ clips, filters: narrowed, note }) {
-  if (clips) play(clips.slice(0, MAX_PANES), narrowed && { ...noFilters(), ...narrowed });
-  if (narrowed) showList();
-  tell(note);
+  if (clips) play(clips.slice(0, MAX_PANES));
+  const listThem = () => {
+    navigate(narrowed);
+    showList();
+    byId("filters").scrollIntoView();
+  };
+  tell(note, ...(narrowed ? [" ", make("button", { onclick: listThem }, "List them")] : []));
+  if (clips) revealPlayer();
+  else if (!isBeside()) byId("note").scrollIntoView({ block: "nearest" });
 }
 
 function moveOn(places) {

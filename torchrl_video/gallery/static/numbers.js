@@ -4,6 +4,7 @@ const COMPACT = new Intl.NumberFormat("en-US", {
   notation: "compact",
   maximumSignificantDigits: 12,
 });
+const COLLATOR = new Intl.Collator(undefined, { numeric: true });
 const POWERS = { k: 3, m: 6, b: 9, t: 12 };
 const WRITTEN = /^([-+]?(?:\d{1,3}(?:,\d{3})+|\d*)(?:\.\d*)?)(?:(e[-+]?\d+)|([kmbt]))?$/;
 
@@ -13,6 +14,11 @@ export const formatWhole = WHOLE.format;
 export const formatCompact = COMPACT.format;
 export const formatShare = (share) => `${SHORT.format(100 * share)}%`;
 export const counted = (count, noun) => `${formatWhole(count)} ${noun}${count === 1 ? "" : "s"}`;
+
+export function compareValues(a, b) {
+  if (typeof a === "string" || typeof b === "string") return COLLATOR.compare(a, b);
+  return a < b ? -1 : Number(a > b);
+}
 
 export function formatNumber(value) {
   const size = Math.abs(value);

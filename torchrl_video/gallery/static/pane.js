@@ -30,7 +30,7 @@ export class Pane {
   #isClosed = false;
   #onChange;
 
-  constructor(clip, { onChange, onSeek, onClose }) {
+  constructor(clip, { onChange, onSeek, onClose, onOpen }) {
     [this.clip, this.#onChange] = [clip, onChange];
     const hasCurves = clip.curves && clip.kind === "video";
     this.curves = hasCurves ? new Curves(clip, (frame) => onSeek(this.timeOf(frame))) : null;
@@ -39,10 +39,16 @@ export class Pane {
       { className: "corner", ariaLabel: "Close", onclick: onClose },
       "×",
     );
+    this.openButton = make(
+      "button",
+      { className: "alone", title: "Play this clip alone", onclick: onOpen },
+      "Open",
+    );
     this.element = make(
       "figure",
       { className: "pane" },
       this.#stage,
+      this.openButton,
       this.#caption(),
       this.curves?.element,
     );

@@ -17,10 +17,11 @@ export class Player {
   #speed = byId("speed");
   #scrubber = byId("scrubber");
   #onClose;
+  #onOpen;
   #onPlace;
 
-  constructor({ onClose, onPlace }) {
-    [this.#onClose, this.#onPlace] = [onClose, onPlace];
+  constructor({ onClose, onOpen, onPlace }) {
+    [this.#onClose, this.#onOpen, this.#onPlace] = [onClose, onOpen, onPlace];
     byId("play").onclick = () => this.toggle();
     byId("back").onclick = () => this.step(-1);
     byId("forward").onclick = () => this.step(1);
@@ -54,7 +55,7 @@ export class Player {
       this.#panes.map((pane) => pane.element),
     );
     for (const pane of this.#panes) {
-      pane.closeButton.hidden = clips.length === 1;
+      pane.closeButton.hidden = pane.openButton.hidden = clips.length === 1;
       pane.dress();
       if (!kept.has(pane.clip)) pane.seek(time);
     }
@@ -136,6 +137,7 @@ export class Player {
       },
       onSeek: (time) => this.#pauseAt(time),
       onClose: () => this.#onClose(clip),
+      onOpen: () => this.#onOpen(clip),
     });
   }
 

@@ -1,63 +1,69 @@
 import { navigate, view } from "#address.js";
 import { showBasis } from "#basis.js";
 import { circle, fillArea, freshPen, strokeLine, themed } from "#canvas.js";
-import { describe, titleOf } from "#clips.js";
-import { byId, make, setOptions } from "#dom.js";
+import { preferring, titleOf } from "#clips.js";
+import { byId, setOptions } from "#dom.js";
 import { library } from "#library.js";
-import {
-  clamp,
-  counted,
-  extent,
-  formatCompact,
-  formatNumber,
-  formatShare,
-  formatWhole,
-  scale,
-  ticks,
-} from "#numbers.js";
+import { clamp, extent, formatCompact, formatShare, scale, ticks } from "#numbers.js";
 import { linesOf } from "#series.js";
-import { chosenSeries, seriesOf } from "#totals.js";
+import { showLegend, showTooltip } from "#tooltip.js";
+import { chosenSeries, isScalar } from "#totals.js";
 
 const REACH = 14; // How near to a point a click must be, in pixels.
+const SAME_PLACE = 2;
 const PIXELS_PER_MEAN = 12;
 const CROWD = 400;
-const DASHES = [[], [7, 6], [1, 5], [10, 5, 1, 5]]; // By tag, where the colour is the run's.
+
+/** They tell apart the lines of one colour: whole, dashed, dotted, and dashes with more and more dots. */
+const dashesAt = (n) =>
+  [[], [7, 6], [1, 5]][n] ?? [8, 5, ...Array.from({ length: n - 2 }, () => [1, 5]).flat()];
 
 const valueOf = (clip, field) => (typeof clip[field] === "string" ? NaN : Number(clip[field]));
 
 /** A measure against the training step: lines of the means of all episodes, and a dot for each clip. */
 export class Plot {
   #canvas = byId("plot").querySelector("canvas");
-  #tooltip = byId("tooltip");
   #clips = [];
   #chosen = [];
   #targets = []; // Of the pointer: {x, y}, with a clip or with the point of a line.
+  #clicked = { times: 0 };
 
   constructor({ onPick, onEvaluation, onChange }) {
     new ResizeObserver(() => this.draw()).observe(this.#canvas);
-    this.#canvas.onpointermove = (event) => this.#hover(this.#nearest(event));
-    this.#canvas.onpointerleave = () => this.#hover(null);
+    this.#canvas.onpointermove = (event) => this.#hover(this.#under(event));
+    // A finger leaves as soon as it has tapped, and what it asked for has yet to be read.
+    this.#canvas.onpointerleave = ({ pointerType }) => pointerType === "touch" || this.#hover([]);
+    addEventListener("pointerdown", ({ target }) => target === this.#canvas || this.#hover([]));
     this.#canvas.onclick = (event) => {
-      const { clip, point, series } = this.#nearest(event) ?? {};
+      const [{ clip, point, series, name, x, y } = {}] = this.#under(event);
       if (clip) onPick(clip, event.shiftKey);
-      else if (point?.count) onEvaluation(this.#clipsAt(series, point), series, point);
+      else if (point?.count) onEvaluation(series, point, name);
+      const isAgain = this.#isAtLastClick({ x, y });
+      this.#clicked = isAgain
+        ? { ...this.#clicked, times: this.#clicked.times + 1 }
+        : { x, y, times: 1 };
+      this.#hover(this.#under(event));
     };
     const change = (values) => {
       navigate(values);
       onChange();
     };
     byId("measure").oninput = ({ target }) => change({ plot: target.value });
+    byId("split").oninput = ({ target }) => change({ split: target.value });
     byId("group").oninput = ({ target }) => change({ group: target.checked ? "seeds" : null });
   }
 
   show(clips, chosen) {
     [this.#clips, this.#chosen] = [clips, chosen];
-    const titles = library.measures.map((field) => [
+    const titles = this.#measures.map((field) => [
       field,
       field === "success" ? "success rate" : titleOf(field),
     ]);
     byId("plot").hidden = !titles.length && !library.series.some((series) => series.pending);
     setOptions(byId("measure"), titles, this.#field ?? "");
+    const splits = library.splits.map((field) => [field, `by ${titleOf(field)}`]);
+    setOptions(byId("split"), [["", "all together"], ...splits], library.split ?? "");
+    byId("split").hidden = !splits.length || isScalar(this.#field);
     byId("group").checked = library.isGrouped;
     byId("group").parentElement.hidden = !library.hasSeeds;
     this.draw();
@@ -67,7 +73,7 @@ export class Plot {
     const { pen, width, height } = freshPen(this.#canvas);
     if (!width) return;
     const [field, isRate] = [this.#field, this.#field === "success"];
-    const all = chosenSeries();
+    const all = chosenSeries(field);
     const lines = linesOf(all, field, Math.floor(width / PIXELS_PER_MEAN / (isRate ? 1.5 : 1)));
     const dots = (isRate || library.isGrouped ? [] : this.#clips).filter(
       (clip) =>
@@ -88,28 +94,31 @@ export class Plot {
     );
     this.#targets = dots.map((clip) => ({ clip, x: x(clip.step), y: y(valueOf(clip, field)) }));
     this.#drawDots(pen);
-    const tags = library.tags.filter((tag) => lines.some(({ series }) => series.tag === tag));
+    const byColour = Map.groupBy(lines, ({ series }) => library.colourOf(series));
+    const kindOf = ({ series: { run, tag } }) =>
+      JSON.stringify([tag, library.split && (library.isGrouped ? run.setting : run.key)]);
+    const kinds = [...new Set(lines.map(kindOf))];
     for (const line of lines) {
-      const dashes = library.hasRuns ? DASHES[tags.indexOf(line.series.tag) % DASHES.length] : [];
-      this.#drawLine(pen, line, x, (value) => y(clamp(value, ...values)), dashes);
+      const needsDashes = library.hasRuns || byColour.size < lines.length;
+      line.dashes = dashesAt(needsDashes ? kinds.indexOf(kindOf(line)) : 0);
+      this.#drawLine(pen, line, x, (value) => y(clamp(value, ...values)));
     }
-    const entries = lines.map(({ series, name }) => {
-      const swatch = make("i", { style: `--colour:${library.colourOf(series)}` });
-      return make("span", { className: "run" }, swatch, make("bdi", {}, name));
-    });
-    byId("legend").replaceChildren(...entries);
-    showBasis(all, field, dots.length);
-  }
-
-  /** The listed ones behind a point. */
-  #clipsAt(series, { first, last }) {
-    return this.#clips.filter(
-      (clip) => clip.step >= first && clip.step <= last && seriesOf(clip) === series,
+    showLegend(lines, field);
+    showBasis(
+      all,
+      field,
+      dots.length,
+      lines.some(({ points }) => points[0].interval),
     );
   }
 
+  get #measures() {
+    const logged = library.scalars.flatMap(({ sums }) => Object.keys(sums));
+    return [...library.measures, ...new Set(logged)];
+  }
+
   get #field() {
-    return view.get("plot") ?? library.measures[0];
+    return view.get("plot") ?? this.#measures[0];
   }
 
   #drawAxes({ pen, width, height }, steps, values, hasData) {
@@ -152,11 +161,20 @@ export class Plot {
       if (this.#chosen.includes(clip)) circle(pen, x, y, 7).stroke();
   }
 
-  #drawLine(pen, { series, name, points }, x, y, dashes) {
+  #drawLine(pen, { series, name, points, dashes }, x, y) {
     const colour = library.colourOf(series);
     const edge = (sign) =>
       points.map(({ step, value, spread = 0 }) => [x(step), y(value + sign * spread)]);
     fillArea(pen, [...edge(1), ...edge(-1).reverse()], colour);
+    pen.globalAlpha = 0.3;
+    for (const { step, interval } of points.filter((point) => point.interval))
+      strokeLine(
+        pen,
+        interval.map((end) => [x(step), y(end)]),
+        colour,
+        2,
+      );
+    pen.globalAlpha = 1;
     pen.setLineDash(dashes);
     strokeLine(pen, edge(0), colour, 2);
     pen.setLineDash([]);
@@ -168,38 +186,30 @@ export class Plot {
     }
   }
 
-  #nearest({ offsetX, offsetY }) {
+  #isAtLastClick({ x, y }) {
+    return Math.hypot(x - this.#clicked.x, y - this.#clicked.y) <= 2 * SAME_PLACE;
+  }
+
+  /** All that lies in the nearest place, from the one that a click is to play. */
+  #under({ offsetX, offsetY, shiftKey }) {
     let [best, least] = [null, REACH];
     for (const target of this.#targets) {
       const distance = Math.hypot(target.x - offsetX, target.y - offsetY);
       if (distance < least) [best, least] = [target, distance];
     }
-    return best;
+    if (!best) return [];
+    const near = this.#targets.filter(
+      ({ x, y }) => Math.hypot(x - best.x, y - best.y) <= SAME_PLACE,
+    );
+    // A mean stands for its clips, but only a clip can be added to those that play.
+    const kind = preferring(near, (target) => (shiftKey ? target.clip : target.point));
+    const all = kind.reverse(); // The last to be drawn is the one that shows.
+    const turn = this.#isAtLastClick(best) ? this.#clicked.times % all.length : 0;
+    return [...all.slice(turn), ...all.slice(0, turn)];
   }
 
-  #hover(target) {
-    this.#canvas.style.cursor = target?.clip || target?.point.count ? "pointer" : "";
-    this.#tooltip.hidden = !target;
-    if (!target) return;
-    this.#tooltip.textContent = this.#describe(target);
-    const room = this.#canvas.clientWidth - this.#tooltip.offsetWidth;
-    this.#tooltip.style.left = `${clamp(target.x - this.#tooltip.offsetWidth / 2, 0, room)}px`;
-    this.#tooltip.style.top = `${target.y - 34}px`;
-  }
-
-  #describe({ clip, point, name }) {
-    if (clip) {
-      const facts = describe(clip, [...new Set(["step", this.#field, "return", "length"])]);
-      return library.hasRuns ? `${clip.run.name} · ${facts}` : facts;
-    }
-    const format = this.#field === "success" ? formatShare : formatNumber;
-    const among = point.count
-      ? `of ${counted(point.count, "episode")}`
-      : `± ${format(point.spread)} over ${counted(point.seeds, "seed")}`;
-    const steps =
-      point.first < point.last
-        ? `steps ${formatWhole(point.first)} to ${formatWhole(point.last)}`
-        : `${point.isExact === false ? "near " : ""}step ${formatWhole(point.step)}`;
-    return `${name} · ${steps} · ${format(point.value)} ${among}`;
+  #hover(targets) {
+    this.#canvas.style.cursor = targets[0]?.clip || targets[0]?.point.count ? "pointer" : "";
+    showTooltip(targets, this.#field);
   }
 }

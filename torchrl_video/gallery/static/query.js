@@ -1,12 +1,11 @@
 // Which clips the view's filters let through, and in what order.
 
 import { view } from "#address.js";
-import { INFO, infoFields, isKnown, verdict } from "#clips.js";
-import { parseNumber } from "#numbers.js";
+import { change, INFO, isKnown, verdict } from "#clips.js";
+import { compareValues, parseNumber } from "#numbers.js";
+import { parseSearch } from "#search.js";
 
-const COLLATOR = new Intl.Collator(undefined, { numeric: true });
 const RANGE_END = /^(min|max)-(.+)$/s;
-const EPISODE = /(?:^|\s)ep(?:isode)?[\s:=]*(\d+)(?=\s|$)/;
 
 /** The fields that have a box to choose a value from. */
 export const CHOICES = {
@@ -15,20 +14,27 @@ export const CHOICES = {
   env: (clip) => clip.env,
   outcome: (clip) => clip.outcome,
   success: verdict,
+  change,
   standing: (clip) => clip.standing,
 };
 
 export const isFilter = (name) =>
-  Object.hasOwn(CHOICES, name) || name === "search" || RANGE_END.test(name);
+  Object.hasOwn(CHOICES, name) ||
+  name === "search" ||
+  name.startsWith(INFO) ||
+  RANGE_END.test(name);
 
-export function compareValues(a, b) {
-  if (typeof a === "string" || typeof b === "string") return COLLATOR.compare(a, b);
-  return a < b ? -1 : Number(a > b);
-}
+export const searchTerms = () => parseSearch(view.get("search") ?? "");
 
-export function filtered(clips) {
+/** The texts in info of which the view asks for one value, as {field, text}. */
+export const chosenTexts = () => [
+  ...[...view].filter(([name]) => name.startsWith(INFO)).map(([field, text]) => ({ field, text })),
+  ...searchTerms().filter((term) => term.field),
+];
+
+export function filtered(clips, ignored = null) {
   const tests = [...view]
-    .filter(([name]) => isFilter(name))
+    .filter(([name]) => isFilter(name) && name !== ignored)
     .map(([name, text]) => testFor(name, text));
   return clips.filter((clip) => tests.every((test) => test(clip)));
 }
@@ -47,30 +53,15 @@ export function sorted(clips) {
 }
 
 function testFor(name, text) {
-  if (name === "search") return searchFor(text.toLowerCase());
+  if (name === "search") {
+    const terms = searchTerms().filter((term) => term.test);
+    return (clip) => terms.every((term) => term.test(clip));
+  }
+  if (name.startsWith(INFO)) return (clip) => clip[name] === text;
   if (Object.hasOwn(CHOICES, name)) return (clip) => String(CHOICES[name](clip)) === text;
   const [, end, field] = RANGE_END.exec(name);
   const bound = parseNumber(text);
   if (Number.isNaN(bound)) return () => true;
   return (clip) =>
     isKnown(clip[field]) && (end === "min" ? clip[field] >= bound : clip[field] <= bound);
-}
-
-function searchFor(text) {
-  const episode = EPISODE.exec(text)?.[1];
-  const words = text.replace(EPISODE, " ").split(/\s+/).filter(Boolean);
-  return (clip) => {
-    const texts = infoFields(clip)
-      .map((field) => clip[field])
-      .filter((value) => typeof value === "string");
-    const own = [clip.key, clip.run.name, clip.tag, clip.caption, ...texts]
-      .join("\n")
-      .toLowerCase();
-    if (episode === undefined) {
-      return words.every((word) => own.includes(word) || word === String(clip.episode));
-    }
-    const isIt =
-      clip.episode == null ? own.includes(text.trim()) : clip.episode === Number(episode);
-    return isIt && words.every((word) => own.includes(word));
-  };
 }

@@ -1,0 +1,64 @@
+"""How the seed of an episode came out the time before."""
+
+from bisect import bisect_left
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.outcomes import Table
+
+Texts = frozenset[tuple[str, str]]
+
+
+class Before(NamedTuple):
+    step: int
+    success: bool
+
+
+class SeedHistory:
+    """Of the episodes that count, filmed or not, and have the seed of one of ``clips``."""
+
+    def __init__(self, clips: Iterable[Clip]) -> None:
+        self._seeds = np.array([*{clip.seed for clip in clips} - {None}], np.int64)
+        self._seen: dict[tuple[str, int | None], dict[int, set[tuple[Texts, bool]]]]
+        self._seen = defaultdict(lambda: defaultdict(set))
+        self._steps: dict[tuple[str, int | None], list[int]] = {}
+
+    def add(self, table: Table) -> None:
+        if not (table.has_success and len(self._seeds)):
+            return
+        rows = table.rows
+        is_wanted = np.isin(rows["seed"], self._seeds) & table.is_counted & ~table.is_pending
+        for row in is_wanted.nonzero()[0].tolist():
+            texts = _texts({name: values[row] for name, values in table.info.items()})
+            by_step = self._seen[table.tag, rows["seed"].item(row)]
+            by_step[table.steps.item(row)].add((texts, rows["success"].item(row) == 1))
+
+    def before(self, clip: Clip) -> Before | None:
+        """At the last earlier step that had its seed, unless episodes there disagree."""
+        keys = [(tag, clip.seed) for tag in (clip.tag, clip.tag.rpartition("/")[0])]  # A camera's.
+        if (
+            not clip.counted
+            or clip.pending
+            or not (key := next(filter(self._seen.get, keys), None))
+        ):
+            return None
+        by_step = self._seen[key]
+        if key not in self._steps:
+            self._steps[key] = sorted(by_step)
+        if not (place := bisect_left(self._steps[key], clip.step)):
+            return None
+        step = self._steps[key][place - 1]
+        then, now = ({pair for texts, _ in by_step[s] for pair in texts} for s in (step, clip.step))
+        # Tasks may share their seeds. A text whose values have changed tells of an outcome instead.
+        changed = {name for name, _ in then ^ now}
+        task = {pair for pair in _texts(clip.info) & now if pair[0] not in changed}
+        outcomes = {success for texts, success in by_step[step] if task <= texts}
+        return Before(step, outcomes.pop()) if len(outcomes) == 1 else None
+
+
+def _texts(info: Mapping[str, Any]) -> Texts:
+    return frozenset((name, value) for name, value in info.items() if type(value) is str)
