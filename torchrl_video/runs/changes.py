@@ -26,6 +26,8 @@ class SeedHistory:
         self._seen: dict[tuple[str, int | None], dict[int, set[tuple[Texts, bool]]]]
         self._seen = defaultdict(lambda: defaultdict(set))
         self._steps: dict[tuple[str, int | None], list[int]] = {}
+        self._outcomes: dict[tuple[str, str], bool] = {}
+        self._names_of_tasks: set[str] = set()
 
     def add(self, table: Table) -> None:
         if not (table.has_success and len(self._seeds)):
@@ -35,7 +37,10 @@ class SeedHistory:
         for row in is_wanted.nonzero()[0].tolist():
             texts = _texts({name: values[row] for name, values in table.info.items()})
             by_step = self._seen[table.tag, rows["seed"].item(row)]
-            by_step[table.steps.item(row)].add((texts, rows["success"].item(row) == 1))
+            by_step[table.steps.item(row)].add((texts, success := rows["success"].item(row) == 1))
+            self._names_of_tasks |= {
+                pair[0] for pair in texts if self._outcomes.setdefault(pair, success) != success
+            }
 
     def before(self, clip: Clip) -> Before | None:
         """At the last earlier step that had its seed, unless episodes there disagree."""
@@ -52,10 +57,8 @@ class SeedHistory:
         if not (place := bisect_left(self._steps[key], clip.step)):
             return None
         step = self._steps[key][place - 1]
-        then, now = ({pair for texts, _ in by_step[s] for pair in texts} for s in (step, clip.step))
-        # Tasks may share their seeds. A text whose values have changed tells of an outcome instead.
-        changed = {name for name, _ in then ^ now}
-        task = {pair for pair in _texts(clip.info) & now if pair[0] not in changed}
+        # Tasks may share their seeds. A text that always goes with one outcome only tells of that.
+        task = {pair for pair in _texts(clip.info) if pair[0] in self._names_of_tasks}
         outcomes = {success for texts, success in by_step[step] if task <= texts}
         return Before(step, outcomes.pop()) if len(outcomes) == 1 else None
 
