@@ -39,6 +39,7 @@ from .reports.world_model import WorldModel as WorldModel
 from .runs.clip import Clip as Clip
 from .runs.episodes import list_episodes as list_episodes
 from .runs.index_reader import list_clips as list_clips
+from .runs.labels import label as label
 from .runs.summary import summarize as summarize
 from .scenes.view import MujocoView as MujocoView
 from .video import VideoWriter as VideoWriter

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain, complain_of
 from torchrl_video.paths import AnyPath, absolute
 from torchrl_video.runs.clip import Clip, file_of
@@ -47,6 +48,7 @@ def add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run folder, a folder of runs, a file or a stored episode",
     )
     parser.add_argument("--tag", help="the clips to choose from; by default the commonest tag")
+    fields.add_where(parser, "of a run's clips, choose among")
     parser.add_argument("--step", type=int, help="the last step to show; by default the runs' last")
     parser.add_argument(
         "--pick",
@@ -75,7 +77,9 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
     labels = dict(zip(runs, label_runs(runs), strict=True)) if len(runs) > 1 else {}
     judged = {run: _judged(read(run)) for run in runs}
     whole = {run: judged[run] for run, clip in places if run is not None and clip is None}
-    chosen = _choose_in_runs(whole, options) if whole else {}
+    if options.where and not whole:
+        raise ValueError("--where chooses among the clips of a run. Name one, or leave it out.")
+    chosen = _choose_in_runs(_narrowed(whole, options.where), options) if whole else {}
     series = []
     for run, clip in places:
         name = labels[run].name if run in labels else None
@@ -95,6 +99,17 @@ def _judged(contents: Contents) -> _Run:
     complain_of(contents.problems + results.problems)
     files = {clip._file for clip in contents.present()}
     return _Run(results, [clip for clip in results.clips if clip._file in files])
+
+
+def _narrowed(runs: dict[AnyPath, _Run], where: list[fields.Condition]) -> dict[AnyPath, _Run]:
+    every = [clip for run in runs.values() for clip in run.present]
+    passed = {clip._file for clip in fields.passing(every, where)}
+    if every and not passed:
+        raise ValueError("No clip passes --where. To see their fields, use torchrl-video ls.")
+    return {
+        path: run._replace(present=[clip for clip in run.present if clip._file in passed])
+        for path, run in runs.items()
+    }
 
 
 def _choose_in_runs(
@@ -147,9 +162,9 @@ def _candidates(
     return candidates
 
 
-def _unfitness(clip: Clip) -> tuple[bool, bool, bool]:
+def _unfitness(clip: Clip) -> tuple[bool, ...]:
     """An early part of an episode does not show how that came out."""
-    return clip.counted is False, bool(clip.pending), clip._goes_on
+    return clip._is_discarded, clip.counted is False, bool(clip.pending), clip._goes_on
 
 
 def _series(

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.results import standing
 
 FIELDS: dict[str, Callable[[Clip], Any]] = {
@@ -26,12 +26,13 @@ FIELDS: dict[str, Callable[[Clip], Any]] = {
     "success": operator.attrgetter("success"),
     "standing": standing,
     "frames": lambda clip: clip.num_frames or None,
-    "file": lambda clip: str(file_of(clip)),
+    "file": lambda clip: clip._file and str(clip._file),
     "caption": operator.attrgetter("caption"),
     "complete": operator.attrgetter("complete"),
     "terminated": operator.attrgetter("terminated"),
     "counted": operator.attrgetter("counted"),
     "pending": operator.attrgetter("pending"),
+    "discard": operator.attrgetter("_is_discarded"),
     "id": operator.attrgetter("id"),
     "job": operator.attrgetter("job"),
 }
@@ -94,6 +95,27 @@ class Condition(NamedTuple):
             raise ValueError(
                 f"{self.field} is compared with a number, or with yes or no; got {self.text!r}."
             ) from None
+
+
+def add_where(parser: argparse.ArgumentParser, verb: str, required: bool = False) -> None:
+    parser.add_argument(
+        "--where",
+        action="append",
+        default=[],
+        required=required,
+        type=Condition.parse,
+        metavar="CONDITION",
+        help=f"{verb} only those for which this holds, as in success=no, 'return>10' or "
+        "task~red; it may be given several times",
+    )
+
+
+def passing(clips: Sequence[Clip], conditions: Sequence[Condition]) -> list[Clip]:
+    passed = list(clips)
+    for condition in conditions:
+        get = getter(condition.field, clips)
+        passed = [clip for clip in passed if condition.holds(get(clip))]
+    return passed
 
 
 def info_names(clips: Sequence[Clip]) -> list[str]:

@@ -23,15 +23,7 @@ _LONGEST_TEXT = 60
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or a folder of them")
     parser.add_argument("--tag", help="list only the clips with this tag")
-    parser.add_argument(
-        "--where",
-        action="append",
-        default=[],
-        type=fields.Condition.parse,
-        metavar="CONDITION",
-        help="list only the clips for which this holds, as in success=no, 'return>10' or "
-        "task~red; it may be given several times",
-    )
+    fields.add_where(parser, "list")
     parser.add_argument("--sort", metavar="FIELD", help="a column, or a name in info_keys")
     parser.add_argument("--reverse", action="store_true", help="put the highest or newest first")
     parser.add_argument("--json", action="store_true", help="print a JSON list of the clips")
@@ -44,10 +36,7 @@ def run(options: argparse.Namespace) -> bool:
     everyone = [clip for own in results for clip in own.clips]
     absent = {path: "missing" for contents in runs for path in contents.missing}
     absent |= {path: "waiting" for contents in runs for path in contents.waiting}
-    clips = [clip for clip in everyone if options.tag in (None, clip.tag)]
-    for condition in options.where:
-        get = fields.getter(condition.field, everyone)
-        clips = [clip for clip in clips if condition.holds(get(clip))]
+    clips = [c for c in fields.passing(everyone, options.where) if options.tag in (None, c.tag)]
     if options.sort is not None:
         clips = fields.sort(clips, fields.getter(options.sort, everyone), options.reverse)
     elif options.reverse:
@@ -80,7 +69,7 @@ def _print(
         is_of_use = values - {None, "counted"} if name in _IF_ANY else len(values - {""}) > 1
         if name in _ALWAYS or is_of_use:
             columns[name.upper()] = list(map(get, clips))
-    for name in fields.info_names(clips):
+    for name in (name for name in fields.info_names(clips) if name != "discard"):
         title = fields.INFO + name if name.lower() in fields.FIELDS else name
         columns[title] = [_shortened(clip.info.get(name)) for clip in clips]
     columns["FILE"] = [

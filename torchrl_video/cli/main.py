@@ -14,7 +14,9 @@ from torchrl_video.cli import (
     doctor,
     export,
     gallery,
+    label,
     ls,
+    prune,
     publish,
     recover,
     reel,
@@ -27,7 +29,10 @@ from torchrl_video.stores import uploads
 from torchrl_video.stores.reading import readable
 from torchrl_video.stores.urls import is_url
 
-_COMMANDS = (gallery, ls, summary, render, convert, strip, reel, publish, export, recover, doctor)
+_COMMANDS = (
+    *(gallery, ls, summary, label, prune, render, convert, strip, reel),
+    *(publish, export, recover, doctor),
+)
 
 
 def make_parser() -> argparse.ArgumentParser:

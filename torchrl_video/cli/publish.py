@@ -11,6 +11,7 @@ from torchrl_video.cli.targets import hint_of_runs
 from torchrl_video.cli.terminal import complain_of, counted, progress, say
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.index_reader import existing_run
+from torchrl_video.runs.labels import Labels
 from torchrl_video.stores import uploads
 
 if TYPE_CHECKING:
@@ -41,8 +42,9 @@ def run(options: argparse.Namespace) -> bool:
     if hint := hint_of_runs(contents.run):
         raise ValueError(f"{contents.run} is no run.{hint}")
     contents.check_is_known()
-    complain_of(contents.problems)
-    clips = contents.present()
+    labels = Labels(contents.run)
+    complain_of(contents.problems + labels.problems)
+    clips = list(map(labels.applied, contents.present()))
     with ExitStack() as stack:
         destination = _connect(options, stack)
         sent, failures = send_new(contents.run, progress(clips, "clip"), destination)

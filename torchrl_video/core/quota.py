@@ -33,6 +33,10 @@ class Quota:
         tracker = self._tracker
         self._first = tracker.begun - (tracker.is_running & self.is_within & keeps_running)
 
+    def excuse(self, row: int) -> None:
+        """This env's present episode is thrown away, so it gives one more."""
+        self._first[row] += self.is_within[row]
+
     def follow(self, renumbered: Mask) -> None:
         """A checkpoint has given these episodes other numbers."""
         self._first[renumbered] = self._tracker.number[renumbered]

@@ -59,6 +59,9 @@ class EpisodeDataset:
     episode raises when it is read, and leaves the others alone. Iteration gives episodes for a
     replay buffer, with the steps and endings that they have in `storage`.
 
+    Discarded episodes are left out. One that is discarded later keeps its number here, and is in no
+    filter, iteration, new storage or export.
+
     Args:
         directory: One that a recorder was given, or a list of them, which follow each other.
     """
@@ -78,14 +81,16 @@ class EpisodeDataset:
     @property
     def episodes(self) -> list[Clip]:
         """What each episode says of itself, without decoding any."""
+        self._read_labels()
         return [episode.clip for episode in self._episodes]
 
     def __len__(self) -> int:
         return len(self._episodes)
 
     def __iter__(self) -> Iterator[TensorDictBase]:
-        endings = Endings(episode.manifest for episode in self._episodes if episode.is_sound)
-        return filter(len, map(partial(_read_usable, endings), self._episodes))
+        episodes = self._kept()
+        endings = Endings(episode.manifest for episode in episodes if episode.is_sound)
+        return filter(len, map(partial(_read_usable, endings), episodes))
 
     @overload
     def __getitem__(self, index: int | tuple[int, int | slice]) -> TensorDictBase: ...
@@ -196,7 +201,7 @@ class EpisodeDataset:
             lossless: Keep every bit of pictures and depth. Otherwise both become small videos.
             overwrite: Replace an earlier export, once the new one is whole.
         """
-        source = Source(self._episodes)
+        source = Source(self._kept())
         return write_lerobot(source, Path(directory), fps, task, keys, lossless, overwrite)
 
     def to_minari(
@@ -208,7 +213,7 @@ class EpisodeDataset:
             root: By default where Minari looks: ``MINARI_DATASETS_PATH`` or ``~/.minari/datasets``.
             overwrite: Replace an earlier export, once the new one is whole.
         """
-        return write_minari(Source(self._episodes), dataset_id, root, overwrite)
+        return write_minari(Source(self._kept()), dataset_id, root, overwrite)
 
     def __repr__(self) -> str:
         return f"EpisodeDataset({len(self)} episodes)"
@@ -227,9 +232,17 @@ class EpisodeDataset:
             raise IndexError(f"There is no episode {index}; the dataset has {len(self)}.")
         return self._episodes[index]
 
+    def _read_labels(self) -> None:
+        for labels in filter(None, {episode.labels for episode in self._episodes}):
+            labels.refresh()
+
+    def _kept(self) -> list[StoredEpisode]:
+        self._read_labels()
+        return [episode for episode in self._episodes if not episode.is_discarded]
+
     def _readable(self) -> list[StoredEpisode]:
         readable = []
-        for episode in self._episodes:
+        for episode in self._kept():
             try:
                 episode.check_sizes()
             except ValueError as error:
@@ -258,6 +271,10 @@ def _with_outcomes(run: AnyPath, episodes: list[StoredEpisode]) -> list[StoredEp
     """The step of a later dump is only in the ledger, since an episode is never rewritten."""
     sound = [episode for episode in episodes if episode.is_sound]
     clips = [episode.clip for episode in sound]
-    for episode, clip in zip(sound, Outcomes(run, clips).judge(clips), strict=True):
+    outcomes = Outcomes(run, clips)
+    for problem in outcomes.labels.problems:
+        warn(problem)
+    for episode, clip in zip(sound, outcomes.judge(clips), strict=True):
+        episode.labels = outcomes.labels
         episode.outcome = {"step": clip.step, "counted": clip.counted, "pending": clip.pending}
-    return episodes
+    return [episode for episode in episodes if not episode.is_discarded]

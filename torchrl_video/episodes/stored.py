@@ -19,6 +19,7 @@ from torchrl_video.media.seeking import IndexedVideo
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.labels import Labels
 
 T = TypeVar("T")
 
@@ -30,11 +31,13 @@ class StoredEpisode:
 
     Attributes:
         outcome: The fields of its `Clip` that the run's ledger has.
+        labels: Those of its run.
     """
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self.outcome: dict[str, Any] = {}
+        self.labels: Labels | None = None
         self._damage: str | None = None
         self._checked: dict[str, AnyPath] = {}
         self._opened: dict[str, IndexedVideo | ArrayFile] = {}
@@ -67,7 +70,12 @@ class StoredEpisode:
         layout = self.manifest.layout
         path = self.folder / next(iter(layout.files)) if layout.images else None
         clip = self.manifest.clip
-        return changed(clip, id=clip.id or identity(self.folder), **self.outcome)._at(path)
+        clip = changed(clip, id=clip.id or identity(self.folder), **self.outcome)._at(path)
+        return clip if self.labels is None else self.labels.applied(clip)
+
+    @property
+    def is_discarded(self) -> bool:
+        return self.is_sound and self.clip._is_discarded
 
     def latest(self, read: Callable[["StoredEpisode"], T]) -> T:
         try:

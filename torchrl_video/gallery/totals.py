@@ -3,9 +3,8 @@
 import math
 from typing import Any
 
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, episode_of
 from torchrl_video.runs.contents import Contents
-from torchrl_video.runs.outcomes import episode_of
 from torchrl_video.runs.progress import Progress
 from torchrl_video.runs.results import Results, standing
 

@@ -20,7 +20,7 @@ from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.fields import check_version
 from torchrl_video.runs.folder import destined
 from torchrl_video.runs.index import append_line
-from torchrl_video.runs.index_reader import existing_run, read_index
+from torchrl_video.runs.index_reader import existing_run, list_clips
 from torchrl_video.stores import uploads
 from torchrl_video.stores.outbox import writable
 from torchrl_video.stores.reading import readable
@@ -36,9 +36,7 @@ def publish_clips(run: str | os.PathLike[str], logger: Any) -> list[Clip]:
     """
     if logger is None:
         raise TypeError("publish_clips needs a logger to send the clips to, got None.")
-    clips, problems = read_index(folder := existing_run(run))
-    for problem in problems:
-        warn(problem)
+    folder, clips = existing_run(run), list_clips(run)
     destination = find_destination(logger, {}, describe=True)
     if destination.flush is not None:
         raise TypeError(
@@ -69,7 +67,7 @@ def send_new(
         done = _sent_before(folder, ledger)
         for clip in clips:
             file = clip._identity(folder)
-            if file in done:
+            if file in done or clip._is_discarded:
                 continue
             try:
                 send_clip(destination, replace(clip, tag=destination.name(clip.tag)))

@@ -37,7 +37,7 @@ class Clip:
         episode_length: The number of the episode's steps.
         terminated: Whether the episode reached a terminal state.
         success: What its ``success_key`` said, or ``None`` if there is none.
-        info: What ``info_keys`` has gathered of the episode.
+        info: What ``info_keys`` has gathered of the episode, and its labels.
         complete: False if the clip shows only a part of its episode or window, or if its
             process was killed while it was open.
         source: The host, distributed rank and worker that recorded it.
@@ -77,6 +77,8 @@ class Clip:
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
     _original: str | None = field(default=None, repr=False, compare=False)
     _remote: RemotePath | None = field(default=None, repr=False)
+    _run: AnyPath | None = field(default=None, repr=False, compare=False)
+    _labels: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def url(self) -> str | None:
@@ -86,6 +88,10 @@ class Clip:
     @property
     def _file(self) -> AnyPath | None:
         return self.path or self._remote
+
+    @property
+    def _is_discarded(self) -> bool:
+        return bool(self._labels.get("discard"))
 
     def _at(self, file: AnyPath | None) -> "Clip":
         if isinstance(file, RemotePath):
@@ -206,3 +212,18 @@ Caption = str | Callable[[Clip], str | None] | None
 def file_of(clip: Clip) -> AnyPath:
     assert clip._file is not None
     return clip._file
+
+
+def episode_of(clip: Clip) -> str | None:
+    """The id of the episode that a clip shows, if it shows one."""
+    if clip.env_index is None or clip.episode is None:
+        return None
+    if clip.job is None:
+        return clip.id
+    episode = clip.id.partition(".")[0]
+    return episode if is_row_id(episode) or clip.id == episode else None
+
+
+def is_row_id(episode: str) -> bool:
+    _, *numbers = episode.split("-")
+    return len(numbers) == 2 and all(n.isdecimal() and len(n) < 10 for n in numbers)

@@ -5,10 +5,10 @@ import os
 from torchrl_video._records import changed
 from torchrl_video._warnings import warn
 from torchrl_video.paths import AnyPath
-from torchrl_video.runs.clip import Clip, file_of
+from torchrl_video.runs.clip import Clip, episode_of, file_of
 from torchrl_video.runs.clip_ledgers import ClipLedger
 from torchrl_video.runs.index_reader import existing_run, read_index
-from torchrl_video.runs.outcomes import Outcomes, episode_of
+from torchrl_video.runs.outcomes import Outcomes
 
 _OF_THE_VIDEO = ("path", "num_frames", "fps", "caption", "_rewards", "_curves", "_bare", "_remote")
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from torchrl_video._records import changed
 from torchrl_video.media.encoding import UNFINISHED, suffix_of
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip, file_of
@@ -79,7 +80,7 @@ def index_clip(run: Path, clip: Clip, path: Path) -> Clip:
     """Return it as `list_clips` will."""
     listed = (add_to_store_index if is_outbox(run) else add_to_index)(run, clip._at(path))
     uploads.announce(run)
-    return listed._at(destined(path))
+    return changed(listed, _run=destined(run))._at(destined(path))
 
 
 def _claim(file: Path, wanted: Path) -> Path:

@@ -9,9 +9,10 @@ from dataclasses import replace
 from torchrl_video._warnings import warn
 from torchrl_video.paths import AnyPath, fetch_all
 from torchrl_video.runs.bounds import astray, leads_astray
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.fields import DAMAGE, NewerFormat
 from torchrl_video.runs.index import Correction, Timed, parse_line
+from torchrl_video.runs.labels import Labels
 from torchrl_video.stores.reading import readable
 
 
@@ -150,12 +151,13 @@ class Index:
 def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
     """Return the clips of a run folder, in the order in which they were finished.
 
-    A damaged entry is left out with a warning.
+    One whose file has been deleted is left out, and so is a damaged entry, with a warning.
     """
-    clips, problems = read_index(existing_run(run))
-    for problem in problems:
+    clips, problems = read_index(folder := existing_run(run))
+    labels = Labels(folder)
+    for problem in problems + labels.problems:
         warn(problem)
-    return clips
+    return [labels.applied(clip) for clip in clips if file_of(clip).exists()]
 
 
 def read_index(run: AnyPath) -> tuple[list[Clip], list[str]]:

@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from torchrl_video._records import changed
 from torchrl_video.paths import AnyPath
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, episode_of, is_row_id
 from torchrl_video.runs.clip_ledgers import ClipLedger, ledgers_of_clips
+from torchrl_video.runs.labels import Fields, Labels, as_info, with_labels
 from torchrl_video.runs.ledger_format import (
     UNKNOWN,
     Ending,
@@ -35,9 +36,10 @@ class Table(NamedTuple):
     """Some episodes of one ledger and tag.
 
     Attributes:
-        is_counted: It is no leftover, and no later job has repeated its step.
+        is_counted: It is no leftover, is not discarded, and no later job has repeated its step.
         has_success: Its job tells success, so an episode that has said nothing has failed.
         is_replaced: It would count, had no later job repeated its step.
+        labels: By row. `rows` and `info` follow them already.
     """
 
     ledger: AnyLedger
@@ -49,6 +51,13 @@ class Table(NamedTuple):
     is_counted: Flags
     has_success: bool
     is_replaced: Flags
+    run: AnyPath
+    labels: dict[int, Fields]
+
+    @property
+    def is_judged(self) -> Flags:
+        """It has succeeded or failed. A label says so of its own episode, and of no other."""
+        return np.asarray((self.rows["success"] != UNKNOWN) | self.has_success)
 
     def column(self, name: str) -> Sequence[Any] | NDArray[Any] | None:
         """A name in ``info``, or a field of `Clip`. An episode without a value has ``None``."""
@@ -58,7 +67,7 @@ class Table(NamedTuple):
         if name in (shared := header.source._asdict() | {"job": header.job}):
             return [shared[name]] * len(rows)
         if name == "success":
-            return rows["success"] == 1 if self.has_success else [None] * len(rows)
+            return np.where(self.is_judged, rows["success"] == 1, np.array(None))
         if name == "seed":
             return np.where(rows["seed"] == UNKNOWN, np.array(None), rows["seed"])
         if name == "terminated":
@@ -95,7 +104,7 @@ class Table(NamedTuple):
 
     def judged(self, clip: Clip, place: int) -> Clip:
         return changed(
-            clip,
+            with_labels(clip, self.run, self.labels.get(place, {})),
             step=self.steps.item(place),
             pending=self.is_pending.item(place),
             counted=self.is_counted.item(place),
@@ -108,14 +117,17 @@ class Table(NamedTuple):
 class Outcomes:
     """The episodes in a run's ledgers, and those of its clips that have no ledger there.
 
-    A first reading of the ledgers learns what the rules need, and `tables` reads them again.
+    A first reading of the ledgers learns what the rules need, and `tables` reads them again. The
+    clips must be as they were recorded, and what it gives follows the run's labels.
 
     Attributes:
         problems: What was left out.
     """
 
     def __init__(self, run: AnyPath, clips: Sequence[Clip], skips_newer: bool = False) -> None:
-        self.problems: dict[str, None] = {}
+        self.labels = Labels(run, skips_newer)
+        self.problems = dict.fromkeys(self.labels.problems)
+        self._labelled = _numbers_of(self.labels.by_id)
         found = find_ledgers(run, self.problems.setdefault, skips_newer)
         self._names = {ledger.header.name for ledger in found}
         loose = [clip for clip in clips if _ledger_of(clip) not in self._names]
@@ -151,19 +163,17 @@ class Outcomes:
     def judge(self, clips: Sequence[Clip], tables: Iterable[Table] | None = None) -> list[Clip]:
         """Give clips the step of their episode, and say whether that counts or is pending.
 
-        A clip of a grid or of a window stays as it is. A caller who reads `tables` anyway can pass
-        them on, which saves a reading.
+        A clip of a grid or of a window only gets its labels. A caller who reads `tables` anyway
+        can pass them on, which saves a reading.
         """
-        judged, places = list(clips), defaultdict(list)
+        judged, places = list(map(self.labels.applied, clips)), defaultdict(list)
         for place, clip in enumerate(clips):
             if (episode := episode_of(clip)) is not None:
                 places[episode].append(place)
-                judged[place] = changed(clip, counted=False, pending=self._is_awaited(clip))
-        numbers = defaultdict(list)
-        for name, env, number in (episode.split("-") for episode in places if _is_row(episode)):
-            numbers[name].append(int(env) << 32 | int(number))
+                judged[place] = changed(judged[place], counted=False, pending=self._is_awaited(clip))
+        numbers = _numbers_of(places)
         for table in tables or self.tables():
-            for row, episode in _episodes_in(table, numbers[table.ledger.header.name]):
+            for row, episode in _episodes_in(table.ledger, table.rows, numbers):
                 for place in places.get(episode, ()):
                     judged[place] = table.judged(clips[place], row)
         return judged
@@ -198,6 +208,8 @@ class Outcomes:
         has_success = (header.tag, header.job) in self._with_success
         for block in ledger.blocks():
             for suffix, (rows, info, periods) in _by_suffix(block, suffixes):
+                labels = self._labels_in(ledger, rows)
+                rows, info, is_kept = _labelled(rows, info, labels)
                 is_counted_step = rows["is_given"] == 0
                 takes_dump = has_step[periods] & (is_counted_step | names_all[periods])
                 is_cut, has_succeeded = rows["ending"] == Ending.CUT, rows["success"] == 1
@@ -208,39 +220,56 @@ class Outcomes:
                     info,
                     np.where(takes_dump, dump_steps[periods], rows["step"]),
                     is_counted_step & ~takes_dump & awaits_dumps,
-                    counts(is_cut, has_succeeded, rows["length"], longest[periods]),
+                    counts(is_cut, has_succeeded, rows["length"], longest[periods]) & is_kept,
                     has_success,
                     np.zeros(len(rows), bool),
+                    self.labels.run,
+                    labels,
                 )
 
-
-def episode_of(clip: Clip) -> str | None:
-    """The id of the episode that a clip shows, if it shows one."""
-    if clip.env_index is None or clip.episode is None:
-        return None
-    if clip.job is None:
-        return clip.id
-    episode = clip.id.partition(".")[0]
-    return episode if _is_row(episode) or clip.id == episode else None
+    def _labels_in(self, ledger: AnyLedger, rows: Rows) -> dict[int, Fields]:
+        """Each part of an episode from an earlier release has an id of its own."""
+        found: dict[int, Fields] = {}
+        for row, episode in _episodes_in(ledger, rows, self._labelled) if self.labels.by_id else ():
+            if fields := self.labels.by_id.get(episode):
+                found[row] = {**found.get(row, {}), **fields}
+        return found
 
 
-def _is_row(episode: str) -> bool:
-    _, *numbers = episode.split("-")
-    return len(numbers) == 2 and all(n.isdecimal() and len(n) < 10 for n in numbers)
+def _labelled(
+    rows: Rows, info: InfoColumns, labels: dict[int, Fields]
+) -> tuple[Rows, InfoColumns, Flags]:
+    """Also says which rows are not discarded."""
+    is_kept, rows = np.ones(len(rows), bool), rows.copy() if labels else rows
+    for row, fields in labels.items():
+        is_kept[row] = not fields.get("discard")
+        rows["success"][row] = fields.get("success", rows["success"][row])
+        for name, value in as_info(fields).items():
+            if name not in info:
+                info[name] = [None] * len(rows)
+            info[name][row] = value
+    return rows, info, is_kept
+
+
+def _numbers_of(episodes: Iterable[str]) -> dict[str, list[int]]:
+    """By the name of its ledger, one number for the env and episode of each id."""
+    numbers = defaultdict(list)
+    for name, env, number in (episode.split("-") for episode in episodes if is_row_id(episode)):
+        numbers[name].append(int(env) << 32 | int(number))
+    return numbers
 
 
 def _ledger_of(clip: Clip) -> str:
     return clip.id.partition(".")[0].partition("-")[0]
 
 
-def _episodes_in(table: Table, numbers: list[int]) -> Iterator[tuple[int, str]]:
-    """The rows that may have clips, with their ids."""
-    ledger, rows = table.ledger, table.rows
+def _episodes_in(ledger: AnyLedger, rows: Rows, numbers: dict[str, list[int]]) -> Iterator[tuple[int, str]]:
+    """The rows that may be among these, with their ids."""
     if isinstance(ledger, ClipLedger):
         for row, number in enumerate(rows["episode"].tolist()):
             yield from ((row, episode_of(clip) or "") for clip in ledger.parts[number])
         return
-    found = np.isin(rows["env"].astype(np.int64) << 32 | rows["episode"], numbers)
+    found = np.isin(rows["env"].astype(np.int64) << 32 | rows["episode"], numbers.get(ledger.header.name, []))
     for row in found.nonzero()[0].tolist():
         yield row, episode_id(ledger.header.name, rows["env"].item(row), rows["episode"].item(row))
 

@@ -84,7 +84,8 @@ class Progress:
 def _measures(table: Table) -> dict[str, Sums]:
     """A return that is no number spoils its mean, as in `summarize`. In ``info`` it is left out."""
     rows, ones = table.rows, np.ones(len(table.rows))
-    measures = {"success": np.stack([ones, rows["success"] == 1])} if table.has_success else {}
+    is_judged, has_succeeded = ones * table.is_judged, rows["success"] == 1
+    measures = {"success": np.stack([is_judged, has_succeeded])} if is_judged.any() else {}
     if (is_known := has_return(rows["return"])).any():
         measures["return"] = np.stack([is_known, np.where(is_known, rows["return"], 0)])
     measures["length"] = np.stack([ones, rows["length"]])

@@ -41,6 +41,8 @@ class Results:
 
 def standing(clip: Clip) -> str | None:
     """A word for what has been judged of a clip's episode, if it shows one."""
+    if clip._is_discarded:
+        return "discarded"
     if clip.counted is None:
         return None
     if clip.pending or clip.counted:

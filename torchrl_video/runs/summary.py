@@ -126,7 +126,7 @@ def _totals(table: Table, places: NDArray[np.intp]) -> Totals:
     rows, ones = table.rows, np.ones(len(places))
     steps = np.where(table.is_pending, _PENDING, table.steps)[places]
     returns, lengths, success = (rows[name][places] for name in ("return", "length", "success"))
-    judged = ones * table.has_success
+    judged = ones * table.is_judged[places]
     scored = has_return(returns)
     returns = np.where(scored, returns, 0)
     return Totals(steps, ones, scored, returns, 0 * ones, lengths, judged, success == 1).merged()

@@ -31,6 +31,7 @@ from torchrl_video.media.encoding import Encoding
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import new_draft_path
 from torchrl_video.runs.job import current_job
+from torchrl_video.runs.labels import add_labels
 from torchrl_video.runs.source import current_source
 from torchrl_video.sinks.episode_options import TAG, EpisodeOptions
 from torchrl_video.sinks.layouts import OtherDtypeError, Packer, lay_out
@@ -99,6 +100,7 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
         self._batches: list[_Batch] | None = None  # For a move of all envs.
         self._indices: list[int] = []
         self._reset_options: dict[int, Any] = {}
+        self._discarded: dict[int, str] = {}  # The last such episode of each env.
         self._has_texts = False
         self._objects = ObjectLines(delivery.log)
         self._losses: deque[Exception] = deque(maxlen=1)  # Any thread adds to it.
@@ -184,11 +186,30 @@ class EpisodeSink(Sink[EpisodeOptions], Follower):
                     episode.copied = steps
                 continue
             is_trial = self.tracker.steps <= self.info.trial_steps and not episode.copied
-            if why is Cut.DISCARD or is_trial:
+            if is_trial:
                 self._outlet.discard([episode.file])
             else:
                 self._close([episode])
             self._begin(_Episode(episode.row, False, _Start.STEP))
+        self.transfer.drain()
+
+    def discard(self, rows: Mask) -> None:
+        """Store no more of these envs' running episodes, and delete their drafts and copies.
+
+        A label takes care of their rows in the ledger, and of any part that is stored already.
+        """
+        running = (rows & self.tracker.is_running).nonzero()[0].tolist()
+        ids = {row: self.tracker.describe(row)["id"] for row in running}
+        if not (ids := {row: own for row, own in ids.items() if self._discarded.get(row) != own}):
+            return
+        add_labels(self.options.folder.parent, ids.values(), {"discard": True})
+        self._discarded, self._batches = self._discarded | ids, None
+        for row in ids:
+            if (episode := self._open.pop(row, None)) and self._steps[row]:
+                episode.file.drops_copies = True
+                self._outlet.discard([episode.file])
+            if self.quota is not None:
+                self.quota.excuse(row)
         self.transfer.drain()
 
     def progress(self) -> Progress:

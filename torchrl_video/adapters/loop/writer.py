@@ -21,7 +21,7 @@ from torchrl_video.adapters.loop.records import (
 from torchrl_video.adapters.loop.rollouts import Stacks
 from torchrl_video.arrays.entries import Entries
 from torchrl_video.arrays.keys import parse_keys
-from torchrl_video.arrays.masks import Mask
+from torchrl_video.arrays.masks import Mask, on_host
 from torchrl_video.core.recorder import RecorderCore
 from torchrl_video.core.values import Copies, Either, Values
 from torchrl_video.episode_files.spaces import describe_options
@@ -181,6 +181,20 @@ class EpisodeWriter(Loop):
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
         self._core.dump(None, optional_step(step), wait, splits=split)
+
+    def discard(self, mask: Any = None) -> None:
+        """Throw away the running episodes, of all envs or of those in ``mask``.
+
+        Nothing more is stored of those envs until their next episodes. For one that has ended
+        already, use `label`.
+        """
+        if (stream := self._core.streams.get(None)) is None:
+            return
+        assert isinstance(stream.sink, EpisodeSink)
+        rows = self._reset_rows(mask)
+        self._finish_checks()
+        stream.run(stream.sink.discard, self._envs.everyone if rows is None else on_host(rows))
+        self._core.delivery.pump()
 
     def _check_shapes(
         self, first: dict[str, tuple[int, ...]], now: dict[str, tuple[int, ...]]

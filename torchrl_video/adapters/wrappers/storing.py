@@ -52,6 +52,10 @@ class Storing:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
         self._writer.dump(step=step, wait=wait, split=split)
 
+    def discard(self, mask: Any = None) -> None:
+        """Throw away the running episodes, as `EpisodeWriter.discard` does."""
+        self._writer.discard(mask)
+
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""
         self._writer.flush()

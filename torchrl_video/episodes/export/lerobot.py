@@ -114,8 +114,10 @@ class _StepTable:
         self._labels["next.reward"] = rewards if len(rewards) > 1 else None
         # An env that has never spoken of success in an episode has set no flag in it.
         flags = source.success_flags
-        self._has_success = any(flags.values()) and all(
-            flag or episode.manifest.clip.success is None for episode, flag in flags.items()
+        has_flags = any(flags.values())
+        self._has_success = all(
+            flag or "success" in episode.clip._labels or (has_flags and episode.clip.success is None)
+            for episode, flag in flags.items()
         )
         layouts = {frozenset(stored_keys(episode.manifest)) for episode in source.episodes}
         self._sometimes = {
@@ -169,6 +171,8 @@ class _StepTable:
         return rows
 
     def _tasks_of(self, piece: Piece, clip: Clip, env_id: str | None) -> list[str]:
+        if self._task is None and "task" in clip._labels:
+            return [str(clip._labels["task"])] * len(piece.steps)
         if self._task is None and self._chosen.task is not None:
             return [str(text) for text in piece.values[self._chosen.task]]
         task = self._task(clip) if callable(self._task) else self._task

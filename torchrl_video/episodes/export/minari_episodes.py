@@ -26,7 +26,7 @@ def info_paths(extras: Iterable[Key]) -> dict[str, Key]:
 
 def episode_metadata(episode: StoredEpisode) -> dict[str, Any]:
     """As attributes. Minari nests them at their slashes, so that it can give a dict of options."""
-    clip, (seed, options) = episode.manifest.clip, reset_of(episode)
+    clip, (seed, options) = episode.clip, reset_of(episode)
     plain = {"seed": seed, "success": clip.success, "complete": clip.complete}
     found: dict[str, Any] = {name: value for name, value in plain.items() if value is not None}
     info = {hdf5_name(name): value for name, value in clip.info.items()}

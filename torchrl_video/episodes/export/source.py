@@ -28,7 +28,7 @@ class Piece(NamedTuple):
     Attributes:
         values: With a row for each step. What the episode lacks is zero, or an empty text.
         reward: A number for each step, or a row with one for each agent.
-        success: The env's own flags, if they were stored.
+        success: The env's own flags, if they were stored. A label that differs overrules them.
     """
 
     steps: Values
@@ -92,6 +92,8 @@ class Source:
         manifest, flag = episode.manifest, self.success_flags[episode]
         rewards, length = roles.rewards(manifest), manifest.usable_steps
         wanted = {*arrays, *rewards, flag, ("next", "truncated")}
+        verdict = episode.clip._labels.get("success")
+        is_overruled = verdict is not None and (flag is None or verdict != manifest.clip.success)
         for read, entries in in_pieces(episode, wanted.__contains__):
             if not (count := len(steps := read[read < length])):
                 return
@@ -103,13 +105,14 @@ class Source:
             reward = np.hstack(parts) if parts else np.zeros((count, 1))
             terminated = is_last & bool(manifest.clip.terminated)
             is_cut = is_set(_numbers(entries, ("next", "truncated"), count))
+            success = None if flag is None else is_set(_numbers(entries, flag, count))
             yield Piece(
                 steps,
                 values,
                 reward[:, 0] if reward.shape[1] == 1 else reward,
                 terminated,
                 is_last & (~terminated | is_cut),
-                None if flag is None else is_set(_numbers(entries, flag, count)),
+                is_last & bool(verdict) if is_overruled else success,
             )
 
     def with_progress(self, what: str) -> Iterator[tuple[int, StoredEpisode]]:
