@@ -126,7 +126,7 @@ class EpisodeDataset:
 
         Args:
             cache: A folder in which each episode is decoded once, when it is first sampled.
-            episode_key: Where each sampled step is to have its episode's place in the dataset.
+            episode_key: Where each sampled step is to have its episode's place among those sampled.
         """
         episodes = self._readable()
         if not any(episode.manifest.usable_steps for episode in episodes):

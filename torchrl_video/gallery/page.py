@@ -1,7 +1,11 @@
 """Puts the markup, style, scripts and data into one file."""
 
 import json
+import os
 import shutil
+import zlib
+from contextlib import suppress
+from urllib.parse import unquote_to_bytes
 from base64 import b64encode
 from collections.abc import Sequence
 from importlib.resources import files
@@ -19,6 +23,7 @@ from torchrl_video.runs.folder import make_run_folder, put_file
 PAGE_NAME = "gallery.html"
 
 _MARK = b'<meta name="generator" content="torchrl-video">'
+_END_BYTES = 8192
 
 
 def render(data: dict[str, Any]) -> bytes:
@@ -57,10 +62,21 @@ def write_page(runs: Sequence[AnyPath], page: AnyPath) -> Catalogue:
     catalogue = Catalogue(runs, page.parent)
     if isinstance(page, Path):
         _download_clips(catalogue, page.parent)
+        _add_fingerprints(catalogue, page.parent)
     with draft_folder(make_run_folder(page.parent)) as folder:
         (folder / PAGE_NAME).write_bytes(render(catalogue.data()))
         put_file(folder / PAGE_NAME, page)
     return catalogue
+
+
+def _add_fingerprints(catalogue: Catalogue, page_folder: Path) -> None:
+    """By these the page tells whether a file that its reader has chosen is the right one."""
+    for entry in catalogue.entries:
+        place = os.fsdecode(unquote_to_bytes(entry.get("url", "").partition("?")[0]))
+        with suppress(OSError), (page_folder / place).open("rb") as file:
+            head, size = file.read(_END_BYTES), file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _END_BYTES))
+            entry["fingerprint"] = f"{size}-{zlib.crc32(head + file.read())}"
 
 
 def _download_clips(catalogue: Catalogue, page_folder: Path) -> None:

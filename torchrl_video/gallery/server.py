@@ -1,6 +1,7 @@
-"""Serves the page and its clips on loopback, to those who know the address, and nothing else."""
+"""Serves the page and its clips on loopback, and takes labels, for those who know the address."""
 
 import hmac
+import json
 import mimetypes
 import os
 import re
@@ -14,6 +15,7 @@ from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
+from torchrl_video._records import changed
 from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
 from torchrl_video.gallery.page import render, to_json
 from torchrl_video.gallery.secret import secret_of
@@ -21,6 +23,8 @@ from torchrl_video.media.encoding import VIDEO_SUFFIXES
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import leads_astray
 from torchrl_video.runs.clip import file_of
+from torchrl_video.runs.fields import DAMAGE
+from torchrl_video.runs.labels import label
 
 DEFAULT_PORT = 8765
 
@@ -53,6 +57,13 @@ class GalleryServer(ThreadingHTTPServer):
             data = self.catalogue.data(after, reading) if is_ours else self.catalogue.data()
             return data | {"server": self._identity}
 
+    def label(self, folder: str, clip_id: str, fields: dict[str, Any]) -> None:
+        with self._lock:
+            for run, clip in self.catalogue.files.values():
+                if clip.id == clip_id and str(run) == folder:
+                    return label(changed(clip, _run=run), **fields)
+        raise ValueError("The server has no such clip.")
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A player drops its connection to seek.
         if not isinstance(sys.exc_info()[1], ConnectionError):
@@ -77,14 +88,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        home, rest = self.path[: len(self.server.home)], self.path[len(self.server.home) :]
-        path = os.fsdecode(unquote_to_bytes(rest.partition("?")[0]))
-        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
-        elif not hmac.compare_digest(home.encode(), self.server.home.encode()):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed")
-        elif not path:
-            self._begin(HTTPStatus.FOUND, 0, {"Location": f"{home}/"})
+        if (rest := self._admit()) is None:
+            return
+        if not (path := os.fsdecode(unquote_to_bytes(rest.partition("?")[0]))):
+            self._begin(HTTPStatus.FOUND, 0, {"Location": f"{self.server.home}/"})
         elif path == "/":
             self._send_bytes(render(self.server.data()), "text/html; charset=utf-8")
         elif updates := _UPDATES.fullmatch(rest):
@@ -102,12 +109,39 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self) -> None:
+        """Labels a clip. The reply is what went wrong, if anything did."""
+        if (rest := self._admit()) is None:
+            return
+        size = self.headers.get("Content-Length", "")
+        if rest != "/labels" or not re.fullmatch(r"[0-9]{1,5}", size):
+            self.send_error(HTTPStatus.BAD_REQUEST)
+            return
+        status, text = HTTPStatus.OK, ""
+        try:
+            asked = json.loads(self.rfile.read(int(size)))
+            self.server.label(asked["run"], asked["clip"], asked["fields"])
+        except (OSError, *DAMAGE) as error:
+            status, text = HTTPStatus.BAD_REQUEST, str(error)
+        self._send_bytes(text.encode(errors="replace"), "text/plain; charset=utf-8", status)
+
+    def _admit(self) -> str | None:
+        """What follows the secret in the address. A request without that is refused."""
+        home, rest = self.path[: len(self.server.home)], self.path[len(self.server.home) :]
+        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
+        elif not hmac.compare_digest(home.encode(), self.server.home.encode()):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed")
+        else:
+            return rest
+        return None
+
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def _send_bytes(self, content: bytes, kind: str) -> None:
+    def _send_bytes(self, content: bytes, kind: str, status: HTTPStatus = HTTPStatus.OK) -> None:
         headers = {"Content-Type": kind, "Cache-Control": "no-store"}
-        if self._begin(HTTPStatus.OK, len(content), headers):
+        if self._begin(status, len(content), headers):
             self.wfile.write(content)
 
     def _send_curves(self, listed: Listed) -> None:
@@ -143,7 +177,7 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | always).items():
             self.send_header(name, value)
         self.end_headers()
-        return length > 0 and self.command == "GET"
+        return length > 0 and self.command != "HEAD"
 
 
 def _opened(listed: Listed) -> IO[bytes] | None:

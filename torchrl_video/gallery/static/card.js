@@ -12,6 +12,17 @@ export const runName = () =>
     make("span", { className: "line tail" }, make("bdi")),
   );
 
+/** Among Hydra's overrides the seed may stand anywhere. What the setting lacks is put last. */
+function withSeedLast({ name, setting }) {
+  const shared = new Set(setting.split(" "));
+  return name
+    .split(" ")
+    .toSorted((a, b) => isSeed(a, shared) - isSeed(b, shared))
+    .join(" ");
+}
+
+const isSeed = (word, shared) => word.includes("=") && !shared.has(word);
+
 /** Gives a card or pane what may change while it is on screen: its run's name and its colour. */
 export function dress(element, clip) {
   element.style.setProperty("--colour", library.colourOf(clip));
@@ -20,7 +31,7 @@ export function dress(element, clip) {
     hidden: !library.hasRuns,
     title: clip.run.key,
   });
-  setText(run.querySelector("bdi"), clip.run.name);
+  setText(run.querySelector("bdi"), withSeedLast(clip.run));
 }
 
 export function makeCard(clip, onPick) {

@@ -62,6 +62,7 @@ export function describe(clip, fields) {
 const MEANINGS = {
   pending: "It waits for the step of a dump, and is in no point of the plot.",
   leftover: "It was cut short, and is in no mean.",
+  discarded: "A label leaves it out of datasets, exports and means.",
   replaced: "A later job has repeated its step, so it is in no mean.",
   new: "It joins the plot when the run's episodes are next read.",
 };

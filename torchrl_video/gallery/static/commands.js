@@ -1,7 +1,6 @@
 // The commands that make a figure of what is on screen.
 
-import { byId, make } from "#dom.js";
-import { timeOfFrame } from "#frames.js";
+import { byId, make, tell } from "#dom.js";
 import { library } from "#library.js";
 
 const quoted = (word) =>
@@ -19,20 +18,25 @@ function folderOf(run) {
   return decodeURIComponent(url.pathname).replace(/^\/(?=[A-Z]:)|\/$/g, "");
 }
 
+/** Clips of different rates share no frame number, but a time at which all show their frames. */
+function momentOf(paused) {
+  if (paused.every(({ clip }) => clip.fps === paused[0].clip.fps))
+    return Math.max(...paused.map(({ frame }) => frame));
+  const start = Math.max(...paused.map(({ clip, frame }) => frame / clip.fps));
+  const ends = paused.map(({ clip, frame }) => (frame + 1) / clip.fps);
+  const end = Math.min(...ends.filter((time) => time > start + 1e-9)); // The others have ended.
+  return `${Number(((start + end) / 2).toFixed(6))}s`;
+}
+
 function commandsFor(onScreen) {
   const files = onScreen.map(({ clip }) => `${folderOf(clip.run)}/${clip.file}`);
-  const frames = onScreen.map(({ frame }) => frame).filter((frame) => frame !== null);
-  const frame = Math.max(...frames);
+  const paused = onScreen.filter(({ frame }) => frame !== null);
   const runs = [...new Set(onScreen.map(({ clip }) => folderOf(clip.run)))];
   const seconds = Math.ceil(Math.max(1, ...onScreen.map(({ clip }) => clip.num_frames / clip.fps)));
-  // Clips of different rates share a time, and no frame number.
-  const fastest = Math.max(...onScreen.map(({ clip }) => clip.fps));
-  const hasOneRate = onScreen.every(({ clip }) => clip.fps === fastest);
-  const moment = hasOneRate ? frame : `${timeOfFrame(frame, fastest).toFixed(4)}s`;
   return [
-    frames.length > 0 && [
+    paused.length > 0 && [
       "This frame",
-      command("strip", ...files, "--at", moment, "--no-labels", "-o", "frame.png"),
+      command("strip", ...files, "--at", momentOf(paused), "--no-labels", "-o", "frame.png"),
     ],
     ["Frames from first to last", command("strip", ...files, "-o", "strip.png")],
     files.length > 1
@@ -45,10 +49,31 @@ function commandsFor(onScreen) {
   ].filter(Boolean);
 }
 
+async function copy(button, text) {
+  try {
+    await navigator.clipboard.writeText(text);
+    button.textContent = "Copied";
+  } catch {
+    getSelection().selectAllChildren(button.parentElement.nextElementSibling);
+    tell("This browser does not let the page copy. The command is selected, so copy it by hand.");
+  }
+}
+
+const copyButton = (text) =>
+  make(
+    "button",
+    {
+      type: "button",
+      onclick: ({ target }) => copy(target, text),
+      onblur: ({ target }) => (target.textContent = "Copy"),
+    },
+    "Copy",
+  );
+
 export function showCommands(onScreen) {
   if (byId("commands").hidden || !onScreen.length) return;
   const rows = commandsFor(onScreen).flatMap(([title, text]) => [
-    make("dt", {}, title),
+    make("dt", {}, title, copyButton(text)),
     make("dd", {}, text),
   ]);
   byId("commands").replaceChildren(...rows);

@@ -5,6 +5,7 @@ import { fetchPatiently } from "#media.js";
 import { clamp, extent, formatNumber, scale } from "#numbers.js";
 
 const MARGIN = 4;
+const TAP_PIXELS = 10;
 const READOUTS = 8; // Of a vector's values.
 
 /** The charts under a clip: its rewards with the return so far, and each of its curves. */
@@ -78,6 +79,20 @@ function columns(values, width) {
   }));
 }
 
+/** A finger may be about to scroll, so it points only by a tap, or once it has moved sideways. */
+function onPointing(box, point) {
+  let start = null;
+  box.onpointerdown = box.onpointermove = (event) => {
+    if (event.type === "pointerdown") start = event.pointerType === "mouse" ? null : event;
+    if (start) {
+      const [across, down] = [event.screenX - start.screenX, event.screenY - start.screenY];
+      if (Math.abs(across) > Math.max(TAP_PIXELS, 2 * Math.abs(down))) start = null;
+    }
+    if (!start && event.buttons === 1) point(event.offsetX);
+  };
+  box.onclick = (event) => start && point(event.offsetX);
+}
+
 class Chart {
   lines = [];
   #canvas = make("canvas");
@@ -95,11 +110,10 @@ class Chart {
       box,
       this.#output,
     );
-    box.onpointerdown = box.onpointermove = (event) => {
-      if (event.buttons !== 1) return;
-      const share = clamp((event.offsetX - MARGIN) / (box.clientWidth - 2 * MARGIN), 0, 1);
+    onPointing(box, (x) => {
+      const share = clamp((x - MARGIN) / (box.clientWidth - 2 * MARGIN), 0, 1);
       onSeek(Math.round(share * this.#last));
-    };
+    });
   }
 
   get #last() {

@@ -15,9 +15,10 @@ export function showHeader({ title, problems, problem_count: count }) {
   showProblems(problems, count);
 }
 
-export function showConnection(isLive) {
-  const state = isLive ? "live" : "offline";
-  Object.assign(byId("live"), { hidden: false, className: `badge ${state}`, textContent: state });
+/** "live", "offline", or "silent" while a request has long had no answer. */
+export function showConnection(state) {
+  const textContent = state === "silent" ? "no answer" : state;
+  Object.assign(byId("live"), { hidden: false, className: `badge ${state}`, textContent });
 }
 
 /** For a page on disk, which may have been sent without some of its runs. */
@@ -38,9 +39,22 @@ export function followTheme(onChange) {
     onChange();
   };
   const system = matchMedia("(prefers-color-scheme: dark)");
-  system.onchange = () => setDark(system.matches);
-  byId("theme").onclick = () => setDark(root.theme !== "dark");
-  setDark(system.matches);
+  system.onchange = () => setDark(chosenTheme() ? chosenTheme() === "dark" : system.matches);
+  byId("theme").onclick = () => {
+    setDark(root.theme !== "dark");
+    chosenTheme((root.theme === "dark") === system.matches ? "" : root.theme);
+  };
+  system.onchange();
+}
+
+/** Gets or sets the one that the reader prefers to the system's. A browser may refuse to store it. */
+function chosenTheme(theme) {
+  try {
+    if (theme !== undefined) localStorage.setItem("torchrl-video theme", theme);
+    return localStorage.getItem("torchrl-video theme");
+  } catch {
+    return null;
+  }
 }
 
 function showProblems(problems, count) {

@@ -6,8 +6,9 @@ import { showCommands } from "#commands.js";
 import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
 import { byId, tell } from "#dom.js";
 import { Filters, noFilters } from "#filters.js";
-import { followTheme, showConnection, showHeader, showMissingRuns } from "#header.js";
+import { followTheme, showHeader, showMissingRuns } from "#header.js";
 import { bindKeys } from "#keys.js";
+import { labelKeys, showLabels } from "#labels.js";
 import { library } from "#library.js";
 import { ClipList } from "#list.js";
 import { clamp } from "#numbers.js";
@@ -15,9 +16,7 @@ import { MAX_PANES, Player } from "#player.js";
 import { Plot } from "#plot.js";
 import { filtered, sorted } from "#query.js";
 import { saveFrame } from "#snapshot.js";
-
-const POLL_MS = 2000;
-const POLL_TIMEOUT_MS = 60000;
+import { poll } from "#updates.js";
 
 let listed = []; // Filtered and sorted.
 let chosen = []; // In the player.
@@ -50,6 +49,7 @@ function showChosen(clips) {
   player.show(chosen);
   plot.show(listed, chosen);
   list.mark(chosen);
+  showLabels(chosen);
 }
 
 /** Shows all that the address says. Without a clip there, it plays the newest. */
@@ -104,7 +104,12 @@ function compare({ clips, filters: narrowed, note }) {
 
 function moveOn(places) {
   const { clips } = list;
-  const next = clips[clamp(clips.indexOf(chosen.at(-1)) + places, 0, clips.length - 1)];
+  // A label may have taken the clip out of the list. It goes on from where that would stand.
+  const place = clips.indexOf(chosen.at(-1));
+  const gap = () => sorted(library.clips.filter((clip) => known.has(clip))).indexOf(chosen.at(-1));
+  const known = new Set([...clips, chosen.at(-1)]);
+  const wanted = place < 0 ? gap() + places - (places > 0) : place + places;
+  const next = clips[clamp(wanted, 0, clips.length - 1)];
   if (!next) return;
   play([next]);
   if (isBeside()) list.reveal(next);
@@ -127,25 +132,14 @@ function take(data) {
   showChosen(current);
 }
 
-async function poll() {
-  const query = `after=${library.received}&server=${library.server}&reading=${library.reading}`;
-  const update = await fetch(`clips.json?${query}`, {
-    signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
-  })
-    .then((reply) => reply.json())
-    .catch(() => null);
-  setTimeout(poll, POLL_MS);
-  showConnection(update !== null);
-  if (update) list.steady(() => take(update));
-}
-
 byId("across-steps").onclick = () => compare(acrossSteps(chosen[0], listed));
 byId("across-runs").onclick = () => compare(acrossRuns(chosen[0]));
 byId("evaluation").onclick = () => compare(evaluationOf(chosen[0]));
-byId("save").onclick = () => {
-  player.step(0);
-  saveFrame(player.onScreen);
-};
+byId("save").onclick = () =>
+  saveFrame(() => {
+    player.step(0);
+    return player.onScreen;
+  });
 byId("show-commands").onclick = ({ target }) => {
   target.ariaExpanded = byId("commands").hidden;
   byId("commands").toggleAttribute("hidden");
@@ -162,6 +156,7 @@ bindKeys({
   "=": () => player.changeSpeed(1),
   n: () => moveOn(1),
   p: () => moveOn(-1),
+  ...labelKeys,
 });
 followTheme(() => {
   plot.draw();
@@ -171,5 +166,5 @@ onTravel(showView);
 
 const data = JSON.parse(byId("data").textContent);
 take(data);
-if (library.server) poll();
+if (library.server) poll((update) => list.steady(() => take(update)));
 else showMissingRuns(data);

@@ -7,20 +7,29 @@ import { release } from "#media.js";
 import { Playhead } from "#playhead.js";
 
 const GAP = 4;
+const END_BYTES = 8192; // As in page.py.
 const granted = new Map(); // By clip: the URL of its file, once the reader has chosen that.
 
-export async function saveFrame(onScreen) {
-  const panes = onScreen.filter(({ media }) => media);
-  if (!panes.length) return tell("There is no picture to save.");
+const pathOf = ({ run, file }) => (run.key === "." ? file : `${run.key}/${file}`);
+
+/** Saves all that is on screen, or nothing. `pause` stops the player, and returns what it shows. */
+export async function saveFrame(pause) {
+  const panes = pause();
+  const lacking = panes.find(({ frame }) => frame === null);
+  if (lacking) {
+    const why = lacking.media ? "is a GIF, whose frames a page cannot read" : "shows no picture";
+    return tell(`${pathOf(lacking.clip)} ${why}, so nothing was saved. See Commands.`);
+  }
   const locked = location.protocol === "file:" && panes.find(({ clip }) => !granted.has(clip));
-  if (locked) return askFor(locked.clip, () => saveFrame(onScreen));
+  if (locked) return askFor(locked.clip, () => saveFrame(pause));
   const pictures = await Promise.all(panes.map(loadFrame));
   if (!pictures.every(Boolean)) {
     pictures.filter(Boolean).forEach(release);
     return tell("That frame could not be loaded, so nothing was saved. See Commands.");
   }
-  const [{ clip, frame }] = panes;
-  const name = `${panes.length > 1 ? "clips" : fileName(clip).replace(/\.\w+$/, "")}_frame${frame ?? 0}.png`;
+  const [{ clip }] = panes;
+  const frame = Math.max(...panes.map((pane) => pane.frame));
+  const name = `${panes.length > 1 ? "clips" : fileName(clip).replace(/\.\w+$/, "")}_frame${frame}.png`;
   const href = URL.createObjectURL(
     await new Promise((resolve) => inARow(pictures).toBlob(resolve)),
   );
@@ -29,7 +38,7 @@ export async function saveFrame(onScreen) {
 }
 
 function loadFrame({ clip, frame }) {
-  return loadStill(granted.get(clip) ?? clip.url, clip.kind === "gif", async (video) => {
+  return loadStill(granted.get(clip) ?? clip.url, false, async (video) => {
     video.preload = "auto";
     if (await new Playhead(video, clip.fps).reach(frame)) return video;
     release(video);
@@ -52,20 +61,33 @@ function inARow(pictures) {
   return canvas;
 }
 
+/** Runs name their files alike, so one is known by its size and the CRC-32 of its two ends. */
+async function fingerprint(file) {
+  const ends = new Blob([file.slice(0, END_BYTES), file.slice(-END_BYTES)]);
+  let crc = -1;
+  for (const byte of new Uint8Array(await ends.arrayBuffer())) {
+    crc ^= byte;
+    for (let bit = 0; bit < 8; bit++) crc = (crc >>> 1) ^ (crc & 1 ? 0xedb88320 : 0);
+  }
+  return `${file.size}-${~crc >>> 0}`;
+}
+
 /** A page on disk may play a file, but may read its pixels only once the reader has chosen it. */
 function askFor(clip, onGranted) {
+  if (!clip.fingerprint) return tell("This page cannot check that file. See Commands.");
   const input = make("input", { type: "file" });
-  input.onchange = () => {
+  input.onchange = async () => {
     const [file] = input.files;
-    if (file?.name !== fileName(clip))
-      return tell(`That was not ${fileName(clip)}, so nothing was saved.`);
+    input.value = "";
+    if (!file || (await fingerprint(file)) !== clip.fingerprint)
+      return tell(`That was not ${pathOf(clip)}, so nothing was saved. `, choose);
     granted.set(clip, URL.createObjectURL(file));
     onGranted();
   };
   const choose = make(
     "button",
     { type: "button", onclick: () => input.click() },
-    `Choose ${clip.key}`,
+    `Choose ${pathOf(clip)}`,
   );
   tell("A page on disk may read only a video that you choose. ", choose, " Or see Commands.");
 }
