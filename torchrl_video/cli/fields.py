@@ -44,7 +44,7 @@ _AS_IN_PYTHON = {
     "episode_length": "length",
     "num_frames": "frames",
 }
-_FLAGS = {"true": True, "yes": True, "false": False, "no": False}
+FLAGS = {"true": True, "yes": True, "false": False, "no": False}
 _SIGNS: dict[str, Callable[[Any, Any], bool]] = {
     "==": operator.eq,
     "!=": operator.ne,
@@ -87,7 +87,7 @@ class Condition(NamedTuple):
 
     @property
     def _number(self) -> float:
-        if (flag := _FLAGS.get(self.text.lower())) is not None:
+        if (flag := FLAGS.get(self.text.lower())) is not None:
             return flag
         try:
             return int(self.text) if self.text.lstrip("-").isdecimal() else float(self.text)

@@ -49,9 +49,9 @@ function send(clip, fields) {
     })
       .then((reply) => (reply.status === 403 ? "Open the address anew." : reply.text()))
       .catch(() => "The server has not answered.");
-    if (trouble) tell(`The label of ${clip.file} was not saved. ${trouble}`);
+    if (!trouble) return pollNow();
+    tell(`The label of ${clip.file} was not saved. ${trouble}`);
     showLabels(chosen);
-    pollNow();
   });
 }
 
