@@ -9,7 +9,8 @@ import torch
 
 from test.helpers import record_run
 from torchrl_video import list_clips, log_video
-from torchrl_video.runs.sweep import find_runs, label_runs
+from torchrl_video.runs.sweep import find_runs
+from torchrl_video.runs.settings import label_runs
 
 VIDEO = torch.zeros(2, 3, 8, 8, dtype=torch.uint8)
 

@@ -13,7 +13,7 @@ from torchrl_video.runs.results import standing
 
 FIELDS: dict[str, Callable[[Clip], Any]] = {
     "tag": operator.attrgetter("tag"),
-    "step": lambda clip: None if clip.pending else clip.step,
+    "step": lambda clip: clip.step if clip._has_step and not clip.pending else None,
     "host": operator.attrgetter("source.host"),
     "rank": operator.attrgetter("source.rank"),
     "worker": operator.attrgetter("source.worker"),

@@ -5,7 +5,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from itertools import islice
 
-from torchrl_video.episode_files.manifest import NAME
+from torchrl_video.episode_files.manifest import NAME, Manifest
+from torchrl_video.episode_files.clips import camera_clip, clips_of
+from torchrl_video.episode_files.contents import Watchable
 from torchrl_video.episodes.pictures import pictures
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.layout import guess_layout
@@ -15,16 +17,14 @@ from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.playback import played_frames, probe
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip, Source, file_of
-from torchrl_video.runs.contents import Contents
+from torchrl_video.runs.contents import Contents, clip_by_name
 
 
 def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixels]:
     """``shape`` is that of a frame in a memmap which has none on record."""
     path = file_of(clip)
-    if is_episode(path.parent):
-        episode = StoredEpisode(path.parent)
-        if (series := episode.manifest.layout.files.get(path.name)) and series.image:
-            return islice(pictures(episode, series.image.key), episode.manifest.true_observations)
+    if clip._pictures is not None:
+        return clip._pictures(path)
     if path.suffix not in TENSOR_SUFFIXES:
         return played_frames(path)
     if path.suffix == ".memmap" and clip._bare is None and shape is not None:
@@ -40,10 +40,14 @@ def frames_of(clip: Clip, shape: tuple[int, ...] | None = None) -> Iterable[Pixe
 
 
 def clip_of_file(
-    path: AnyPath, read: Callable[[AnyPath], Contents] = Contents
+    path: AnyPath, read: Callable[[AnyPath], Contents] = Watchable
 ) -> tuple[AnyPath | None, Clip]:
     """A file's run folder and what that says of it; or else what the file itself says."""
     path = path.parent.resolve() / path.name
+    if is_episode(path.parent):
+        for clip in clips_of(path.parent):
+            if clip._file == path and clip._pictures:
+                return None, clip
     # A wrapper's clips lie in the run itself.
     for run in (
         *(folder.parent for folder in path.parents if folder.name == "videos"),
@@ -54,9 +58,7 @@ def clip_of_file(
                 if clip._file == path:
                     return run, clip
     fps, count = (None, 0) if path.suffix in TENSOR_SUFFIXES else probe(path)[:2]
-    rate = fps or Encoding.fps
-    clip = Clip(tag=path.stem, step=0, num_frames=count, fps=rate, source=Source(""))
-    return None, clip._at(path)
+    return None, clip_by_name(path.parent, path, fps, count)
 
 
 def is_episode(folder: AnyPath) -> bool:
@@ -64,9 +66,8 @@ def is_episode(folder: AnyPath) -> bool:
 
 
 def clip_of_episode(folder: AnyPath, key: str | None) -> Clip:
-    episode = StoredEpisode(folder)
-    files = episode.manifest.layout.files
+    files = (manifest := Manifest.read(folder)).layout.files
     names = {"/".join(series.image.key): name for name, series in files.items() if series.image}
     if not names or key not in (None, *names):
         raise ValueError(f"{folder} has images under {[*names]}, and none under --key {key}.")
-    return episode.clip._at(episode.file(names[key or next(iter(names))]))
+    return camera_clip(folder, manifest, names[key or next(iter(names))])

@@ -55,6 +55,7 @@ def run(options: argparse.Namespace) -> bool:
 
 def _entry(clip: Clip, absent: dict[AnyPath, str]) -> dict[str, Any]:
     judged = {"counted": clip.counted, "pending": clip.pending, "standing": standing(clip)}
+    judged |= {} if clip._has_step else {"step": None}
     file = file_of(clip)
     why = {word: absent.get(file) == word for word in ("missing", "waiting")}
     return {"path": str(file), **describe(clip), **judged, **why}

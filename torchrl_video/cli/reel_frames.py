@@ -69,8 +69,7 @@ class ReelFrames:
         pane = Image.new("RGB", self._pane_size, lettering.BACKGROUND)
         pen, large, small = ImageDraw.Draw(pane), lettering.font(18), lettering.font(13)
         left, right, top = _MARGIN, pane.width - _MARGIN, self._picture_area[1]
-        if clip.step or clip.source.host or len(series.clips) > 1:  # A plain file has no step.
-            pen.text((left, top + 26), step_of(clip).capitalize(), lettering.BRIGHT, large, "ls")
+        pen.text((left, top + 26), step_of(clip).capitalize(), lettering.BRIGHT, large, "ls")
         if clip.episode_return is not None:
             earned = f"Return {clip.episode_return:.5g}"
             pen.text((right, top + 26), earned, lettering.GREEN, large, "rs")
@@ -87,11 +86,12 @@ class ReelFrames:
             (left, top + 45), lettering.shorten(note, small, room), lettering.MUTED, small, "ls"
         )
         if len(series.clips) > 1:
-            first, last, y = series.clips[0].step, series.clips[-1].step, top + 59
+            places = [c.step if c._has_step else n for n, c in enumerate(series.clips)]
+            first, last, y = places[0], places[-1], top + 59
             pen.line((left, y, right, y), lettering.FAINT, 2)
-            for other in series.clips:
-                x = left + (right - left) * (other.step - first) / (last - first or 1)
-                colour = lettering.BLUE if other.step <= clip.step else lettering.FAINT
+            for other, place in zip(series.clips, places, strict=True):
+                x = left + (right - left) * (place - first) / (last - first or 1)
+                colour = lettering.BLUE if place <= places[series.clips.index(clip)] else lettering.FAINT
                 radius = 5 if other is clip else 3
                 pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
         return pane

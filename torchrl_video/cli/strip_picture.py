@@ -25,7 +25,7 @@ class Still(NamedTuple):
 
 
 def label_of(run: str | None, clip: Clip, note: str | None) -> str:
-    if not clip.source.host and not clip.step:  # All that is known of a plain file is its name.
+    if not step_of(clip):  # All that is known of a plain file is its name.
         return ": ".join(filter(None, (run, clip.tag)))
     earned = None if clip.episode_return is None else f"return {clip.episode_return:.5g}"
     parts = (run or clip.tag, step_of(clip), earned, clip._verdict, note, clip.caption)

@@ -9,13 +9,14 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from torchrl_video.cli.terminal import cell, complain_of, print_table, progress
+from torchrl_video.cli.terminal import cell, complain, complain_of, print_table, progress
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.episodes import read_outcomes
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.seeds import Row, over_seeds
 from torchrl_video.runs.summary import summarize_tables
-from torchrl_video.runs.sweep import find_runs, label_runs
+from torchrl_video.runs.sweep import find_runs
+from torchrl_video.runs.settings import label_runs
 
 _OF_A_SWEEP = ("setting", "seeds", "success_spread", "return_spread")
 
@@ -64,7 +65,7 @@ def _summarize(runs: list[AnyPath], by: str | None, tag: str | None) -> list[lis
 
 def _by_setting(runs: list[AnyPath], summaries: list[list[Row]], by: str | None) -> list[Row]:
     settings = defaultdict(list)
-    for label, rows in zip(label_runs(runs), summaries, strict=True):
+    for label, rows in zip(label_runs(runs, complain), summaries, strict=True):
         settings[label.setting].append(rows)
     return [
         {"setting": setting, **row}

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from torchrl_video.paths import AnyPath, absolute, is_same
-from torchrl_video.runs.sweep import find_runs
+from torchrl_video.runs.sweep import find_runs, is_ours
 
 
 def check_target(target: AnyPath, force: bool, sources: list[AnyPath]) -> None:
@@ -14,11 +14,12 @@ def check_target(target: AnyPath, force: bool, sources: list[AnyPath]) -> None:
 
 
 def default_target(source: AnyPath, name: str) -> AnyPath:
-    """In a run or a folder of runs, and for a single clip in the working directory."""
+    """In a run or a folder of runs, and for a single clip or others' videos in the working directory."""
     from torchrl_video.cli.inputs import is_episode
 
     source = absolute(source)
-    return source / name if source.is_dir() and not is_episode(source) else Path(name)
+    is_run = source.is_dir() and not is_episode(source) and any(map(is_ours, find_runs([source])))
+    return source / name if is_run else Path(name)
 
 
 def hint_of_runs(folder: AnyPath) -> str:

@@ -51,11 +51,11 @@ def convert(record: Pixels, source: Layout, target: Layout) -> tuple[Pixels, dic
     for column, place in source.places:
         content = record[place]
         if column.key not in places:
-            rest[column.key] = _values(content, column).reshape(column.shape).tolist()
+            rest[column.key] = values_of(content, column).reshape(column.shape).tolist()
             continue
         wanted, own = places[column.key]
         if wanted.dtype != column.dtype:
-            values = _values(content, column)
+            values = values_of(content, column)
             wide = values.astype(wanted.dtype)
             may_round = values.dtype.kind in "iu" and (abs(wide) >= np.float64(2**53)).any()
             if may_round and wide.tolist() != values.tolist():
@@ -65,7 +65,7 @@ def convert(record: Pixels, source: Layout, target: Layout) -> tuple[Pixels, dic
     return converted, rest
 
 
-def _values(content: Pixels, column: Column) -> NDArray[Any]:
+def values_of(content: Pixels, column: Column) -> NDArray[Any]:
     if column.dtype == "bfloat16":
         return (content.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     return content.view(column.dtype)

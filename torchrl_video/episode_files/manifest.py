@@ -187,6 +187,18 @@ def fingerprint(path: AnyPath, most: int = 1 << 62) -> tuple[int, int]:
     return size, crc
 
 
+def check_file(path: AnyPath, manifest: Manifest, thorough: bool = True) -> AnyPath:
+    """Raise unless a file of an episode has the size on record, and if ``thorough`` the content."""
+    size, crc = manifest.files[path.name]
+    spare = path.stat().st_size - size if path.is_file() else -1
+    is_whole = spare == 0 or (spare > 0 and manifest.may_grow)
+    if not is_whole or (thorough and fingerprint(path, size) != (size, crc)):
+        raise ValueError(
+            f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
+        )
+    return path
+
+
 def _read_lines(path: AnyPath, size: int, crc: int) -> list[dict[str, Any]]:
     if zlib.crc32(content := b"".join(blocks_of(path, 0, size))) != crc:
         raise ValueError(f"{path.name} does not agree with it")

@@ -7,7 +7,8 @@ from torch import Tensor
 from torchrl_video.arrays import host
 from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
-from torchrl_video.episode_files.layout import Column, Image
+from torchrl_video.episode_files.layout import Column
+from torchrl_video.episode_files.pictures import as_pictures
 from torchrl_video.frames.geometry import tile
 from torchrl_video.frames.layout import guess_layout, is_stacked_last
 from torchrl_video.media.pixels import Pixels
@@ -29,13 +30,8 @@ def dtype_of(column: Column) -> torch.dtype:
 
 def to_pictures(values: Tensor) -> Tensor | None:
     """``(N, ...)`` on the host as ``(N, H, W, 3)`` for a person, if they are uint8 images."""
-    shape = values.shape[1:]
-    if is_stacked_last(shape) and guess_layout(shape, "hwc") == "hw":
-        # Frames that are stacked on the channels, each in colour if the count allows it.
-        stack = values.unflatten(-1, (-1, 1 if shape[-1] % 3 else 3)).movedim(-2, -4)
-        values = tile(stack.flatten(1, -4))
-    image = Image.of(*column_of((), values))
-    return None if image is None else torch.from_numpy(image.to_frames(values.numpy()))
+    pictures = as_pictures(values.numpy()) if values.dtype is torch.uint8 else None
+    return None if pictures is None else torch.from_numpy(pictures)
 
 
 def bytes_of(value: Tensor) -> Array:

@@ -11,7 +11,8 @@ import numpy as np
 from torchrl_video._records import changed
 from torchrl_video.episode_files.arrays import ArrayFile
 from torchrl_video.episode_files.layout import ROWS
-from torchrl_video.episode_files.manifest import NAME, Manifest, fingerprint
+from torchrl_video.episode_files.manifest import NAME, Manifest, check_file
+from torchrl_video.episode_files.clips import camera_clip
 from torchrl_video.episode_files.names import identity, successor
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.media.pixels import Pixels
@@ -68,9 +69,8 @@ class StoredEpisode:
     @property
     def clip(self) -> Clip:
         layout = self.manifest.layout
-        path = self.folder / next(iter(layout.files)) if layout.images else None
-        clip = self.manifest.clip
-        clip = changed(clip, id=clip.id or identity(self.folder), **self.outcome)._at(path)
+        name = next(iter(layout.files)) if layout.images else None
+        clip = changed(camera_clip(self.folder, self.manifest, name), **self.outcome)
         return clip if self.labels is None else self.labels.applied(clip)
 
     @property
@@ -157,14 +157,7 @@ class StoredEpisode:
             _read_plain(path, indices, target, places)
 
     def _check(self, name: str, thorough: bool) -> AnyPath:
-        path, (size, crc) = self.folder / name, self.manifest.files[name]
-        spare = path.stat().st_size - size if path.is_file() else -1
-        is_whole = spare == 0 or (spare > 0 and self.manifest.may_grow)
-        if not is_whole or (thorough and fingerprint(path, size) != (size, crc)):
-            raise ValueError(
-                f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
-            )
-        return path
+        return check_file(self.folder / name, self.manifest, thorough)
 
 
 def _read_plain(

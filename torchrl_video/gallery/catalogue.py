@@ -1,6 +1,7 @@
 """The clips of the runs beneath some folders, as the data of the page."""
 
 import base64
+import itertools
 import os
 import posixpath
 import time
@@ -17,12 +18,12 @@ from torchrl_video.paths import AnyPath, RemotePath, name_in, refresh
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.curves import Curve
+from torchrl_video.runs.drafts import JOB_FILE
 from torchrl_video.runs.fields import describe
 from torchrl_video.runs.names import digest
-from torchrl_video.runs.sweep import Label, find_runs, label_runs, shared_depth
+from torchrl_video.runs.settings import Label, label_runs, shared_depth
+from torchrl_video.runs.sweep import GALLERY_FILES, find_runs
 from torchrl_video.states.waiting import ContentsWithWaiting
-
-DOWNLOADS = "gallery_files"
 
 _MAX_PROBLEMS = 50
 _SEARCH_SHARE = 0.05  # Of the time, at most, goes into looking for new runs, or reading ledgers.
@@ -60,8 +61,10 @@ class Catalogue:
         self._runs: dict[AnyPath, _Run] = {}
         self._labels: dict[AnyPath, Label] = {}
         self._next_search = 0.0
-        self._unread: dict[str, None] = {}
+        self.unread: dict[str, None] = {}
         self._out_of_reach: list[str] = []
+        self._unnamed: list[str] = []
+        self._numbers = itertools.count()
         self._next_listing = self._next_reading = 0.0
         self._readings = 0
         self.refresh()
@@ -70,7 +73,7 @@ class Catalogue:
     def problems(self) -> list[str]:
         runs = self._runs.values()
         found = (problem for run in runs for problem in run.contents.problems + run.totals.problems)
-        return [*dict.fromkeys(found), *self._unread, *self._out_of_reach]
+        return [*dict.fromkeys(found), *self._unnamed, *self.unread, *self._out_of_reach]
 
     @property
     def has_episodes(self) -> bool:
@@ -90,11 +93,17 @@ class Catalogue:
         changed = {path: run.contents.refresh() for path, run in self._runs.items()}
         if (started := time.monotonic()) >= self._next_search:
             if (paths := find_runs(self.folders)) != list(self._labels):
-                self._labels = dict(zip(paths, label_runs(paths), strict=True))
+                self._unnamed = []
+                labels = label_runs(paths, self._unnamed.append)
+                self._labels = dict(zip(paths, labels, strict=True))
             self._next_search = started + (time.monotonic() - started) / _SEARCH_SHARE
+        for path in self._runs.keys() - self._labels.keys():  # It is gone, or now holds runs.
+            for number, url in self._runs.pop(path).urls.values():
+                self.files.pop(url, None)
+                self.entries.append({"id": number, "gone": True})
         for path in self._labels:
             if path not in self._runs:
-                number, contents = len(self._runs), ContentsWithWaiting(path)
+                number, contents = next(self._numbers), ContentsWithWaiting(path)
                 self._runs[path] = _Run(
                     number, contents, self._prefix(path, number), Totals(contents)
                 )
@@ -143,8 +152,14 @@ class Catalogue:
         if isinstance(page, RemotePath):
             return posixpath.relpath(f"/{run}", f"/{page}")
         if isinstance(run, RemotePath):
-            return f"{DOWNLOADS}/{digest(str(run))[:12]}"
+            return f"{GALLERY_FILES}/{digest(str(run))[:12]}"
         return Path(os.path.relpath(run, page)).as_posix()
+
+    def _home_of(self, run: _Run, clip: Clip) -> str:
+        """A saved page plays copies of stored episodes."""
+        if self._page_folder is None or clip._pictures is None:
+            return run.prefix
+        return f"{GALLERY_FILES}/{digest(run.prefix)[:12]}"
 
     def _enter(self, run: _Run, identities: set[str]) -> None:
         ids = {}
@@ -155,7 +170,8 @@ class Catalogue:
             number = ids.get(identity, len(self.entries))
             if (copy := run.contents.best_copy(identity)) is not None:
                 file = name_in(run.contents.run, copy.path)
-                run.urls[identity] = number, (path := f"{run.prefix}/{file}")
+                path = f"{self._home_of(run, copy.clip)}/{file}"
+                run.urls[identity] = number, path
                 if copy.path not in run.contents.waiting:
                     self.files[path] = Listed(run.contents.run, copy.clip)
                 entry = {"id": number, "run": run.number, "file": file, "time": copy.time}
@@ -173,11 +189,12 @@ class Catalogue:
         about = describe(clip) | clip.source._asdict() | {"outcome": clip._outcome}
         for name in ("id", "job", "source", "host", "terminated", "ended"):
             about.pop(name, None)
-        if (curves := _curves(clip)) and not url.endswith((".npz", ".json")):
+        about["step"] = clip.step if clip._has_step else None
+        if (curves := _curves(clip)) and not url.endswith((".npz", JOB_FILE)):
             try:
                 source = f"{url}?curves" if self._page_folder is None else _inline(clip)
             except (OSError, ValueError) as error:
-                self._unread[f"Some reward curves cannot be shown: {error}"] = None
+                self.unread[f"Some reward curves cannot be shown: {error}"] = None
             else:
                 layout = [[name, curve.width, curve.length] for name, curve in curves]
                 about["curves"] = {"url": source, "layout": layout}
@@ -209,7 +226,7 @@ def _playable_samples(contents: Contents) -> list[str]:
     """A page on disk cannot ask whether a file exists. If none of these loads, the run is gone."""
     from torchrl_video.media.playback import plays_in_browsers
 
-    paths = [file_of(clip) for clip in contents.present()]
+    paths = [file_of(clip) for clip in contents.present() if not clip._pictures]
     samples: list[str] = []
     for path in paths[:: 1 + len(paths) // _SAMPLE_TRIES]:
         with suppress(OSError, ValueError):

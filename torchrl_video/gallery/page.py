@@ -10,7 +10,10 @@ from string import Template
 from typing import Any
 
 from torchrl_video import system
-from torchrl_video.gallery.catalogue import DOWNLOADS, Catalogue
+from torchrl_video.gallery.catalogue import Catalogue
+from torchrl_video.gallery.copies import encode_copy
+from torchrl_video.runs.sweep import GALLERY_FILES
+from torchrl_video._progress import progress
 from torchrl_video.paths import AnyPath, RemotePath, release
 from torchrl_video.runs.clip import file_of
 from torchrl_video.runs.drafts import draft_folder
@@ -57,23 +60,40 @@ def write_page(runs: Sequence[AnyPath], page: AnyPath) -> Catalogue:
     catalogue = Catalogue(runs, page.parent)
     if isinstance(page, Path):
         _download_clips(catalogue, page.parent)
+    _copy_episodes(catalogue, page.parent)
     with draft_folder(make_run_folder(page.parent)) as folder:
         (folder / PAGE_NAME).write_bytes(render(catalogue.data()))
         put_file(folder / PAGE_NAME, page)
     return catalogue
 
 
+def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
+    """Add the copies that are lacking, and delete those of episodes that are gone."""
+    clips = {page_folder / k: own.clip for k, own in catalogue.files.items() if own.clip._pictures}
+    for target in progress([target for target in clips if not target.exists()], "clip"):
+        try:
+            with draft_folder(make_run_folder(target.parent)) as folder:
+                put_file(encode_copy(clips[target], folder), target)
+        except ValueError as error:
+            catalogue.unread[str(error)] = None
+    folders = {target.parent for target in clips}
+    for parent in {folder.parent for folder in folders}:
+        for folder in set(parent.iterdir()) - folders:
+            if isinstance(folder, Path):
+                shutil.rmtree(folder, ignore_errors=True)
+
+
 def _download_clips(catalogue: Catalogue, page_folder: Path) -> None:
     """Those in a store, to where the page looks for them."""
 
     def download(place: str, file: AnyPath) -> None:
-        system.make_private(page_folder / DOWNLOADS)
+        system.make_private(page_folder / GALLERY_FILES)
         (target := page_folder / place).parent.mkdir(parents=True, exist_ok=True)
         if not target.exists() or target.stat().st_size != file.stat().st_size:
             shutil.copyfile(file, target)
             release(file)
 
-    files = {place: file_of(listed.clip) for place, listed in catalogue.files.items()}
+    files = {k: file_of(own.clip) for k, own in catalogue.files.items() if not own.clip._pictures}
     wanted = {
         k: file for k, file in files.items() if isinstance(file, RemotePath) and file.is_file()
     }

@@ -15,6 +15,7 @@ from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
 from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
+from torchrl_video.gallery.copies import Copies
 from torchrl_video.gallery.page import render, to_json
 from torchrl_video.gallery.secret import secret_of
 from torchrl_video.media.encoding import VIDEO_SUFFIXES
@@ -37,6 +38,7 @@ class GalleryServer(ThreadingHTTPServer):
         self.catalogue = catalogue
         self.home = f"/{secret_of(catalogue.folders)}"
         self._lock = threading.Lock()
+        self.copies = Copies()
         self._identity = os.urandom(8).hex()
         super().__init__(("127.0.0.1", port), _Handler)
 
@@ -52,6 +54,10 @@ class GalleryServer(ThreadingHTTPServer):
             is_ours = server == self._identity
             data = self.catalogue.data(after, reading) if is_ours else self.catalogue.data()
             return data | {"server": self._identity}
+
+    def server_close(self) -> None:
+        super().server_close()
+        self.copies.close()
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A player drops its connection to seek.
@@ -94,7 +100,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND)
         elif self.path.endswith("?curves"):
             self._send_curves(listed)
-        elif (file := _opened(listed)) is not None:
+        elif (file := _opened(listed, self.server.copies)) is not None:
             with file:
                 self._send_file(file, mimetypes.guess_type(path)[0] or "")
         else:
@@ -146,12 +152,13 @@ class _Handler(BaseHTTPRequestHandler):
         return length > 0 and self.command == "GET"
 
 
-def _opened(listed: Listed) -> IO[bytes] | None:
+def _opened(listed: Listed, copies: Copies) -> IO[bytes] | None:
     """A link may have taken a video's place since it was listed."""
     file = file_of(listed.clip)
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         is_video = file.suffix.lower() in VIDEO_SUFFIXES and file.is_file()
-        return file.open("rb") if is_video and not leads_astray(listed.run, file) else None
+        if is_video and not leads_astray(listed.run, file):
+            return copies.open(listed.clip) if listed.clip._pictures else file.open("rb")
     return None
 
 

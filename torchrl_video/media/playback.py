@@ -1,6 +1,6 @@
 """Any video that FFmpeg knows, as a player shows it: in duration, shape, orientation and colour."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, cast
 
@@ -16,12 +16,12 @@ from torchrl_video.media.part import MAX_REORDERING
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import open_video
 from torchrl_video.media.timeline import Timeline, evenly
-from torchrl_video.media.versions import to_rgb, tone_mapper
+from torchrl_video.media.versions import to_rgb
+from torchrl_video.media.colours import is_unusual, unusual_to_rgb
 from torchrl_video.paths import AnyPath
 
 # Without this, FFmpeg reads all fragments of an mp4 first, and refuses it if the last is torn.
 _FROM_THE_START = {"fflags": "+ignidx"}
-_HDR_TRANSFERS = (16, 18)  # PQ and HLG.
 _BROWSER_CODECS = {".mp4": ("h264", "vp9"), ".webm": ("vp8", "vp9"), ".gif": ("gif",)}
 
 
@@ -68,8 +68,11 @@ def played_frames(path: AnyPath) -> Iterator[Pixels]:
 
 def fitting_frames(path: AnyPath) -> Iterator[Pixels]:
     """`played_frames`, for those who keep them all. A small file may stand for any number."""
-    count = probe(path).num_frames
-    for number, frame in enumerate(played_frames(path)):
+    yield from fitting(played_frames(path), probe(path).num_frames, path)
+
+
+def fitting(frames: Iterable[Pixels], count: int, path: AnyPath) -> Iterator[Pixels]:
+    for number, frame in enumerate(frames):
         if not number:
             what = f"The {count:,} frames of {path}"
             remedy = "Take a part or a smaller size with torchrl-video convert"
@@ -79,9 +82,13 @@ def fitting_frames(path: AnyPath) -> Iterator[Pixels]:
 
 def read_frames(path: AnyPath) -> Pixels:
     """Return all frames of a file as one ``(T, H, W, 3)`` array."""
+    return joined(fitting_frames(path), path)
+
+
+def joined(frames: Iterable[Pixels], path: AnyPath) -> Pixels:
     content = bytearray()  # Grows in place, where a list and a stack would take twice the memory.
     shape = None
-    for frame in fitting_frames(path):
+    for frame in frames:
         shape = frame.shape
         content += frame.tobytes()
     if shape is None:
@@ -96,7 +103,7 @@ def _timed_frames(path: AnyPath) -> Iterator[tuple[float, Pixels]]:
         stream: Any = container.streams.video[0]
         for frame in _frames(container, errors):
             if show is None:
-                show, start = _screen(path, stream, frame), frame.time or 0.0
+                show, start = _screen(stream, frame), frame.time or 0.0
             time = time if frame.time is None else frame.time - start
             yield time, show(frame)
     if errors and show is None:
@@ -128,18 +135,17 @@ def _frames(container: InputContainer, errors: list[str]) -> Iterator[av.VideoFr
             yield frame
 
 
-def _screen(path: AnyPath, stream: Any, first: av.VideoFrame) -> Callable[[av.VideoFrame], Pixels]:
+def _screen(stream: Any, first: av.VideoFrame) -> Callable[[av.VideoFrame], Pixels]:
     aspect = stream.sample_aspect_ratio or 1
     size = round(first.width * max(1, aspect)), round(first.height / min(1, aspect))
     is_transposed, across, down = _turn(first)
-    reformatter, to_sdr = VideoReformatter(), None
-    is_hdr = stream.codec_context.color_trc in _HDR_TRANSFERS
-    if is_hdr and (to_sdr := tone_mapper(stream)) is None:
-        warn(f"{path} is HDR, and will look washed out. To tone-map it, install av>=17.")
+    reformatter, context = VideoReformatter(), stream.codec_context
 
     def show(frame: av.VideoFrame) -> Pixels:
-        frame = frame if to_sdr is None else to_sdr(frame)
-        rgb = cast(Pixels, to_rgb(reformatter, frame, size).to_ndarray())
+        if is_unusual(frame, context):
+            rgb = unusual_to_rgb(reformatter, frame, context, size)
+        else:
+            rgb = cast(Pixels, to_rgb(reformatter, frame, size).to_ndarray())
         return (rgb.swapaxes(0, 1) if is_transposed else rgb)[::down, ::across]
 
     return show

@@ -51,24 +51,6 @@ def to_rgb(
     return reformatter.reformat(frame, *size, "rgb24", **options)
 
 
-def tone_mapper(stream: Any) -> Callable[[av.VideoFrame], av.VideoFrame] | None:
-    """Maps a stream's HDR frames to RGB in BT.709. Before 17, a graph cannot do without threads."""
-    if _MAJOR < 17:
-        return None
-    graph: Any = av.filter.Graph()
-    graph.threads = 1
-    mapping = "out_transfer=bt709:out_primaries=bt709:intent=relative_colorimetric"
-    filters = [graph.add("scale", mapping), graph.add("format", "rgb24"), graph.add("buffersink")]
-    graph.link_nodes(graph.add_buffer(template=stream), *filters).configure()
-
-    def to_sdr(frame: av.VideoFrame) -> av.VideoFrame:
-        graph.push(frame)
-        mapped: av.VideoFrame = graph.pull()
-        return mapped
-
-    return to_sdr
-
-
 def can_wrap_yuv420(height: int) -> bool:
     """Older releases silently drop two rows of an array whose height is no multiple of 4."""
     planes = np.empty((height * 3 // 2, 2), np.uint8)

@@ -1,6 +1,6 @@
 """A recorded video and what is known about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +13,8 @@ from torchrl_video.runs.curves import Curve
 
 if TYPE_CHECKING:
     import torch
+
+    from torchrl_video.media.pixels import Pixels
 
 
 class Source(NamedTuple):
@@ -76,6 +78,11 @@ class Clip:
     _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
     _original: str | None = field(default=None, repr=False, compare=False)
+    _has_step: bool = field(default=True, repr=False, compare=False)
+    # Decodes a file that does not hold its frames as a person would see them.
+    _pictures: "Callable[[AnyPath], Iterator[Pixels]] | None" = field(
+        default=None, repr=False, compare=False
+    )
     _remote: RemotePath | None = field(default=None, repr=False)
     _run: AnyPath | None = field(default=None, repr=False, compare=False)
     _labels: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
@@ -95,8 +102,8 @@ class Clip:
 
     def _at(self, file: AnyPath | None) -> "Clip":
         if isinstance(file, RemotePath):
-            return changed(self, path=None, _remote=file)
-        return changed(self, path=file, _remote=None)
+            return changed(self, path=None, _remote=file, _pictures=None)
+        return changed(self, path=file, _remote=None, _pictures=None)
 
     def _identity(self, run: AnyPath) -> str:
         """The same for a clip and its converted copies, also once its step is corrected."""
@@ -107,13 +114,15 @@ class Clip:
 
         A video decodes to uint8. A ``.pt`` or ``.memmap`` file keeps the dtype that was logged.
         """
-        from torchrl_video.runs.tensors import read_tensor
+        from torchrl_video.runs.tensors import read_tensor, stacked
 
         if (path := self._file) is None:
             raise ValueError(
                 f"The clip {self.tag!r} has no file: it was not filmed, or went to a logger. "
                 "To keep files, record into a folder or a CSVLogger."
             )
+        if self._pictures is not None:
+            return stacked(self._pictures(path), self.num_frames, path)
         return read_tensor(path, self._bare)
 
     def rewards(self) -> "torch.Tensor | None":
@@ -189,7 +198,7 @@ class Clip:
         """The clip as HTML, at its own frame rate or at ``fps``."""
         from torchrl_video.media.inline import file_figure, frames_figure
 
-        if (path := self._file) is not None and path.suffix not in TENSOR_SUFFIXES:
+        if (path := self._file) and path.suffix not in TENSOR_SUFFIXES and not self._pictures:
             return file_figure(path, title, fps)
         from torchrl_video.frames.sequence import rgb_frames
 

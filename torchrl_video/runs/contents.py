@@ -1,13 +1,13 @@
 """All that a run folder holds, for those who look at it: indexed or not, whole or not."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
 from torchrl_video import system
 from torchrl_video.media.encoding import VIDEO_SUFFIXES, Encoding
-from torchrl_video.paths import AnyPath, is_inside, name_in
+from torchrl_video.paths import AnyPath, is_inside
+from torchrl_video.runs.layouts import read_name
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
@@ -17,7 +17,6 @@ from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 from torchrl_video.runs.listing import Listing
 from torchrl_video.runs.owner import check_is_gone, may_live_elsewhere, owner_of
 
-_NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
 
 
 class Contents:
@@ -43,13 +42,10 @@ class Contents:
     def refresh(self) -> set[str]:
         """Read what was added, and return the identities of the clips that have changed."""
         changed: set[str] = set()
-        if not self._index.lines.is_continued():
+        if not self._is_continued():
             changed = self.identities
             self._start_over()
-        # The files are listed first, since a new clip gets its file before its entry.
-        paths = self._listing.refresh() + self._index.refresh()
-        paths += [path for path, stamp in self._unindexed.items() if _stamp(path) != stamp]
-        for path in dict.fromkeys(paths):
+        for path in dict.fromkeys(self._changed_files()):
             if (old := self._found.pop(path, None)) is not None:
                 changed.add(identity := old.clip._identity(self.run))
                 self._copies[identity].remove(old)
@@ -58,6 +54,24 @@ class Contents:
                 self._copies[identity].append(new)
                 self._found[path] = new
         return changed
+
+    def _is_continued(self) -> bool:
+        return self._index.lines.is_continued()
+
+    def _changed_files(self) -> list[AnyPath]:
+        # The files are listed first, since a new clip gets its file before its entry.
+        paths = self._listing.refresh() + self._index.refresh()
+        return paths + [path for path, stamp in self._unindexed.items() if _stamp(path) != stamp]
+
+    def _entry(self, path: AnyPath) -> Timed | None:
+        return self._index.get(path)
+
+    def _has(self, path: AnyPath) -> bool:
+        return self._listing.has(path)
+
+    def _covers(self, path: AnyPath) -> bool:
+        """Whether a file without an entry is a clip."""
+        return is_inside(path, self.run / "videos")
 
     @property
     def identities(self) -> set[str]:
@@ -94,10 +108,11 @@ class Contents:
     def best_copy(self, identity: str) -> Timed | None:
         """Of a clip and its converted copies, the newest of those that play best."""
 
-        def merit(copy: Timed) -> tuple[bool, bool, bool, int]:
+        def merit(copy: Timed) -> tuple[int, ...]:
             suffix = copy.path.suffix
             return (
                 copy.path not in self.missing,
+                copy.clip._pictures is not None,
                 suffix in VIDEO_SUFFIXES,
                 suffix != ".gif",
                 copy.time,
@@ -115,22 +130,21 @@ class Contents:
         self.missing.discard(path)
         self._unindexed.pop(path, None)
         self._unreadable.pop(path, None)
+        if (timed := self._entry(path)) is None and not self._covers(path):
+            return None
         if leads_astray(self.run, path):
             self._unreadable[path] = astray(path)
             return None
-        if (timed := self._index.get(path)) is not None:
-            if not self._listing.has(path):
+        if timed is not None:
+            if not self._has(path):
                 self.missing.add(path)
             return timed
-        if not is_inside(path, self.run / "videos") or (stamp := _stamp(path)) is None:
+        if (stamp := _stamp(path)) is None:
             return None
         self._unindexed[path] = stamp
         return Timed(stamp[0], self._guess(path))
 
     def _guess(self, path: AnyPath) -> Clip:
-        name = name_in(self.run / "videos", path).removesuffix(path.suffix)
-        match = _NAME.fullmatch(name)
-        tag, step = (match[1], int(match[2])) if match else (name, 0)
         fps, count = None, 0
         if path.suffix in VIDEO_SUFFIXES:
             from torchrl_video.media.playback import probe  # FFmpeg is slow to load.
@@ -139,8 +153,20 @@ class Contents:
                 fps, count, _ = probe(path)
             except (ValueError, OSError) as error:
                 self._unreadable[path] = str(error)
-        rate = fps or Encoding.fps
-        return Clip(tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))._at(path)
+        return clip_by_name(self.run, path, fps, count)
+
+
+def clip_by_name(run: AnyPath, path: AnyPath, fps: float | None, count: int) -> Clip:
+    tag, step, episode = read_name(run, path)
+    return Clip(
+        tag=tag,
+        step=step or 0,
+        _has_step=step is not None,
+        episode=episode,
+        num_frames=count,
+        fps=fps or Encoding.fps,
+        source=Source(""),
+    )._at(path)
 
 
 def _in_order(found: Iterable[Timed]) -> list[Clip]:

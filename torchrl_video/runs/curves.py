@@ -2,6 +2,7 @@
 
 import base64
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -22,16 +23,23 @@ class Place(NamedTuple):
     length: int
 
 
+class Computed(NamedTuple):
+    """``length`` values that are worked out when they are needed."""
+
+    read: Callable[[], bytes]
+    length: int
+
+
 class Curve(NamedTuple):
     """Little-endian float32 values, ``width`` for each frame, in memory or in a file."""
 
-    content: bytes | Place
+    content: bytes | Place | Computed
     width: int = 1
 
     @property
     def length(self) -> int:
         """The number of all values."""
-        return self.content.length if isinstance(self.content, Place) else len(self.content) // 4
+        return len(self.content) // 4 if isinstance(self.content, bytes) else self.content.length
 
     def to_text(self) -> str:
         return base64.b64encode(self.read()).decode()
@@ -42,7 +50,7 @@ class Curve(NamedTuple):
 
     def read(self) -> bytes:
         if not isinstance(place := self.content, Place):
-            return place
+            return place if isinstance(place, bytes) else place.read()
         if leads_astray(place.path.parent.parent, place.path):
             raise ValueError(astray(place.path))
         with place.path.open("rb") as file:

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from torchrl_video.media.encoding import TENSOR_SUFFIXES, VIDEO_SUFFIXES
@@ -11,24 +11,47 @@ from torchrl_video.paths import AnyPath, RemotePath
 _CLOCK_TICK = 2.0  # For so long, a folder may change again and keep its time of change.
 
 
+class Watch:
+    """Tells when a folder needs to be listed again."""
+
+    def __init__(self, folder: AnyPath) -> None:
+        self._folder = folder
+        self._stamp: tuple[int, int] | None = None
+        self._stamped_at, self._is_settled = 0.0, False
+
+    def may_have_changed(self) -> bool:
+        if isinstance(self._folder, RemotePath):
+            return True
+        try:
+            status, now = self._folder.stat(), time.monotonic()
+        except OSError:
+            was_there, self._stamp = self._stamp is not None, None
+            return was_there
+        if (stamp := (status.st_ino, status.st_mtime_ns)) != self._stamp:
+            self._stamp, self._stamped_at = stamp, now
+        elif self._is_settled:
+            return False
+        self._is_settled = now - self._stamped_at > _CLOCK_TICK
+        return True
+
+
 @dataclass
 class _Folder:
+    watch: Watch
     is_tree: bool
     names: set[str] = field(default_factory=set)
-    stamp: tuple[int, int] | None = None
-    stamped_at: float = 0.0
-    is_settled: bool = False
 
 
 class Listing:
-    """Covers all beneath ``top``, and the folder of any file that it is asked about."""
+    """Covers ``tops``, the subfolders that it ``enters``, and that of any file it is asked about."""
 
-    def __init__(self, top: AnyPath) -> None:
-        self._folders = {top: _Folder(is_tree=True)}
+    def __init__(self, *tops: AnyPath, enters: Callable[[AnyPath], bool] = bool) -> None:
+        self._folders = {top: _Folder(Watch(top), is_tree=True) for top in tops}
+        self._enters = enters
 
     def has(self, path: AnyPath) -> bool:
         if (parent := path.parent) not in self._folders:
-            self._folders[parent] = _Folder(is_tree=False)
+            self._folders[parent] = _Folder(Watch(parent), is_tree=False)
         # A file may be newer than the last listing.
         if path.name not in (names := self._folders[parent].names) and _is_file(path):
             names.add(path.name)
@@ -39,14 +62,15 @@ class Listing:
         changed, waiting = [], list(self._folders)
         while waiting:
             folder = self._folders[path := waiting.pop()]
-            if (found := _list_if_changed(path, folder)) is not None:
-                names, subfolders = found
+            if folder.watch.may_have_changed():
+                names, subfolders = _sort_out(path, _entries(path))
                 changed += [path / name for name in sorted(names ^ folder.names)]
                 folder.names = names
-                for subfolder in subfolders if folder.is_tree else ():
+                for subfolder in filter(self._enters, subfolders) if folder.is_tree else ():
                     if subfolder not in self._folders:
                         waiting.append(subfolder)
-                    self._folders.setdefault(subfolder, _Folder(True)).is_tree = True
+                        self._folders[subfolder] = _Folder(Watch(subfolder), True)
+                    self._folders[subfolder].is_tree = True
         return changed
 
 
@@ -54,21 +78,13 @@ def _is_file(path: AnyPath) -> bool:
     return path.is_file() if isinstance(path, RemotePath) else os.path.isfile(path)
 
 
-def _list_if_changed(path: AnyPath, folder: _Folder) -> tuple[set[str], list[AnyPath]] | None:
+def _entries(path: AnyPath) -> Sequence[RemotePath | os.DirEntry[str]]:
     if isinstance(path, RemotePath):
-        return _sort_out(path, list(path.iterdir()))
+        return list(path.iterdir())
     try:
-        status, now = path.stat(), time.monotonic()
-        if (stamp := (status.st_ino, status.st_mtime_ns)) != folder.stamp:
-            folder.stamp, folder.stamped_at = stamp, now
-        elif folder.is_settled:
-            return None
-        folder.is_settled = now - folder.stamped_at > _CLOCK_TICK
-        entries = list(os.scandir(path))
+        return list(os.scandir(path))
     except OSError:
-        folder.stamp = None
-        return set(), []
-    return _sort_out(path, entries)
+        return []
 
 
 def _sort_out(

@@ -2,12 +2,14 @@
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import torch
 
 from torchrl_video.media.encoding import TensorShape
-from torchrl_video.media.playback import read_frames
+from torchrl_video.media.playback import fitting, joined, read_frames
+from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.raw import map_raw
 from torchrl_video.paths import AnyPath
 
@@ -37,6 +39,11 @@ def read_tensor(path: AnyPath, bare: TensorShape | None = None) -> torch.Tensor:
         )
     mapped = torch.from_file(os.fspath(path), shared=False, size=count, dtype=dtype)
     return mapped.view(bare.shape).flatten(0, -4)
+
+
+def stacked(frames: Iterable[Pixels], count: int, path: AnyPath) -> torch.Tensor:
+    """The ``count`` frames of a file as ``(T, C, H, W)``."""
+    return torch.from_numpy(joined(fitting(frames, count, path), path)).permute(0, 3, 1, 2)
 
 
 def plain_dtype(name: str) -> torch.dtype | None:

@@ -7,7 +7,8 @@ from pathlib import Path
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents, is_orphaned
+from torchrl_video.runs.contents import is_orphaned
+from torchrl_video.episode_files.contents import Watchable
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.fields import DAMAGE
 from torchrl_video.runs.index import Timed
@@ -15,7 +16,7 @@ from torchrl_video.states.description import Description
 from torchrl_video.states.files import FOLDER, SUFFIX, read_description
 
 
-class ContentsWithWaiting(Contents):
+class ContentsWithWaiting(Watchable):
     """The file of a clip that waits is that of its states, or the description of a dead draft.
 
     Attributes:
