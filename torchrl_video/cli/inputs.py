@@ -3,20 +3,17 @@
 import math
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from itertools import islice
 
-from torchrl_video.episode_files.manifest import NAME, Manifest
 from torchrl_video.episode_files.clips import camera_clip, clips_of
 from torchrl_video.episode_files.contents import Watchable
-from torchrl_video.episodes.pictures import pictures
-from torchrl_video.episodes.stored import StoredEpisode
+from torchrl_video.episode_files.manifest import NAME, Manifest
 from torchrl_video.frames.layout import guess_layout
 from torchrl_video.frames.sequence import rgb_frames
-from torchrl_video.media.encoding import TENSOR_SUFFIXES, Encoding, TensorShape
+from torchrl_video.media.encoding import TENSOR_SUFFIXES, TensorShape
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.playback import played_frames, probe
 from torchrl_video.paths import AnyPath
-from torchrl_video.runs.clip import Clip, Source, file_of
+from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents, clip_by_name
 
 

@@ -91,7 +91,9 @@ class ReelFrames:
             pen.line((left, y, right, y), lettering.FAINT, 2)
             for other, place in zip(series.clips, places, strict=True):
                 x = left + (right - left) * (place - first) / (last - first or 1)
-                colour = lettering.BLUE if place <= places[series.clips.index(clip)] else lettering.FAINT
+                colour = (
+                    lettering.BLUE if place <= places[series.clips.index(clip)] else lettering.FAINT
+                )
                 radius = 5 if other is clip else 3
                 pen.ellipse((x - radius, y - radius, x + radius, y + radius), colour)
         return pane

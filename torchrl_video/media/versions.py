@@ -1,6 +1,5 @@
 """All that differs between the releases of PyAV."""
 
-from collections.abc import Callable
 from typing import Any
 
 import av

@@ -6,17 +6,16 @@ from pathlib import Path
 
 from torchrl_video import system
 from torchrl_video.media.encoding import VIDEO_SUFFIXES, Encoding
-from torchrl_video.paths import AnyPath, is_inside
-from torchrl_video.runs.layouts import read_name
+from torchrl_video.paths import AnyPath, is_inside, name_in
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.index import Timed
 from torchrl_video.runs.index_reader import Index
+from torchrl_video.runs.layouts import read_name
 from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 from torchrl_video.runs.listing import Listing
 from torchrl_video.runs.owner import check_is_gone, may_live_elsewhere, owner_of
-
 
 
 class Contents:
@@ -159,6 +158,7 @@ class Contents:
 def clip_by_name(run: AnyPath, path: AnyPath, fps: float | None, count: int) -> Clip:
     tag, step, episode = read_name(run, path)
     return Clip(
+        id=name_in(run, path),
         tag=tag,
         step=step or 0,
         _has_step=step is not None,

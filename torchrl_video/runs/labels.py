@@ -49,7 +49,9 @@ def label(clips: Clip | Iterable[Clip], /, **fields: bool | float | str | None) 
             )
         subjects[clip._run].append(subject_of(clip))
     for run, ids in subjects.items():
-        add_labels(folder := make_run_folder(run if isinstance(run, Path) else str(run)), ids, fields)
+        add_labels(
+            folder := make_run_folder(run if isinstance(run, Path) else str(run)), ids, fields
+        )
         uploads.flush(folder)
         refresh(run)
 
@@ -62,7 +64,10 @@ def subject_of(clip: Clip) -> str:
 def checked(fields: Fields) -> dict[str, Any]:
     if not fields:
         raise TypeError("Name at least one label, as in success=True or task='open the door'.")
-    plain = {name: own.item() if np.ndim(own) == 0 and hasattr(own, "item") else own for name, own in fields.items()}
+    plain = {
+        name: own.item() if np.ndim(own) == 0 and hasattr(own, "item") else own
+        for name, own in fields.items()
+    }
     for name, value in plain.items():
         if name in ("success", "discard") and not isinstance(value, bool | None):
             raise TypeError(f"{name} must be true or false, got {value!r}.")
@@ -105,7 +110,9 @@ class Labels:
 
     def refresh(self) -> set[str]:
         """Return the ids whose labels have changed."""
-        paths: list[AnyPath] = [path for path in self.run.glob(f"{FOLDER}/*.jsonl") if path.is_file()]
+        paths: list[AnyPath] = [
+            path for path in self.run.glob(f"{FOLDER}/*.jsonl") if path.is_file()
+        ]
         stamps = {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in paths}
         if stamps == self._stamps:
             return set()
@@ -116,10 +123,13 @@ class Labels:
         for line in sorted(lines, key=lambda line: line.time):
             for subject in line.ids:
                 said[subject].update(line.fields)
-        self._stamps, self.by_id = stamps, {
-            subject: {name: value for name, value in own.items() if value is not None}
-            for subject, own in said.items()
-        }
+        self._stamps, self.by_id = (
+            stamps,
+            {
+                subject: {name: value for name, value in own.items() if value is not None}
+                for subject, own in said.items()
+            },
+        )
         return {key for key in before | self.by_id if before.get(key) != self.by_id.get(key)}
 
     def applied(self, clip: Clip) -> Clip:

@@ -62,7 +62,9 @@ def label_runs(
     meanings = Counter(setting for setting, _ in set(zip(settings, whole, strict=True)))
     rest = "default" if any(settings) else "all seeds"
     return [
-        Label(name, name if text is None else own.strip(_SEPARATORS) if meanings[s] > 1 else s or rest)
+        Label(
+            name, name if text is None else own.strip(_SEPARATORS) if meanings[s] > 1 else s or rest
+        )
         for name, s, own, (text, _) in zip(names, settings, whole, jobs, strict=True)
     ]
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from torchrl_video.media.encoding import TensorShape
-from torchrl_video.media.playback import fitting, joined, read_frames
 from torchrl_video.media.pixels import Pixels
+from torchrl_video.media.playback import fitting, joined, read_frames
 from torchrl_video.media.raw import map_raw
 from torchrl_video.paths import AnyPath
 

@@ -4,11 +4,11 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
+from torchrl_video.episode_files.contents import Watchable
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.contents import is_orphaned
-from torchrl_video.episode_files.contents import Watchable
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.fields import DAMAGE
 from torchrl_video.runs.index import Timed

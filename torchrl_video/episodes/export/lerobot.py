@@ -116,7 +116,9 @@ class _StepTable:
         flags = source.success_flags
         has_flags = any(flags.values())
         self._has_success = all(
-            flag or "success" in episode.clip._labels or (has_flags and episode.clip.success is None)
+            flag
+            or "success" in episode.clip._labels
+            or (has_flags and episode.clip.success is None)
             for episode, flag in flags.items()
         )
         layouts = {frozenset(stored_keys(episode.manifest)) for episode in source.episodes}
