@@ -11,11 +11,14 @@ from typing import NamedTuple
 
 from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain, complain_of
+from torchrl_video.episode_files.contents import Watchable
+from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.paths import AnyPath, absolute
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.results import Results, standing
-from torchrl_video.runs.sweep import find_runs, label_runs
+from torchrl_video.runs.settings import label_runs
+from torchrl_video.runs.sweep import find_runs, in_natural_order
 
 _PLACES = {"best": 1.0, "median": 0.5, "worst": 0.0}
 _NOTABLY_SHORT = 0.9
@@ -63,7 +66,7 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
     from torchrl_video.cli import inputs
 
     places: list[tuple[AnyPath | None, Clip | None]] = []
-    read = cache(Contents)
+    read = cache(Watchable)
     for source in map(absolute, options.sources):
         if not source.exists():
             raise FileNotFoundError(f"{source} does not exist.")
@@ -74,7 +77,7 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
         else:
             places += [(run, None) for run in find_runs([source.resolve()])]
     runs = list(dict.fromkeys(run for run, _ in places if run is not None))
-    labels = dict(zip(runs, label_runs(runs), strict=True)) if len(runs) > 1 else {}
+    labels = dict(zip(runs, label_runs(runs, complain), strict=True)) if len(runs) > 1 else {}
     judged = {run: _judged(read(run)) for run in runs}
     whole = {run: judged[run] for run, clip in places if run is not None and clip is None}
     if options.where and not whole:
@@ -97,7 +100,7 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
 def _judged(contents: Contents) -> _Run:
     results = Results(contents.run, contents.clips)
     complain_of(contents.problems + results.problems)
-    files = {clip._file for clip in contents.present()}
+    files = {clip._file for clip in contents.present() if file_of(clip).name != NAME}
     return _Run(results, [clip for clip in results.clips if clip._file in files])
 
 
@@ -118,6 +121,8 @@ def _choose_in_runs(
     tags = Counter(clip.tag for run in runs.values() for clip in run.present)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
+    if options.tag is None and not any(step_of(c) for run in runs.values() for c in run.present):
+        return {path: _by_name(run.present, options) for path, run in runs.items() if run.present}
     tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
     if tag not in tags:
         raise ValueError(
@@ -157,9 +162,23 @@ def _candidates(
     settled = {path: clips for path, clips in fittest.items() if not clips[0].pending}
     candidates: dict[AnyPath, dict[int, list[Clip]]] = defaultdict(dict)
     for path, clips in (settled or fittest).items():
-        for clip in sorted(clips, key=lambda clip: clip.step):
-            candidates[path].setdefault(clip.step, []).append(clip)
+        for clip in sorted(clips, key=_place):
+            candidates[path].setdefault(_place(clip), []).append(clip)
     return candidates
+
+
+def _place(clip: Clip) -> int:
+    """Another tool may have named only the episode."""
+    return clip.step if clip._has_step else clip.episode or 0
+
+
+def _by_name(clips: list[Clip], options: argparse.Namespace) -> Series:
+    """Of videos that have only their names, some from first to last."""
+    clips = sorted(clips, key=lambda clip: in_natural_order(clip.tag))
+    if not (clips := [clip for clip in clips if clip.num_frames or _opens(clip)]):
+        raise ValueError("No video can be read.")
+    chosen = [clips[place] for place in _spread(list(range(len(clips))), options.clips)]
+    return Series(None, chosen, [None] * len(chosen))
 
 
 def _unfitness(clip: Clip) -> tuple[bool, ...]:
@@ -195,6 +214,8 @@ def _note(clips: list[Clip], pick: str) -> str | None:
 
 def step_of(clip: Clip) -> str:
     """Such as "step 1,000", with a word for an episode that is in no mean there."""
+    if not clip._has_step:
+        return "" if clip.episode is None else f"episode {clip.episode:,}"
     if (word := standing(clip)) in (None, "counted"):
         return f"step {clip.step:,}"
     return "step pending" if clip.pending else f"step {clip.step:,} ({word})"

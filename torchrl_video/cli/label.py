@@ -13,11 +13,11 @@ from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain_of, counted, say
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
-from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.labels import checked, label, subject_of
 from torchrl_video.runs.outcomes import Outcomes
 from torchrl_video.runs.sweep import find_runs
+from torchrl_video.states.waiting import ContentsWithWaiting
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> bool:
 
 def _all_of(run: AnyPath) -> list[Clip]:
     """Its clips and stored episodes, and the episodes that have neither."""
-    contents = Contents(run)
+    contents = ContentsWithWaiting(run)
     contents.check_is_known()
     outcomes = Outcomes(run, contents.clips)
     tables = list(outcomes.tables())

@@ -21,6 +21,7 @@ from torchrl_video.runs.folder import index_clip, make_run_folder
 from torchrl_video.runs.index_reader import existing_run, read_index
 from torchrl_video.runs.labels import subject_of
 from torchrl_video.runs.outcomes import Outcomes
+from torchrl_video.stores.outbox import IN_PARTS
 from torchrl_video.stores.requests import request
 
 
@@ -40,7 +41,11 @@ def run(options: argparse.Namespace) -> bool:
     videos, problems = read_index(top)
     stored = _stored(top, problems)
     outcomes = Outcomes(top, recorded := [*videos, *stored.values()])
-    present = [clip for clip in outcomes.judge(recorded) if (file := file_of(clip)) in stored or file.is_file()]
+    present = [
+        clip
+        for clip in outcomes.judge(recorded)
+        if (file := file_of(clip)) in stored or file.is_file()
+    ]
     complain_of(problems + list(outcomes.problems))
     if outcomes.labels.problems and options.where:
         raise ValueError("Some labels cannot be read, so --where might choose wrongly. Mend them.")
@@ -73,7 +78,11 @@ def _stored(run: AnyPath, problems: list[str]) -> dict[AnyPath, Clip]:
             if folder.is_symlink() or leads_astray(run, folder):
                 raise ValueError(astray(folder))
             manifest = Manifest.read(folder)
-            if other := {file.name for file in folder.iterdir()} - {NAME, *manifest.files}:
+            if other := {file.name for file in folder.iterdir()} - {
+                NAME,
+                IN_PARTS,
+                *manifest.files,
+            }:
                 raise ValueError(f"{folder} is left alone, as {min(other)} is no part of it.")
         except ValueError as error:
             problems.append(str(error))
@@ -95,13 +104,18 @@ def _but_last(clips: list[Clip], spared: int | None) -> list[Clip]:
 def _delete(path: AnyPath) -> None:
     if not isinstance(path, Path):
         # One by one, since a store's own rm takes a name such as run[1] for a pattern.
-        for file in [path] if path.is_file() else sorted(path.iterdir(), key=lambda file: file.name == NAME):
+        for file in [path] if path.is_file() else sorted(path.iterdir(), key=_in_deleting_order):
             request(str(file), lambda store, key: store.rm_file(key))
     elif path.is_dir():
         with draft_folder(path.parent) as trash:  # So that no reader finds half an episode.
             path.rename(trash / path.name)
     else:
         path.unlink(missing_ok=True)
+
+
+def _in_deleting_order(file: AnyPath) -> tuple[bool, bool]:
+    """Readers pass over an episode that has the mark and no manifest."""
+    return file.name == IN_PARTS, file.name != NAME
 
 
 def _size(size: int) -> str:

@@ -14,9 +14,9 @@ from torchrl_video.paths import AnyPath
 from torchrl_video.runs.episodes import read_outcomes
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.seeds import Row, over_seeds
+from torchrl_video.runs.settings import label_runs
 from torchrl_video.runs.summary import summarize_tables
 from torchrl_video.runs.sweep import find_runs
-from torchrl_video.runs.settings import label_runs
 
 _OF_A_SWEEP = ("setting", "seeds", "success_spread", "return_spread")
 

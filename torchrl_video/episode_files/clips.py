@@ -29,8 +29,6 @@ def camera_clip(folder: AnyPath, manifest: Manifest, name: str | None) -> Clip:
     return changed(clip, _pictures=stored_pictures)
 
 
-
-
 def clips_of(folder: AnyPath) -> list[Clip]:
     """The file of an episode without images is its manifest."""
     manifest = Manifest.read(folder)

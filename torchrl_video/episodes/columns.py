@@ -9,8 +9,6 @@ from torchrl_video.arrays.host import Array
 from torchrl_video.arrays.keys import Key
 from torchrl_video.episode_files.layout import Column
 from torchrl_video.episode_files.pictures import as_pictures
-from torchrl_video.frames.geometry import tile
-from torchrl_video.frames.layout import guess_layout, is_stacked_last
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.runs.tensors import plain_dtype
 

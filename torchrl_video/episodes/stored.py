@@ -10,10 +10,10 @@ import numpy as np
 
 from torchrl_video._records import changed
 from torchrl_video.episode_files.arrays import ArrayFile
+from torchrl_video.episode_files.clips import camera_clip
 from torchrl_video.episode_files.layout import ROWS
 from torchrl_video.episode_files.manifest import NAME, Manifest, check_file
-from torchrl_video.episode_files.clips import camera_clip
-from torchrl_video.episode_files.names import identity, successor
+from torchrl_video.episode_files.names import successor
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.seeking import IndexedVideo

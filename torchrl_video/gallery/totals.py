@@ -46,7 +46,8 @@ class Totals:
 
     def about_clip(self, identity: str, clip: Clip) -> dict[str, Any]:
         """The clip of an episode is "new" until the next `read`."""
-        return self._judged.get(identity) or ({"standing": "new"} if episode_of(clip) else {})
+        about = self._judged.get(identity) or ({"standing": "new"} if episode_of(clip) else {})
+        return about | {"standing": standing(clip)} if clip._is_discarded else about
 
 
 def _about(clip: Clip) -> dict[str, Any]:

@@ -11,13 +11,13 @@ from av.video.reformatter import VideoReformatter
 
 from torchrl_video._checks import check_read_size
 from torchrl_video._warnings import warn
+from torchrl_video.media.colours import is_unusual, unusual_to_rgb
 from torchrl_video.media.encoding import suffix_of
 from torchrl_video.media.part import MAX_REORDERING
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.reader import open_video
 from torchrl_video.media.timeline import Timeline, evenly
 from torchrl_video.media.versions import to_rgb
-from torchrl_video.media.colours import is_unusual, unusual_to_rgb
 from torchrl_video.paths import AnyPath
 
 # Without this, FFmpeg reads all fragments of an mp4 first, and refuses it if the last is torn.

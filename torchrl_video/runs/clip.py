@@ -227,10 +227,10 @@ def episode_of(clip: Clip) -> str | None:
     """The id of the episode that a clip shows, if it shows one."""
     if clip.env_index is None or clip.episode is None:
         return None
-    if clip.job is None:
+    if clip.job is None and clip._pictures is None:  # Its id is the name of its file.
         return clip.id
     episode = clip.id.partition(".")[0]
-    return episode if is_row_id(episode) or clip.id == episode else None
+    return episode if is_row_id(episode) or clip.id == episode or clip._pictures else None
 
 
 def is_row_id(episode: str) -> bool:

@@ -1,4 +1,4 @@
-"""What people have said of a run's episodes. It is appended beside the data, which never changes."""
+"""What people have said of a run's episodes. It is appended beside the data, and changes none."""
 
 import json
 import math
@@ -49,20 +49,27 @@ def label(clips: Clip | Iterable[Clip], /, **fields: bool | float | str | None) 
             )
         subjects[clip._run].append(subject_of(clip))
     for run, ids in subjects.items():
-        add_labels(folder := make_run_folder(run if isinstance(run, Path) else str(run)), ids, fields)
+        add_labels(
+            folder := make_run_folder(run if isinstance(run, Path) else str(run)), ids, fields
+        )
         uploads.flush(folder)
         refresh(run)
 
 
-def subject_of(clip: Clip) -> str:
-    """The id under which its labels stand."""
-    return episode_of(clip) or clip.id
+def subject_of(clip: Clip, run: AnyPath | None = None) -> str:
+    """The id under which its labels stand. For a file that no index lists, that is its name."""
+    run = run or clip._run
+    assert run is not None
+    return episode_of(clip) or clip.id or clip._identity(run)
 
 
 def checked(fields: Fields) -> dict[str, Any]:
     if not fields:
         raise TypeError("Name at least one label, as in success=True or task='open the door'.")
-    plain = {name: own.item() if np.ndim(own) == 0 and hasattr(own, "item") else own for name, own in fields.items()}
+    plain = {
+        name: own.item() if np.ndim(own) == 0 and hasattr(own, "item") else own
+        for name, own in fields.items()
+    }
     for name, value in plain.items():
         if name in ("success", "discard") and not isinstance(value, bool | None):
             raise TypeError(f"{name} must be true or false, got {value!r}.")
@@ -105,7 +112,9 @@ class Labels:
 
     def refresh(self) -> set[str]:
         """Return the ids whose labels have changed."""
-        paths: list[AnyPath] = [path for path in self.run.glob(f"{FOLDER}/*.jsonl") if path.is_file()]
+        paths: list[AnyPath] = [
+            path for path in self.run.glob(f"{FOLDER}/*.jsonl") if path.is_file()
+        ]
         stamps = {path: (path.stat().st_size, path.stat().st_mtime_ns) for path in paths}
         if stamps == self._stamps:
             return set()
@@ -116,15 +125,18 @@ class Labels:
         for line in sorted(lines, key=lambda line: line.time):
             for subject in line.ids:
                 said[subject].update(line.fields)
-        self._stamps, self.by_id = stamps, {
-            subject: {name: value for name, value in own.items() if value is not None}
-            for subject, own in said.items()
-        }
+        self._stamps, self.by_id = (
+            stamps,
+            {
+                subject: {name: value for name, value in own.items() if value is not None}
+                for subject, own in said.items()
+            },
+        )
         return {key for key in before | self.by_id if before.get(key) != self.by_id.get(key)}
 
     def applied(self, clip: Clip) -> Clip:
         """A clip as it was recorded gets its labels, and knows where further ones go."""
-        fields = self.by_id.get(subject_of(clip), {}) if self.by_id else {}
+        fields = self.by_id.get(subject_of(clip, self.run), {}) if self.by_id else {}
         return with_labels(clip, self.run, fields)
 
     def _read(self, path: AnyPath) -> list[_Line]:
@@ -132,8 +144,13 @@ class Labels:
             self.problems.append(astray(path))
             return []
         lines = []
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            self.problems.append(f"{path} cannot be read ({error.strerror}), and was left out.")
+            return []
         # A line without its end is being written, or a kill has torn it.
-        for number, text in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+        for number, text in enumerate(content.split(b"\n")[:-1], 1):
             try:
                 lines += [_parse(json.loads(text), path)] if text.strip() else []
             except NewerFormat as error:

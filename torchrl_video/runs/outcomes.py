@@ -170,7 +170,9 @@ class Outcomes:
         for place, clip in enumerate(clips):
             if (episode := episode_of(clip)) is not None:
                 places[episode].append(place)
-                judged[place] = changed(judged[place], counted=False, pending=self._is_awaited(clip))
+                judged[place] = changed(
+                    judged[place], counted=False, pending=self._is_awaited(clip)
+                )
         numbers = _numbers_of(places)
         for table in tables or self.tables():
             for row, episode in _episodes_in(table.ledger, table.rows, numbers):
@@ -263,13 +265,17 @@ def _ledger_of(clip: Clip) -> str:
     return clip.id.partition(".")[0].partition("-")[0]
 
 
-def _episodes_in(ledger: AnyLedger, rows: Rows, numbers: dict[str, list[int]]) -> Iterator[tuple[int, str]]:
+def _episodes_in(
+    ledger: AnyLedger, rows: Rows, numbers: dict[str, list[int]]
+) -> Iterator[tuple[int, str]]:
     """The rows that may be among these, with their ids."""
     if isinstance(ledger, ClipLedger):
         for row, number in enumerate(rows["episode"].tolist()):
             yield from ((row, episode_of(clip) or "") for clip in ledger.parts[number])
         return
-    found = np.isin(rows["env"].astype(np.int64) << 32 | rows["episode"], numbers.get(ledger.header.name, []))
+    found = np.isin(
+        rows["env"].astype(np.int64) << 32 | rows["episode"], numbers.get(ledger.header.name, [])
+    )
     for row in found.nonzero()[0].tolist():
         yield row, episode_id(ledger.header.name, rows["env"].item(row), rows["episode"].item(row))
 

@@ -106,13 +106,18 @@ class Source:
             terminated = is_last & bool(manifest.clip.terminated)
             is_cut = is_set(_numbers(entries, ("next", "truncated"), count))
             success = None if flag is None else is_set(_numbers(entries, flag, count))
+            if is_overruled:
+                success = is_last & bool(verdict)
+                if flag in values and flag and flag[1:] not in self.roles.observations:
+                    values[flag] = np.zeros_like(values[flag])
+                    values[flag][success] = 1
             yield Piece(
                 steps,
                 values,
                 reward[:, 0] if reward.shape[1] == 1 else reward,
                 terminated,
                 is_last & (~terminated | is_cut),
-                is_last & bool(verdict) if is_overruled else success,
+                success,
             )
 
     def with_progress(self, what: str) -> Iterator[tuple[int, StoredEpisode]]:

@@ -40,7 +40,7 @@ function toggle([name, value]) {
 }
 
 function send(clip, fields) {
-  const body = JSON.stringify({ run: clip.run.folder, clip: clip.clip_id, fields });
+  const body = JSON.stringify({ run: clip.run.folder, clip: clip.subject, fields });
   sent = sent.then(async () => {
     const trouble = await fetch("labels", {
       method: "POST",
