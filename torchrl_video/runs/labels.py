@@ -48,6 +48,8 @@ def label(clips: Clip | Iterable[Clip], /, **fields: bool | float | str | None) 
                 f"and got {what}. Nothing was labelled."
             )
         subjects[clip._run].append(subject_of(clip))
+    if gone := [run for run in subjects if not run.is_dir()]:
+        raise FileNotFoundError(f"{gone[0]} is gone. List its clips again from where it is now.")
     for run, ids in subjects.items():
         add_labels(
             folder := make_run_folder(run if isinstance(run, Path) else str(run)), ids, fields

@@ -17,15 +17,13 @@ export function bindKeys(actions) {
     // Space presses a button that the keyboard has reached. A card has Enter for that.
     const presses =
       key === " " && !wasClicked && target.matches("summary, [type=checkbox], button:not(.open)");
-    const isOurs = action && !(isTyping || presses || event.ctrlKey || event.metaKey || event.altKey);
+    const isOurs =
+      action && !(isTyping || presses || event.ctrlKey || event.metaKey || event.altKey);
     if (key === " ") isSpaceTaken = isOurs;
     if (!isOurs) return;
     event.preventDefault();
     action(event.shiftKey, event.repeat);
   });
   // Firefox presses a button when Space comes up, whatever became of its way down.
-  addEventListener(
-    "keyup",
-    (event) => event.key === " " && isSpaceTaken && event.preventDefault(),
-  );
+  addEventListener("keyup", (event) => event.key === " " && isSpaceTaken && event.preventDefault());
 }
