@@ -23,15 +23,7 @@ _LONGEST_TEXT = 60
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run folder, or a folder of them")
     parser.add_argument("--tag", help="list only the clips with this tag")
-    parser.add_argument(
-        "--where",
-        action="append",
-        default=[],
-        type=fields.Condition.parse,
-        metavar="CONDITION",
-        help="list only the clips for which this holds, as in success=no, 'return>10' or "
-        "task~red; it may be given several times",
-    )
+    fields.add_where(parser, "list")
     parser.add_argument("--sort", metavar="FIELD", help="a column, or a name in info_keys")
     parser.add_argument("--reverse", action="store_true", help="put the highest or newest first")
     parser.add_argument("--json", action="store_true", help="print a JSON list of the clips")
@@ -41,21 +33,18 @@ def run(options: argparse.Namespace) -> bool:
     top = existing_run(options.run)
     runs = [ContentsWithWaiting(run) for run in find_runs([top])]
     results = [Results(contents.run, contents.clips) for contents in runs]
-    everyone = [clip for own in results for clip in own.clips]
-    absent = {path: "missing" for contents in runs for path in contents.missing}
-    absent |= {path: "waiting" for contents in runs for path in contents.waiting}
-    clips = [clip for clip in everyone if options.tag in (None, clip.tag)]
-    for condition in options.where:
-        get = fields.getter(condition.field, everyone)
-        clips = [clip for clip in clips if condition.holds(get(clip))]
+    gone = {path for contents in runs for path in contents.missing}
+    everyone = [clip for own in results for clip in own.clips if clip._file not in gone]
+    waiting = {path for contents in runs for path in contents.waiting}
+    clips = [c for c in fields.passing(everyone, options.where) if options.tag in (None, c.tag)]
     if options.sort is not None:
         clips = fields.sort(clips, fields.getter(options.sort, everyone), options.reverse)
     elif options.reverse:
         clips.reverse()
     if options.json:
-        print(json.dumps([_entry(clip, absent) for clip in clips], indent=2))
+        print(json.dumps([_entry(clip, waiting) for clip in clips], indent=2))
     elif clips:
-        _print(clips, everyone, absent, top)
+        _print(clips, everyone, waiting, top)
     if not clips:
         tagged = "" if options.tag is None else f" with the tag {options.tag!r}"
         complain(f"{top} has no clips{tagged}{' that pass --where' * bool(options.where)}.")
@@ -64,28 +53,25 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def _entry(clip: Clip, absent: dict[AnyPath, str]) -> dict[str, Any]:
+def _entry(clip: Clip, waiting: set[AnyPath]) -> dict[str, Any]:
     judged = {"counted": clip.counted, "pending": clip.pending, "standing": standing(clip)}
+    judged |= {} if clip._has_step else {"step": None}
     file = file_of(clip)
-    why = {word: absent.get(file) == word for word in ("missing", "waiting")}
-    return {"path": str(file), **describe(clip), **judged, **why}
+    return {"path": str(file), **describe(clip), **judged, "waiting": file in waiting}
 
 
-def _print(
-    clips: list[Clip], everyone: list[Clip], absent: dict[AnyPath, str], top: AnyPath
-) -> None:
+def _print(clips: list[Clip], everyone: list[Clip], waiting: set[AnyPath], top: AnyPath) -> None:
     columns = {}
     for name, get in fields.FIELDS.items():
         values = set(map(get, everyone)) if name in (*_IF_SEVERAL, *_IF_ANY) else set()
         is_of_use = values - {None, "counted"} if name in _IF_ANY else len(values - {""}) > 1
         if name in _ALWAYS or is_of_use:
             columns[name.upper()] = list(map(get, clips))
-    for name in fields.info_names(clips):
+    for name in (name for name in fields.info_names(clips) if name != "discard"):
         title = fields.INFO + name if name.lower() in fields.FIELDS else name
         columns[title] = [_shortened(clip.info.get(name)) for clip in clips]
     columns["FILE"] = [
-        name_in(top, file) + (f" ({absent[file]})" if file in absent else "")
-        for file in map(file_of, clips)
+        name_in(top, file) + " (waiting)" * (file in waiting) for file in map(file_of, clips)
     ]
     rows = [list(columns), *zip(*(map(cell, values) for values in columns.values()), strict=True)]
     print_table(rows, [not any(isinstance(v, str | bool) for v in c) for c in columns.values()])

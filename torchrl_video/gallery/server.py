@@ -1,6 +1,7 @@
-"""Serves the page and its clips on loopback, to those who know the address, and nothing else."""
+"""Serves the page and its clips on loopback, and takes labels, for those who know the address."""
 
 import hmac
+import json
 import mimetypes
 import os
 import re
@@ -14,13 +15,17 @@ from typing import IO, Any
 from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
+from torchrl_video._records import changed
 from torchrl_video.gallery.catalogue import Catalogue, Listed, packed_curves
+from torchrl_video.gallery.copies import Copies
 from torchrl_video.gallery.page import render, to_json
 from torchrl_video.gallery.secret import secret_of
 from torchrl_video.media.encoding import VIDEO_SUFFIXES
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import leads_astray
 from torchrl_video.runs.clip import file_of
+from torchrl_video.runs.fields import DAMAGE
+from torchrl_video.runs.labels import label, subject_of
 
 DEFAULT_PORT = 8765
 
@@ -37,6 +42,7 @@ class GalleryServer(ThreadingHTTPServer):
         self.catalogue = catalogue
         self.home = f"/{secret_of(catalogue.folders)}"
         self._lock = threading.Lock()
+        self.copies = Copies()
         self._identity = os.urandom(8).hex()
         super().__init__(("127.0.0.1", port), _Handler)
 
@@ -52,6 +58,17 @@ class GalleryServer(ThreadingHTTPServer):
             is_ours = server == self._identity
             data = self.catalogue.data(after, reading) if is_ours else self.catalogue.data()
             return data | {"server": self._identity}
+
+    def server_close(self) -> None:
+        super().server_close()
+        self.copies.close()
+
+    def label(self, folder: str, subject: str, fields: dict[str, Any]) -> None:
+        with self._lock:
+            for run, clip in self.catalogue.files.values():
+                if subject_of(clip, run) == subject and str(run) == folder:
+                    return label(changed(clip, _run=run), **fields)
+        raise ValueError("The server has no such clip.")
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A player drops its connection to seek.
@@ -77,14 +94,10 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_GET(self) -> None:
-        home, rest = self.path[: len(self.server.home)], self.path[len(self.server.home) :]
-        path = os.fsdecode(unquote_to_bytes(rest.partition("?")[0]))
-        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
-        elif not hmac.compare_digest(home.encode(), self.server.home.encode()):
-            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed")
-        elif not path:
-            self._begin(HTTPStatus.FOUND, 0, {"Location": f"{home}/"})
+        if (rest := self._admit()) is None:
+            return
+        if not (path := os.fsdecode(unquote_to_bytes(rest.partition("?")[0]))):
+            self._begin(HTTPStatus.FOUND, 0, {"Location": f"{self.server.home}/"})
         elif path == "/":
             self._send_bytes(render(self.server.data()), "text/html; charset=utf-8")
         elif updates := _UPDATES.fullmatch(rest):
@@ -94,7 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_error(HTTPStatus.NOT_FOUND)
         elif self.path.endswith("?curves"):
             self._send_curves(listed)
-        elif (file := _opened(listed)) is not None:
+        elif (file := _opened(listed, self.server.copies)) is not None:
             with file:
                 self._send_file(file, mimetypes.guess_type(path)[0] or "")
         else:
@@ -102,12 +115,39 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
+    def do_POST(self) -> None:
+        """Labels a clip. The reply is what went wrong, if anything did."""
+        if (rest := self._admit()) is None:
+            return
+        size = self.headers.get("Content-Length", "")
+        if rest != "/labels" or not re.fullmatch(r"[0-9]{1,5}", size):
+            self.send_error(HTTPStatus.BAD_REQUEST)
+            return
+        status, text = HTTPStatus.OK, ""
+        try:
+            asked = json.loads(self.rfile.read(int(size)))
+            self.server.label(asked["run"], asked["clip"], asked["fields"])
+        except (OSError, *DAMAGE) as error:
+            status, text = HTTPStatus.BAD_REQUEST, str(error)
+        self._send_bytes(text.encode(errors="replace"), "text/plain; charset=utf-8", status)
+
+    def _admit(self) -> str | None:
+        """What follows the secret in the address. A request without that is refused."""
+        home, rest = self.path[: len(self.server.home)], self.path[len(self.server.home) :]
+        if not _LOCAL_HOST.fullmatch(self.headers.get("Host", "")):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the gallery as 127.0.0.1 or localhost")
+        elif not hmac.compare_digest(home.encode(), self.server.home.encode()):
+            self.send_error(HTTPStatus.FORBIDDEN, "Open the whole address that the command printed")
+        else:
+            return rest
+        return None
+
     def log_message(self, format: str, *args: Any) -> None:
         pass
 
-    def _send_bytes(self, content: bytes, kind: str) -> None:
+    def _send_bytes(self, content: bytes, kind: str, status: HTTPStatus = HTTPStatus.OK) -> None:
         headers = {"Content-Type": kind, "Cache-Control": "no-store"}
-        if self._begin(HTTPStatus.OK, len(content), headers):
+        if self._begin(status, len(content), headers):
             self.wfile.write(content)
 
     def _send_curves(self, listed: Listed) -> None:
@@ -143,15 +183,16 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | always).items():
             self.send_header(name, value)
         self.end_headers()
-        return length > 0 and self.command == "GET"
+        return length > 0 and self.command != "HEAD"
 
 
-def _opened(listed: Listed) -> IO[bytes] | None:
+def _opened(listed: Listed, copies: Copies) -> IO[bytes] | None:
     """A link may have taken a video's place since it was listed."""
     file = file_of(listed.clip)
-    with suppress(OSError):
+    with suppress(OSError, ValueError):
         is_video = file.suffix.lower() in VIDEO_SUFFIXES and file.is_file()
-        return file.open("rb") if is_video and not leads_astray(listed.run, file) else None
+        if is_video and not leads_astray(listed.run, file):
+            return copies.open(listed.clip) if listed.clip._pictures else file.open("rb")
     return None
 
 

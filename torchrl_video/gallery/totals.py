@@ -4,9 +4,8 @@ import math
 from typing import Any
 
 from torchrl_video.runs.changes import Before
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, episode_of
 from torchrl_video.runs.contents import Contents
-from torchrl_video.runs.outcomes import episode_of
 from torchrl_video.runs.progress import Points, Progress, SplitProgress
 from torchrl_video.runs.results import DetailedResults, standing
 from torchrl_video.runs.scalars import Stamps, read_scalar, scalar_files
@@ -81,7 +80,8 @@ class Totals:
 
     def about_clip(self, identity: str, clip: Clip) -> dict[str, Any]:
         """The clip of an episode is "new" until the next `read`."""
-        return self._judged.get(identity) or ({"standing": "new"} if episode_of(clip) else {})
+        about = self._judged.get(identity) or ({"standing": "new"} if episode_of(clip) else {})
+        return about | {"standing": standing(clip)} if clip._is_discarded else about
 
 
 def _about(clip: Clip, before: Before | None) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """A recorded video and what is known about it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,6 +13,8 @@ from torchrl_video.runs.curves import Curve
 
 if TYPE_CHECKING:
     import torch
+
+    from torchrl_video.media.pixels import Pixels
 
 
 class Source(NamedTuple):
@@ -37,7 +39,7 @@ class Clip:
         episode_length: The number of the episode's steps.
         terminated: Whether the episode reached a terminal state.
         success: What its ``success_key`` said, or ``None`` if there is none.
-        info: What ``info_keys`` has gathered of the episode.
+        info: What ``info_keys`` has gathered of the episode, and its labels.
         complete: False if the clip shows only a part of its episode or window, or if its
             process was killed while it was open.
         source: The host, distributed rank and worker that recorded it.
@@ -76,7 +78,14 @@ class Clip:
     _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)
     _bare: TensorShape | None = field(default=None, repr=False, compare=False)
     _original: str | None = field(default=None, repr=False, compare=False)
+    _has_step: bool = field(default=True, repr=False, compare=False)
+    # Decodes a file that does not hold its frames as a person would see them.
+    _pictures: "Callable[[AnyPath], Iterator[Pixels]] | None" = field(
+        default=None, repr=False, compare=False
+    )
     _remote: RemotePath | None = field(default=None, repr=False)
+    _run: AnyPath | None = field(default=None, repr=False, compare=False)
+    _labels: Mapping[str, Any] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def url(self) -> str | None:
@@ -87,10 +96,14 @@ class Clip:
     def _file(self) -> AnyPath | None:
         return self.path or self._remote
 
+    @property
+    def _is_discarded(self) -> bool:
+        return bool(self._labels.get("discard"))
+
     def _at(self, file: AnyPath | None) -> "Clip":
         if isinstance(file, RemotePath):
-            return changed(self, path=None, _remote=file)
-        return changed(self, path=file, _remote=None)
+            return changed(self, path=None, _remote=file, _pictures=None)
+        return changed(self, path=file, _remote=None, _pictures=None)
 
     def _identity(self, run: AnyPath) -> str:
         """The same for a clip and its converted copies, also once its step is corrected."""
@@ -101,13 +114,15 @@ class Clip:
 
         A video decodes to uint8. A ``.pt`` or ``.memmap`` file keeps the dtype that was logged.
         """
-        from torchrl_video.runs.tensors import read_tensor
+        from torchrl_video.runs.tensors import read_tensor, stacked
 
         if (path := self._file) is None:
             raise ValueError(
                 f"The clip {self.tag!r} has no file: it was not filmed, or went to a logger. "
                 "To keep files, record into a folder or a CSVLogger."
             )
+        if self._pictures is not None:
+            return stacked(self._pictures(path), self.num_frames, path)
         return read_tensor(path, self._bare)
 
     def rewards(self) -> "torch.Tensor | None":
@@ -183,7 +198,7 @@ class Clip:
         """The clip as HTML, at its own frame rate or at ``fps``."""
         from torchrl_video.media.inline import file_figure, frames_figure
 
-        if (path := self._file) is not None and path.suffix not in TENSOR_SUFFIXES:
+        if (path := self._file) and path.suffix not in TENSOR_SUFFIXES and not self._pictures:
             return file_figure(path, title, fps)
         from torchrl_video.frames.sequence import rgb_frames
 
@@ -206,3 +221,18 @@ Caption = str | Callable[[Clip], str | None] | None
 def file_of(clip: Clip) -> AnyPath:
     assert clip._file is not None
     return clip._file
+
+
+def episode_of(clip: Clip) -> str | None:
+    """The id of the episode that a clip shows, if it shows one."""
+    if clip.env_index is None or clip.episode is None:
+        return None
+    if clip.job is None and clip._pictures is None:  # Its id is the name of its file.
+        return clip.id
+    episode = clip.id.partition(".")[0]
+    return episode if is_row_id(episode) or clip.id == episode or clip._pictures else None
+
+
+def is_row_id(episode: str) -> bool:
+    _, *numbers = episode.split("-")
+    return len(numbers) == 2 and all(n.isdecimal() and len(n) < 10 for n in numbers)

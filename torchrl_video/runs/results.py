@@ -57,6 +57,8 @@ class DetailedResults(Results):
 
 def standing(clip: Clip) -> str | None:
     """A word for what has been judged of a clip's episode, if it shows one."""
+    if clip._is_discarded:
+        return "discarded"
     if clip.counted is None:
         return None
     if clip.pending or clip.counted:

@@ -21,10 +21,7 @@ export function toClip(entry, id, run) {
     isFinished: entry.outcome !== "unfinished",
     // It does not show how an episode of its step came out. A pending clip has no step.
     isAside: Boolean(mark(entry) || entry.goes_on),
-    kind:
-      ["missing", "waiting"].find((trouble) => entry[trouble]) ??
-      KINDS[entry.file.split(".").pop()] ??
-      "tensor",
+    kind: (entry.waiting ? "waiting" : null) ?? KINDS[entry.file.split(".").pop()] ?? "tensor",
   });
   for (const [name, value] of Object.entries(entry.info ?? {})) {
     clip[INFO + name] = typeof value === "object" ? NOT_FINITE[value.float] : value;
@@ -70,6 +67,7 @@ export function describe(clip, fields) {
 const MEANINGS = {
   pending: "It waits for the step of a dump, and is in no point of the plot.",
   leftover: "It was cut short, and is in no mean.",
+  discarded: "A label leaves it out of datasets, exports and means.",
   replaced: "A later job has repeated its step, so it is in no mean.",
   new: "It joins the plot when the run's episodes are next read.",
 };

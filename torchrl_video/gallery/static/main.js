@@ -6,8 +6,9 @@ import { showCommands } from "#commands.js";
 import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
 import { byId, make, tell } from "#dom.js";
 import { Filters } from "#filters.js";
-import { followTheme, showConnection, showHeader, showMissingRuns } from "#header.js";
+import { followTheme, showHeader, showMissingRuns } from "#header.js";
 import { bindKeys } from "#keys.js";
+import { labelKeys, showLabels } from "#labels.js";
 import { library } from "#library.js";
 import { ClipList } from "#list.js";
 import { clamp } from "#numbers.js";
@@ -16,9 +17,7 @@ import { Plot } from "#plot.js";
 import { filtered, sorted } from "#query.js";
 import { showSameSeed } from "#seeds.js";
 import { saveFrame } from "#snapshot.js";
-
-const POLL_MS = 2000;
-const POLL_TIMEOUT_MS = 60000;
+import { poll } from "#updates.js";
 
 let listed = []; // Filtered and sorted.
 let chosen = []; // In the player.
@@ -54,6 +53,7 @@ function showChosen(clips) {
   player.show(chosen);
   plot.show(listed, chosen);
   list.mark(chosen);
+  showLabels(chosen);
   showSameSeed(chosen.at(-1), (pair) =>
     compare({ clips: pair, note: `Both began with seed ${pair[0].seed}.` }),
   );
@@ -118,7 +118,12 @@ function compare({ clips, filters: narrowed, note }) {
 
 function moveOn(places) {
   const { clips } = list;
-  const next = clips[clamp(clips.indexOf(chosen.at(-1)) + places, 0, clips.length - 1)];
+  // A label may have taken the clip out of the list. It goes on from where that would stand.
+  const place = clips.indexOf(chosen.at(-1));
+  const gap = () => sorted(library.clips.filter((clip) => known.has(clip))).indexOf(chosen.at(-1));
+  const known = new Set([...clips, chosen.at(-1)]);
+  const wanted = place < 0 ? gap() + places - (places > 0) : place + places;
+  const next = clips[clamp(wanted, 0, clips.length - 1)];
   if (!next) return;
   play([next]);
   if (isBeside()) list.reveal(next);
@@ -141,25 +146,14 @@ function take(data) {
   showChosen(current);
 }
 
-async function poll() {
-  const query = `after=${library.received}&server=${library.server}&reading=${library.reading}`;
-  const update = await fetch(`clips.json?${query}`, {
-    signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
-  })
-    .then((reply) => reply.json())
-    .catch(() => null);
-  setTimeout(poll, POLL_MS);
-  showConnection(update !== null);
-  if (update) list.steady(() => take(update));
-}
-
 byId("across-steps").onclick = () => compare(acrossSteps(chosen[0], listed));
 byId("across-runs").onclick = () => compare(acrossRuns(chosen[0]));
 byId("evaluation").onclick = () => compare(evaluationOf(chosen[0]));
-byId("save").onclick = () => {
-  player.step(0);
-  saveFrame(player.onScreen);
-};
+byId("save").onclick = () =>
+  saveFrame(() => {
+    player.step(0);
+    return player.onScreen;
+  });
 byId("show-commands").onclick = ({ target }) => {
   target.ariaExpanded = byId("commands").hidden;
   byId("commands").toggleAttribute("hidden");
@@ -176,6 +170,7 @@ bindKeys({
   "=": () => player.changeSpeed(1),
   n: () => moveOn(1),
   p: () => moveOn(-1),
+  ...labelKeys,
 });
 followTheme(() => {
   plot.draw();
@@ -185,5 +180,5 @@ onTravel(showView);
 
 const data = JSON.parse(byId("data").textContent);
 take(data);
-if (library.server) poll();
+if (library.server) poll((update) => list.steady(() => take(update)));
 else showMissingRuns(data);
