@@ -50,6 +50,7 @@ PARTS = {
     "gif": gifs.compare,
     "gif-memory": lambda _: gifs.long_clip(),
     "gallery": gallery.long_runs,
+    "gallery-sweep": gallery.large_sweep,
     "gallery-live": gallery.growing_run,
 }
 

@@ -86,6 +86,24 @@ def growing_run(repeats):
     print_table(["Clips", "Whole index", "Poll, no news", "log_video", "Poll after it"], rows)
 
 
+def large_sweep(repeats):
+    """Ten times the runs of a Hydra sweep should take ten times as long."""
+    times = {}
+    with tempfile.TemporaryDirectory() as folder:
+        log_video(model := Path(folder, "model"), "eval", small_footage()[:2])
+        for count in (300, 3000):
+            sweep = Path(folder, str(count))
+            for number in range(count):
+                shutil.copytree(model, job := sweep / f"2025-03-01/12-00-00/{number}")
+                (job / ".hydra").mkdir()
+                overrides = f"- env=pong\n- lr={number // 5}\n- seed={number % 5}\n"
+                (job / ".hydra/overrides.yaml").write_text(overrides)
+            page = sweep / PAGE_NAME
+            times[count] = median(_seconds(write_page, [sweep], page) for _ in range(repeats))
+    rows = [[count, f"{took:.2f} s", f"{took / times[300]:.1f}x"] for count, took in times.items()]
+    print_table(["Runs", "Build", "Against 300"], rows)
+
+
 def _many_episodes(repeats):
     """The page of a training run, in which 40 episodes end at each step and none is filmed."""
     rows = []

@@ -19,7 +19,9 @@ def test_it_lists_and_then_deletes_only_what_was_recorded(run, cli):
     listing = cli("prune", run, "--where", "success=no")
     assert files_of(run) == before
     assert "notes.txt" in listing.err
-    assert f"{clips[1].path.stat().st_size / 1000:.1f} kB  videos/{clips[1].path.name}" in listing.out
+    assert (
+        f"{clips[1].path.stat().st_size / 1000:.1f} kB  videos/{clips[1].path.name}" in listing.out
+    )
     assert "this deletes 3 videos and 1 stored episode" in listing.out
     cli("prune", run, "--where", "success=no", "--yes")
     gone = {f"videos/{clip.path.name}" for clip in clips[1:]}

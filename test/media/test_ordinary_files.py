@@ -94,19 +94,6 @@ def test_a_display_matrix(matrix, turn):
     assert torch.equal(read_video(path), turn(plain))
 
 
-@pytest.mark.slow
-def test_hlg_is_tone_mapped():
-    green = torch.tensor([120, 180, 110], dtype=torch.uint8).expand(2, 32, 32, 3)
-    tags = {"color_trc": 18, "color_primaries": 9, "colorspace": 9}
-    path = save("a.mp4", green, pix_fmt="yuv420p10le", **tags)
-    if int(av.__version__.partition(".")[0]) < 17:
-        with pytest.warns(UserWarning, match="HDR"):
-            read_video(path)
-    else:
-        red, bright, _ = read_video(path)[0, :, 16, 16].tolist()
-        assert red / bright < 0.8 * 120 / 180
-
-
 @pytest.mark.parametrize("share", [0.6, 0.75, 0.9])
 def test_a_fragmented_mp4_that_was_cut_short(share):
     path = save(

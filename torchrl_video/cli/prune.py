@@ -40,7 +40,11 @@ def run(options: argparse.Namespace) -> bool:
     videos, problems = read_index(top)
     stored = _stored(top, problems)
     outcomes = Outcomes(top, recorded := [*videos, *stored.values()])
-    present = [clip for clip in outcomes.judge(recorded) if (file := file_of(clip)) in stored or file.is_file()]
+    present = [
+        clip
+        for clip in outcomes.judge(recorded)
+        if (file := file_of(clip)) in stored or file.is_file()
+    ]
     complain_of(problems + list(outcomes.problems))
     if outcomes.labels.problems and options.where:
         raise ValueError("Some labels cannot be read, so --where might choose wrongly. Mend them.")
@@ -95,7 +99,9 @@ def _but_last(clips: list[Clip], spared: int | None) -> list[Clip]:
 def _delete(path: AnyPath) -> None:
     if not isinstance(path, Path):
         # One by one, since a store's own rm takes a name such as run[1] for a pattern.
-        for file in [path] if path.is_file() else sorted(path.iterdir(), key=lambda file: file.name == NAME):
+        for file in (
+            [path] if path.is_file() else sorted(path.iterdir(), key=lambda file: file.name == NAME)
+        ):
             request(str(file), lambda store, key: store.rm_file(key))
     elif path.is_dir():
         with draft_folder(path.parent) as trash:  # So that no reader finds half an episode.

@@ -14,7 +14,7 @@ def check_target(target: AnyPath, force: bool, sources: list[AnyPath]) -> None:
 
 
 def default_target(source: AnyPath, name: str) -> AnyPath:
-    """In a run or a folder of runs, and for a single clip or others' videos in the working directory."""
+    """In a run or a folder of runs, and for any other source in the working directory."""
     from torchrl_video.cli.inputs import is_episode
 
     source = absolute(source)

@@ -177,6 +177,7 @@ class Catalogue:
                 entry = {"id": number, "run": run.number, "file": file, "time": copy.time}
                 # The time keeps a browser from showing an earlier file of the same name.
                 entry["url"] = f"{_url(path)}?{copy.time}"
+                entry["copy"] = None if path == f"{run.prefix}/{file}" else path
                 entry["missing"] = copy.path in run.contents.missing or None
                 entry["waiting"] = copy.path in run.contents.waiting or None
                 entry |= self._about_clip(copy.clip, _url(path))

@@ -4,24 +4,24 @@ import json
 import os
 import shutil
 import zlib
-from contextlib import suppress
-from urllib.parse import unquote_to_bytes
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 from string import Template
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
+from torchrl_video._progress import progress
 from torchrl_video.gallery.catalogue import Catalogue
 from torchrl_video.gallery.copies import encode_copy
-from torchrl_video.runs.sweep import GALLERY_FILES
-from torchrl_video._progress import progress
 from torchrl_video.paths import AnyPath, RemotePath, release
 from torchrl_video.runs.clip import file_of
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.folder import make_run_folder, put_file
+from torchrl_video.runs.sweep import GALLERY_FILES
 
 PAGE_NAME = "gallery.html"
 

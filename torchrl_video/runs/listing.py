@@ -43,7 +43,7 @@ class _Folder:
 
 
 class Listing:
-    """Covers ``tops``, the subfolders that it ``enters``, and that of any file it is asked about."""
+    """Covers ``tops``, the subfolders that it ``enters``, and those of files it is asked about."""
 
     def __init__(self, *tops: AnyPath, enters: Callable[[AnyPath], bool] = bool) -> None:
         self._folders = {top: _Folder(Watch(top), is_tree=True) for top in tops}

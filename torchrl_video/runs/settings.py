@@ -133,7 +133,7 @@ def _differing(runs: list[list[str]]) -> list[list[str]]:
 
 
 def _hydra_job(run: AnyPath, report: Callable[[str], object]) -> tuple[str | None, int | None]:
-    """What was set for a run, or ``None`` if that is damaged; and how far up the job's folder is."""
+    """What was set for a run, or ``None`` if that is damaged; and how far up its job is."""
     for up, folder in enumerate((run, *run.parents[:3])):
         file = folder / _OVERRIDES
         try:

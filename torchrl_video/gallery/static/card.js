@@ -52,7 +52,7 @@ export function makeCard(clip, onPick) {
     make("span", { className: "badges" }, badge(verdict(clip)), badge(mark(clip))),
     make("span", { className: "name" }, make("bdi", { className: "line" }, clip.tag), earned),
     runName(),
-    line("", describe(clip, ["step", "env"])),
+    line("", describe(clip, clip.env == null ? ["step", "episode"] : ["step", "env"])),
     line("muted", outcome, outcome && " · ", make("bdi", {}, clip.caption || size)),
   );
   const label = "Play side by side";

@@ -4,7 +4,7 @@ import { make } from "#dom.js";
 import { formatNumber, formatWhole } from "#numbers.js";
 
 export const INFO = "info.";
-const KINDS = { mp4: "video", webm: "video", gif: "gif" };
+const KINDS = { mp4: "video", webm: "video", gif: "gif", json: "curves" };
 const NOT_FINITE = { nan: NaN, inf: Infinity, "-inf": -Infinity };
 
 export function toClip(entry, id, run) {

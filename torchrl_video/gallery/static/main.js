@@ -30,6 +30,8 @@ const plot = new Plot({
 });
 const player = new Player({
   onClose: (clip) => pick(clip, true),
+  onCamera: (clip, other) =>
+    rearrange([...new Set(chosen.map((own) => (own === clip ? other : own)))]),
   onPlace: () => showCommands(player.onScreen),
 });
 
@@ -87,7 +89,11 @@ function pick(clip, beside) {
   const others = chosen.filter((other) => other !== clip);
   if (!others.length) return;
   if (others.length === MAX_PANES) return tell(`At most ${MAX_PANES} clips play side by side.`);
-  const clips = others.length < chosen.length ? others : [...others, clip];
+  rearrange(others.length < chosen.length ? others : [...others, clip]);
+}
+
+/** Changes the panes, and stays at the frame. */
+function rearrange(clips) {
   navigate({ clip: keysOf(clips) });
   list.steady(() => {
     tell();

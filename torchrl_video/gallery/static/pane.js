@@ -1,3 +1,4 @@
+import { cameraChoice } from "#cameras.js";
 import { dress, runName } from "#card.js";
 import { badge, describe, infoFields, mark, verdict } from "#clips.js";
 import { Curves } from "#curves.js";
@@ -12,6 +13,7 @@ const TROUBLES = {
   waiting: () => "This clip waits to be drawn. If its run has ended, use torchrl-video render.",
   runMissing: (clip) => missingRun(clip.run),
   offline: () => "The server cannot be reached. This plays as soon as it can.",
+  curves: () => "This episode was stored without images.",
   tensor: () =>
     "This clip is stored as a tensor. Run torchrl-video convert on its run folder to play it here.",
   unplayable: (clip) =>
@@ -30,10 +32,13 @@ export class Pane {
   #isClosed = false;
   #onChange;
 
-  constructor(clip, { onChange, onSeek, onClose }) {
+  constructor(clip, { onChange, onSeek, onClose, onCamera }) {
     [this.clip, this.#onChange] = [clip, onChange];
-    const hasCurves = clip.curves && clip.kind === "video";
-    this.curves = hasCurves ? new Curves(clip, (frame) => onSeek(this.timeOf(frame))) : null;
+    const seek = {
+      video: (frame) => onSeek(this.timeOf(frame)),
+      curves: (frame) => this.curves.follow(frame),
+    }[clip.kind];
+    this.curves = clip.curves && seek ? new Curves(clip, seek) : null;
     this.closeButton = make(
       "button",
       { className: "corner", ariaLabel: "Close", onclick: onClose },
@@ -44,6 +49,7 @@ export class Pane {
       { className: "pane" },
       this.#stage,
       this.#caption(),
+      cameraChoice(clip, onCamera),
       this.curves?.element,
     );
     this.#observer.observe(this.#stage);

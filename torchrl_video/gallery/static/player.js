@@ -18,9 +18,10 @@ export class Player {
   #scrubber = byId("scrubber");
   #onClose;
   #onPlace;
+  #onCamera;
 
-  constructor({ onClose, onPlace }) {
-    [this.#onClose, this.#onPlace] = [onClose, onPlace];
+  constructor({ onClose, onPlace, onCamera }) {
+    [this.#onClose, this.#onPlace, this.#onCamera] = [onClose, onPlace, onCamera];
     byId("play").onclick = () => this.toggle();
     byId("back").onclick = () => this.step(-1);
     byId("forward").onclick = () => this.step(1);
@@ -136,6 +137,7 @@ export class Player {
       },
       onSeek: (time) => this.#pauseAt(time),
       onClose: () => this.#onClose(clip),
+      onCamera: (other) => this.#onCamera(clip, other),
     });
   }
 

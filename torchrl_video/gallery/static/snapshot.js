@@ -10,7 +10,7 @@ const GAP = 4;
 const END_BYTES = 8192; // As in page.py.
 const granted = new Map(); // By clip: the URL of its file, once the reader has chosen that.
 
-const pathOf = ({ run, file }) => (run.key === "." ? file : `${run.key}/${file}`);
+const pathOf = ({ run, file, copy }) => copy ?? (run.key === "." ? file : `${run.key}/${file}`);
 
 /** Saves all that is on screen, or nothing. `pause` stops the player, and returns what it shows. */
 export async function saveFrame(pause) {

@@ -10,6 +10,7 @@ const TROUBLES = {
   missing: "file is missing",
   waiting: "waiting to be drawn",
   runMissing: "run is missing",
+  curves: "no images",
   tensor: "not a video yet",
   unplayable: "cannot be played",
 };
