@@ -81,9 +81,9 @@ def test_the_command_labels_unfilmed_episodes_too(run, cli):
 def test_bad_labels_are_refused_whole(run):
     clip = log_video(run, "a", paint(0, 0, 0)[None]) or list_clips(run)[0]
     for fields in ({}, {"success": 1}, {"a": [1]}, {"a": float("nan")}, {"a": np.zeros(2)}):
-        with pytest.raises(TypeError, match="must be|at least one"):
+        with pytest.raises(TypeError, match=r"must be|at least one"):
             label(clip, **fields)
-    with pytest.raises(TypeError, match="list_clips.*got a str"):
+    with pytest.raises(TypeError, match=r"list_clips.*got a str"):
         label([clip, "a_0.mp4"], a=1)
     assert not (run / "labels").exists()
 
@@ -124,7 +124,7 @@ def test_damaged_and_newer_labels(run, cli):
     clips = record_outcomes(run, {100: "ff"})
     label(clips[0], success=True)
     (other := run / "labels/other.jsonl").write_text('{"version": 1, "ids": 3}\n{"version": 1, "ti')
-    with pytest.warns(UserWarning, match="Line 1 of .*other.jsonl is damaged"):
+    with pytest.warns(UserWarning, match=r"Line 1 of .*other.jsonl is damaged"):
         assert rates(run) == [(2, 0.5)]
     assert "might choose wrongly" in cli("prune", run, "--where", "success=no", "--yes", code=1).err
     other.write_text('{"version": 2}\n')
@@ -171,7 +171,7 @@ def test_lerobot_follows(labelled, tmp_path):
 def test_minari_follows(labelled, tmp_path):
     import h5py
 
-    root = labelled.to_minari("a/b-v0", root=tmp_path)
+    root = labelled.to_minari("demo-v0", root=tmp_path)
     with h5py.File(next(root.rglob("main_data.hdf5"))) as file:
         assert [file[name].attrs["success"] for name in file] == [False, True, True]
         assert [file[name]["infos/success"][()].any() for name in file] == [False, True, True]

@@ -31,7 +31,9 @@ class Watchable(Contents):
 
     @property
     def problems(self) -> list[str]:
-        return super().problems + list(self._damaged.values())
+        lost = sorted(map(str, self.missing & self._stored.keys()))
+        lacks = [f"{path} is missing, so its episode is damaged." for path in lost]
+        return super().problems + list(self._damaged.values()) + lacks
 
     def _is_continued(self) -> bool:
         """A folder may become a run."""

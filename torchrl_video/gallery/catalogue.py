@@ -20,6 +20,7 @@ from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.curves import Curve
 from torchrl_video.runs.drafts import JOB_FILE
 from torchrl_video.runs.fields import describe
+from torchrl_video.runs.labels import subject_of
 from torchrl_video.runs.names import digest
 from torchrl_video.runs.settings import Label, label_runs, shared_depth
 from torchrl_video.runs.sweep import GALLERY_FILES, find_runs
@@ -178,10 +179,12 @@ class Catalogue:
                 # The time keeps a browser from showing an earlier file of the same name.
                 entry["url"] = f"{_url(path)}?{copy.time}"
                 entry["copy"] = None if path == f"{run.prefix}/{file}" else path
-                entry["missing"] = copy.path in run.contents.missing or None
                 entry["waiting"] = copy.path in run.contents.waiting or None
-                entry |= self._about_clip(copy.clip, _url(path))
-                entry |= run.totals.about_clip(identity, copy.clip)
+                clip = run.contents.labels.applied(copy.clip)
+                entry |= self._about_clip(clip, _url(path))
+                entry |= run.totals.about_clip(identity, clip)
+                if self._page_folder is None:
+                    entry |= {"subject": subject_of(clip), "labels": clip._labels}
                 self.entries.append({k: v for k, v in entry.items() if v not in (None, {})})
             elif identity in ids:
                 self.entries.append({"id": number, "gone": True})

@@ -14,7 +14,7 @@ from typing import Any
 from urllib.parse import unquote_to_bytes
 
 from torchrl_video import system
-from torchrl_video._progress import progress
+from torchrl_video._progress import Bar
 from torchrl_video.gallery.catalogue import Catalogue
 from torchrl_video.gallery.copies import encode_copy
 from torchrl_video.paths import AnyPath, RemotePath, release
@@ -74,20 +74,11 @@ def write_page(runs: Sequence[AnyPath], page: AnyPath) -> Catalogue:
     return catalogue
 
 
-def _add_fingerprints(catalogue: Catalogue, page_folder: Path) -> None:
-    """By these the page tells whether a file that its reader has chosen is the right one."""
-    for entry in catalogue.entries:
-        place = os.fsdecode(unquote_to_bytes(entry.get("url", "").partition("?")[0]))
-        with suppress(OSError), (page_folder / place).open("rb") as file:
-            head, size = file.read(_END_BYTES), file.seek(0, os.SEEK_END)
-            file.seek(max(0, size - _END_BYTES))
-            entry["fingerprint"] = f"{size}-{zlib.crc32(head + file.read())}"
-
-
 def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
     """Add the copies that are lacking, and delete those of episodes that are gone."""
     clips = {page_folder / k: own.clip for k, own in catalogue.files.items() if own.clip._pictures}
-    for target in progress([target for target in clips if not target.exists()], "clip"):
+    lacking = [target for target in clips if not target.exists()]
+    for target in Bar(lacking, unit="clip", delay=0.5, leave=False, disable=None):
         try:
             with draft_folder(make_run_folder(target.parent)) as folder:
                 put_file(encode_copy(clips[target], folder), target)
@@ -98,6 +89,16 @@ def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
         for folder in set(parent.iterdir()) - folders:
             if isinstance(folder, Path):
                 shutil.rmtree(folder, ignore_errors=True)
+
+
+def _add_fingerprints(catalogue: Catalogue, page_folder: Path) -> None:
+    """By these the page tells whether a file that its reader has chosen is the right one."""
+    for entry in catalogue.entries:
+        place = os.fsdecode(unquote_to_bytes(entry.get("url", "").partition("?")[0]))
+        with suppress(OSError), (page_folder / place).open("rb") as file:
+            head, size = file.read(_END_BYTES), file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - _END_BYTES))
+            entry["fingerprint"] = f"{size}-{zlib.crc32(head + file.read())}"
 
 
 def _download_clips(catalogue: Catalogue, page_folder: Path) -> None:

@@ -25,7 +25,7 @@ from torchrl_video.paths import AnyPath
 from torchrl_video.runs.bounds import leads_astray
 from torchrl_video.runs.clip import file_of
 from torchrl_video.runs.fields import DAMAGE
-from torchrl_video.runs.labels import label
+from torchrl_video.runs.labels import label, subject_of
 
 DEFAULT_PORT = 8765
 
@@ -59,16 +59,16 @@ class GalleryServer(ThreadingHTTPServer):
             data = self.catalogue.data(after, reading) if is_ours else self.catalogue.data()
             return data | {"server": self._identity}
 
-    def label(self, folder: str, clip_id: str, fields: dict[str, Any]) -> None:
-        with self._lock:
-            for run, clip in self.catalogue.files.values():
-                if clip.id == clip_id and str(run) == folder:
-                    return label(changed(clip, _run=run), **fields)
-        raise ValueError("The server has no such clip.")
-
     def server_close(self) -> None:
         super().server_close()
         self.copies.close()
+
+    def label(self, folder: str, subject: str, fields: dict[str, Any]) -> None:
+        with self._lock:
+            for run, clip in self.catalogue.files.values():
+                if subject_of(clip, run) == subject and str(run) == folder:
+                    return label(changed(clip, _run=run), **fields)
+        raise ValueError("The server has no such clip.")
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         # A player drops its connection to seek.

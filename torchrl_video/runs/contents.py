@@ -12,6 +12,8 @@ from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.index import Timed
 from torchrl_video.runs.index_reader import Index
+from torchrl_video.runs.labels import FOLDER as LABELS
+from torchrl_video.runs.labels import Labels, subject_of
 from torchrl_video.runs.layouts import read_name
 from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 from torchrl_video.runs.listing import Listing
@@ -22,11 +24,13 @@ class Contents:
     """A folder that TorchRL's own logger wrote has no index, so its files' names must do.
 
     Attributes:
-        missing: The files that the index lists, and that are gone.
+        missing: The files that the index lists, and that are gone. Their `clips` still tell how
+            their episodes came out.
+        labels: Its clips are as they were recorded, without these.
     """
 
     def __init__(self, run: AnyPath) -> None:
-        self.run = run
+        self.run, self.labels = run, Labels(run, skips_newer=True)
         self._start_over()
         self.refresh()
 
@@ -52,6 +56,9 @@ class Contents:
                 changed.add(identity := new.clip._identity(self.run))
                 self._copies[identity].append(new)
                 self._found[path] = new
+        if relabelled := self.labels.refresh():
+            clips = (clip for clip in self.clips if subject_of(clip, self.run) in relabelled)
+            changed |= {clip._identity(self.run) for clip in clips}
         return changed
 
     def _is_continued(self) -> bool:
@@ -85,9 +92,6 @@ class Contents:
     def problems(self) -> list[str]:
         lines = self._index.lines
         problems = [*map(str, lines.too_new), *lines.problems, *self._unreadable.values()]
-        problems += [
-            f"{path} is in the index, but is missing." for path in sorted(self.missing, key=str)
-        ]
         if orphans := sum(map(is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
             problems.append(
                 f"{orphans} clip(s) of {self.run} were left unfinished by a kill. "
@@ -96,8 +100,9 @@ class Contents:
         return problems
 
     def ledger_stamps(self) -> dict[AnyPath, tuple[int, int] | None]:
-        """They change when an episode ends, filmed or not."""
-        return {path: _stamp(path) for path in self.run.glob(f"{FOLDER}/*{SUFFIX}")}
+        """They change when an episode ends, filmed or not, and when one is labelled."""
+        patterns = f"{FOLDER}/*{SUFFIX}", f"{LABELS}/*"
+        return {path: _stamp(path) for pattern in patterns for path in self.run.glob(pattern)}
 
     def check_is_known(self) -> None:
         """Raise if a newer release has written here. Its clips would be guessed from names."""
@@ -110,20 +115,18 @@ class Contents:
         def merit(copy: Timed) -> tuple[int, ...]:
             suffix = copy.path.suffix
             return (
-                copy.path not in self.missing,
                 copy.clip._pictures is not None,
                 suffix in VIDEO_SUFFIXES,
                 suffix != ".gif",
                 copy.time,
             )
 
-        copies = self._copies[identity]
+        copies = [copy for copy in self._copies[identity] if copy.path not in self.missing]
         return copies[0] if len(copies) == 1 else max(copies, key=merit, default=None)
 
     def present(self) -> list[Clip]:
         """The best copy of each clip that has a file."""
-        best = filter(None, map(self.best_copy, self._copies))
-        return _in_order(copy for copy in best if copy.path not in self.missing)
+        return _in_order(filter(None, map(self.best_copy, self._copies)))
 
     def _look_at(self, path: AnyPath) -> Timed | None:
         self.missing.discard(path)

@@ -1,4 +1,4 @@
-"""What people have said of a run's episodes. It is appended beside the data, which never changes."""
+"""What people have said of a run's episodes. It is appended beside the data, and changes none."""
 
 import json
 import math
@@ -56,9 +56,11 @@ def label(clips: Clip | Iterable[Clip], /, **fields: bool | float | str | None) 
         refresh(run)
 
 
-def subject_of(clip: Clip) -> str:
-    """The id under which its labels stand."""
-    return episode_of(clip) or clip.id
+def subject_of(clip: Clip, run: AnyPath | None = None) -> str:
+    """The id under which its labels stand. For a file that no index lists, that is its name."""
+    run = run or clip._run
+    assert run is not None
+    return episode_of(clip) or clip.id or clip._identity(run)
 
 
 def checked(fields: Fields) -> dict[str, Any]:
@@ -134,7 +136,7 @@ class Labels:
 
     def applied(self, clip: Clip) -> Clip:
         """A clip as it was recorded gets its labels, and knows where further ones go."""
-        fields = self.by_id.get(subject_of(clip), {}) if self.by_id else {}
+        fields = self.by_id.get(subject_of(clip, self.run), {}) if self.by_id else {}
         return with_labels(clip, self.run, fields)
 
     def _read(self, path: AnyPath) -> list[_Line]:
@@ -142,8 +144,13 @@ class Labels:
             self.problems.append(astray(path))
             return []
         lines = []
+        try:
+            content = path.read_bytes()
+        except OSError as error:
+            self.problems.append(f"{path} cannot be read ({error.strerror}), and was left out.")
+            return []
         # A line without its end is being written, or a kill has torn it.
-        for number, text in enumerate(path.read_bytes().split(b"\n")[:-1], 1):
+        for number, text in enumerate(content.split(b"\n")[:-1], 1):
             try:
                 lines += [_parse(json.loads(text), path)] if text.strip() else []
             except NewerFormat as error:

@@ -20,7 +20,7 @@ export function toClip(entry, id, run) {
     // It does not show how an episode of its step came out. A pending clip has no step.
     isAside: Boolean(mark(entry) || entry.goes_on),
     kind:
-      ["missing", "waiting"].find((trouble) => entry[trouble]) ??
+      (entry.waiting ? "waiting" : null) ??
       KINDS[entry.file.split(".").pop()] ??
       "tensor",
   });
