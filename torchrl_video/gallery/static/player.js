@@ -19,9 +19,11 @@ export class Player {
   #onClose;
   #onOpen;
   #onPlace;
+  #onCamera;
 
-  constructor({ onClose, onOpen, onPlace }) {
-    [this.#onClose, this.#onOpen, this.#onPlace] = [onClose, onOpen, onPlace];
+  constructor({ onClose, onOpen, onPlace, onCamera }) {
+    this.#onOpen = onOpen;
+    [this.#onClose, this.#onPlace, this.#onCamera] = [onClose, onPlace, onCamera];
     byId("play").onclick = () => this.toggle();
     byId("back").onclick = () => this.step(-1);
     byId("forward").onclick = () => this.step(1);
@@ -138,6 +140,7 @@ export class Player {
       onSeek: (time) => this.#pauseAt(time),
       onClose: () => this.#onClose(clip),
       onOpen: () => this.#onOpen(clip),
+      onCamera: (other) => this.#onCamera(clip, other),
     });
   }
 
