@@ -125,6 +125,8 @@ def test_compare_steps_and_its_film_break_ties_alike(
     picks, pick = [], choosing._pick
     monkeypatch.setattr(choosing, "_pick", lambda *a: picks.append(pick(*a)) or picks[-1])
     open_gallery(run)
+    page.fill("[name=search]", "env!=3 step<1K")
+    page.select_option("[name=outcome]", "terminated")
     page.click("#across-steps")
     page.click("#show-commands")
     cli(*shlex.split(page.locator("#commands").get_by_text("training.mp4").text_content())[1:])

@@ -30,11 +30,11 @@ class SeedHistory:
         self._names_of_tasks: set[str] = set()
 
     def add(self, table: Table) -> None:
-        if not (table.has_success and len(self._seeds)):
+        if not len(self._seeds):
             return
         rows = table.rows
         is_wanted = np.isin(rows["seed"], self._seeds) & table.is_counted & ~table.is_pending
-        for row in is_wanted.nonzero()[0].tolist():
+        for row in (is_wanted & table.is_judged).nonzero()[0].tolist():
             texts = _texts({name: values[row] for name, values in table.info.items()})
             by_step = self._seen[table.tag, rows["seed"].item(row)]
             by_step[table.steps.item(row)].add((texts, success := rows["success"].item(row) == 1))

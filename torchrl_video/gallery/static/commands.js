@@ -2,6 +2,7 @@
 
 import { byId, make, tell } from "#dom.js";
 import { library } from "#library.js";
+import { conditions } from "#query.js";
 
 const quoted = (word) =>
   /^[\w@%+=:,./-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`;
@@ -33,6 +34,12 @@ function commandsFor(onScreen) {
   const paused = onScreen.filter(({ frame }) => frame !== null);
   const runs = [...new Set(onScreen.map(({ clip }) => folderOf(clip.run)))];
   const seconds = Math.ceil(Math.max(1, ...onScreen.map(({ clip }) => clip.num_frames / clip.fps)));
+  const steps = new Set(onScreen.map(({ clip }) => clip.step ?? clip.episode)).size;
+  const choice = [
+    `--tag=${onScreen[0].clip.tag}`,
+    ...conditions().map((condition) => `--where=${condition}`),
+    ...(runs.length === 1 && steps > 1 ? ["--clips", steps] : []), // As many as are compared.
+  ];
   return [
     paused.length > 0 && [
       "This frame",
@@ -42,10 +49,7 @@ function commandsFor(onScreen) {
     files.length > 1
       ? ["A film, side by side", command("reel", ...files, "--seconds", seconds, "-o", "reel.mp4")]
       : ["A GIF", command("convert", ...files, "-o", "clip.gif")],
-    [
-      "A film of the training",
-      command("reel", ...runs, `--tag=${onScreen[0].clip.tag}`, "-o", "training.mp4"),
-    ],
+    ["A film of the training", command("reel", ...runs, ...choice, "-o", "training.mp4")],
   ].filter(Boolean);
 }
 

@@ -18,11 +18,14 @@ const worstFirst = (a, b) =>
   (a.env ?? 0) - (b.env ?? 0) ||
   (a.episode ?? 0) - (b.episode ?? 0) ||
   byName(fileName(a), fileName(b));
-const stepsOf = (clips) => distinct(clips.map((clip) => clip.step));
+const placeOf = (clip) => clip.step ?? clip.episode ?? 0; // Another tool may name only the episode.
+const stepsOf = (clips) => distinct(clips.map(placeOf));
 
 /** The one in the middle at some steps, so that a comparison flatters nobody. */
 function median(clips, first, last = first) {
-  const ranked = clips.filter(({ step }) => step >= first && step <= last).sort(worstFirst);
+  const ranked = clips
+    .filter((clip) => placeOf(clip) >= first && placeOf(clip) <= last)
+    .sort(worstFirst);
   return ranked[Math.floor(ranked.length / 2)];
 }
 
@@ -63,19 +66,20 @@ export function acrossRuns(model) {
     .map(([run, clips]) => ({ run, clips, steps: stepsOf(clips) }));
   if (all.length < 2)
     return { note: `Fewer than two runs have a ${model.tag} clip that passes the filters.` };
-  const endOf = ({ steps }) => Math.min(steps.at(-1), model.step ?? Infinity);
+  const endOf = ({ steps }) =>
+    Math.min(steps.at(-1), model.standing === "pending" ? Infinity : placeOf(model));
   const shared = all.map(endOf).sort((a, b) => b - a)[1];
   const { runs, stopped = [] } = Object.groupBy(all, (own) =>
     endOf(own) < Math.min(shared, shared / 2) ? "stopped" : "runs",
   );
   const step = Math.min(...runs.map(endOf));
   const clips = runs.map((own) => median(own.clips, nearest(own.steps, step)));
-  const why = step !== model.step ? ", the last that all have reached" : "";
+  const why = step !== placeOf(model) ? ", the last that all have reached" : "";
   const names = stopped.map((own) => `${own.run.name} (step ${formatWhole(endOf(own))})`);
   const without = names.length ? ` Left out, as their clips end early: ${names.join(", ")}.` : "";
   return {
     clips,
-    note: `The median clip of each run nearest step ${formatWhole(step)}${why}.${without}${beyond(clips)}`,
+    note: `The median clip of each run nearest ${clips[0].step == null ? "episode" : "step"} ${formatWhole(step)}${why}.${without}${beyond(clips)}`,
   };
 }
 
@@ -85,7 +89,7 @@ export function evaluationOf(model) {
   const all = library.clips.filter(
     (clip) => clip.run === run && clip.tag === tag && clip.step === step,
   );
-  if (step == null) return together(all, "These are pending.");
+  if (step == null) return together(all, model.standing === "pending" ? "These are pending." : "");
   const series = seriesOf(model);
   if (!series) return together(all, "");
   const part = partsOf(series).find((own) => belongsTo(model, own)) ?? series;
@@ -130,7 +134,7 @@ function resultOf(series, { first, last }) {
 
 /** Clips of one run and tag, worst first, with filters that list them if not all can play. */
 function together(all, result, { field, text } = {}) {
-  const [{ run, tag }, steps] = [all[0], stepsOf(all)];
+  const [{ run, tag }, steps] = [all[0], distinct(all.map((clip) => clip.step))];
   const clips = preferring(all, (clip) => !clip.isAside).toSorted(worstFirst);
   const sentences = [
     result,
@@ -142,7 +146,7 @@ function together(all, result, { field, text } = {}) {
   const filters = {
     run: library.hasRuns ? run.key : null,
     tag,
-    ...(steps[0] == null && { standing: "pending" }),
+    ...(all[0].standing === "pending" && { standing: "pending" }),
     ...(text && { [field]: text }),
     "min-step": steps[0],
     "max-step": steps.at(-1),

@@ -32,6 +32,20 @@ export const chosenTexts = () => [
   ...searchTerms().filter((term) => term.field),
 ];
 
+/** The view's filters as `--where` takes them, as far as it can. */
+export function conditions() {
+  const boxes = [...view].map(([name, text]) => {
+    const [, end, field] = RANGE_END.exec(name) ?? [];
+    const bound = parseNumber(text);
+    if (end) return !Number.isNaN(bound) && `${field}${end === "min" ? ">=" : "<="}${bound}`;
+    if (name === "success") return `success=${text === "success" ? "yes" : "no"}`;
+    return (
+      (["env", "outcome", "standing"].includes(name) || name.startsWith(INFO)) && `${name}=${text}`
+    );
+  });
+  return [...boxes, ...searchTerms().map((term) => term.where)].filter(Boolean);
+}
+
 export function filtered(clips, ignored = null) {
   const tests = [...view]
     .filter(([name]) => isFilter(name) && name !== ignored)

@@ -32,6 +32,7 @@ const FIELDS = new Map([
   ["id", own("clip_id")],
   ["counted", ({ standing }) => standing && ["counted", "pending"].includes(standing)],
   ["pending", ({ standing }) => standing && standing === "pending"],
+  ["discard", ({ standing }) => standing === "discarded"],
   ["run", (clip) => clip.run.name],
 ]);
 const AS_IN_PYTHON = new Map([
@@ -43,7 +44,7 @@ const AS_IN_PYTHON = new Map([
 
 /**
  * Returns its terms. Each has a `test` of a clip, or else an `error`. One that asks for one value
- * of a text in info has that `field` and `text`.
+ * of a text in info has that `field` and `text`, and one that the commands take has its `where`.
  */
 export function parseSearch(search) {
   const whole = exactly(search);
@@ -57,13 +58,14 @@ export function parseSearch(search) {
 
 /** All of a text in info finds only that text, and no longer one. */
 function exactly(search) {
-  const all = [...library.texts].flatMap(([field, texts]) => texts.map((text) => [field, text]));
-  let found = all.filter(([, text]) => text === search);
+  const all = [...library.texts].flatMap(([name, values]) => values.map((value) => [name, value]));
+  let found = all.filter(([, value]) => value === search);
   const loose = search.trim().toLowerCase();
-  if (!found.length) found = all.filter(([, text]) => text.toLowerCase() === loose);
+  if (!found.length) found = all.filter(([, value]) => value.toLowerCase() === loose);
   if (!found.length) return null;
-  const test = (clip) => found.some(([field, text]) => clip[field] === text);
-  return found.length > 1 ? { test } : { test, field: found[0][0], text: found[0][1] };
+  const test = (clip) => found.some(([name, value]) => clip[name] === value);
+  const [[field, text]] = found;
+  return found.length > 1 ? { test } : { test, field, text, where: `${field}=${text}` };
 }
 
 function byWords(search) {
@@ -115,5 +117,11 @@ function condition(name, sign, text) {
     const isSame = !/^-?\d+$/.test(text) && value === Math.fround(number); // As float32.
     return compare(isSame ? number : Number(value), number);
   };
-  return isEqual && library.texts.get(field)?.includes(text) ? { test, field, text } : { test };
+  const written = has("string") || !/\d/.test(text) || sign === "~" ? text : number; // As for 200K.
+  const where = field === "run" ? null : `${field}${sign}${written}`;
+  return {
+    test,
+    where,
+    ...(isEqual && library.texts.get(field)?.includes(text) && { field, text }),
+  };
 }
