@@ -153,6 +153,7 @@ def test_on_a_phone_points_can_be_read_and_what_plays_is_on_the_screen(phone, sw
         phone.evaluate("document.getElementById('extras').scrollIntoView()")
         act()
         expect(phone.locator(".stage").first).to_be_in_viewport(ratio=1)
+        expect(phone.locator(".alone").first).to_have_css("opacity", "1")
 
 
 def test_the_plot_offers_the_scalars_and_follows_them(page, run, address):

@@ -145,7 +145,7 @@ def test_the_same_seed_in_another_run(page, open_gallery, tmp_path):
     record_tasks(tmp_path / "b", {200: {PUSH: "sf"}})
     open_gallery(tmp_path)
     options = page.locator("#same-seed option")
-    expect(options).to_have_text(["Same seed (1)", "a · step 200 · return 0 · failure"])
+    expect(options).to_have_text(["Same seed", "a · step 200 · return 0 · failure"])
     page.select_option("#same-seed", index=1)
     expect(page.locator(".pane .run")).to_have_text(["b", "a"])
 

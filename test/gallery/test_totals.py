@@ -79,7 +79,9 @@ def test_a_loop_that_breaks_on_success(page, open_gallery, run):
     open_gallery(run)
     check_against_summarize(page, run)
     hover_plot(page, 1, 0.75)
-    expect(page.locator("#tooltip")).to_have_text("eval · step 1,000 · 75% of 8 episodes")
+    expect(page.locator("#tooltip")).to_have_text(
+        "eval · step 1,000 · 75% of 8 episodes (40.9% to 92.9%)"
+    )
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#note")).to_contain_text("6 of 8 episodes succeeded. 2 clips")

@@ -1,6 +1,6 @@
 // Offers the episodes that began with the same seed as the one in the player.
 
-import { describe, isViewable, preferring, verdict } from "#clips.js";
+import { describe, isViewable, verdict } from "#clips.js";
 import { byId, setOptions } from "#dom.js";
 import { library } from "#library.js";
 import { distinct, nearest } from "#numbers.js";
@@ -9,7 +9,11 @@ import { distinct, nearest } from "#numbers.js";
 function withSeedOf(model) {
   const alike = library.clips.filter(
     (clip) =>
-      clip.seed === model.seed && clip.tag === model.tag && isViewable(clip) && !clip.isAside,
+      clip.seed === model.seed &&
+      clip.tag === model.tag &&
+      isViewable(clip) &&
+      !clip.isAside &&
+      clip.step != null,
   );
   const byRun = [...Map.groupBy(alike, (clip) => clip.run)];
   return byRun
@@ -18,9 +22,10 @@ function withSeedOf(model) {
       const byStep = Map.groupBy(clips, (clip) => clip.step);
       const steps = distinct(byStep.keys());
       const wanted = run === model.run ? steps : [nearest(steps, model.step ?? steps.at(-1))];
-      return wanted.flatMap((step) =>
-        preferring(byStep.get(step), (clip) => !otherTexts(clip, model).length),
-      );
+      return wanted.flatMap((step) => {
+        const byDistance = Map.groupBy(byStep.get(step), (clip) => otherTexts(clip, model).length);
+        return byDistance.get(Math.min(...byDistance.keys()));
+      });
     })
     .filter((clip) => clip !== model);
 }
@@ -40,7 +45,7 @@ export function showSameSeed(model, onChoice) {
     const parts = [clip.run !== model.run && clip.run.name, facts, verdict(clip)];
     return [clip.address, parts.filter(Boolean).join(" · ")];
   });
-  setOptions(select, [["", `Same seed (${model.seed})`], ...options], "");
+  setOptions(select, [["", "Same seed"], ...options], "");
   select.oninput = () => {
     const other = library.find(select.value);
     if (other)

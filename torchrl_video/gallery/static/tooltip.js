@@ -55,7 +55,7 @@ export function showTooltip(targets, field) {
   });
   const more = targets.length > MOST_ROWS ? `${targets.length - MOST_ROWS} more are here. ` : "";
   const hint = targets.length > 1 && (targets[0].clip || targets[0].point.count);
-  const last = more + (hint ? "Each click plays the next." : "");
+  const last = more + (hint ? "Clicks play these in turn, from the top." : "");
   tooltip.replaceChildren(...rows, ...(last ? [make("small", {}, last)] : []));
   tooltip.style.left = 0;
   const [{ x, y }, { offsetWidth: width, offsetHeight: height }] = [targets[0], tooltip];
