@@ -121,25 +121,31 @@ def _choose_in_runs(
     tags = Counter(clip.tag for run in runs.values() for clip in run.present)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
-    if options.tag is None and not any(step_of(c) for run in runs.values() for c in run.present):
-        return {path: _by_name(run.present, options) for path, run in runs.items() if run.present}
     tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
     if tag not in tags:
         raise ValueError(
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
         )
+    is_any = options.tag is None and tags[tag] <= len(runs)  # Each file is a tag of its own.
+    shown = {path: [c for c in run.present if is_any or c.tag == tag] for path, run in runs.items()}
+    if not any(step_of(clip) for clips in shown.values() for clip in clips):
+        return {path: _by_name(clips, options) for path, clips in shown.items() if clips}
     damaged: set[AnyPath | None] = set()
     while True:
         if not (candidates := _candidates(runs, tag, damaged)):
             raise ValueError(f"No clip with the tag {tag!r} can be read.")
+        stopped = _stopped_early(candidates) if options.step is None else {}
+        candidates = {run: own for run, own in candidates.items() if run not in stopped}
         shortest, steps = _shared_steps(candidates, options.step)
         chosen: dict[AnyPath | None, Series] = {
             run: _series(own, steps, runs[run].results.has_evaluations(tag), options)
             for run, own in candidates.items()
         }
         if not (more := {c._file for one in chosen.values() for c in one.clips if not _opens(c)}):
-            lacking = (run for run in runs if run not in chosen)
+            lacking = (run for run in runs if run not in chosen and run not in stopped)
             complain_of([f"{run} has no clip of {tag!r} to show at a step." for run in lacking])
+            for run, end in stopped.items():
+                complain(f"{run} ends at step {end:,}, and is left out. To show it, pass --step.")
             furthest = max(max(own) for own in candidates.values())
             if options.step is None and steps[-1] < _NOTABLY_SHORT * furthest:
                 complain(
@@ -173,8 +179,8 @@ def _place(clip: Clip) -> int:
 
 
 def _by_name(clips: list[Clip], options: argparse.Namespace) -> Series:
-    """Of videos that have only their names, some from first to last."""
-    clips = sorted(clips, key=lambda clip: in_natural_order(clip.tag))
+    """Of videos that have no step and no episode, some from the first name to the last."""
+    clips = sorted(clips, key=lambda clip: in_natural_order(str(clip._file)))
     if not (clips := [clip for clip in clips if clip.num_frames or _opens(clip)]):
         raise ValueError("No video can be read.")
     chosen = [clips[place] for place in _spread(list(range(len(clips))), options.clips)]
@@ -221,6 +227,13 @@ def step_of(clip: Clip) -> str:
     return "step pending" if clip.pending else f"step {clip.step:,} ({word})"
 
 
+def _stopped_early(runs: dict[AnyPath, dict[int, list[Clip]]]) -> dict[AnyPath, int]:
+    """The last steps of those that did not get half as far as two others."""
+    ends = {run: max(steps) for run, steps in runs.items()}
+    shared = sorted(ends.values())[-2:][0]
+    return {run: end for run, end in ends.items() if end < min(shared, shared / 2)}
+
+
 def _shared_steps(
     runs: dict[AnyPath, dict[int, list[Clip]]], last: int | None
 ) -> tuple[AnyPath, list[int]]:
@@ -249,9 +262,11 @@ def _pick(clips: list[Clip], pick: str) -> Clip:
     return sorted(clips, key=_score)[math.ceil(_PLACES[pick] * (len(clips) - 1))]
 
 
-def _score(clip: Clip) -> tuple[bool, float]:
+def _score(clip: Clip) -> tuple[bool, float, int, int, str]:
+    """The gallery's ``worstFirst`` breaks ties in the same way."""
     value = clip.episode_return
-    return bool(clip.success), -math.inf if value is None or math.isnan(value) else value
+    earned = -math.inf if value is None or math.isnan(value) else value
+    return bool(clip.success), earned, clip.env_index or 0, clip.episode or 0, file_of(clip).name
 
 
 def _opens(clip: Clip) -> bool:

@@ -32,7 +32,11 @@ export class Pane {
   #isClosed = false;
   #onChange;
 
+<<<<<<< HEAD
   constructor(clip, { onChange, onSeek, onClose, onCamera }) {
+=======
+  constructor(clip, { onChange, onSeek, onClose, onOpen }) {
+>>>>>>> page
     [this.clip, this.#onChange] = [clip, onChange];
     const seek = {
       video: (frame) => onSeek(this.timeOf(frame)),
@@ -44,10 +48,16 @@ export class Pane {
       { className: "corner", ariaLabel: "Close", onclick: onClose },
       "×",
     );
+    this.openButton = make(
+      "button",
+      { className: "alone", title: "Play this clip alone", onclick: onOpen },
+      "Open",
+    );
     this.element = make(
       "figure",
       { className: "pane" },
       this.#stage,
+      this.openButton,
       this.#caption(),
       cameraChoice(clip, onCamera),
       this.curves?.element,

@@ -17,11 +17,17 @@ export class Player {
   #speed = byId("speed");
   #scrubber = byId("scrubber");
   #onClose;
+  #onOpen;
   #onPlace;
   #onCamera;
 
+<<<<<<< HEAD
   constructor({ onClose, onPlace, onCamera }) {
     [this.#onClose, this.#onPlace, this.#onCamera] = [onClose, onPlace, onCamera];
+=======
+  constructor({ onClose, onOpen, onPlace }) {
+    [this.#onClose, this.#onOpen, this.#onPlace] = [onClose, onOpen, onPlace];
+>>>>>>> page
     byId("play").onclick = () => this.toggle();
     byId("back").onclick = () => this.step(-1);
     byId("forward").onclick = () => this.step(1);
@@ -55,7 +61,7 @@ export class Player {
       this.#panes.map((pane) => pane.element),
     );
     for (const pane of this.#panes) {
-      pane.closeButton.hidden = clips.length === 1;
+      pane.closeButton.hidden = pane.openButton.hidden = clips.length === 1;
       pane.dress();
       if (!kept.has(pane.clip)) pane.seek(time);
     }
@@ -137,7 +143,11 @@ export class Player {
       },
       onSeek: (time) => this.#pauseAt(time),
       onClose: () => this.#onClose(clip),
+<<<<<<< HEAD
       onCamera: (other) => this.#onCamera(clip, other),
+=======
+      onOpen: () => this.#onOpen(clip),
+>>>>>>> page
     });
   }
 
