@@ -72,7 +72,7 @@ def test_the_folders_of_the_real_tools(cli, tmp_path):
         "gym": [("rl-video", None, 0), ("rl-video", None, 2)],
         "isaac": [("train/rl-video", step, None) for step in (0, 0, 5, 5)],
         "sb3": [("rl-video", 0, None), ("rl-video", 5, None)],
-        "tracked": [("eval/camera_2", 10, None), ("eval/camera_2", 200, None)],
+        "tracked": [("eval/camera_2", None, None)] * 2,
     }.items():
         before = set((folder := tmp_path / name).rglob("*"))
         assert listed(cli, folder) == clips

@@ -72,12 +72,11 @@ def test_a_filler_is_never_shown(cli, run):
 
 def test_frames_that_are_stacked_on_the_channels_lie_side_by_side(run):
     def stack(episode, step):
-        return torch.cat([paint(0, episode, step), paint(1, episode, step)], -1).numpy()
+        return torch.cat([paint(n, episode, step) for n in range(3)], -1).numpy()
 
     frames = EpisodeDataset(store(run, stack)).episodes[0].read()
-    assert [read(half) for half in frames.chunk(2, -1)] == [
-        [(half, 0, step) for step in range(4)] for half in range(2)
-    ]
+    tiles = [read(tile) for row in frames.chunk(2, -2) for tile in row.chunk(2, -1)]
+    assert tiles == [*([(n, 0, step) for step in range(4)] for n in range(3)), [None] * 4]
 
 
 def test_a_damaged_episode_is_named_and_copies_go_with_their_episodes(cli, run):

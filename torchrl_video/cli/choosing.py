@@ -121,13 +121,15 @@ def _choose_in_runs(
     tags = Counter(clip.tag for run in runs.values() for clip in run.present)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
-    if options.tag is None and not any(step_of(c) for run in runs.values() for c in run.present):
-        return {path: _by_name(run.present, options) for path, run in runs.items() if run.present}
     tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
     if tag not in tags:
         raise ValueError(
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
         )
+    is_any = options.tag is None and tags[tag] <= len(runs)  # Each file is a tag of its own.
+    shown = {path: [c for c in run.present if is_any or c.tag == tag] for path, run in runs.items()}
+    if not any(step_of(clip) for clips in shown.values() for clip in clips):
+        return {path: _by_name(clips, options) for path, clips in shown.items() if clips}
     damaged: set[AnyPath | None] = set()
     while True:
         if not (candidates := _candidates(runs, tag, damaged)):
@@ -177,8 +179,8 @@ def _place(clip: Clip) -> int:
 
 
 def _by_name(clips: list[Clip], options: argparse.Namespace) -> Series:
-    """Of videos that have only their names, some from first to last."""
-    clips = sorted(clips, key=lambda clip: in_natural_order(clip.tag))
+    """Of videos that have no step and no episode, some from the first name to the last."""
+    clips = sorted(clips, key=lambda clip: in_natural_order(str(clip._file)))
     if not (clips := [clip for clip in clips if clip.num_frames or _opens(clip)]):
         raise ValueError("No video can be read.")
     chosen = [clips[place] for place in _spread(list(range(len(clips))), options.clips)]

@@ -24,6 +24,7 @@ _FIELD_TYPES: dict[str, tuple[type, ...]] = {
     "terminated": (bool, _NONE),
     "complete": (bool,),
 }
+_COUNTS = ("num_frames", "env_index", "episode", "episode_length")
 _NEWER_TYPES: dict[str, tuple[type, ...]] = {
     "id": (str,),
     "job": (str, _NONE),
@@ -81,6 +82,8 @@ def _info_value(value: Any) -> Any:
 
 def check_field(name: str, value: Any) -> None:
     _check_type(name, value, _FIELD_TYPES[name])
+    if name in _COUNTS and value is not None and value < 0:
+        raise ValueError(f"{name} is {value!r}")
 
 
 def _check_type(name: str, value: Any, types: tuple[type, ...]) -> None:
