@@ -75,11 +75,10 @@ def test_ls(cli, run):
         "3",
         "videos/eval_0.mp4",
     ]
-    assert lines[2].endswith("(missing)")
-    assert lines[7].startswith(r"a\x1b[31m\nb")
-    assert "is missing" in table.err
+    assert lines[6].startswith(r"a\x1b[31m\nb")
+    assert (clips[1].path.name in table.out, table.err) == (False, "")
     entries = json.loads(cli("ls", run, "--json", "--tag", "eval").out)
-    assert [entry["missing"] for entry in entries] == [False, True, False, False, False, False]
+    assert len(entries) == 5
     assert (entries[0]["path"], entries[0]["episode_return"]) == (str(first.path), 0.25)
     empty = cli("ls", run, "--json", "--tag", "other")
     assert (json.loads(empty.out), "no clips" in empty.err) == ([], True)

@@ -23,7 +23,7 @@ def press(page, key, button, is_set=True):
 def test_keys_label_the_clip_and_the_plot_follows(run, serve, page):
     record_outcomes(run, {100: "ffff", 200: "ffff"})
     with serve(run) as address:
-        page.goto(f"{address}#success=false&clip=videos/eval_200-3.mp4")
+        page.goto(f"{address}#success=failure&clip=videos/eval_200-3.mp4")
         press(page, "x", "#discard")
         expect(page.locator(".pane .discarded")).to_be_visible()
         page.keyboard.press("n")
@@ -70,10 +70,8 @@ def test_whatever_plays_can_be_labelled(run, serve, page, cli, kind):
     with serve(run) as address:
         page.goto(address)
         press(page, "x", "#discard")
-    assert [own["standing"] == "discarded" for own in json.loads(cli("ls", run, "--json").out)] == [
-        False,
-        True,
-    ]
+    listed = json.loads(cli("ls", run, "--json").out)
+    assert sorted(own["standing"] == "discarded" for own in listed) == [False, True]
     assert kind == "foreign" or len(EpisodeDataset(run)) == 1
 
 

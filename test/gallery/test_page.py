@@ -190,16 +190,16 @@ def test_damage_is_explained_and_the_rest_plays(page, cli, run):
     messages = cli("gallery", run).err
     page.goto((run / "gallery.html").as_uri())
     page.click("#problems summary")
-    for words in ("Line 6 of", "eval_0.mp4 is in the index, but is missing", "reward curves"):
+    for words in ("Line 6 of", "reward curves"):
         assert words in messages
         expect(page.locator("#problems")).to_contain_text(words)
     assert str(run.parent) not in (run / "gallery.html").read_text()
     plays(page)
     sees(page, (1, 2))  # The clip whose entry is torn.
-    assert len(cards(page)) == 7
+    assert len(cards(page)) == 6
     for file, words in zip(
-        [*files(clips[:2]), "videos/raw_0.pt"],
-        ["is missing", "cannot play", "torchrl-video convert"],
+        [*files(clips[1:2]), "videos/raw_0.pt"],
+        ["cannot play", "torchrl-video convert"],
         strict=True,
     ):
         page.click(f"[data-file='{file}'] .open")

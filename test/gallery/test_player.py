@@ -57,7 +57,7 @@ def test_save_frame_from_disk_takes_only_each_panes_own_file(page, open_gallery,
 def test_save_frame_saves_all_panes_or_none(page, open_gallery, run, format, why):
     film(run, 0)
     CSVLogger(run.name, run.parent, video_format=format).log_video(
-        "b", paint(1, 0, torch.arange(8))[None]
+        "b", paint(1, 0, torch.arange(8)).movedim(-1, 1)[None]
     )
     open_gallery(run)
     side_by_side(page)
@@ -99,7 +99,8 @@ def test_long_names_show_their_seed(page, open_gallery, run):
         const text = name.querySelector("bdi").firstChild, range = new Range();
         range.setStart(text, text.data.indexOf("seed="));
         range.setEnd(text, text.data.indexOf("seed=") + 6);
-        const [seed, box] = [range, name.querySelector(".tail")].map(x => x.getBoundingClientRect());
+        const seed = range.getBoundingClientRect();
+        const box = name.querySelector(".tail").getBoundingClientRect();
         return seed.left >= box.left - 1 && seed.right <= box.right + 1;
     }"""
     for count in range(2, 7):

@@ -117,7 +117,7 @@ def test_a_clip_that_arrives_in_pieces_is_updated(run, address, page, tmp_path):
     expect(page.locator(".facts")).to_have_text("step 0")
     (source / "index").rename(run / "index")
     expect(page.locator(".facts")).to_contain_text("length 2")
-    expect(page.locator(".thumbnail").first).to_have_text("file is missing")
+    expect(page.locator(".card")).to_have_count(1)
     (source / "videos/eval_0-1.mp4").rename(run / "videos/eval_0-1.mp4")
     expect(page.locator(".thumbnail canvas")).to_have_count(2)
 

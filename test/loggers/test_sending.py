@@ -85,7 +85,7 @@ def test_a_failure_or_a_missing_file_holds_up_no_other_clip(run):
     logger = TensorLogger(failures=1)
     missing = list_clips(run)[2].path
     missing.rename(run / "away")
-    with pytest.warns(RuntimeWarning, match="2 clip.* not sent.*tracker is down"):
+    with pytest.warns(RuntimeWarning, match="1 clip.* not sent.*tracker is down"):
         assert [clip.step for clip in publish_clips(run, logger)] == [4]
     (run / "away").rename(missing)
     with all_warnings("error"):

@@ -21,7 +21,7 @@ export function toClip(entry, id, run) {
     isFinished: entry.outcome !== "unfinished",
     // It does not show how an episode of its step came out. A pending clip has no step.
     isAside: Boolean(mark(entry) || entry.goes_on),
-    kind: (entry.waiting ? "waiting" : null) ?? KINDS[entry.file.split(".").pop()] ?? "tensor",
+    kind: entry.waiting ? "waiting" : (KINDS[entry.file.split(".").pop()] ?? "tensor"),
   });
   for (const [name, value] of Object.entries(entry.info ?? {})) {
     clip[INFO + name] = typeof value === "object" ? NOT_FINITE[value.float] : value;
