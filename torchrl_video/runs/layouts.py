@@ -13,7 +13,8 @@ _PATTERNS = {
     "Gymnasium, by step": rf"{_IN_ANY}-step-{_STEP}",
     "Gymnasium, by episode": rf"{_IN_ANY}-episode-{_EPISODE}",
     "LeRobot": rf"(?:videos(?:_step_{_STEP})?/)?(?:(?P<tag>.+)/)?eval_episode_{_EPISODE}",
-    "W&B": rf"{_IN_ANY}_{_STEP}_[0-9a-f]{{20}}",
+    # Its number is no step: after log(step=10) and log(step=200), the files say 0 and 10.
+    "W&B": rf"{_IN_ANY}_\d+_[0-9a-f]{{20}}",
     "TorchRL": r"videos/(?P<tag>.+)_(?P<step>-?\d{1,18})(?:-[0-9a-f]+)?",
 }
 _COMPILED = [re.compile(pattern, re.DOTALL) for pattern in _PATTERNS.values()]

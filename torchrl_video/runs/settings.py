@@ -27,7 +27,7 @@ _LAST_NUMBER = re.compile(r"(.*?)[/_-]+(?:s|rep|run)?(\d+)", re.DOTALL | re.IGNO
 # What ends so is followed by a value: an exponent's "1e", or the name of a quantity.
 _BEFORE_A_VALUE = re.compile(
     r"(?:\de|=|(?<![a-z])(?:n|num)_[a-z]+|size|dim|depth|width|layers?|heads|steps|epochs|envs"
-    r"|stack|skip|repeat|horizon|level|ratio|model|(?<![a-z])(?:k|n|lr|task))$",
+    r"|stack|skip|repeat|horizon|level|ratio|model|trial|(?<![a-z])(?:k|n|lr|task))$",
     re.IGNORECASE,
 )
 _SEPARATORS = "/,_- "

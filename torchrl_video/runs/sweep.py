@@ -62,7 +62,7 @@ def _runs_in(folder: AnyPath, seen: set[str], skipped: Sequence[str]) -> list[An
     # A folder called videos may hold this run's clips, or be a run, or hold runs.
     own = [n for n in names if VIDEO_FOLDER.fullmatch(n) and not any(map(is_ours, beneath[n]))]
     found = [run for n in sorted({*names} - {*own}, key=in_natural_order) for run in beneath[n]]
-    if _has_known_names(folder, files):
+    if _has_known_names(folder, files) or (found and folder.name.startswith("videos_step_")):
         is_whole = VIDEO_FOLDER.fullmatch(folder.name) and not any(map(is_ours, found))
         return [folder] if is_whole else [folder, *found]
     return [folder] * any(not found or _has_files(folder / name) for name in own) + found
