@@ -2,6 +2,7 @@
 
 import { view } from "#address.js";
 import { change, INFO, isKnown, verdict } from "#clips.js";
+import { library } from "#library.js";
 import { compareValues, parseNumber } from "#numbers.js";
 import { parseSearch } from "#search.js";
 
@@ -24,7 +25,14 @@ export const isFilter = (name) =>
   name.startsWith(INFO) ||
   RANGE_END.test(name);
 
-export const searchTerms = () => parseSearch(view.get("search") ?? "");
+let parsed = {}; // Each series of a large sweep asks for the terms.
+
+export function searchTerms() {
+  const [search, { clips }] = [view.get("search") ?? "", library];
+  if (search !== parsed.search || clips !== parsed.clips)
+    parsed = { search, clips, terms: parseSearch(search) };
+  return parsed.terms;
+}
 
 /** The texts in info of which the view asks for one value, as {field, text}. */
 export const chosenTexts = () => [
