@@ -2,10 +2,11 @@ import json
 import shutil
 
 import pytest
+import torch
 
 from test.helpers import TensorLogger, record_outcomes
 from test.labels.runs import files_of, fixture, store
-from torchrl_video import EpisodeDataset, label, list_clips, list_episodes, publish_clips, summarize
+from torchrl_video import CSVLogger, EpisodeDataset, label, list_clips, list_episodes, publish_clips, summarize
 
 
 def test_it_lists_and_then_deletes_only_what_was_recorded(run, cli):
@@ -80,3 +81,11 @@ def test_a_video_deleted_by_hand_is_gone_and_its_episode_stays(run, cli, tmp_pat
     assert cli("gallery", run).out.startswith("1 clip in")
     assert [episode.path for episode in list_episodes(run)] == [None, clips[1].path]
     assert summarize(run)[0]["success_rate"] == 0.5
+
+
+def test_a_resumed_logger_counts_on_after_pruning(run, cli):
+    for _ in range(2):
+        CSVLogger(run.name, run.parent).log_video("a", torch.zeros(1, 2, 3, 8, 8))
+        steps = [clip.step for clip in list_clips(run)]
+        cli("prune", run, "--yes")
+    assert steps == [1]

@@ -24,7 +24,7 @@ from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.folder import add_file, destined, make_run_folder, publish
 from torchrl_video.runs.index import append_line
-from torchrl_video.runs.index_reader import list_clips
+from torchrl_video.runs.index_reader import read_index
 from torchrl_video.runs.names import safe_path
 from torchrl_video.runs.source import current_source
 from torchrl_video.stores.reading import readable
@@ -50,7 +50,8 @@ class CSVExperiment:
         self._last_histogram_steps: dict[str, int] = {}
         for kind in ("scalars", "videos", "texts"):
             (self.run / kind).mkdir(exist_ok=True)
-        for clip in list_clips(self.run) if destined(self.run) == self.run else ():
+        # Deleted videos count too, so that no step comes twice.
+        for clip in read_index(self.run)[0] if destined(self.run) == self.run else ():
             self.videos_counter[clip.tag] = self.videos_counter.get(clip.tag, 0) + 1
 
     def add_scalar(self, name: str, value: float, global_step: int | None = None) -> None:
