@@ -86,9 +86,9 @@ def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
             catalogue.unread[str(error)] = None
     folders = {target.parent for target in clips}
     for parent in {folder.parent for folder in folders}:
-        for folder in set(parent.iterdir()) - folders:
-            if isinstance(folder, Path):
-                shutil.rmtree(folder, ignore_errors=True)
+        for stale in set(parent.iterdir()) - folders:
+            if isinstance(stale, Path):
+                shutil.rmtree(stale, ignore_errors=True)
 
 
 def _add_fingerprints(catalogue: Catalogue, page_folder: Path) -> None:

@@ -49,7 +49,7 @@ def unusual_to_rgb(
     return np.asarray(255 * rgb + 0.5, np.uint8)
 
 
-def _signal(reformatter: VideoReformatter, frame: Any, size: tuple[int, int]) -> Colours:
+def _signal(reformatter: VideoReformatter, frame: Any, size: tuple[int, int]) -> Any:
     """Luma from 0 to 1, and chroma around 0. Without the tags, swscale only resamples."""
     is_converted = frame.format.is_rgb or frame.format.name.startswith("yuvj")
     is_full = int(frame.color_range) == _FULL_RANGE and not is_converted
@@ -58,10 +58,10 @@ def _signal(reformatter: VideoReformatter, frame: Any, size: tuple[int, int]) ->
     arrays = [np.ndarray(size[::-1], "<u2", own, 0, (own.line_size, 2)) for own in planes]
     zero, span = ([0, 128, 128], [255] * 3) if is_full else ([16, 128, 128], [219, 224, 224])
     values = np.stack(arrays, -1, dtype=np.float32) / 256
-    return (values - np.array(zero, np.float32)) / np.array(span, np.float32)
+    return np.divide(values - np.array(zero, np.float32), span, dtype=np.float32)
 
 
-def _encoding(matrix: int, transfer: int) -> NDArray[Any]:
+def _encoding(matrix: int, transfer: int) -> Any:
     """From RGB to the signal. The matrices that are not named here are close to BT.2020's."""
     if matrix == _YCGCO:
         return np.array([[1, 2, 1], [-1, 2, -1], [2, 0, -2]]) / 4
