@@ -138,20 +138,20 @@ def test_the_view_outlives_the_server_and_no_clip_is_called_damaged(run, serve, 
     page.expects_failures = True
     record_run(run, steps=range(0, 1500, 100))
     with serve(run) as address:
-        page.goto(f"{address}#clip=videos/eval_100.mp4&frame=3&env=0&speed=2")
+        page.goto(f"{address}#clip=videos/eval_100.mp4&frame=3&env=0&speed=2&order=ascending")
         sees(page, (0, 1, 3))
     expect(page.locator("#live")).to_have_text("offline")
-    page.click("[data-file='videos/eval_1400.mp4'] .open")
+    page.click("[data-file='videos/eval_1300.mp4'] .open")
     page.go_back()
     page.locator(".card").last.scroll_into_view_if_needed()
-    page.click("[data-file='videos/eval_0.mp4'] .corner")
+    page.click("[data-file='videos/eval_1400.mp4'] .corner")
     expect(page.locator(".stage").last).to_contain_text("cannot be reached")
     log_video(run, "more", paint(0, 0, torch.arange(3)))
     view = page.url
     with serve(run, urlsplit(address).port):
         expect(page.locator("#count")).to_have_text("15 of 31 clips")
         sees(page, (0, 1, 3))
-        sees(page, (0, 0, 2), 1)
+        sees(page, (0, 14, 3), 1)
         expect(page.locator(".thumbnail:not(:has(canvas))")).to_have_count(0)
         expect(page.locator(".curve output").first).to_contain_text("return so far")
         assert page.url == view
