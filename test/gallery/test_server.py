@@ -141,6 +141,7 @@ def test_the_view_outlives_the_server_and_no_clip_is_called_damaged(run, serve, 
         page.goto(f"{address}#clip=videos/eval_100.mp4&frame=3&env=0&speed=2&order=ascending")
         sees(page, (0, 1, 3))
     expect(page.locator("#live")).to_have_text("offline")
+    page.evaluate("scrollTo(0, document.body.scrollHeight)")
     page.click("[data-file='videos/eval_1300.mp4'] .open")
     page.go_back()
     page.locator(".card").last.scroll_into_view_if_needed()
