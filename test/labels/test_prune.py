@@ -6,7 +6,15 @@ import torch
 
 from test.helpers import TensorLogger, record_outcomes
 from test.labels.runs import files_of, fixture, store
-from torchrl_video import CSVLogger, EpisodeDataset, label, list_clips, list_episodes, publish_clips, summarize
+from torchrl_video import (
+    CSVLogger,
+    EpisodeDataset,
+    label,
+    list_clips,
+    list_episodes,
+    publish_clips,
+    summarize,
+)
 
 
 def test_it_lists_and_then_deletes_only_what_was_recorded(run, cli):

@@ -51,6 +51,7 @@ function send(clip, fields) {
       .catch(() => "The server has not answered.");
     if (!trouble) return pollNow();
     tell(`The label of ${clip.file} was not saved. ${trouble}`);
+    byId("note").scrollIntoView({ block: "nearest" });
     showLabels(chosen);
   });
 }

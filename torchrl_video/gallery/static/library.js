@@ -110,7 +110,9 @@ class Library {
     const summed = new Set(this.series.flatMap(({ sums }) => Object.keys(sums)));
     const isNumber = (value) => typeof value === "number" || typeof value === "boolean";
     this.measures = [...new Set([...fields, ...summed])].filter(
-      (field) => summed.has(field) || this.clips.some((clip) => isNumber(clip[field])),
+      (field) =>
+        field !== "info.discard" &&
+        (summed.has(field) || this.clips.some((clip) => isNumber(clip[field]))),
     );
   }
 
