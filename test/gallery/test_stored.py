@@ -92,6 +92,17 @@ def test_a_damaged_episode_is_named_and_copies_go_with_their_episodes(cli, run):
     assert len(list(run.glob("gallery_files/*/episodes/*"))) == 2
 
 
+def test_copies_are_neither_written_nor_deleted_through_a_link(cli, run, tmp_path):
+    cli("gallery", store(run))
+    (copies,) = run.glob("gallery_files/*/episodes")
+    shutil.rmtree(copies)
+    (other := tmp_path / "other/1-a/images-0.mp4").parent.mkdir(parents=True)
+    other.touch()
+    copies.symlink_to(other.parent.parent)
+    assert "is a link" in cli("gallery", run).err
+    assert list(tmp_path.glob("other/*/*")) == [other]
+
+
 def test_a_running_episode_is_listed_once(run):
     with EpisodeWriter(run, fps=10) as writer:
         writer.reset(cameras(0, 0)["top"])

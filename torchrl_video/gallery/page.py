@@ -18,6 +18,7 @@ from torchrl_video._progress import Bar
 from torchrl_video.gallery.catalogue import Catalogue
 from torchrl_video.gallery.copies import encode_copy
 from torchrl_video.paths import AnyPath, RemotePath, release
+from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import file_of
 from torchrl_video.runs.drafts import draft_folder
 from torchrl_video.runs.folder import make_run_folder, put_file
@@ -80,15 +81,18 @@ def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
     lacking = [target for target in clips if not target.exists()]
     for target in Bar(lacking, unit="clip", delay=0.5, leave=False, disable=None):
         try:
+            if leads_astray(page_folder, target):
+                raise ValueError(astray(target))
             with draft_folder(make_run_folder(target.parent)) as folder:
                 put_file(encode_copy(clips[target], folder), target)
         except ValueError as error:
             catalogue.unread[str(error)] = None
-    folders = {target.parent for target in clips}
-    for parent in {folder.parent for folder in folders}:
-        for stale in set(parent.iterdir()) - folders:
-            if isinstance(stale, Path):
-                shutil.rmtree(stale, ignore_errors=True)
+    for parent in {target.parent.parent for target in clips}:
+        for stale in set(parent.glob("*/images-*.mp4")) - clips.keys():
+            if isinstance(stale, Path) and not leads_astray(page_folder, stale):
+                with suppress(OSError):
+                    stale.unlink()
+                    stale.parent.rmdir()
 
 
 def _add_fingerprints(catalogue: Catalogue, page_folder: Path) -> None:
