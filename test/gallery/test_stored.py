@@ -155,3 +155,16 @@ def test_an_episode_without_images_has_its_curves(page, open_gallery, run):
     chart.click(position={"x": chart.bounding_box()["width"] - 1, "y": 5})
     earned = summarize(run)[-1]["return_mean"]
     expect(page.locator(".rewards output")).to_contain_text(f"so far {earned:g}")
+
+
+@pytest.mark.slow
+def test_episodes_and_other_videos_in_a_bucket(cli, s3):
+    import fsspec
+
+    store(run := f"{s3.url}/data")
+    assert "4 clips" in cli("gallery", run, "-o", "page.html").out
+    copies = sorted(Path().glob("gallery_files/*/episodes/*/*.mp4"))
+    assert read(read_video(copies[-1]))[-1] == (1, 1, 5)
+    assert "4 clips" in cli("gallery", run).out
+    fsspec.filesystem("s3").put_file(str(copies[0]), f"{s3.url}/gym/a-episode-3.mp4")
+    assert [clip["episode"] for clip in listed(cli, f"{s3.url}/gym")] == [3]
