@@ -51,7 +51,7 @@ def main(folder):
     with sync_playwright() as playwright:
         program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
         browser = playwright.chromium.launch(executable_path=program)
-        page = browser.new_page(viewport={"width": 1280, "height": 1020})
+        page = browser.new_page(viewport={"width": 1280, "height": 970})
         page.goto(f"{(sweep / PAGE_NAME).as_uri()}#group=seeds")
         page.click("#evaluation")
         page.wait_for_function("document.querySelector('video').currentTime > 0")
