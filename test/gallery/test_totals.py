@@ -79,7 +79,9 @@ def test_a_loop_that_breaks_on_success(page, open_gallery, run):
     open_gallery(run)
     check_against_summarize(page, run)
     hover_plot(page, 1, 0.75)
-    expect(page.locator("#tooltip")).to_have_text("eval · step 1,000 · 75% of 8 episodes")
+    expect(page.locator("#tooltip")).to_have_text(
+        "eval · step 1,000 · 75% of 8 episodes (40.9% to 92.9%)"
+    )
     page.mouse.down()
     page.mouse.up()
     expect(page.locator("#note")).to_contain_text("6 of 8 episodes succeeded. 2 clips")
@@ -122,7 +124,7 @@ def test_a_served_run_without_clips_has_a_plot_that_grows(page, run, address):
 @pytest.mark.slow
 def test_a_run_of_the_earlier_release_says_what_it_cannot_know(page, open_gallery, run):
     shutil.copytree(ROOT / "test/fixtures/v2/summaries", run)
-    open_gallery(run)
+    open_gallery(run, view="#tag=eval")  # Its stored episodes have no ledger, and so no summary.
     check_against_summarize(page, run)
     expect(page.locator("#basis")).to_contain_text("only its filmed episodes are known")
 

@@ -9,12 +9,16 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
+from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain, complain_of
+from torchrl_video.episode_files.contents import Watchable
+from torchrl_video.episode_files.manifest import NAME
 from torchrl_video.paths import AnyPath, absolute
 from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.contents import Contents
 from torchrl_video.runs.results import Results, standing
-from torchrl_video.runs.sweep import find_runs, label_runs
+from torchrl_video.runs.settings import label_runs
+from torchrl_video.runs.sweep import find_runs, in_natural_order
 
 _PLACES = {"best": 1.0, "median": 0.5, "worst": 0.0}
 _NOTABLY_SHORT = 0.9
@@ -47,6 +51,7 @@ def add_choosing_arguments(parser: argparse.ArgumentParser) -> None:
         help="a run folder, a folder of runs, a file or a stored episode",
     )
     parser.add_argument("--tag", help="the clips to choose from; by default the commonest tag")
+    fields.add_where(parser, "of a run's clips, choose among")
     parser.add_argument("--step", type=int, help="the last step to show; by default the runs' last")
     parser.add_argument(
         "--pick",
@@ -61,7 +66,7 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
     from torchrl_video.cli import inputs
 
     places: list[tuple[AnyPath | None, Clip | None]] = []
-    read = cache(Contents)
+    read = cache(Watchable)
     for source in map(absolute, options.sources):
         if not source.exists():
             raise FileNotFoundError(f"{source} does not exist.")
@@ -72,10 +77,12 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
         else:
             places += [(run, None) for run in find_runs([source.resolve()])]
     runs = list(dict.fromkeys(run for run, _ in places if run is not None))
-    labels = dict(zip(runs, label_runs(runs), strict=True)) if len(runs) > 1 else {}
+    labels = dict(zip(runs, label_runs(runs, complain), strict=True)) if len(runs) > 1 else {}
     judged = {run: _judged(read(run)) for run in runs}
     whole = {run: judged[run] for run, clip in places if run is not None and clip is None}
-    chosen = _choose_in_runs(whole, options) if whole else {}
+    if options.where and not whole:
+        raise ValueError("--where chooses among the clips of a run. Name one, or leave it out.")
+    chosen = _choose_in_runs(_narrowed(whole, options.where), options) if whole else {}
     series = []
     for run, clip in places:
         name = labels[run].name if run in labels else None
@@ -93,8 +100,19 @@ def choose_series(options: argparse.Namespace) -> tuple[list[Series], list[AnyPa
 def _judged(contents: Contents) -> _Run:
     results = Results(contents.run, contents.clips)
     complain_of(contents.problems + results.problems)
-    files = {clip._file for clip in contents.present()}
+    files = {clip._file for clip in contents.present() if file_of(clip).name != NAME}
     return _Run(results, [clip for clip in results.clips if clip._file in files])
+
+
+def _narrowed(runs: dict[AnyPath, _Run], where: list[fields.Condition]) -> dict[AnyPath, _Run]:
+    every = [clip for run in runs.values() for clip in run.present]
+    passed = {clip._file for clip in fields.passing(every, where)}
+    if every and not passed:
+        raise ValueError("No clip passes --where. To see their fields, use torchrl-video ls.")
+    return {
+        path: run._replace(present=[clip for clip in run.present if clip._file in passed])
+        for path, run in runs.items()
+    }
 
 
 def _choose_in_runs(
@@ -108,18 +126,26 @@ def _choose_in_runs(
         raise ValueError(
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."
         )
+    is_any = options.tag is None and tags[tag] <= len(runs)  # Each file is a tag of its own.
+    shown = {path: [c for c in run.present if is_any or c.tag == tag] for path, run in runs.items()}
+    if not any(step_of(clip) for clips in shown.values() for clip in clips):
+        return {path: _by_name(clips, options) for path, clips in shown.items() if clips}
     damaged: set[AnyPath | None] = set()
     while True:
         if not (candidates := _candidates(runs, tag, damaged)):
             raise ValueError(f"No clip with the tag {tag!r} can be read.")
+        stopped = _stopped_early(candidates) if options.step is None else {}
+        candidates = {run: own for run, own in candidates.items() if run not in stopped}
         shortest, steps = _shared_steps(candidates, options.step)
         chosen: dict[AnyPath | None, Series] = {
             run: _series(own, steps, runs[run].results.has_evaluations(tag), options)
             for run, own in candidates.items()
         }
         if not (more := {c._file for one in chosen.values() for c in one.clips if not _opens(c)}):
-            lacking = (run for run in runs if run not in chosen)
+            lacking = (run for run in runs if run not in chosen and run not in stopped)
             complain_of([f"{run} has no clip of {tag!r} to show at a step." for run in lacking])
+            for run, end in stopped.items():
+                complain(f"{run} ends at step {end:,}, and is left out. To show it, pass --step.")
             furthest = max(max(own) for own in candidates.values())
             if options.step is None and steps[-1] < _NOTABLY_SHORT * furthest:
                 complain(
@@ -142,14 +168,28 @@ def _candidates(
     settled = {path: clips for path, clips in fittest.items() if not clips[0].pending}
     candidates: dict[AnyPath, dict[int, list[Clip]]] = defaultdict(dict)
     for path, clips in (settled or fittest).items():
-        for clip in sorted(clips, key=lambda clip: clip.step):
-            candidates[path].setdefault(clip.step, []).append(clip)
+        for clip in sorted(clips, key=_place):
+            candidates[path].setdefault(_place(clip), []).append(clip)
     return candidates
 
 
-def _unfitness(clip: Clip) -> tuple[bool, bool, bool]:
+def _place(clip: Clip) -> int:
+    """Another tool may have named only the episode."""
+    return clip.step if clip._has_step else clip.episode or 0
+
+
+def _by_name(clips: list[Clip], options: argparse.Namespace) -> Series:
+    """Of videos that have no step and no episode, some from the first name to the last."""
+    clips = sorted(clips, key=lambda clip: in_natural_order(str(clip._file)))
+    if not (clips := [clip for clip in clips if clip.num_frames or _opens(clip)]):
+        raise ValueError("No video can be read.")
+    chosen = [clips[place] for place in _spread(list(range(len(clips))), options.clips)]
+    return Series(None, chosen, [None] * len(chosen))
+
+
+def _unfitness(clip: Clip) -> tuple[bool, ...]:
     """An early part of an episode does not show how that came out."""
-    return clip.counted is False, bool(clip.pending), clip._goes_on
+    return clip._is_discarded, clip.counted is False, bool(clip.pending), clip._goes_on
 
 
 def _series(
@@ -180,9 +220,18 @@ def _note(clips: list[Clip], pick: str) -> str | None:
 
 def step_of(clip: Clip) -> str:
     """Such as "step 1,000", with a word for an episode that is in no mean there."""
+    if not clip._has_step:
+        return "" if clip.episode is None else f"episode {clip.episode:,}"
     if (word := standing(clip)) in (None, "counted"):
         return f"step {clip.step:,}"
     return "step pending" if clip.pending else f"step {clip.step:,} ({word})"
+
+
+def _stopped_early(runs: dict[AnyPath, dict[int, list[Clip]]]) -> dict[AnyPath, int]:
+    """The last steps of those that did not get half as far as two others."""
+    ends = {run: max(steps) for run, steps in runs.items()}
+    shared = sorted(ends.values())[-2:][0]
+    return {run: end for run, end in ends.items() if end < min(shared, shared / 2)}
 
 
 def _shared_steps(
@@ -213,9 +262,11 @@ def _pick(clips: list[Clip], pick: str) -> Clip:
     return sorted(clips, key=_score)[math.ceil(_PLACES[pick] * (len(clips) - 1))]
 
 
-def _score(clip: Clip) -> tuple[bool, float]:
+def _score(clip: Clip) -> tuple[bool, float, int, int, str]:
+    """The gallery's ``worstFirst`` breaks ties in the same way."""
     value = clip.episode_return
-    return bool(clip.success), -math.inf if value is None or math.isnan(value) else value
+    earned = -math.inf if value is None or math.isnan(value) else value
+    return bool(clip.success), earned, clip.env_index or 0, clip.episode or 0, file_of(clip).name
 
 
 def _opens(clip: Clip) -> bool:

@@ -41,8 +41,8 @@ def run(options: argparse.Namespace) -> bool:
     if hint := hint_of_runs(contents.run):
         raise ValueError(f"{contents.run} is no run.{hint}")
     contents.check_is_known()
-    complain_of(contents.problems)
-    clips = contents.present()
+    complain_of(contents.problems + contents.labels.problems)
+    clips = list(map(contents.labels.applied, contents.present()))
     with ExitStack() as stack:
         destination = _connect(options, stack)
         sent, failures = send_new(contents.run, progress(clips, "clip"), destination)

@@ -11,15 +11,17 @@ import numpy as np
 from torchrl_video._records import changed
 from torchrl_video.arrays.keys import quoted
 from torchrl_video.episode_files.arrays import ArrayFile
+from torchrl_video.episode_files.clips import camera_clip
 from torchrl_video.episode_files.layout import ROWS
-from torchrl_video.episode_files.manifest import NAME, Manifest, fingerprint
-from torchrl_video.episode_files.names import identity, successor
+from torchrl_video.episode_files.manifest import NAME, Manifest, check_file
+from torchrl_video.episode_files.names import successor
 from torchrl_video.episodes.columns import dtype_of
 from torchrl_video.media.pixels import Pixels
 from torchrl_video.media.seeking import IndexedVideo
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.drafts import draft_folder
+from torchrl_video.runs.labels import Labels
 
 T = TypeVar("T")
 
@@ -31,11 +33,13 @@ class StoredEpisode:
 
     Attributes:
         outcome: The fields of its `Clip` that the run's ledger has.
+        labels: Those of its run.
     """
 
     def __init__(self, folder: AnyPath) -> None:
         self.folder = folder
         self.outcome: dict[str, Any] = {}
+        self.labels: Labels | None = None
         self._damage: str | None = None
         self._checked: dict[str, AnyPath] = {}
         self._opened: dict[str, IndexedVideo | ArrayFile] = {}
@@ -66,9 +70,13 @@ class StoredEpisode:
     @property
     def clip(self) -> Clip:
         layout = self.manifest.layout
-        path = self.folder / next(iter(layout.files)) if layout.images else None
-        clip = self.manifest.clip
-        return changed(clip, id=clip.id or identity(self.folder), **self.outcome)._at(path)
+        name = next(iter(layout.files)) if layout.images else None
+        clip = changed(camera_clip(self.folder, self.manifest, name), **self.outcome)
+        return clip if self.labels is None else self.labels.applied(clip)
+
+    @property
+    def is_discarded(self) -> bool:
+        return self.is_sound and self.clip._is_discarded
 
     def latest(self, read: Callable[["StoredEpisode"], T]) -> T:
         try:
@@ -162,14 +170,7 @@ class StoredEpisode:
             _read_plain(path, indices, target, places)
 
     def _check(self, name: str, thorough: bool) -> AnyPath:
-        path, (size, crc) = self.folder / name, self.manifest.files[name]
-        spare = path.stat().st_size - size if path.is_file() else -1
-        is_whole = spare == 0 or (spare > 0 and self.manifest.may_grow)
-        if not is_whole or (thorough and fingerprint(path, size) != (size, crc)):
-            raise ValueError(
-                f"{path} is missing, cut or damaged. Restore it, or delete its episode's folder."
-            )
-        return path
+        return check_file(self.folder / name, self.manifest, thorough)
 
 
 def _read_plain(

@@ -1,6 +1,5 @@
 """All that a run folder holds, for those who look at it: indexed or not, whole or not."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,22 +12,25 @@ from torchrl_video.runs.clip import Clip, Source
 from torchrl_video.runs.drafts import DRAFT, JOB_FILE
 from torchrl_video.runs.index import Timed
 from torchrl_video.runs.index_reader import Index
+from torchrl_video.runs.labels import FOLDER as LABELS
+from torchrl_video.runs.labels import Labels, subject_of
+from torchrl_video.runs.layouts import read_name
 from torchrl_video.runs.ledger_format import FOLDER, SUFFIX
 from torchrl_video.runs.listing import Listing
 from torchrl_video.runs.owner import check_is_gone, may_live_elsewhere, owner_of
-
-_NAME = re.compile(r"(.+)_(-?\d{1,18})(-[0-9a-f]+)?", re.DOTALL)
 
 
 class Contents:
     """A folder that TorchRL's own logger wrote has no index, so its files' names must do.
 
     Attributes:
-        missing: The files that the index lists, and that are gone.
+        missing: The files that the index lists, and that are gone. Their `clips` still tell how
+            their episodes came out.
+        labels: Its clips are as they were recorded, without these.
     """
 
     def __init__(self, run: AnyPath) -> None:
-        self.run = run
+        self.run, self.labels = run, Labels(run, skips_newer=True)
         self._start_over()
         self.refresh()
 
@@ -43,13 +45,10 @@ class Contents:
     def refresh(self) -> set[str]:
         """Read what was added, and return the identities of the clips that have changed."""
         changed: set[str] = set()
-        if not self._index.lines.is_continued():
+        if not self._is_continued():
             changed = self.identities
             self._start_over()
-        # The files are listed first, since a new clip gets its file before its entry.
-        paths = self._listing.refresh() + self._index.refresh()
-        paths += [path for path, stamp in self._unindexed.items() if _stamp(path) != stamp]
-        for path in dict.fromkeys(paths):
+        for path in dict.fromkeys(self._changed_files()):
             if (old := self._found.pop(path, None)) is not None:
                 changed.add(identity := old.clip._identity(self.run))
                 self._copies[identity].remove(old)
@@ -57,7 +56,28 @@ class Contents:
                 changed.add(identity := new.clip._identity(self.run))
                 self._copies[identity].append(new)
                 self._found[path] = new
+        if relabelled := self.labels.refresh():
+            clips = (clip for clip in self.clips if subject_of(clip, self.run) in relabelled)
+            changed |= {clip._identity(self.run) for clip in clips}
         return changed
+
+    def _is_continued(self) -> bool:
+        return self._index.lines.is_continued()
+
+    def _changed_files(self) -> list[AnyPath]:
+        # The files are listed first, since a new clip gets its file before its entry.
+        paths = self._listing.refresh() + self._index.refresh()
+        return paths + [path for path, stamp in self._unindexed.items() if _stamp(path) != stamp]
+
+    def _entry(self, path: AnyPath) -> Timed | None:
+        return self._index.get(path)
+
+    def _has(self, path: AnyPath) -> bool:
+        return self._listing.has(path)
+
+    def _covers(self, path: AnyPath) -> bool:
+        """Whether a file without an entry is a clip."""
+        return is_inside(path, self.run / "videos")
 
     @property
     def identities(self) -> set[str]:
@@ -72,9 +92,6 @@ class Contents:
     def problems(self) -> list[str]:
         lines = self._index.lines
         problems = [*map(str, lines.too_new), *lines.problems, *self._unreadable.values()]
-        problems += [
-            f"{path} is in the index, but is missing." for path in sorted(self.missing, key=str)
-        ]
         if orphans := sum(map(is_orphaned, self.run.glob(f"{DRAFT}*/{JOB_FILE}"))):
             problems.append(
                 f"{orphans} clip(s) of {self.run} were left unfinished by a kill. "
@@ -83,8 +100,9 @@ class Contents:
         return problems
 
     def ledger_stamps(self) -> dict[AnyPath, tuple[int, int] | None]:
-        """They change when an episode ends, filmed or not."""
-        return {path: _stamp(path) for path in self.run.glob(f"{FOLDER}/*{SUFFIX}")}
+        """They change when an episode ends, filmed or not, and when one is labelled."""
+        patterns = f"{FOLDER}/*{SUFFIX}", f"{LABELS}/*"
+        return {path: _stamp(path) for pattern in patterns for path in self.run.glob(pattern)}
 
     def check_is_known(self) -> None:
         """Raise if a newer release has written here. Its clips would be guessed from names."""
@@ -94,43 +112,41 @@ class Contents:
     def best_copy(self, identity: str) -> Timed | None:
         """Of a clip and its converted copies, the newest of those that play best."""
 
-        def merit(copy: Timed) -> tuple[bool, bool, bool, int]:
+        def merit(copy: Timed) -> tuple[int, ...]:
             suffix = copy.path.suffix
             return (
-                copy.path not in self.missing,
+                copy.clip._pictures is not None,
                 suffix in VIDEO_SUFFIXES,
                 suffix != ".gif",
                 copy.time,
             )
 
-        copies = self._copies[identity]
+        copies = [copy for copy in self._copies[identity] if copy.path not in self.missing]
         return copies[0] if len(copies) == 1 else max(copies, key=merit, default=None)
 
     def present(self) -> list[Clip]:
         """The best copy of each clip that has a file."""
-        best = filter(None, map(self.best_copy, self._copies))
-        return _in_order(copy for copy in best if copy.path not in self.missing)
+        return _in_order(filter(None, map(self.best_copy, self._copies)))
 
     def _look_at(self, path: AnyPath) -> Timed | None:
         self.missing.discard(path)
         self._unindexed.pop(path, None)
         self._unreadable.pop(path, None)
+        if (timed := self._entry(path)) is None and not self._covers(path):
+            return None
         if leads_astray(self.run, path):
             self._unreadable[path] = astray(path)
             return None
-        if (timed := self._index.get(path)) is not None:
-            if not self._listing.has(path):
+        if timed is not None:
+            if not self._has(path):
                 self.missing.add(path)
             return timed
-        if not is_inside(path, self.run / "videos") or (stamp := _stamp(path)) is None:
+        if (stamp := _stamp(path)) is None:
             return None
         self._unindexed[path] = stamp
         return Timed(stamp[0], self._guess(path))
 
     def _guess(self, path: AnyPath) -> Clip:
-        name = name_in(self.run / "videos", path).removesuffix(path.suffix)
-        match = _NAME.fullmatch(name)
-        tag, step = (match[1], int(match[2])) if match else (name, 0)
         fps, count = None, 0
         if path.suffix in VIDEO_SUFFIXES:
             from torchrl_video.media.playback import probe  # FFmpeg is slow to load.
@@ -139,8 +155,21 @@ class Contents:
                 fps, count, _ = probe(path)
             except (ValueError, OSError) as error:
                 self._unreadable[path] = str(error)
-        rate = fps or Encoding.fps
-        return Clip(tag=tag, step=step, num_frames=count, fps=rate, source=Source(""))._at(path)
+        return clip_by_name(self.run, path, fps, count)
+
+
+def clip_by_name(run: AnyPath, path: AnyPath, fps: float | None, count: int) -> Clip:
+    tag, step, episode = read_name(run, path)
+    return Clip(
+        id=name_in(run, path),
+        tag=tag,
+        step=step or 0,
+        _has_step=step is not None,
+        episode=episode,
+        num_frames=count,
+        fps=fps or Encoding.fps,
+        source=Source(""),
+    )._at(path)
 
 
 def _in_order(found: Iterable[Timed]) -> list[Clip]:

@@ -1,23 +1,23 @@
 // Joins the parts. Each action changes the view in the address, and the parts then show that.
 
-import { amend, navigate, onTravel, view } from "#address.js";
+import { amend, isPasted, navigate, onTravel, view } from "#address.js";
 import { isViewable, preferring } from "#clips.js";
 import { showCommands } from "#commands.js";
 import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
-import { byId, tell } from "#dom.js";
-import { Filters, noFilters } from "#filters.js";
-import { followTheme, showConnection, showHeader, showMissingRuns } from "#header.js";
+import { byId, make, tell } from "#dom.js";
+import { Filters } from "#filters.js";
+import { followTheme, showHeader, showMissingRuns } from "#header.js";
 import { bindKeys } from "#keys.js";
+import { labelKeys, showLabels } from "#labels.js";
 import { library } from "#library.js";
 import { ClipList } from "#list.js";
 import { clamp } from "#numbers.js";
 import { MAX_PANES, Player } from "#player.js";
 import { Plot } from "#plot.js";
 import { filtered, sorted } from "#query.js";
+import { showSameSeed } from "#seeds.js";
 import { saveFrame } from "#snapshot.js";
-
-const POLL_MS = 2000;
-const POLL_TIMEOUT_MS = 60000;
+import { poll } from "#updates.js";
 
 let listed = []; // Filtered and sorted.
 let chosen = []; // In the player.
@@ -26,16 +26,21 @@ const filters = new Filters(() => showList());
 const list = new ClipList(pick);
 const plot = new Plot({
   onPick: pick,
-  onEvaluation: (clips, series, point) => compare(behind(clips, series, point)),
+  onEvaluation: (...target) => compare(behind(listed, ...target)),
   onChange: () => showChosen(chosen),
 });
 const player = new Player({
   onClose: (clip) => pick(clip, true),
+  onOpen: (clip) => pick(clip, false),
+  onCamera: (clip, other) =>
+    rearrange([...new Set(chosen.map((own) => (own === clip ? other : own)))]),
   onPlace: () => showCommands(player.onScreen),
 });
 
-const keysOf = (clips) => clips.map((clip) => clip.key);
+const keysOf = (clips) => clips.map((clip) => clip.address);
 const isBeside = () => getComputedStyle(byId("player")).position === "sticky";
+
+const revealPlayer = () => isBeside() || byId("player").scrollIntoView();
 
 function showList(isNews = false) {
   listed = sorted(filtered(library.clips));
@@ -50,14 +55,19 @@ function showChosen(clips) {
   player.show(chosen);
   plot.show(listed, chosen);
   list.mark(chosen);
+  showLabels(chosen);
+  showSameSeed(chosen.at(-1), (pair) =>
+    compare({ clips: pair, note: `Both began with seed ${pair[0].seed}.` }),
+  );
 }
 
 /** Shows all that the address says. Without a clip there, it plays the newest. */
 function showView() {
+  const isNew = isPasted();
   showList();
   if (!library.clips.length) return;
   const wanted = [...new Set(view.getAll("clip"))];
-  const found = wanted.map((key) => library.find(key)).filter(Boolean);
+  const found = [...new Set(wanted.map((key) => library.find(key)))].filter(Boolean);
   const lost = wanted.filter((key) => !library.find(key));
   tell(lost.length ? `This gallery has no ${lost.join(", ")}.` : "");
   const viewable = preferring(listed.length ? filtered(library.clips) : library.clips, isViewable);
@@ -67,7 +77,8 @@ function showView() {
       : preferring(viewable, (clip) => !clip.isAside).slice(-1),
   );
   player.followView();
-  if (!wanted.length) amend({ clip: keysOf(chosen) });
+  if (!lost.length) amend({ clip: keysOf(chosen) });
+  if (isNew && isBeside() && listed.includes(found[0])) list.reveal(found[0]);
 }
 
 function play(clips, more = {}) {
@@ -81,13 +92,16 @@ function play(clips, more = {}) {
 function pick(clip, beside) {
   if (!beside) {
     play([clip]);
-    if (!isBeside()) byId("player").scrollIntoView();
-    return;
+    return revealPlayer();
   }
   const others = chosen.filter((other) => other !== clip);
   if (!others.length) return;
   if (others.length === MAX_PANES) return tell(`At most ${MAX_PANES} clips play side by side.`);
-  const clips = others.length < chosen.length ? others : [...others, clip];
+  rearrange(others.length < chosen.length ? others : [...others, clip]);
+}
+
+/** Changes the panes, and stays at the frame. */
+function rearrange(clips) {
   navigate({ clip: keysOf(clips) });
   list.steady(() => {
     tell();
@@ -97,14 +111,25 @@ function pick(clip, beside) {
 }
 
 function compare({ clips, filters: narrowed, note }) {
-  if (clips) play(clips.slice(0, MAX_PANES), narrowed && { ...noFilters(), ...narrowed });
-  if (narrowed) showList();
-  tell(note);
+  if (clips) play(clips.slice(0, MAX_PANES));
+  const listThem = () => {
+    navigate(narrowed);
+    showList();
+    byId("filters").scrollIntoView();
+  };
+  tell(note, ...(narrowed ? [" ", make("button", { onclick: listThem }, "List them")] : []));
+  if (clips) revealPlayer();
+  else if (!isBeside()) byId("note").scrollIntoView({ block: "nearest" });
 }
 
 function moveOn(places) {
   const { clips } = list;
-  const next = clips[clamp(clips.indexOf(chosen.at(-1)) + places, 0, clips.length - 1)];
+  // A label may have taken the clip out of the list. It goes on from where that would stand.
+  const place = clips.indexOf(chosen.at(-1));
+  const gap = () => sorted(library.clips.filter((clip) => known.has(clip))).indexOf(chosen.at(-1));
+  const known = new Set([...clips, chosen.at(-1)]);
+  const wanted = place < 0 ? gap() + places - (places > 0) : place + places;
+  const next = clips[clamp(wanted, 0, clips.length - 1)];
   if (!next) return;
   play([next]);
   if (isBeside()) list.reveal(next);
@@ -127,25 +152,14 @@ function take(data) {
   showChosen(current);
 }
 
-async function poll() {
-  const query = `after=${library.received}&server=${library.server}&reading=${library.reading}`;
-  const update = await fetch(`clips.json?${query}`, {
-    signal: AbortSignal.timeout(POLL_TIMEOUT_MS),
-  })
-    .then((reply) => reply.json())
-    .catch(() => null);
-  setTimeout(poll, POLL_MS);
-  showConnection(update !== null);
-  if (update) list.steady(() => take(update));
-}
-
 byId("across-steps").onclick = () => compare(acrossSteps(chosen[0], listed));
 byId("across-runs").onclick = () => compare(acrossRuns(chosen[0]));
 byId("evaluation").onclick = () => compare(evaluationOf(chosen[0]));
-byId("save").onclick = () => {
-  player.step(0);
-  saveFrame(player.onScreen);
-};
+byId("save").onclick = () =>
+  saveFrame(() => {
+    player.step(0);
+    return player.onScreen;
+  });
 byId("show-commands").onclick = ({ target }) => {
   target.ariaExpanded = byId("commands").hidden;
   byId("commands").toggleAttribute("hidden");
@@ -162,6 +176,7 @@ bindKeys({
   "=": () => player.changeSpeed(1),
   n: () => moveOn(1),
   p: () => moveOn(-1),
+  ...labelKeys,
 });
 followTheme(() => {
   plot.draw();
@@ -171,5 +186,5 @@ onTravel(showView);
 
 const data = JSON.parse(byId("data").textContent);
 take(data);
-if (library.server) poll();
+if (library.server) poll((update) => list.steady(() => take(update)));
 else showMissingRuns(data);
