@@ -17,6 +17,8 @@ from .core.columns import Mean as Mean
 from .delivery.keep import Best as Best
 from .delivery.keep import Worst as Worst
 from .episodes.dataset import EpisodeDataset as EpisodeDataset
+from .evaluations import list_episodes as list_episodes
+from .evaluations import summarize as summarize
 from .genrl.agent import GenRLAgent as GenRLAgent
 from .genrl.connector import Connector as Connector
 from .loggers.csv import CSVLogger as CSVLogger
@@ -37,10 +39,8 @@ from .reports.samples import Tracker as Tracker
 from .reports.world_model import RSSMWorldModel as RSSMWorldModel
 from .reports.world_model import WorldModel as WorldModel
 from .runs.clip import Clip as Clip
-from .runs.episodes import list_episodes as list_episodes
 from .runs.index_reader import list_clips as list_clips
 from .runs.labels import label as label
-from .runs.summary import summarize as summarize
 from .scenes.view import MujocoView as MujocoView
 from .video import VideoWriter as VideoWriter
 from .video import encode_gif as encode_gif

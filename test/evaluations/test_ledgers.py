@@ -11,6 +11,7 @@ from benchmarks.yardsticks import count_calls
 from test.envs import PaintedEnv
 from test.helpers import ROOT
 from torchrl_video import (
+    EpisodeDataset,
     Recorder,
     VideoRecorder,
     dump_recorders,
@@ -160,7 +161,10 @@ def test_workers_share_a_job_and_an_evaluation(run):
 def test_the_clips_of_an_earlier_release_are_its_episodes(run, fixture):
     shutil.copytree(ROOT / "test/fixtures" / fixture, run, dirs_exist_ok=True)
     clips = [clip for clip in list_clips(run) if clip.env_index is not None]
-    assert set(list_episodes(run)) == set(clips) != set()
+    stored = EpisodeDataset(run).episodes if (run / "episodes").exists() else []
+    assert {episode for episode in list_episodes(run) if episode.tag != "episode"} == set(clips)
+    assert {episode.id for episode in list_episodes(run)} == {each.id for each in clips + stored}
+    assert clips
     assert sum(row["episodes"] for row in summarize(run)) >= sum(clip.complete for clip in clips)
 
 

@@ -124,7 +124,7 @@ def test_a_served_run_without_clips_has_a_plot_that_grows(page, run, address):
 @pytest.mark.slow
 def test_a_run_of_the_earlier_release_says_what_it_cannot_know(page, open_gallery, run):
     shutil.copytree(ROOT / "test/fixtures/v2/summaries", run)
-    open_gallery(run, view="#tag=eval")  # Its stored episodes have no ledger, and so no summary.
+    open_gallery(run)
     check_against_summarize(page, run)
     expect(page.locator("#basis")).to_contain_text("only its filmed episodes are known")
 

@@ -93,10 +93,10 @@ def test_released_runs(run, name):
     fixture(name, run)
     episodes = [episode for episode in list_episodes(run) if episode.counted]
     label(list_clips(run), seen=True)
-    label(episodes[0], discard=True)
+    label(filmed := next(e for e in episodes if e.tag != "episode"), discard=True)
     moved = shutil.move(run, run.with_name("moved"))
     assert all(clip.info["seen"] for clip in list_clips(moved))
-    assert [clip.id for clip in list_clips(moved) if "discard" in clip.info] == [episodes[0].id]
+    assert [clip.id for clip in list_clips(moved) if "discard" in clip.info] == [filmed.id]
     assert sum(row["episodes"] for row in summarize(moved)) == len(episodes) - 1
 
 

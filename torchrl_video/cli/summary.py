@@ -10,8 +10,8 @@ from collections import defaultdict
 from typing import Any
 
 from torchrl_video.cli.terminal import cell, complain, complain_of, print_table, progress
+from torchrl_video.evaluations import read_outcomes
 from torchrl_video.paths import AnyPath
-from torchrl_video.runs.episodes import read_outcomes
 from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.seeds import Row, over_seeds
 from torchrl_video.runs.settings import label_runs

@@ -1,7 +1,6 @@
 """The numbers of a run's evaluations."""
 
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from statistics import NormalDist
@@ -10,9 +9,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from torchrl_video._warnings import warn
-from torchrl_video.runs.episodes import read_outcomes
-from torchrl_video.runs.index_reader import existing_run
 from torchrl_video.runs.ledger_format import has_return
 from torchrl_video.runs.outcomes import Table
 
@@ -51,25 +47,6 @@ class Totals(NamedTuple):
         distances = self.returns / self.scored - (merged.returns / merged.scored)[places]
         between = np.bincount(places, np.where(self.scored, self.scored * distances**2, 0))
         return merged._replace(squares=merged.squares + between)
-
-
-def summarize(
-    run: str | os.PathLike[str], *, by: str | None = None, tag: str | None = None
-) -> list[dict[str, Any]]:
-    """Return the success rate, return and length of a run's episodes, for each tag and step.
-
-    Episodes that wait for the step of a dump come last, under the step ``None``.
-
-    Args:
-        by: A name in ``info_keys``, or a field of `Clip` such as ``"seed"``. Each of its values
-            gets rows of its own.
-        tag: Leave out all other tags.
-    """
-    outcomes, _ = read_outcomes(existing_run(run))
-    rows = summarize_tables(outcomes.tables(), by, tag)
-    for problem in outcomes.problems:
-        warn(problem)
-    return rows
 
 
 def summarize_tables(

@@ -1,23 +1,48 @@
-"""Every episode of a run, filmed or not."""
+"""Every episode of a run, filmed or not, and their numbers."""
 
 import os
+from collections.abc import Iterator
+from typing import Any
 
 from torchrl_video._records import changed
 from torchrl_video._warnings import warn
+from torchrl_video.episode_files.clips import clips_of
+from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip, episode_of, file_of
 from torchrl_video.runs.clip_ledgers import ClipLedger
 from torchrl_video.runs.index_reader import existing_run, read_index
 from torchrl_video.runs.outcomes import Outcomes
+from torchrl_video.runs.summary import summarize_tables
 
 _OF_THE_VIDEO = ("path", "num_frames", "fps", "caption", "_rewards", "_curves", "_bare", "_remote")
 
 
 def read_outcomes(run: AnyPath) -> tuple[Outcomes, list[Clip]]:
     clips, problems = read_index(run)
+    clips += _stored_without_ledger(run, problems)
     outcomes = Outcomes(run, clips)
     outcomes.problems.update(dict.fromkeys(problems))
     return outcomes, clips
+
+
+def summarize(
+    run: str | os.PathLike[str], *, by: str | None = None, tag: str | None = None
+) -> list[dict[str, Any]]:
+    """Return the success rate, return and length of a run's episodes, for each tag and step.
+
+    Episodes that wait for the step of a dump come last, under the step ``None``.
+
+    Args:
+        by: A name in ``info_keys``, or a field of `Clip` such as ``"seed"``. Each of its values
+            gets rows of its own.
+        tag: Leave out all other tags.
+    """
+    outcomes, _ = read_outcomes(existing_run(run))
+    rows = summarize_tables(outcomes.tables(), by, tag)
+    for problem in outcomes.problems:
+        warn(problem)
+    return rows
 
 
 def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
@@ -41,6 +66,19 @@ def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
     for problem in outcomes.problems:
         warn(problem)
     return sorted(episodes, key=lambda episode: (episode.pending, episode.step))
+
+
+def _stored_without_ledger(run: AnyPath, problems: list[str]) -> Iterator[Clip]:
+    """Those of versions 1 and 2 of the format, which name no job and are the oldest."""
+    for folder in episode_folders(run / FOLDER):
+        try:
+            clips = clips_of(folder)
+        except (OSError, ValueError) as error:
+            problems.append(str(error))
+            continue
+        if clips[0].job is not None:
+            return
+        yield from clips
 
 
 def _is_first(clip: Clip, videos: dict[str | None, Clip]) -> bool:
