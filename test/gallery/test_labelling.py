@@ -33,8 +33,8 @@ def test_keys_label_the_clip_and_the_plot_follows(run, serve, page):
         sees(page, (0, 1))
         press(page, "b", "#bad")
         press(page, "b", "#bad", False)
+        page.keyboard.type("xx")  # The second comes before the server has told of the first.
         page.keyboard.press("t")
-        page.locator("#task").press("ControlOrMeta+a")
         page.keyboard.type("<b>go  big x</b>\n")
         expect(page.locator(".pane .info")).to_contain_text("<b>go  big x</b>")
         clips = list_clips(run)[5:]

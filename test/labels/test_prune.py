@@ -5,15 +5,18 @@ import pytest
 import torch
 
 from test.helpers import TensorLogger, record_outcomes
-from test.labels.runs import files_of, fixture, store
+from test.labels.runs import files_of, fixture, store, take
 from torchrl_video import (
     CSVLogger,
     EpisodeDataset,
+    EpisodeWriter,
     label,
     list_clips,
     list_episodes,
+    log_video,
     publish_clips,
     summarize,
+    write_video,
 )
 
 
@@ -97,3 +100,61 @@ def test_a_resumed_logger_counts_on_after_pruning(run, cli):
         steps = [clip.step for clip in list_clips(run)]
         cli("prune", run, "--yes")
     assert steps == [1]
+
+
+BLACK = torch.zeros(2, 3, 8, 8, dtype=torch.uint8)
+
+
+def test_a_condition_is_about_the_whole_episode(run, cli):
+    with EpisodeWriter(run, fps=10) as writer:
+        take(writer, 0, "s", [0, 1])
+        writer.close()  # The rest becomes a part of its own.
+        take(writer, 0, "s", [2, 3])
+        take(writer, 1, "s", [0, 1])
+        writer.dump()
+        assert len(EpisodeDataset(run)) == 3
+        assert "0 stored episodes" in cli("prune", run, "--where", "success=no").out
+        assert "2 stored episodes" in cli("prune", run, "--where", "success=yes").out
+        cli("label", run, "--where", "length<3", "discard=yes", code=1)
+        take(writer, 1, "s", [2, 3])
+    label(EpisodeDataset(run).episodes[0], success=True)
+    (file,) = EpisodeDataset(run).to_lerobot(run / "export").glob("data/*/*")
+    flags = pytest.importorskip("pyarrow.parquet").read_table(file)["next.success"]
+    assert flags.to_pylist() == [False, False, True] * 2
+
+
+def test_a_converted_copy_does_not_make_a_clip_the_newest(run, cli):
+    clips = record_outcomes(run, {100: "s", 200: "s", 300: "s"})
+    cli("convert", clips[0].path, "--format", "gif")
+    cli("prune", run, "--keep-last", "1", "--yes")
+    assert list_clips(run) == clips[2:]
+
+
+def test_an_episode_goes_only_with_all_its_cameras(run, cli):
+    seen = dict.fromkeys(("top", "wrist"), BLACK[0])
+    with EpisodeWriter(run) as writer:
+        writer.reset(seen), writer.step(0, seen, 1, True)
+    assert "0 stored episodes" in cli("prune", run, "--where", "tag!=episode/wrist").out
+    assert "1 stored episode" in cli("prune", run, "--where", "tag~episode").out
+
+
+def test_a_new_video_does_not_get_the_labels_of_an_old_one_of_its_name(run, tmp_path, cli):
+    log_video(run, "a", BLACK, step=0)
+    cli("label", run / "videos", "--where", "step=0", "discard=yes")
+    assert "Deleted 1 video" in cli("prune", run, "--where", "discard=yes", "--yes").out
+    log_video(run, "a", BLACK, step=0)
+    assert [clip.info for clip in list_clips(run)] == [{}]
+    write_video(foreign := tmp_path / "theirs" / "rl-video-episode-0.mp4", BLACK)
+    cli("label", foreign.parent, "--where", "episode=0", "task=1.10")
+    assert '"1.10"' in cli("ls", foreign.parent, "--json").out
+    write_video(foreign, BLACK.repeat(9, 1, 1, 1))
+    assert '"1.10"' not in cli("ls", foreign.parent, "--json").out
+
+
+def test_the_copies_of_a_page_go_with_the_last_episode(run, cli):
+    store(run, "s")
+    cli("gallery", run)
+    assert list(run.glob("gallery_files/**/*.mp4"))
+    cli("prune", run, "--yes")
+    cli("gallery", run)
+    assert not list(run.glob("gallery_files/**/*.mp4"))

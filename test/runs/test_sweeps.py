@@ -43,7 +43,7 @@ def test_runs_are_named_by_what_differs(tmp_path, folders, labels):
     [
         ("ppo/{}/seed{}", ["64", "256"]),
         ("{}_{}", ["PPO", "SAC"]),
-        ("walker_{}_{}", ["run", "walk"]),
+        ("walker_{}_run{}", ["run", "walk"]),
         ("{}/2025-03-0{}/12-30-00", ["ppo", "sac"]),
         ("{0}_1a2b3c4{1}_25_03_0{1}-12_30_00", ["ppo", "sac"]),
         ("lr_{}_s{}", ["0.1", "0.01"]),
@@ -55,7 +55,15 @@ def test_repeats_of_a_setting_are_grouped(tmp_path, pattern, settings):
     assert found == [setting for setting in settings for _ in (1, 2)]
 
 
-@pytest.mark.parametrize("folders", [["batch_64", "batch_128"], ["1/2/seed0", "2/1/seed1"]])
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["batch_64", "batch_128"],
+        ["use_per_0", "use_per_1"],
+        ["gamma/0", "gamma/1"],
+        ["1/2/seed0", "2/1/seed1"],
+    ],
+)
 def test_numbers_that_are_settings_are_not_grouped(tmp_path, folders):
     first, second = label_runs([tmp_path / folder for folder in folders])
     assert first.setting != second.setting

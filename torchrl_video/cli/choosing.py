@@ -121,7 +121,8 @@ def _choose_in_runs(
     tags = Counter(clip.tag for run in runs.values() for clip in run.present)
     if not tags:
         raise ValueError(f"{next(iter(runs))} has no clips.")
-    tag = tags.most_common(1)[0][0] if options.tag is None else options.tag
+    videos = Counter(c.tag for run in runs.values() for c in run.present if c._pictures is None)
+    tag = (videos or tags).most_common(1)[0][0] if options.tag is None else options.tag
     if tag not in tags:
         raise ValueError(
             f"No clip has the tag {tag!r}. The tags are: {', '.join(map(repr, tags))}."

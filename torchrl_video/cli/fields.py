@@ -6,6 +6,7 @@ import math
 import operator
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from torchrl_video.runs.clip import Clip
@@ -86,6 +87,12 @@ class Condition(NamedTuple):
         return compare(number if is_same else value, number)
 
     @property
+    def is_number(self) -> bool:
+        with suppress(ValueError):
+            return self._number is not None
+        return False
+
+    @property
     def _number(self) -> float:
         if (flag := FLAGS.get(self.text.lower())) is not None:
             return flag
@@ -114,8 +121,14 @@ def passing(clips: Sequence[Clip], conditions: Sequence[Condition]) -> list[Clip
     passed = list(clips)
     for condition in conditions:
         get = getter(condition.field, clips)
-        passed = [clip for clip in passed if condition.holds(get(clip))]
+        is_text = not condition.is_number and any(isinstance(get(clip), str) for clip in clips)
+        read = _as_text if is_text else lambda value: value
+        passed = [clip for clip in passed if condition.holds(read(get(clip)))]
     return passed
+
+
+def _as_text(value: Any) -> str | None:
+    return None if value is None else str(value)
 
 
 def info_names(clips: Sequence[Clip]) -> list[str]:

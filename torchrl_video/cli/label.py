@@ -11,6 +11,7 @@ from typing import Any
 
 from torchrl_video.cli import fields
 from torchrl_video.cli.terminal import complain_of, counted, say
+from torchrl_video.cli.wholes import as_wholes
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.index_reader import existing_run
@@ -43,18 +44,17 @@ def _all_of(run: AnyPath) -> list[Clip]:
     contents = ContentsWithWaiting(run)
     contents.check_is_known()
     outcomes = Outcomes(run, contents.clips)
-    tables = list(outcomes.tables())
-    clips = outcomes.judge(contents.clips, tables)
-    known = set(map(subject_of, clips))
-    rows = (table.clip(row) for table in tables for row in range(len(table.rows)))
+    clips, others = as_wholes(outcomes, contents.clips)
     complain_of(contents.problems + list(outcomes.problems))
-    return clips + [episode for episode in rows if subject_of(episode) not in known]
+    return clips + others
 
 
 def _pair(text: str) -> tuple[str, Any]:
     name, sign, word = text.partition("=")
     if not (name and sign):
         raise argparse.ArgumentTypeError(f"must be as in success=yes or task=lift, got {text!r}")
+    if name == "task" and word != "-":
+        return name, word
     value: Any = None if word == "-" else fields.FLAGS.get(word.lower(), word)
     with suppress(ValueError):
         if type(number := json.loads(word, parse_constant=str)) in (int, float):

@@ -4,15 +4,17 @@ Without --yes it only lists them. Files that this package has not recorded are n
 """
 
 import argparse
-from collections import defaultdict
+from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
-from torchrl_video._records import changed
 from torchrl_video.cli import fields
 from torchrl_video.cli.targets import hint_of_runs
 from torchrl_video.cli.terminal import complain_of, count, counted, print_table, say
+from torchrl_video.cli.wholes import as_wholes
+from torchrl_video.episode_files.clips import clips_of
 from torchrl_video.episode_files.manifest import NAME, Manifest
-from torchrl_video.episode_files.names import FOLDER, episode_folders, identity
+from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.paths import AnyPath, fetch_all, name_in
 from torchrl_video.runs.bounds import astray, leads_astray
 from torchrl_video.runs.clip import Clip, file_of
@@ -40,19 +42,19 @@ def run(options: argparse.Namespace) -> bool:
         raise ValueError(f"{top} is no run.{hint}")
     videos, problems = read_index(top)
     stored = _stored(top, problems)
-    outcomes = Outcomes(top, recorded := [*videos, *stored.values()])
-    present = [
-        clip
-        for clip in outcomes.judge(recorded)
-        if (file := file_of(clip)) in stored or file.is_file()
-    ]
+    recorded = [*videos, *(clip._at(folder) for folder, own in stored.items() for clip in own)]
+    outcomes = Outcomes(top, recorded)
+    wholes, _ = as_wholes(outcomes, recorded)
+    present = [clip for clip in wholes if (file := file_of(clip)) in stored or file.is_file()]
     complain_of(problems + list(outcomes.problems))
     if outcomes.labels.problems and options.where:
         raise ValueError("Some labels cannot be read, so --where might choose wrongly. Mend them.")
     chosen = _but_last(fields.passing(present, options.where), options.keep_last)
+    cameras = Counter(map(file_of, chosen))  # A stored episode goes only if all of its do.
     sizes = {
         path: sum(file.stat().st_size for file in (path.iterdir() if path in stored else [path]))
-        for path in map(file_of, chosen)
+        for path, number in cameras.items()
+        if path not in stored or number == len(stored[path])
     }
     if sizes:
         rows = [(_size(size), name_in(top, path)) for path, size in sizes.items()]
@@ -61,7 +63,9 @@ def run(options: argparse.Namespace) -> bool:
         _delete(path)
         if path in stored:  # Its ledger may be missing, and then only an index has its outcome.
             folder = make_run_folder(options.run)
-            index_clip(folder, stored[path], folder / FOLDER / path.name / "deleted.mp4")
+            for n, clip in enumerate(stored[path]):
+                outcome = replace(clip, _rewards=None, _curves={}, _pictures=None)
+                index_clip(folder, outcome, folder / FOLDER / path.name / f"deleted-{n}.mp4")
     episodes = len(sizes.keys() & stored.keys())
     what = f"{counted(len(sizes) - episodes, 'video')} and {counted(episodes, 'stored episode')}"
     what += f", of {_size(sum(sizes.values()))}"
@@ -69,8 +73,8 @@ def run(options: argparse.Namespace) -> bool:
     return True
 
 
-def _stored(run: AnyPath, problems: list[str]) -> dict[AnyPath, Clip]:
-    """By their folders, which stand for their files."""
+def _stored(run: AnyPath, problems: list[str]) -> dict[AnyPath, list[Clip]]:
+    """The clips of each one's cameras, by its folder."""
     found, folders = {}, episode_folders(run / FOLDER)
     fetch_all(folder / NAME for folder in folders)
     for folder in folders:
@@ -87,18 +91,17 @@ def _stored(run: AnyPath, problems: list[str]) -> dict[AnyPath, Clip]:
         except ValueError as error:
             problems.append(str(error))
         else:
-            clip = manifest.clip
-            found[folder] = changed(clip, id=clip.id or identity(folder))._at(folder)
+            found[folder] = clips_of(folder)
     return found
 
 
 def _but_last(clips: list[Clip], spared: int | None) -> list[Clip]:
-    """The copies and parts of an episode stay or go together."""
+    """The copies and parts of an episode stay or go together, and are as old as the first."""
     subjects: defaultdict[str, dict[str, None]] = defaultdict(dict)
-    for clip in reversed(clips):
-        if len(subjects[clip.tag]) < (spared or 0):
-            subjects[clip.tag][subject_of(clip)] = None
-    return [clip for clip in clips if subject_of(clip) not in subjects[clip.tag]]
+    for clip in clips:
+        subjects[clip.tag][subject_of(clip)] = None
+    newest = {tag: set([*own][::-1][: spared or 0]) for tag, own in subjects.items()}
+    return [clip for clip in clips if subject_of(clip) not in newest[clip.tag]]
 
 
 def _delete(path: AnyPath) -> None:

@@ -276,5 +276,10 @@ def _with_outcomes(run: AnyPath, episodes: list[StoredEpisode]) -> list[StoredEp
         warn(problem)
     for episode, clip in zip(sound, outcomes.judge(clips), strict=True):
         episode.labels = outcomes.labels
-        episode.outcome = {"step": clip.step, "counted": clip.counted, "pending": clip.pending}
+        episode.outcome = {
+            "step": clip.step,
+            "counted": clip.counted,
+            "pending": clip.pending,
+            "_goes_on": clip._goes_on,
+        }
     return [episode for episode in episodes if not episode.is_discarded]

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
+from torchrl_video.episode_files.names import FOLDER as EPISODES
 from torchrl_video.gallery.totals import Totals
 from torchrl_video.paths import AnyPath, RemotePath, name_in, refresh
 from torchrl_video.runs.clip import Clip, file_of
@@ -156,11 +157,16 @@ class Catalogue:
             return f"{GALLERY_FILES}/{digest(str(run))[:12]}"
         return Path(os.path.relpath(run, page)).as_posix()
 
+    @property
+    def copy_folders(self) -> list[str]:
+        """Where a saved page has its copies of each run's stored episodes."""
+        return [f"{_copies_of(run)}/{EPISODES}" for run in self._runs.values()]
+
     def _home_of(self, run: _Run, clip: Clip) -> str:
         """A saved page plays copies of stored episodes."""
         if self._page_folder is None or clip._pictures is None:
             return run.prefix
-        return f"{GALLERY_FILES}/{digest(run.prefix)[:12]}"
+        return _copies_of(run)
 
     def _enter(self, run: _Run, identities: set[str]) -> None:
         ids = {}
@@ -212,6 +218,10 @@ class Catalogue:
             return about | self._labels[path]._asdict() | {"folder": str(path)}
         samples = [_url(f"{run.prefix}/{file}") for file in _playable_samples(run.contents)]
         return about | self._labels[path]._asdict() | {"place": run.prefix, "samples": samples}
+
+
+def _copies_of(run: _Run) -> str:
+    return f"{GALLERY_FILES}/{digest(run.prefix)[:12]}"
 
 
 def packed_curves(clip: Clip) -> bytes:

@@ -87,7 +87,7 @@ def _copy_episodes(catalogue: Catalogue, page_folder: AnyPath) -> None:
                 put_file(encode_copy(clips[target], folder), target)
         except ValueError as error:
             catalogue.unread[str(error)] = None
-    for parent in {target.parent.parent for target in clips}:
+    for parent in (page_folder / name for name in catalogue.copy_folders):
         for stale in set(parent.glob("*/images-*.mp4")) - clips.keys():
             if isinstance(stale, Path) and not leads_astray(page_folder, stale):
                 with suppress(OSError):

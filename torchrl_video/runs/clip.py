@@ -73,6 +73,7 @@ class Clip:
     pending: bool | None = field(default=None, compare=False)
     _has_ended: bool = field(default=False, repr=False, compare=False)
     _is_replaced: bool = field(default=False, repr=False, compare=False)
+    _size: int | None = field(default=None, repr=False, compare=False)
     _goes_on: bool = field(default=False, repr=False, compare=False)
     _rewards: Curve | None = field(default=None, repr=False, compare=False)
     _curves: Mapping[str, Curve] = field(default_factory=dict, repr=False, compare=False)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from torchrl_video import system
+from torchrl_video._records import changed
 from torchrl_video.media.encoding import VIDEO_SUFFIXES, Encoding
 from torchrl_video.paths import AnyPath, is_inside, name_in
 from torchrl_video.runs.bounds import astray, leads_astray
@@ -144,7 +145,7 @@ class Contents:
         if (stamp := _stamp(path)) is None:
             return None
         self._unindexed[path] = stamp
-        return Timed(stamp[0], self._guess(path))
+        return Timed(stamp[0], changed(self._guess(path), _size=stamp[1]))
 
     def _guess(self, path: AnyPath) -> Clip:
         fps, count = None, 0

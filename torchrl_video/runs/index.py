@@ -79,12 +79,13 @@ def add_to_store_index(outbox: Path, clip: Clip) -> Clip:
 
 
 def _id_of(entry: dict[str, Any]) -> str:
-    """Only recorders give a clip an id of its own."""
+    """Before version 3 of the index, a clip went by its file's name."""
     return str(entry.get("id") or entry.get("original") or entry["file"])
 
 
 def _entry(run: Path, clip: Clip) -> dict[str, Any]:
     entry = {"version": _CLIP_VERSION, "file": name_in(run, file_of(clip)), **describe(clip)}
+    entry["id"] = clip.id or secrets.token_hex(8)  # A later file may have the same name.
     if clip._original is not None:
         entry["original"] = clip._original
     if clip._bare is not None:

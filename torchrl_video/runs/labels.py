@@ -59,7 +59,9 @@ def label(clips: Clip | Iterable[Clip], /, **fields: bool | float | str | None) 
 
 
 def subject_of(clip: Clip, run: AnyPath | None = None) -> str:
-    """The id under which its labels stand. For a file that no index lists, that is its name."""
+    """The id under which its labels stand. A file that no index lists goes by its name and size."""
+    if clip._size is not None:  # Other tools write new videos over old ones.
+        return f"{clip.id}:{clip._size}"
     run = run or clip._run
     assert run is not None
     return episode_of(clip) or clip.id or clip._identity(run)

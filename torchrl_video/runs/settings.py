@@ -23,11 +23,10 @@ _DATE = re.compile(
 )
 _WANDB_RUN = re.compile(r"run-\d{8}_\d{6}-\w+/files")  # Nothing in it tells the setting.
 _CLEANRL_SEED = re.compile(r"__\d+(?=__1\d{9}(?!\d))")
-_LAST_NUMBER = re.compile(r"(.*?)[/_-]+(?:s|rep|run)?(\d+)", re.DOTALL | re.IGNORECASE)
-# What ends so is followed by a value: an exponent's "1e", or the name of a quantity.
-_BEFORE_A_VALUE = re.compile(
-    r"(?:\de|=|(?<![a-z])(?:n|num)_[a-z]+|size|dim|depth|width|layers?|heads|steps|epochs|envs"
-    r"|stack|skip|repeat|horizon|level|ratio|model|trial|(?<![a-z])(?:k|n|lr|task))$",
+_LAST_NUMBER = re.compile(r"(.*?)([/_-]+(?:s|rep|run)?)(\d+)", re.DOTALL | re.IGNORECASE)
+# A bare number may be the value of any word before it, but not of an algorithm, an env or a value.
+_BEFORE_A_COUNT = re.compile(
+    r"(?:(?:ppo|sac|td3|dqn|a2c|ddpg|trpo|tqc|-v\d+|/run|/rep)[/_-]+|\d/|[/_-](?:s|rep|run))$",
     re.IGNORECASE,
 )
 _SEPARATORS = "/,_- "
@@ -87,14 +86,13 @@ def _unrepeated(paths: list[str]) -> list[str]:
     has_seeds = len(seeds) > 1 and all(seeds)
     paths = [_SEED.sub("", path).rstrip(_SEPARATORS) for path in paths]
     matches = [None if has_seeds else _LAST_NUMBER.fullmatch(path) for path in paths]
+    matches = [m if m and _BEFORE_A_COUNT.search(m[1] + m[2]) else None for m in matches]
     numbers = defaultdict(set)
     for match in filter(None, matches):
-        numbers[match[1]].add(int(match[2]))
+        numbers[match[1]].add(int(match[3]))
     # Only 0, 1, 2 and so on, or the same from 1, are a count.
     counted = {
-        stem
-        for stem, own in numbers.items()
-        if min(own) <= 1 and max(own) - min(own) < len(own) and not _BEFORE_A_VALUE.search(stem)
+        stem for stem, own in numbers.items() if min(own) <= 1 and max(own) - min(own) < len(own)
     }
     return [m[1] if m and m[1] in counted else path for path, m in zip(paths, matches, strict=True)]
 

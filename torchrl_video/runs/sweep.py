@@ -20,9 +20,15 @@ def find_runs(folders: Sequence[AnyPath]) -> list[AnyPath]:
     """A folder without any run stands for itself, since it may yet become one."""
     found = (
         _runs_in(folder, set(), _TRACKERS) or _runs_in(folder, set(), ()) or [folder]
-        for folder in folders
+        for folder in map(_run_around, folders)
     )
     return list(dict.fromkeys(run for runs in found for run in runs))
+
+
+def _run_around(folder: AnyPath) -> AnyPath:
+    """A run's own videos belong with its index and its labels."""
+    is_inside = folder.name == "videos" and not is_ours(folder) and is_ours(folder.parent)
+    return folder.parent if is_inside else folder
 
 
 def is_ours(folder: AnyPath) -> bool:

@@ -94,6 +94,7 @@ class Source:
         wanted = {*arrays, *rewards, flag, ("next", "truncated")}
         verdict = episode.clip._labels.get("success")
         is_overruled = verdict is not None and (flag is None or verdict != manifest.clip.success)
+        is_success = bool(verdict) and not episode.clip._goes_on  # Only its last part has the flag.
         for read, entries in in_pieces(episode, wanted.__contains__):
             if not (count := len(steps := read[read < length])):
                 return
@@ -107,7 +108,7 @@ class Source:
             is_cut = is_set(_numbers(entries, ("next", "truncated"), count))
             success = None if flag is None else is_set(_numbers(entries, flag, count))
             if is_overruled:
-                success = is_last & bool(verdict)
+                success = is_last & is_success
                 if flag in values and flag and flag[1:] not in self.roles.observations:
                     values[flag] = np.zeros_like(values[flag])
                     values[flag][success] = 1

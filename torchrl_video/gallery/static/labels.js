@@ -10,6 +10,7 @@ const TIMEOUT_MS = 30000;
 const task = byId("task");
 let chosen = [];
 let typedFor = null; // The clip whose task is being edited.
+let asked = null; // What a clip's labels will be, until the server tells of them.
 let sent = Promise.resolve(); // Labels are written in the order in which they were given.
 
 const isSet = (clip, [name, value]) => clip.labels?.[name] === value;
@@ -18,7 +19,11 @@ export const labelKeys = {
   g: (isShifted, isHeld) => isHeld || toggle(BUTTONS.good),
   b: (isShifted, isHeld) => isHeld || toggle(BUTTONS.bad),
   x: (isShifted, isHeld) => isHeld || toggle(BUTTONS.discard),
-  t: () => subject() && task.focus(),
+  t: () => {
+    if (!subject()) return;
+    task.focus();
+    task.select();
+  },
 };
 
 export function showLabels(clips) {
@@ -36,7 +41,12 @@ function subject() {
 
 function toggle([name, value]) {
   const clip = subject();
-  if (clip) send(clip, { [name]: isSet(clip, [name, value]) ? null : value });
+  if (!clip) return;
+  const isAhead = asked?.clip === clip && asked.before === clip.labels;
+  const labels = isAhead ? asked.labels : clip.labels;
+  const fields = { [name]: isSet({ labels }, [name, value]) ? null : value };
+  asked = { clip, before: clip.labels, labels: { ...labels, ...fields } };
+  send(clip, fields);
 }
 
 function send(clip, fields) {
@@ -50,6 +60,7 @@ function send(clip, fields) {
       .then((reply) => (reply.status === 403 ? "Open the address anew." : reply.text()))
       .catch(() => "The server has not answered.");
     if (!trouble) return pollNow();
+    asked = null;
     tell(`The label of ${clip.file} was not saved. ${trouble}`);
     byId("note").scrollIntoView({ block: "nearest" });
     showLabels(chosen);
