@@ -10,7 +10,7 @@ from test.envs import paint
 from test.gallery.screen import hover_plot, sees
 from test.helpers import record_outcomes
 from test.labels.runs import fixture, store
-from torchrl_video import EpisodeDataset, label, list_clips, summarize, write_video
+from torchrl_video import EpisodeDataset, EpisodeWriter, label, list_clips, summarize, write_video
 
 pytestmark = pytest.mark.slow
 
@@ -108,3 +108,19 @@ def test_writes_need_the_secret_and_a_listed_clip(run, serve):
         assert not [*run.parent.rglob("labels")]
         assert post(path, good) == 200
     assert list_clips(run)[0].success
+
+
+def test_the_next_clip_is_no_other_camera_of_the_same_episode(run, serve, page):
+    with EpisodeWriter(run, fps=10) as writer:
+        for n in range(3):
+            writer.reset(seen := {"top": paint(0, n, 0), "wrist": paint(1, n, 0)})
+            writer.step(0, seen, 1, True)
+    with serve(run) as address:
+        page.goto(address)
+        page.locator(".card .open").first.click()
+        for _ in range(3):
+            expect(page.locator("#bad")).to_have_attribute("aria-pressed", "false")
+            press(page, "b", "#bad")
+            page.keyboard.press("n")
+        expect(page.locator("#count")).to_have_text("6 clips, 3 failures")
+    assert [episode.success for episode in EpisodeDataset(run).episodes] == [False] * 3

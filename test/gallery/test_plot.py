@@ -164,7 +164,7 @@ def test_the_plot_offers_the_scalars_and_follows_them(page, run, address):
     page.goto(f"{address}#clip={clips[0].id}&tag=eval")
     page.select_option("#measure", "scalars/train/loss")
     hover_plot(page, 1, 0)
-    expect(page.locator("#tooltip")).to_have_text("scalars/train/loss · step 90 · 1 of 1 value")
+    expect(page.locator("#tooltip")).to_have_text("scalars/train/loss · step 90 · 1 over 1 value")
     page.mouse.down()
     page.mouse.up()
     assert playing(page) == [list_clips(run)[1].id]

@@ -61,7 +61,7 @@ def test_episodes_that_keep_dropped_or_a_grid_showed_are_in_the_plot(page, open_
     page.select_option("[name=tag]", "grid")
     assert plotted(page, "return")[1] == pytest.approx([20, np.mean(returns), 3])
     hover_plot(page, 1, 1)
-    expect(page.locator("#tooltip")).to_contain_text(f"{np.mean(returns):.4g} of 3 episodes")
+    expect(page.locator("#tooltip")).to_contain_text(f"{np.mean(returns):.4g} over 3 episodes")
     page.select_option("[name=tag]", "best")
     page.fill("[name=min-step]", "20")
     page.fill("[name=search]", "eval")

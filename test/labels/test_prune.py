@@ -60,7 +60,7 @@ def test_nothing_is_deleted_through_a_link_or_beneath_a_sweep(run, cli, tmp_path
     clip.path.symlink_to(clip.path.rename(other / "kept.mp4"))
     (run / "episodes").symlink_to(other / "episodes")
     before = files_of(other)
-    assert "0 videos and 0 stored" in cli("prune", run, "--yes").out
+    assert "Nothing is chosen" in cli("prune", run, "--yes").out
     assert "is no run" in cli("prune", tmp_path, "--yes", code=1).err
     assert files_of(other) == before
 
@@ -113,7 +113,7 @@ def test_a_condition_is_about_the_whole_episode(run, cli):
         take(writer, 1, "s", [0, 1])
         writer.dump()
         assert len(EpisodeDataset(run)) == 3
-        assert "0 stored episodes" in cli("prune", run, "--where", "success=no").out
+        assert "Nothing is chosen" in cli("prune", run, "--where", "success=no").out
         assert "2 stored episodes" in cli("prune", run, "--where", "success=yes").out
         cli("label", run, "--where", "length<3", "discard=yes", code=1)
         take(writer, 1, "s", [2, 3])
@@ -134,7 +134,7 @@ def test_an_episode_goes_only_with_all_its_cameras(run, cli):
     seen = dict.fromkeys(("top", "wrist"), BLACK[0])
     with EpisodeWriter(run) as writer:
         writer.reset(seen), writer.step(0, seen, 1, True)
-    assert "0 stored episodes" in cli("prune", run, "--where", "tag!=episode/wrist").out
+    assert "Nothing is chosen" in cli("prune", run, "--where", "tag!=episode/wrist").out
     assert "1 stored episode" in cli("prune", run, "--where", "tag~episode").out
 
 
@@ -158,3 +158,11 @@ def test_the_copies_of_a_page_go_with_the_last_episode(run, cli):
     cli("prune", run, "--yes")
     cli("gallery", run)
     assert not list(run.glob("gallery_files/**/*.mp4"))
+
+
+def test_a_value_may_be_quoted_as_in_the_gallery(run, cli):
+    store(run, "ss")
+    label(EpisodeDataset(run).episodes[0], task="open door")
+    label(EpisodeDataset(run).episodes[1], task=7)
+    cli("prune", run, "--where", 'task!="open door"', "--yes")
+    assert [episode.seed for episode in EpisodeDataset(run).episodes] == [0]

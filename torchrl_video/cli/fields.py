@@ -71,7 +71,9 @@ class Condition(NamedTuple):
                 f"must be a field, one of {' '.join(_SIGNS)} and a value, as in 'return>10' in "
                 f"quotes or success=no; got {text!r}"
             )
-        return cls(*match.groups())
+        field, sign, value = match.groups()
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        return cls(field, sign, value[1:-1] if is_quoted else value)
 
     def holds(self, value: Any) -> bool:
         """A clip without the field passes only a test for ``-``, as the table shows it."""

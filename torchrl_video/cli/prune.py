@@ -56,9 +56,11 @@ def run(options: argparse.Namespace) -> bool:
         for path, number in cameras.items()
         if path not in stored or number == len(stored[path])
     }
-    if sizes:
-        rows = [(_size(size), name_in(top, path)) for path, size in sizes.items()]
-        print_table([("SIZE", "FILE"), *rows], [True, False])
+    if not sizes:
+        say("Nothing is chosen. Only what this package has recorded can be pruned.")
+        return True
+    rows = [(_size(size), name_in(top, path)) for path, size in sizes.items()]
+    print_table([("SIZE", "FILE"), *rows], [True, False])
     for path in sizes if options.yes else ():
         _delete(path)
         if path in stored:  # Its ledger may be missing, and then only an index has its outcome.

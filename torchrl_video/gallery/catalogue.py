@@ -189,8 +189,7 @@ class Catalogue:
                 clip = run.contents.labels.applied(copy.clip)
                 entry |= self._about_clip(clip, _url(path))
                 entry |= run.totals.about_clip(identity, clip)
-                if self._page_folder is None:
-                    entry |= {"subject": subject_of(clip), "labels": clip._labels}
+                entry |= {"subject": subject_of(clip), "labels": clip._labels}
                 self.entries.append({k: v for k, v in entry.items() if v not in (None, {})})
             elif identity in ids:
                 self.entries.append({"id": number, "gone": True})

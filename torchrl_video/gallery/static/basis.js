@@ -15,7 +15,7 @@ export function showBasis(series, field, dots, hasIntervals) {
   const sentences = [
     hasOnlyClips
       ? `Means of ${episodes}. Where a run has no ledger, only its filmed episodes are known.`
-      : `Means of all ${episodes}, filmed or not.`,
+      : `Means of all ${episodes}${field === "success" ? " with a verdict" : ""}, filmed or not.`,
     hasOtherFilters() &&
       `Only the run, tag${text ? `, ${titleOf(text)}` : ""} and step filters apply to them.`,
     hasIntervals && "Bars and brackets are 95% intervals.",

@@ -29,6 +29,9 @@ export function toClip(entry, id, run) {
   return clip;
 }
 
+/** The cameras and parts of one episode share their labels. */
+export const subjectOf = (clip) => `${clip.run.number} ${clip.subject}`;
+
 export const isViewable = (clip) => clip.kind === "video" || clip.kind === "gif";
 export const isKnown = (value) => value != null && !Number.isNaN(value);
 export const fileName = (clip) => clip.file.split("/").pop();

@@ -1,5 +1,5 @@
 import { navigate, view } from "#address.js";
-import { INFO, isKnown, titleOf, verdict } from "#clips.js";
+import { INFO, isKnown, subjectOf, titleOf, verdict } from "#clips.js";
 import { byId, make, setChildren, setOptions, setText } from "#dom.js";
 import { library } from "#library.js";
 import { compareValues, counted, formatWhole, parseNumber } from "#numbers.js";
@@ -115,7 +115,8 @@ export class Filters {
   #showCount(passed) {
     const total = library.clips.length;
     const ofAll = passed.length < total ? `${formatWhole(passed.length)} of ` : "";
-    const failures = passed.filter((clip) => verdict(clip) === "failure").length;
+    const failures = new Set(passed.filter((clip) => verdict(clip) === "failure").map(subjectOf))
+      .size;
     const failed = failures ? `, ${counted(failures, "failure")}` : "";
     setText(byId("count"), ofAll + counted(total, "clip") + failed);
   }

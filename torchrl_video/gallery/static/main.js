@@ -1,7 +1,7 @@
 // Joins the parts. Each action changes the view in the address, and the parts then show that.
 
 import { amend, isPasted, navigate, onTravel, view } from "#address.js";
-import { isViewable, preferring } from "#clips.js";
+import { isViewable, preferring, subjectOf } from "#clips.js";
 import { showCommands } from "#commands.js";
 import { acrossRuns, acrossSteps, behind, evaluationOf } from "#compare.js";
 import { byId, make, tell } from "#dom.js";
@@ -128,7 +128,10 @@ function moveOn(places) {
   const place = clips.indexOf(chosen.at(-1));
   const gap = () => sorted(library.clips.filter((clip) => known.has(clip))).indexOf(chosen.at(-1));
   const known = new Set([...clips, chosen.at(-1)]);
-  const wanted = place < 0 ? gap() + places - (places > 0) : place + places;
+  let wanted = place < 0 ? gap() + places - (places > 0) : place + places;
+  const isSame = (clip) => clip && chosen.length && subjectOf(clip) === subjectOf(chosen.at(-1));
+  while (isSame(clips[wanted])) wanted += places; // A key would take its label off again.
+  if (isSame(clips[clamp(wanted, 0, clips.length - 1)])) return;
   const next = clips[clamp(wanted, 0, clips.length - 1)];
   if (!next) return;
   play([next]);

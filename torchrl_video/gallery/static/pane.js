@@ -158,6 +158,8 @@ export class Pane {
       clip.isFinished && !clip.complete && "The clip shows only a part of this episode.",
       clip.kind === "gif" && "A browser cannot pause or step a GIF.",
     ];
+    const task = infoFields(clip).filter((field) => typeof clip[field] === "string");
+    const brief = ["step", "return", clip.seed == null ? "env" : "seed", ...task.slice(0, 1)];
     const fields = ["step", "return", "length", "env", "rank", "worker", "episode", "seed"];
     return make(
       "figcaption",
@@ -171,7 +173,7 @@ export class Pane {
         badge(clip.outcome),
         badge(mark(clip)),
       ),
-      make("p", { className: "brief muted" }, describe(clip, ["step", "return", "env"])),
+      make("p", { className: "brief muted" }, describe(clip, brief)),
       make("p", { className: "facts muted" }, describe(clip, fields)),
       clip.info && make("p", { className: "info muted" }, describe(clip, infoFields(clip))),
       clip.caption && make("p", { className: "caption", dir: "auto" }, clip.caption),

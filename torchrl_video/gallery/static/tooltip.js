@@ -24,7 +24,7 @@ function swatch(of, dashes = null) {
 function describePoint({ point, series }, field) {
   const format = field === "success" ? formatShare : formatNumber;
   const among = point.count
-    ? `of ${counted(point.count, series.isScalar ? "value" : "episode")}`
+    ? `${field === "success" ? "of" : "over"} ${counted(point.count, series.isScalar ? "value" : "episode")}`
     : `± ${format(point.spread)} over ${counted(point.seeds, "seed")}`;
   const steps =
     point.first < point.last
