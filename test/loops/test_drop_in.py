@@ -363,7 +363,7 @@ def test_a_vec_envs_episodes_are_stored(run):
     env = RecordEpisodes(DummyVecEnv(makers([[2], [5]])), run, in_keys=[("info", "t")])
     assert isinstance(env, VecEnv)
     run_sb3(env, 5)
-    found = [e for e in EpisodeDataset(run) if e["next", "done"][-1]]
+    found = EpisodeDataset(run).filter(lambda episode: episode.complete)
     for episode, key, is_cut in zip(
         found, [(0, 0, 2), (0, 1, 2), (1, 0, 5)], [False, True, False], strict=True
     ):
