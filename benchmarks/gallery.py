@@ -50,7 +50,8 @@ def make_run(run, count, frames):
 def long_runs(repeats):
     rows, frames = [], small_footage()
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        program = shutil.which("chromium-headless-shell") or shutil.which("chromium")
+        browser = playwright.chromium.launch(executable_path=program)
         for count in (500, 5000):
             with tempfile.TemporaryDirectory() as folder:
                 make_run(run := Path(folder), count, frames)
