@@ -238,6 +238,7 @@ def test_the_release_that_cannot_read_pixels_is_named(run, tmp_path, monkeypatch
 
 
 def test_it_combines_with_what_minari_collects_of_the_same_steps(run):
+    pytest.importorskip("jax")  # Their collector needs it.
     theirs = minari.DataCollector(gymnasium.make("Pendulum-v1", max_episode_steps=9))
     actions = np.random.default_rng(0).normal(size=(9, 1)) / 3  # Wider than their space.
     with RecordEpisodes(gymnasium.make("Pendulum-v1", max_episode_steps=9), run) as ours:
