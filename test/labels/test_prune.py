@@ -117,9 +117,10 @@ def test_a_condition_is_about_the_whole_episode(run, cli):
         assert "2 stored episodes" in cli("prune", run, "--where", "success=yes").out
         cli("label", run, "--where", "length<3", "discard=yes", code=1)
         take(writer, 1, "s", [2, 3])
+    parquet = pytest.importorskip("pyarrow.parquet")
     label(EpisodeDataset(run).episodes[0], success=True)
     (file,) = EpisodeDataset(run).to_lerobot(run / "export").glob("data/*/*")
-    flags = pytest.importorskip("pyarrow.parquet").read_table(file)["next.success"]
+    flags = parquet.read_table(file)["next.success"]
     assert flags.to_pylist() == [False, False, True] * 2
 
 

@@ -43,7 +43,8 @@ def film(frames, key="pixels", **options):
 
 def film_env(env, *transforms, steps=3, **options):
     recorder = VideoRecorder(logger := TensorLogger(), "t", skip=1, **options)
-    env = env.append_transform(Compose(*transforms, recorder))
+    for transform in (*transforms, recorder):
+        env = env.append_transform(transform)
     rollout = env.rollout(steps, break_when_any_done=False)
     env.close()
     return logger.videos[0], rollout

@@ -261,7 +261,10 @@ class RecorderTransform(StrictTransform):
 
     def _env_adapter(self) -> EnvAdapter:
         if (env := _env_reference(self)) is None:
-            raise RuntimeError(f"{type(self).__name__} needs an env. Use env.append_transform.")
+            raise RuntimeError(
+                f"{type(self).__name__} needs an env. Use env.append_transform, and append it by "
+                "itself: TorchRL 0.11 parts the transforms of an appended Compose from their env."
+            )
         stream = self._stream(env)
         adapter = self._handle.core.known[id(self)] = cast(EnvAdapter, stream.adapter)
         # To render on demand, the env must be in the state of that very step.
