@@ -79,7 +79,7 @@ def add_to_store_index(outbox: Path, clip: Clip) -> Clip:
 
 
 def _id_of(entry: dict[str, Any]) -> str:
-    """Before version 3 of the index, a clip went by its file's name."""
+    """A line that has no id goes by its file's name."""
     return str(entry.get("id") or entry.get("original") or entry["file"])
 
 
