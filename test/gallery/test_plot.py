@@ -156,6 +156,22 @@ def test_on_a_phone_points_can_be_read_and_what_plays_is_on_the_screen(phone, sw
         expect(phone.locator(".alone").first).to_have_css("opacity", "1")
 
 
+def test_the_buttons_stand_still_while_clips_play(phone, sweep):
+    phone.goto((sweep / "gallery.html").as_uri() + "#tag=eval")
+    tap_plot(phone, 1, 2 / 3)
+    heights = """async () => {
+        const seen = new Set();
+        for (let n = 0; n < 90; n++) {
+            await new Promise(requestAnimationFrame);
+            seen.add(document.getElementById("panes").offsetHeight);
+        }
+        return [...seen];
+    }"""
+    readouts = "[...document.querySelectorAll('.rewards output')]"
+    phone.wait_for_function(f"{readouts}.every((each) => each.innerText)")
+    assert len(phone.evaluate(heights)) == 1
+
+
 def test_the_plot_offers_the_scalars_and_follows_them(page, run, address):
     clips = record_outcomes(run, {0: "f", 100: "s"})
     logger = CSVLogger(run.name, run.parent)
