@@ -83,12 +83,8 @@ def _stored(run: AnyPath, problems: list[str]) -> dict[AnyPath, list[Clip]]:
         try:
             if folder.is_symlink() or leads_astray(run, folder):
                 raise ValueError(astray(folder))
-            manifest = Manifest.read(folder)
-            if other := {file.name for file in folder.iterdir()} - {
-                NAME,
-                IN_PARTS,
-                *manifest.files,
-            }:
+            own = {NAME, IN_PARTS, *Manifest.read(folder).files}
+            if other := {file.name for file in folder.iterdir()} - own:
                 raise ValueError(f"{folder} is left alone, as {min(other)} is no part of it.")
         except ValueError as error:
             problems.append(str(error))

@@ -51,7 +51,8 @@ class Delay:
     @property
     def moves(self) -> int:
         """The recorded moves that wait."""
-        return sum(s.moved is not None and s.frames is not None for (s, *_), *_ in self.waiting)
+        steps = (sent.record.step for sent in self.waiting)
+        return sum(step.moved is not None and step.frames is not None for step in steps)
 
     def add(self, step: Step, copy: Callable[[Values, bool], Copies] | None = None) -> None:
         """``copy`` keeps what the env may overwrite. Without it, `drain` must follow."""

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, episode_tags
 from torchrl_video.runs.outcomes import Table
 
 Texts = frozenset[tuple[str, str]]
@@ -44,7 +44,7 @@ class SeedHistory:
 
     def before(self, clip: Clip) -> Before | None:
         """At the last earlier step that had its seed, unless episodes there disagree."""
-        keys = [(tag, clip.seed) for tag in (clip.tag, clip.tag.rpartition("/")[0])]  # A camera's.
+        keys = [(tag, clip.seed) for tag in episode_tags(clip.tag)]
         if (
             not clip.counted
             or clip.pending

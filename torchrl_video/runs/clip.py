@@ -234,6 +234,11 @@ def episode_of(clip: Clip) -> str | None:
     return episode if is_row_id(episode) or clip.id == episode or clip._pictures else None
 
 
+def episode_tags(tag: str) -> tuple[str, str]:
+    """Those that a clip's episode may have, since a camera adds its name to the clip's."""
+    return tag, tag.rpartition("/")[0]
+
+
 def is_row_id(episode: str) -> bool:
     _, *numbers = episode.split("-")
     return len(numbers) == 2 and all(n.isdecimal() and len(n) < 10 for n in numbers)

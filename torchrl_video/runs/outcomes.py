@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from torchrl_video._records import changed
 from torchrl_video.paths import AnyPath
-from torchrl_video.runs.clip import Clip, episode_of, is_row_id
+from torchrl_video.runs.clip import Clip, episode_of, episode_tags, is_row_id
 from torchrl_video.runs.clip_ledgers import ClipLedger, ledgers_of_clips
 from torchrl_video.runs.labels import Fields, Labels, as_info, with_labels
 from torchrl_video.runs.ledger_format import (
@@ -182,8 +182,7 @@ class Outcomes:
 
     def _is_awaited(self, clip: Clip) -> bool:
         """For an episode that has no row yet."""
-        tags = (clip.tag, clip.tag.rpartition("/")[0])  # A camera adds its name.
-        return clip.job is not None and not self._dumped_tags.isdisjoint(tags)
+        return clip.job is not None and not self._dumped_tags.isdisjoint(episode_tags(clip.tag))
 
     def _survey(self, ledger: AnyLedger) -> None:
         header = ledger.header

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.changes import SeedHistory
-from torchrl_video.runs.clip import Clip
+from torchrl_video.runs.clip import Clip, episode_tags
 from torchrl_video.runs.outcomes import Outcomes, Table
 from torchrl_video.runs.progress import Progress, SplitProgress
 
@@ -28,8 +28,8 @@ class Results:
             self.problems = [f"The episodes of {run} cannot be read: {error}"]
 
     def has_evaluations(self, tag: str) -> bool:
-        """For the tag of a clip, to which a camera may have added its name."""
-        progress = self.progress.get(tag) or self.progress.get(tag.rpartition("/")[0])
+        """For the tag of a clip."""
+        progress = next(filter(None, map(self.progress.get, episode_tags(tag))), None)
         return progress is None or progress.is_of_evaluations
 
     def _add(self, table: Table) -> None:

@@ -2,21 +2,20 @@
 
 import inspect
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
 import torch
 
+from torchrl_video.adapters.loop.controls import Controls
 from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.arrays import host
 from torchrl_video.compat import simulators
-from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
 from torchrl_video.scenes.view import MujocoView
 
 
-class RecordSimulator:
+class RecordSimulator(Controls):
     """Wraps an env of Isaac Lab or mjlab, and films the episodes of each of its envs.
 
     All other attributes are the env's. A clip never has a frame of another episode.
@@ -32,6 +31,8 @@ class RecordSimulator:
     Example:
         >>> env = RecordSimulator(env, "runs/walk", env_indices=range(4), episode_trigger=100)
     """
+
+    _recorder: Recorder
 
     def __init__(
         self,
@@ -111,18 +112,6 @@ class RecordSimulator:
     ) -> list[Clip]:
         """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
         return self._recorder.dump(suffix, step, wait=wait, split=split)
-
-    def flush(self) -> None:
-        """Deliver what has ended, and end nothing."""
-        self._recorder.flush()
-
-    def paused(self) -> AbstractContextManager[None]:
-        """Neither record nor count inside the block."""
-        return self._recorder.paused()
-
-    @property
-    def stats(self) -> Stats:
-        return self._recorder.stats
 
     def __getattr__(self, name: str) -> Any:
         if name == "env" or name.startswith("__"):

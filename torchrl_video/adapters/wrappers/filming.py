@@ -2,14 +2,13 @@
 
 import os
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from typing import Any, ClassVar
 
 from torchrl_video._checks import parse_fps, text, unnamed
 from torchrl_video._warnings import warn
+from torchrl_video.adapters.loop.controls import Controls
 from torchrl_video.adapters.wrappers.env_recorder import EnvRecorder
 from torchrl_video.adapters.wrappers.stacks import stack_of
-from torchrl_video.core.recorder import Stats
 from torchrl_video.runs.clip import Clip
 from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import absolute
@@ -17,7 +16,7 @@ from torchrl_video.video import read_video
 
 
 @unnamed
-class Filming:
+class Filming(Controls):
     """Their wrappers begin and end each video by two methods, which a subclass may override.
 
     Ours call those *hooks* only if one is overridden, since the loop must then wait for each file.
@@ -30,6 +29,7 @@ class Filming:
         _ended: The clips of the video that the hook is told of, while that runs.
     """
 
+    _recorder: EnvRecorder
     _HOOKS: ClassVar[tuple[str, str]]
     _is_hooked = False
     _video_name: str | None = None
@@ -113,10 +113,6 @@ class Filming:
     def recorded_frames(self) -> None:
         pass
 
-    @property
-    def stats(self) -> Stats:
-        return self._recorder.stats
-
     def dump(
         self,
         suffix: str | None = None,
@@ -134,10 +130,6 @@ class Filming:
         """Return once the clips that have ended are delivered."""
         self._recorder.flush()
         self._tell_of_end()
-
-    def paused(self) -> AbstractContextManager[None]:
-        """Record nothing inside the block."""
-        return self._recorder.paused()
 
     def _capture_frame(self) -> None:
         """HighwayEnv calls this between two actions."""

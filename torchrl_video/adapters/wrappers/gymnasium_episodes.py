@@ -55,16 +55,16 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         given = describe_options(options)  # The env may change them.
-        self._writer._announce_call()
+        self._recorder._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(self._observed(observation), info=info, seed=seed, options=given)
+        self._recorder.reset(self._observed(observation), info=info, seed=seed, options=given)
         return observation, info
 
     def step(self, action: Any) -> Any:
         taken = conform(action, self._actions)  # The env may clip it in place.
-        self._writer._announce_call()
+        self._recorder._announce_call()
         observation, *signals, info = result = self.env.step(action)
-        self._writer.step(taken, self._observed(observation), *signals, info=info)
+        self._recorder.step(taken, self._observed(observation), *signals, info=info)
         return result
 
     def _renderer(self) -> Render:

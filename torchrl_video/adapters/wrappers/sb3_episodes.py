@@ -24,14 +24,14 @@ class RecordEpisodes(Storing, VecEnvWrapper):
 
     def reset(self) -> Any:
         given = [*map(describe_options, vec_envs.next_options(self.venv))]
-        self._writer._announce_call()
+        self._recorder._announce_call()
         observation, infos = vec_envs.reset(self.venv)
-        self._writer.reset(self._observed(observation, self._batch), info=infos, options=given)
+        self._recorder.reset(self._observed(observation, self._batch), info=infos, options=given)
         return observation
 
     def step_async(self, actions: Any) -> None:
         self._taken = conform(actions, self._actions, self._batch)
-        self._writer._announce_call()
+        self._recorder._announce_call()
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
@@ -39,7 +39,7 @@ class RecordEpisodes(Storing, VecEnvWrapper):
         terminated, truncated, info = vec_envs.outcome(self.venv, dones, infos)
         last = vec_envs.last_observations(infos)
         final = [None if own is None else self._observed(own) for own in last]
-        self._writer.step(
+        self._recorder.step(
             *(
                 self._taken,
                 self._observed(observation, self._batch),

@@ -1,22 +1,22 @@
 """What the wrappers that store episodes have in common."""
 
 from collections.abc import Mapping
-from contextlib import AbstractContextManager
 from typing import Any
 
 import gymnasium
 
 from torchrl_video._checks import unnamed
+from torchrl_video.adapters.loop.controls import Controls
 from torchrl_video.adapters.loop.records import RESERVED
 from torchrl_video.adapters.wrappers.env_writer import PICTURE, EnvWriter, Render, RenderingWriter
 from torchrl_video.adapters.wrappers.spaces import check_storable, conform, describe_space
 from torchrl_video.adapters.wrappers.subenvs import Subenvs
-from torchrl_video.core.recorder import Stats
 
 
 @unnamed
-class Storing:
+class Storing(Controls):
     env: Any
+    _recorder: EnvWriter
 
     def _start(
         self, directory: Any, observations: Any, actions: Any, render: bool = False, **options: Any
@@ -32,14 +32,12 @@ class Storing:
             [*describe_space(actions, ("action",))],
         )
         if render is False:
-            self._writer = EnvWriter(self.env, spaces, directory, **options)
+            self._recorder = EnvWriter(self.env, spaces, directory, **options)
         else:
             self._check_rendering(render)
-            self._writer = RenderingWriter(self._renderer(), self.env, spaces, directory, **options)
-
-    @property
-    def stats(self) -> Stats:
-        return self._writer.stats
+            self._recorder = RenderingWriter(
+                self._renderer(), self.env, spaces, directory, **options
+            )
 
     def dump(
         self,
@@ -50,23 +48,15 @@ class Storing:
         split: bool = True,
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._writer.dump(step=step, wait=wait, split=split)
+        self._recorder.dump(step=step, wait=wait, split=split)
 
     def discard(self, mask: Any = None) -> None:
         """Throw away the running episodes, as `EpisodeWriter.discard` does."""
-        self._writer.discard(mask)
-
-    def flush(self) -> None:
-        """Return once the episodes that have ended are on disk."""
-        self._writer.flush()
-
-    def paused(self) -> AbstractContextManager[None]:
-        """Store nothing inside the block."""
-        return self._writer.paused()
+        self._recorder.discard(mask)
 
     def close(self, **kwargs: Any) -> None:
         try:
-            self._writer.close()
+            self._recorder.close()
         finally:
             self.env.close(**kwargs)
 

@@ -36,9 +36,9 @@ class RecordEpisodes(Storing, VectorWrapper):
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         mask, given = reset_mask(self.env, options), describe_options(options_of(self.env, options))
-        self._writer._announce_call()
+        self._recorder._announce_call()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._writer.reset(
+        self._recorder.reset(
             self._observed(observation, self._batch),
             mask,
             info=info,
@@ -49,7 +49,7 @@ class RecordEpisodes(Storing, VectorWrapper):
 
     def step(self, actions: Any) -> Any:
         taken = conform(actions, self._actions, self._batch)
-        self._writer._announce_call()
+        self._recorder._announce_call()
         observation, *signals, info = result = self.env.step(actions)
         final: Any = final_observation(info) if self._mode is AutoReset.SAME_STEP else None
         if is_per_env(final) and not isinstance(final, tuple):
@@ -57,7 +57,7 @@ class RecordEpisodes(Storing, VectorWrapper):
         elif final is not None:
             final = self._observed(final, self._batch)
         observed = self._observed(observation, self._batch)
-        self._writer.step(taken, observed, *signals, info=info, final_observation=final)
+        self._recorder.step(taken, observed, *signals, info=info, final_observation=final)
         return result
 
     def _renderer(self) -> Render | Subenvs:
