@@ -28,7 +28,7 @@ PARTS = {
     "calls": lambda _: batches.calls(),
     "summaries": summaries.compare,
     "later": later.loop_cost,
-    "later-whole": lambda _: later.whole_cost(),
+    "later-whole": later.whole_cost,
     "later-batch": later.large_batch,
     "extend": rollouts.compare,
     "ledgers": lambda _: ledgers.many_episodes(),

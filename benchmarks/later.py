@@ -1,9 +1,11 @@
 """What `render_later` costs: in a MuJoCo loop beside rendering at once, and in a large batch."""
 
+import multiprocessing
 import os
 import tempfile
 import time
 import tracemalloc
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import suppress
 from statistics import median
 
@@ -12,8 +14,8 @@ import numpy as np
 import psutil
 
 from benchmarks import workloads  # noqa: F401  It chooses OSMesa.
-from benchmarks.tables import print_table
-from torchrl_video import Best, Recorder, RecordVideo, list_clips
+from benchmarks.tables import print_table, seconds
+from torchrl_video import Best, Recorder, RecordVideo
 
 EPISODES, LENGTH = 8, 100
 ENVS, FLOATS, SHORTEST, LONGEST = 4096, 32, 500, 1000
@@ -58,22 +60,26 @@ WRAPPERS = {
 }
 
 
-def whole_cost():
-    """From the first reset until the video is there, with the start of any helper."""
+def whole_cost(repeats):
+    """From the first reset until the video is there. Each turn is a new process and its helpers."""
+    times = {name: [] for name in WRAPPERS}
+    for name in [*times] * repeats:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+            times[name].append(pool.submit(_whole_turn, name).result())
     rows = []
-    for name, wrap in reversed(WRAPPERS.items()):
-        with tempfile.TemporaryDirectory() as folder:
-            env, cpu, began = wrap(_cheetah(), f"{folder}/run"), _cpu_seconds(), time.perf_counter()
-            loop = _play(env)
-            env.close()
-            total, cpu = time.perf_counter() - began, _cpu_seconds() - cpu
-            drawn = "-"
-            if hasattr(env, "stats"):
-                drawn = f"{env.stats.frames / list_clips(f'{folder}/run')[0].num_frames:.0f}"
-        rows.insert(0, (name, f"{loop:.2f} s", f"{total:.1f} s", f"{cpu:.1f} s", drawn))
-    print_table(
-        ("HalfCheetah", "Loop", "Until closed", "CPU in all", "Frames drawn, to kept"), rows
-    )
+    for name, turns in times.items():
+        totals, loops, cpus = zip(*turns, strict=True)
+        rows.append((name, *seconds(totals), f"{median(loops):.2f} s", f"{median(cpus):.1f} s"))
+    print_table(("HalfCheetah", "Whole time", "Range", "The loop alone", "CPU time"), rows)
+
+
+def _whole_turn(name):
+    with tempfile.TemporaryDirectory() as folder:
+        env = WRAPPERS[name](_cheetah(), f"{folder}/run")
+        cpu, began = _cpu_seconds(), time.perf_counter()
+        loop = _play(env)
+        env.close()
+        return time.perf_counter() - began, loop, _cpu_seconds() - cpu
 
 
 def loop_cost(repeats):
@@ -130,15 +136,15 @@ def _batch(run):
 
 def large_batch(repeats):
     with tempfile.TemporaryDirectory() as run:
-        (recorder, advance, _), floor, seconds = _batch(run), _Floor(), []
+        (recorder, advance, _), floor, times = _batch(run), _Floor(), []
         for _ in range(2 * LONGEST + 200 * repeats):
             arguments, began = advance(), time.thread_time()
             floor.step(*arguments)
             middle = time.thread_time()
             recorder.step(*arguments)
-            seconds.append((middle - began, time.thread_time() - middle))
+            times.append((middle - began, time.thread_time() - middle))
         recorder.close()
-        least, added = np.mean(seconds[2 * LONGEST :], 0)
+        least, added = np.mean(times[2 * LONGEST :], 0)
         tracemalloc.start()
         recorder, advance, ages = _batch(run)
         needed = 0

@@ -1,7 +1,6 @@
 """The recorders that are compared. Each records every frame of a workload into one mp4."""
 
 import imageio
-from gymnasium.wrappers import RecordVideo
 from torchrl.envs import Transform
 from torchrl.record import CSVLogger as TorchRLCSVLogger
 from torchrl.record import VideoRecorder as TorchRLRecorder
@@ -13,7 +12,7 @@ FPS = 30
 
 
 class Nothing(Transform):
-    """The baseline, which pays for a TransformedEnv as every recorder's env does."""
+    """A baseline, which pays for a TransformedEnv as every recorder's env does."""
 
     def _call(self, td):
         return td
@@ -40,6 +39,10 @@ class Collect(Transform):
         return td
 
 
+def bare(workload, folder):
+    return workload.make(from_pixels=False), lambda: None
+
+
 def nothing(workload, folder):
     return workload.make().append_transform(Nothing()), lambda: None
 
@@ -55,19 +58,6 @@ def torchrl(workload, folder):
     return workload.make().append_transform(recorder), recorder.dump
 
 
-def gymnasium(workload, folder):
-    wrappers = []
-
-    def wrap(env):
-        options = {"episode_trigger": lambda _: False, "video_length": 10**9, "gc_trigger": None}
-        wrappers.append(RecordVideo(env, str(folder / "gym"), fps=FPS, **options))
-        return wrappers[0]
-
-    env = workload.make(wrap).append_transform(Nothing())
-    wrappers[0].start_recording("clip")
-    return env, wrappers[0].stop_recording
-
-
 def mimsave(workload, folder):
     collect = Collect()
 
@@ -79,9 +69,9 @@ def mimsave(workload, folder):
 
 
 RECORDERS = {
-    "none": nothing,
+    "no pixels": bare,
+    "no recorder": nothing,
     "torchrl_video": ours,
     "TorchRL": torchrl,
-    "RecordVideo": gymnasium,
     "mimsave": mimsave,
 }

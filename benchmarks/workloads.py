@@ -25,15 +25,14 @@ class Workload:
     env_id: str
     steps: int
     envs: int = 1
-    own_turns: int = 1  # Before each peer. What ours adds is small beside the machine's noise.
 
-    def make(self, wrap=lambda env: env):
-        """A TorchRL env whose only observation is its picture. ``wrap`` gets the Gymnasium env."""
+    def make(self, from_pixels=True):
+        """A TorchRL env whose only observation is its picture, or else its own observation."""
 
         def single():
             env = gymnasium.make(self.env_id, render_mode="rgb_array")
             env.reset(seed=0)  # MuJoCo aims its camera by the state at the first render.
-            return GymWrapper(wrap(env), from_pixels=True, pixels_only=True)
+            return GymWrapper(env, from_pixels=from_pixels, pixels_only=from_pixels)
 
         env = single() if self.envs == 1 else SerialEnv(self.envs, single)
         env.set_seed(0)
@@ -41,8 +40,8 @@ class Workload:
 
 
 WORKLOADS = {
-    "atari": Workload("ALE/Seaquest-v5", 1500, own_turns=2),
-    "cartpole": Workload("CartPole-v1", 300, own_turns=5),
+    "atari": Workload("ALE/Seaquest-v5", 1500),
+    "cartpole": Workload("CartPole-v1", 1000),
     "cheetah": Workload("HalfCheetah-v5", 60),
     "grid": Workload("ALE/Seaquest-v5", 400, envs=16),
 }

@@ -1,4 +1,4 @@
-"""Our wrappers beside those of Gymnasium and Stable-Baselines3, on Atari."""
+"""Our wrappers beside those of Gymnasium and Stable-Baselines3."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import tempfile
 import time
 import warnings
 from functools import partial
-from statistics import median, quantiles
+from statistics import median
 
 import gymnasium
 import numpy as np
@@ -14,27 +14,35 @@ from stable_baselines3.common import vec_env
 
 import torchrl_video
 from benchmarks.measure import added_memory
-from benchmarks.tables import print_table
+from benchmarks.tables import print_table, seconds
 from benchmarks.workloads import WORKLOADS
 
 STEPS, ENVS = 1500, 4
-OWN_TURNS = 3
 
 
-def atari():
-    return gymnasium.make(WORKLOADS["atari"].env_id, render_mode="rgb_array")
+def make(workload="atari"):
+    return gymnasium.make(WORKLOADS[workload].env_id, render_mode="rgb_array")
 
 
 ONE_VIDEO = {"step_trigger": lambda step: step == 0, "video_length": 10**6}
-KINDS = {
-    "RecordVideo": (atari, gymnasium.wrappers.RecordVideo, ONE_VIDEO),
-    "RecordVectorVideo": (
-        partial(gymnasium.vector.SyncVectorEnv, [atari] * ENVS),
+# For each job: its env, our wrapper, the library's, and their arguments.
+JOBS = {
+    "Atari": (make, torchrl_video.RecordVideo, gymnasium.wrappers.RecordVideo, ONE_VIDEO),
+    "CartPole": (
+        partial(make, "cartpole"),
+        torchrl_video.RecordVideo,
+        gymnasium.wrappers.RecordVideo,
+        ONE_VIDEO,
+    ),
+    "Atari, SyncVectorEnv": (
+        partial(gymnasium.vector.SyncVectorEnv, [make] * ENVS),
+        torchrl_video.RecordVectorVideo,
         gymnasium.wrappers.vector.RecordVideo,
         ONE_VIDEO,
     ),
-    "VecVideoRecorder": (
-        partial(vec_env.DummyVecEnv, [atari] * ENVS),
+    "Atari, DummyVecEnv": (
+        partial(vec_env.DummyVecEnv, [make] * ENVS),
+        torchrl_video.VecVideoRecorder,
         vec_env.VecVideoRecorder,
         {"record_video_trigger": lambda step: step == 0, "video_length": 10**6},
     ),
@@ -43,18 +51,18 @@ KINDS = {
 
 def record(name, whose, steps, ready=lambda: None):
     """The seconds of the whole loop, and of the call that ends the video."""
-    make, theirs, options = KINDS[name]
-    env = make()
+    make_env, ours, theirs, options = JOBS[name]
+    env = make_env()
     count = getattr(env, "num_envs", None)
-    actions = np.random.default_rng(0).integers(18, size=(steps, count) if count else steps)
+    choices = getattr(env, "single_action_space", env.action_space).n
+    shape = (steps // 2, count) if count else steps
+    actions = np.random.default_rng(0).integers(choices, size=shape)
     env.seed(0) if isinstance(env, vec_env.VecEnv) else env.reset(seed=0)
     quiet = contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO())
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings(), quiet[0], quiet[1]:
         warnings.simplefilter("ignore")
-        if whose != "nobody":
-            env = (getattr(torchrl_video, name) if whose == "ours" else theirs)(
-                env, folder, **options
-            )
+        if whose != "none":
+            env = (ours if whose == "ours" else theirs)(env, folder, **options)
         env.reset()
         ready()
         began = time.perf_counter()
@@ -72,35 +80,19 @@ def _record_apart(ready, *arguments):
 
 
 def compare(repeats):
+    """From the first step until the video is there. The loop without a wrapper renders nothing."""
     rows = []
-    for name in KINDS:
-        steps = STEPS if name == "RecordVideo" else STEPS // 2
+    for name in JOBS:
         record(name, "ours", 50)
-        added, stalls = {"ours": [], "theirs": []}, {"ours": [], "theirs": []}
-        for whose in (["ours"] * OWN_TURNS + ["theirs"]) * repeats:
-            bare, (total, stall) = record(name, "nobody", steps), record(name, whose, steps)
-            added[whose].append(1000 * (total - bare[0]))
-            stalls[whose].append(1000 * (stall - bare[1]))
-        for whose in added:
-            time_ratio = median(added[whose]) / median(added["theirs"])
-            stall_ratio = median(stalls[whose]) / median(stalls["theirs"])
-            low, _, high = quantiles(added[whose] * (2 if repeats == 1 else 1), method="inclusive")
-            memory = [
-                added_memory(_record_apart, name, whose, n, interval=0.1)[0]
-                for n in (steps, 4 * steps)
-            ]
-            rows.append(
-                (
-                    f"{name}, {whose}",
-                    f"{median(added[whose]):.0f} ms ({time_ratio:.3f})",
-                    f"{low:.0f} to {high:.0f} ms",
-                    f"{median(stalls[whose]):.0f} ms ({stall_ratio:.3f})",
-                    *(f"{megabytes:.0f} MB" for megabytes in memory),
-                )
-            )
-    print_table(
-        ("Wrapper", "Added time", "Quartiles", "Stall", "Added memory", "4 times as long"), rows
-    )
+        times = {"none": [], "ours": [], "theirs": []}
+        for whose in [*times] * repeats:
+            times[whose].append(record(name, whose, STEPS))
+        for whose, turns in times.items():
+            totals, stalls = zip(*turns, strict=True)
+            megabytes, _ = added_memory(_record_apart, name, whose, STEPS, interval=0.1)
+            costs = (*seconds(totals), f"{1e3 * median(stalls):.0f} ms", f"{megabytes:.0f} MB")
+            rows.append((name, whose, *costs))
+    print_table(("Env", "Wrapper", "Whole time", "Range", "Wait at the end", "Added memory"), rows)
 
 
 class Still(gymnasium.Env):
