@@ -58,7 +58,7 @@ def main(folder):
         page.locator("#scrubber").fill("20")
         page.mouse.move(0, 0)
         page.wait_for_timeout(3000)  # For the frames and the thumbnails.
-        page.screenshot(path=Path(__file__).with_suffix(".png"))
+        page.screenshot(path=Path(__file__).with_name("gallery.png"))
 
 
 if __name__ == "__main__":
