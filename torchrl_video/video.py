@@ -10,12 +10,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from typing_extensions import Self
+from typing_extensions import Self, Unpack
 
 from torchrl_video._checks import parse_fps
+from torchrl_video._help import lists_options
 from torchrl_video.frames.sequence import FrameConverter, rgb_frames
 from torchrl_video.media.draft import Draft, try_encoding
-from torchrl_video.media.encoding import FORMATS, parse_encoding
+from torchrl_video.media.encoding import FORMATS, EncodingKeywords, parse_encoding
 from torchrl_video.media.gif import write_gif
 from torchrl_video.media.playback import read_frames
 from torchrl_video.runs.drafts import Scratch, naming_full_disk
@@ -24,6 +25,20 @@ from torchrl_video.stores.reading import readable, remote
 from torchrl_video.stores.urls import is_url
 
 
+class FileKeywords(EncodingKeywords, total=False):
+    """How frames become a file.
+
+    Args:
+        layout: ``"hwc"``, ``"chw"`` or ``"hw"``; by default inferred from the shape.
+        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is, and other
+            dtypes as 0..1, 0..255 or depth, whichever their values fit.
+    """
+
+    layout: str | None
+    value_range: tuple[float, float] | str | None
+
+
+@lists_options(FileKeywords)
 class VideoWriter:
     """Writes a video frame by frame, in constant memory.
 
@@ -33,10 +48,6 @@ class VideoWriter:
     Args:
         path: Its suffix chooses the format: ``.mp4``, ``.webm`` or ``.gif``.
         fps: Any positive real.
-        layout: ``"hwc"``, ``"chw"`` or ``"hw"``; by default inferred from the shape.
-        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is, and other
-            dtypes as 0..1, 0..255 or depth, whichever their values fit.
-        **options: ``lossless``, ``crf``, ``preset``, ``video_codec`` and codec ``options``.
     """
 
     def __init__(
@@ -46,7 +57,7 @@ class VideoWriter:
         *,
         layout: str | None = None,
         value_range: tuple[float, float] | str | None = None,
-        **options: Any,
+        **options: Unpack[EncodingKeywords],
     ) -> None:
         self._target = remote(path) if is_url(path) else Path(path).expanduser().absolute()
         self.path = self._target if isinstance(self._target, Path) else str(self._target)
@@ -113,8 +124,11 @@ class VideoWriter:
             self._discard()
 
 
-def write_video(path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Any) -> Any:
-    """Write a video, and return its path or URL. The options are those of `VideoWriter`.
+@lists_options(FileKeywords)
+def write_video(
+    path: str | os.PathLike[str], video: Any, fps: float = 30, **options: Unpack[FileKeywords]
+) -> Any:
+    """Write a video, and return its path or URL.
 
     If it fails, nothing is left, and a file that was at ``path`` stays.
 

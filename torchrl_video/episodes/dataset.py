@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 import torch
-from typing_extensions import Self
+from typing_extensions import Self, Unpack
 
 from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import as_key, parse_keys
@@ -33,6 +33,7 @@ from torchrl_video.episodes.joined import JoinedEpisodes
 from torchrl_video.episodes.stored import StoredEpisode
 from torchrl_video.frames.levels import ValueRange
 from torchrl_video.frames.styles import KeyStyles
+from torchrl_video.media.encoding import EncodingKeywords
 from torchrl_video.media.lettering import check_font
 from torchrl_video.overlays.keys import parse_overlay
 from torchrl_video.paths import AnyPath, fetch_all
@@ -154,7 +155,7 @@ class EpisodeDataset:
         overlay: Sequence[NestedKey] | bool | None = None,
         resize: tuple[int, int] | float | None = None,
         font: str | os.PathLike[str] | None = None,
-        **options: Any,
+        **options: Unpack[EncodingKeywords],
     ) -> Any:
         """Write an episode's images under ``key``, by default the first, as a playable video.
 

@@ -7,6 +7,8 @@ from fractions import Fraction
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from typing_extensions import TypedDict
+
 from torchrl_video._checks import parse_fps
 from torchrl_video.paths import AnyPath
 
@@ -21,7 +23,6 @@ UNFINISHED = ".draft"  # Ends the name of a video in a draft, which programs mus
 Size = tuple[int, int]  # (height, width)
 
 _LOSSLESS_KEYFRAMES = 64  # Frames from one keyframe to the next, at most.
-_OPTION_NAMES = ("crf", "preset", "video_codec", "options", "lossless")
 _CRF_RANGES = {"libx264": (1, 51), "libvpx-vp9": (0, 63)}
 _X264_PRESETS = (
     *("ultrafast", "superfast", "veryfast", "faster", "fast"),
@@ -119,6 +120,27 @@ class Encoding:
         # also move by whole pixels, so the cheapest motion search does as well as any.
         preset, quantiser = ("ultrafast", "26") if flat else ("superfast", "29")
         return {"preset": preset, "qp": quantiser, "x264-params": ":".join(_X264_TUNING)}
+
+
+class EncodingKeywords(TypedDict, total=False):
+    """How a video file is encoded.
+
+    Args:
+        crf: The quality, where lower is better: 1 to 51 for H.264.
+        preset: One of x264's, such as ``"veryfast"``, for smaller files at a lower speed.
+        video_codec: Another FFmpeg encoder, such as ``"libx265"``.
+        options: A dict for the encoder, which may also have ``pixel_format``.
+        lossless: Keep exact RGB. Most browsers do not play such an mp4.
+    """
+
+    crf: float | None
+    preset: str | None
+    video_codec: str | None
+    options: Mapping[str, Any] | None
+    lossless: bool
+
+
+_OPTION_NAMES = tuple(EncodingKeywords.__annotations__)
 
 
 def parse_encoding(format: str, fps: Any, arguments: Mapping[str, Any]) -> Encoding:

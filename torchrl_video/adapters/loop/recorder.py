@@ -8,8 +8,11 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from typing_extensions import Unpack
 
 from torchrl_video._checks import optional_step
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import RecorderKeywords
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.frames import DEFAULT_KEYS, FinalFrames, Frames, Setting
@@ -30,6 +33,7 @@ from torchrl_video.sinks.video.options import VideoOptions, refuse_keys_for_mujo
 from torchrl_video.sinks.video.sink import VideoSink
 
 
+@lists_options(RecorderKeywords)
 class Recorder(Loop):
     """Records the frames that a loop hands it, as `VideoRecorder` does inside a TorchRL env.
 
@@ -47,12 +51,11 @@ class Recorder(Loop):
         num_envs: The size of the batch. ``None`` is one env without a batch dimension.
         autoreset: Whether the envs reset themselves: ``"disabled"``, in the ``"next_step"`` after
             an episode's end, or in the ``"same_step"``.
-        **options: The keyword arguments of `VideoRecorder`. ``skip`` defaults to 1, ``in_keys``
-            to all keys of a dict of frames, and all other keys, as of an ``overlay``, are those
-            of ``info``.
+        **options: See below. ``in_keys`` defaults to all keys of a dict of frames. Other keys, as
+            of an ``overlay``, are those of ``info``.
 
     Example:
-        >>> with Recorder("runs/demo", "eval", per_env=True) as recorder:
+        >>> with Recorder("runs/demo", "eval", episode_trigger=1) as recorder:
         ...     recorder.reset(frame)
         ...     recorder.step(next_frame, reward, terminated, truncated)
     """
@@ -64,7 +67,7 @@ class Recorder(Loop):
         *,
         num_envs: int | None = None,
         autoreset: str = "disabled",
-        **options: Any,
+        **options: Unpack[RecorderKeywords],
     ) -> None:
         self._in_keys = options.pop("in_keys", None)
         keys = DEFAULT_KEYS if self._in_keys is None else parse_keys("in_keys", self._in_keys)

@@ -6,15 +6,20 @@ from functools import partial
 from typing import Any
 
 import torch
+from typing_extensions import Unpack
 
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import RecorderKeywords
 from torchrl_video.adapters.loop.controls import Controls
 from torchrl_video.adapters.loop.recorder import Recorder
 from torchrl_video.arrays import host
 from torchrl_video.compat import simulators
+from torchrl_video.core.options import parse_env_indices
 from torchrl_video.runs.clip import Clip
 from torchrl_video.scenes.view import MujocoView
 
 
+@lists_options(RecorderKeywords)
 class RecordSimulator(Controls):
     """Wraps an env of Isaac Lab or mjlab, and films the episodes of each of its envs.
 
@@ -26,7 +31,7 @@ class RecordSimulator(Controls):
         tag: The name of the clips.
         camera: The name of a camera sensor in the scene. By default, mjlab's states are drawn
             later, and Isaac Lab is filmed by its only camera, or else by its viewport.
-        **options: The keyword arguments of `Recorder`. ``per_env`` is on, and ``fps`` is real time.
+        **options: See below. ``per_env`` is on, and ``fps`` is real time.
 
     Example:
         >>> env = RecordSimulator(env, "runs/walk", env_indices=range(4), episode_trigger=100)
@@ -41,7 +46,7 @@ class RecordSimulator(Controls):
         tag: str = "train",
         *,
         camera: str | None = None,
-        **options: Any,
+        **options: Unpack[RecorderKeywords],
     ) -> None:
         self.env, base = env, getattr(env, "unwrapped", env)
         if not (simulators.is_mjlab(base) or simulators.is_isaac_lab(base)):
@@ -60,7 +65,10 @@ class RecordSimulator(Controls):
                 options["render_later"] = _view(*simulators.mjlab_look(base))
         else:
             self._frames = _camera(base, camera, options)
-        own = {"per_env": True, "fps": 1 / base.step_dt / (options.get("skip") or 1)}
+        own: RecorderKeywords = {
+            "per_env": True,
+            "fps": 1 / base.step_dt / (options.get("skip") or 1),
+        }
         mode = "same_step" if self._resets_itself else "disabled"
         self._recorder = Recorder(
             logger, tag, num_envs=base.num_envs, autoreset=mode, **own | options
@@ -138,12 +146,12 @@ def _view(model: Any, settings: dict[str, Any]) -> MujocoView:
     return MujocoView.stored(plain.model_bytes, plain.settings() | settings)
 
 
-def _camera(env: Any, name: str | None, options: dict[str, Any]) -> Callable[[list[int]], Any]:
+def _camera(env: Any, name: str | None, options: RecorderKeywords) -> Callable[[list[int]], Any]:
     """Sensors draw when they are read, so that is left until a frame is kept."""
     cameras = simulators.cameras(env)
     if name is None and not cameras and simulators.has_viewport(env):
         shown = [getattr(getattr(env.cfg, "viewer", None), "env_index", 0)]
-        if list(options.setdefault("env_indices", shown)) != shown:
+        if parse_env_indices(options.setdefault("env_indices", shown)) != tuple(shown):
             raise ValueError(
                 f"The viewport shows env {shown[0]}. Leave out env_indices, set "
                 "cfg.viewer.env_index, or add a camera sensor to the scene."

@@ -6,7 +6,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+from typing_extensions import Unpack
+
 from torchrl_video._checks import optional_step
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import EpisodeKeywords
 from torchrl_video.adapters.loop import arrays
 from torchrl_video.adapters.loop.events import AutoReset, Loop, one_call
 from torchrl_video.adapters.loop.info import Info, apart, each_reward, with_seeds
@@ -29,6 +33,7 @@ from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.episodes import EpisodeSink
 
 
+@lists_options(EpisodeKeywords)
 class EpisodeWriter(Loop):
     """Stores the episodes of a loop for an `EpisodeDataset`, as `EpisodeRecorder` does.
 
@@ -39,7 +44,7 @@ class EpisodeWriter(Loop):
         directory: Any number of processes may write into one.
         num_envs: The size of the batch. ``None`` is one env without a batch dimension.
         autoreset: ``"disabled"``, ``"next_step"`` or ``"same_step"``, as for `Recorder`.
-        **options: Those of `EpisodeRecorder`. An entry of ``info`` is stored if ``in_keys`` names
+        **options: See below. An entry of ``info`` is stored if ``in_keys`` names
             it, as in ``("info", "success")``. If it names nothing else, all else is stored too.
     """
 
@@ -49,7 +54,7 @@ class EpisodeWriter(Loop):
         *,
         num_envs: int | None = None,
         autoreset: str = "disabled",
-        **options: Any,
+        **options: Unpack[EpisodeKeywords],
     ) -> None:
         keys = () if options.get("in_keys") is None else parse_keys("in_keys", options["in_keys"])
         self._info_keys = [key for key in keys if key[0] == "info"]

@@ -7,6 +7,8 @@ from typing import Any
 from tensordict.utils import NestedKey
 
 from torchrl_video._checks import optional_step
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import EpisodeKeywords
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.spaces import describe_specs
 from torchrl_video.core.columns import Mean
@@ -17,6 +19,7 @@ from torchrl_video.sinks.episode_options import EpisodeOptions
 from torchrl_video.sinks.episodes import EpisodeSink
 
 
+@lists_options(EpisodeKeywords)
 class EpisodeRecorder(RecorderTransform):
     """Stores each episode of each env as whole transitions, for an `EpisodeDataset`.
 
@@ -25,12 +28,6 @@ class EpisodeRecorder(RecorderTransform):
 
     Args:
         directory: Any number of processes may write into one.
-        in_keys: Store only these entries, with the actions, rewards and done flags.
-        env_indices: Store only these envs, by their flat index in the batch.
-        episode_trigger: Says from its number whether to store an episode; an int is every n-th.
-        keep: `Best` or `Worst` between two dumps, a list of those, or a function of a `Clip`.
-        fps: The env's steps per second, in place of what it says itself.
-        step_fn, success_key, success_at, info_keys, reward_key, episodes: As for `VideoRecorder`.
     """
 
     def __init__(

@@ -14,7 +14,9 @@ from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
 from torchrl_video._checks import optional_step
+from torchrl_video._help import lists_options
 from torchrl_video._warnings import warn
+from torchrl_video.adapters.keywords import RecorderKeywords
 from torchrl_video.adapters.torchrl import preview
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.inspect_env import action_field, declared_bounds
@@ -32,6 +34,7 @@ from torchrl_video.sinks.video.options import Later, VideoOptions, refuse_keys_f
 from torchrl_video.sinks.video.sink import VideoSink
 
 
+@lists_options(RecorderKeywords)
 class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
     """Records an env's images as video, while the env runs.
 
@@ -41,53 +44,13 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
     Args:
         logger: Any logger; the path of a run folder, which gets mp4 files; or ``None``.
         tag: The name of the clips.
-        in_keys: The images to record. Defaults to ``"pixels"``. Several keys are several
-            cameras, with a clip ``<tag>/<key>`` each.
-        skip: Keep every n-th frame. Defaults to 2 in a single env, else 1.
-        center_crop: The side of a square to cut from the middle of each image.
-        make_grid: Tile a batch into one frame (the default in an env), or lay it out along time.
-        out_keys: Where the untouched images are also written. Defaults to ``in_keys``.
-        fps: Defaults to the logger's ``video_fps``, else the env's real time, else 30.
-        max_frames: The most frames in a clip.
-        dump_on_done: End a clip with its episode. A grid ends once every env has finished one.
-        layout: ``"hwc"``, ``"chw"`` or ``"hw"``. By default inferred from the shape. This and
-            the next two may be dicts, with a value for some of ``in_keys``.
-        value_range: ``(low, high)`` or ``"auto"``. By default uint8 is taken as it is; other
-            dtypes go by the spec's bounds, else as 0..1, 0..255 or depth, whichever fits.
-        colormap: For one-channel images: ``"viridis"``, ``"magma"``, ``"inferno"``, ``"plasma"``,
-            ``"turbo"``, ``"gray"``, or ``"labels"`` for class numbers.
-        resize: ``(height, width)`` or a scale factor, for each image.
-        grid_cols: Defaults to the square root of the number of images, rounded up.
-        grid_padding: Black pixels between and around the tiles.
-        overlay: What to draw beside each picture: a list of ``"step"``, ``"reward"``,
-            ``"return"`` and tensordict keys, or ``True`` for those three.
-        dump_on_reset: End the clip at a full reset, and start the next.
-        per_env: One clip for each episode of each env.
-        env_indices: Record only these envs, by their flat index in the batch.
-        episode_trigger: Says from its number whether to record an episode; an int is every n-th.
-        step_trigger: Says from its number whether a step starts a clip; an int is every n-th.
-        video_length: The steps in a triggered clip. By default it lasts until its episode ends.
-        keep: `Best`, `Worst`, a list of those, or a function that says whether to deliver a `Clip`.
-        step_fn: Returns the training step, which is read when a clip ends.
-        success_key: Says that an episode has succeeded. Defaults to ``"success"`` or
-            ``"is_success"``, if the env has one.
-        info_keys: For `Clip.info`: a list of keys, for their last values, or ``{name: (key, how)}``
-            with ``"first"``, ``"last"``, ``"any"``, ``"sum"``, ``"mean"``, ``"min"`` or ``"max"``.
-        reward_key: The reward that counts, such as one team's. It is summed over agents, unless
-            it is a `Mean`.
-        success_at: ``"any"`` step or the ``"end"``, which is the default for ``"is_success"``.
-        episodes: Film and count only the first so many after each dump. Each env gives its share.
-        curves: Keys whose values are kept for each frame, for `Clip.curve`.
-        mosaic: Put all ``in_keys`` into one picture, each under its name.
-        font: A TrueType or OpenType file, for text that is not Latin, Greek or Cyrillic.
-        render_later: A function from one env's state to its image, or to a dict of cameras. Then
-            ``in_keys`` are the state, by default ``"observation"``, and only the clips that are
-            kept get drawn, in other processes. ``True`` does that for a MuJoCo env.
-        **kwargs: ``format``; ``caption``, as text or as a function of the `Clip`; and the options
-            of `write_video`. A logger that takes tensors gets them all.
+        out_keys: Where the untouched images are also written. Defaults to ``in_keys``, which is
+            ``"pixels"`` by default, or ``"observation"`` with a function as ``render_later``.
+        **kwargs: The options below that the signature lacks. A logger that takes tensors also gets
+            any others that its ``log_video`` accepts.
 
     Example:
-        >>> env = env.append_transform(VideoRecorder("runs/demo", "eval", per_env=True))
+        >>> env = env.append_transform(VideoRecorder("runs/demo", "eval", episode_trigger=1))
         >>> env.rollout(500, policy, break_when_any_done=False)
         >>> env.close()
     """

@@ -29,21 +29,21 @@ from torchrl_video.sinks.video.wrapper_schedule import NextClip, WrapperSchedule
 from torchrl_video.system.busy import is_interrupt
 
 
-def follows_episodes(options: dict[str, Any]) -> bool:
+def follows_episodes(options: Mapping[str, Any]) -> bool:
     """Whether the user's options replace the library's schedule with clips of episodes."""
     return bool(options.get("per_env")) or chooses_episodes(options)
 
 
-def chooses_episodes(options: dict[str, Any]) -> bool:
+def chooses_episodes(options: Mapping[str, Any]) -> bool:
     return options.get("keep") is not None or options.get("episodes") is not None
 
 
-def renders(options: dict[str, Any]) -> bool:
+def renders(options: Mapping[str, Any]) -> bool:
     """Whether the env's ``render`` is called."""
     return options.get("in_keys") is None and not options.get("render_later")
 
 
-def refuse_batch_options(options: dict[str, Any], *names: str) -> None:
+def refuse_batch_options(options: Mapping[str, Any], *names: str) -> None:
     if taken := [name for name in names if name in options]:
         raise TypeError(f"A wrapper learns {taken[0]} from its env. Leave it out.")
 

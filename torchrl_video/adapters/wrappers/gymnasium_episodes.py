@@ -7,7 +7,10 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import VectorEnv
+from typing_extensions import Unpack
 
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import EpisodeKeywords
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.wrappers import inner, vector_episodes
 from torchrl_video.adapters.wrappers.env_writer import Render
@@ -19,6 +22,7 @@ from torchrl_video.episode_files.spaces import describe_options
 from torchrl_video.scenes.context import rendered
 
 
+@lists_options(EpisodeKeywords)
 class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Stores the episodes of a Gymnasium env, a vector env or a ``VecEnv``, as a dataset.
 
@@ -27,11 +31,15 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
 
     Args:
         render: Also store what ``render()`` gives, as ``"render"``, beside the observation.
-        **options: Those of `EpisodeWriter`.
     """
 
     def __new__(
-        cls, env: Any = None, directory: Any = None, *, render: bool = False, **options: Any
+        cls,
+        env: Any = None,
+        directory: Any = None,
+        *,
+        render: bool = False,
+        **options: Unpack[EpisodeKeywords],
     ) -> Any:
         if isinstance(env, VectorEnv):
             return vector_episodes.RecordEpisodes(env, directory, render=render, **options)
@@ -41,8 +49,16 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             return sb3_episodes.RecordEpisodes(env, directory, render=render, **options)
         return super().__new__(cls)
 
-    def __init__(self, env: Any, directory: str | os.PathLike[str], **options: Any) -> None:
-        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, directory=directory, **options)
+    def __init__(
+        self,
+        env: Any,
+        directory: str | os.PathLike[str],
+        *,
+        render: bool = False,
+        **options: Unpack[EpisodeKeywords],
+    ) -> None:
+        given: dict[str, Any] = {"render": render, **options}
+        RecordConstructorArgs.__init__(self, _disable_deepcopy=True, directory=directory, **given)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(
                 "RecordEpisodes wraps a Gymnasium env, a vector env or a VecEnv, not a "
@@ -50,8 +66,8 @@ class RecordEpisodes(Storing, gymnasium.Wrapper[Any, Any, Any, Any], RecordConst
             )
         gymnasium.Wrapper.__init__(self, env)
         if inner.resets_itself(env):
-            options.setdefault("autoreset", AutoReset.NEXT_STEP)
-        self._start(directory, env.observation_space, env.action_space, **options)
+            given.setdefault("autoreset", AutoReset.NEXT_STEP)
+        self._start(directory, env.observation_space, env.action_space, **given)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         given = describe_options(options)  # The env may change them.

@@ -10,8 +10,11 @@ from typing import Any
 import gymnasium
 from gymnasium.utils import RecordConstructorArgs
 from gymnasium.vector import VectorWrapper
+from typing_extensions import Unpack
 
 from torchrl_video._checks import text, unnamed, whole_number
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import GymnasiumKeywords
 from torchrl_video.adapters.loop.events import AutoReset
 from torchrl_video.adapters.loop.info import with_seeds
 from torchrl_video.adapters.wrappers import inner, vectors
@@ -134,6 +137,7 @@ class _Schedule(Filming):
         return None
 
 
+@lists_options(GymnasiumKeywords)
 class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
     """Takes the place of ``gymnasium.wrappers.RecordVideo``, and writes the same files.
 
@@ -142,9 +146,8 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     Args:
         disable_logger: Has no effect, as there is no progress bar.
         gc_trigger: Has no effect, as no frames are held.
-        **options: Those of `Recorder`. ``logger`` gets each clip too. ``in_keys`` films
-            observations, and not what is rendered. With ``per_env``, ``keep`` or ``episodes``,
-            clips follow episodes as those of a `Recorder` do.
+        **options: See below. ``in_keys`` films observations, and not what is rendered. With
+            ``per_env``, ``keep`` or ``episodes``, clips follow episodes as a `Recorder`'s do.
     """
 
     def __init__(
@@ -158,7 +161,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         fps: float | None = None,
         disable_logger: bool = True,
         gc_trigger: Callable[[int], bool] | None = None,
-        **options: Any,
+        **options: Unpack[GymnasiumKeywords],
     ) -> None:
         arguments = {
             "video_folder": video_folder,
@@ -189,7 +192,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         self._start(
             *(video_folder, episode_trigger, step_trigger, video_length, name_prefix),
             getattr(env, "action_space", gymnasium.Space()),
-            options | {"fps": fps},
+            {**options, "fps": fps},
             hidden_envs=count if isinstance(count, int) else 1,
         )
         self.disable_logger, self.gc_trigger = disable_logger, gc_trigger
@@ -252,6 +255,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         return [picture_in(self._latest[0] if self._latest else None)]
 
 
+@lists_options(GymnasiumKeywords)
 class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
     """Takes the place of ``gymnasium.wrappers.vector.RecordVideo``, and writes the same files.
 
@@ -272,7 +276,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         fps: float | None = None,
         disable_logger: bool = True,
         gc_trigger: Callable[[int], bool] | None = None,
-        **options: Any,
+        **options: Unpack[GymnasiumKeywords],
     ) -> None:
         if not isinstance(env, gymnasium.vector.VectorEnv):
             raise TypeError(
@@ -290,7 +294,7 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         self._start(
             *(video_folder, episode_trigger, step_trigger, video_length, name_prefix),
             env.single_action_space,
-            options | {"fps": fps, "num_envs": env.num_envs, "autoreset": self._mode},
+            {**options, "fps": fps, "num_envs": env.num_envs, "autoreset": self._mode},
             aspect=video_aspect_ratio[0] / video_aspect_ratio[1],
         )
         self.disable_logger, self.gc_trigger = disable_logger, gc_trigger

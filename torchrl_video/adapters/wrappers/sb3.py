@@ -6,11 +6,15 @@ from typing import Any
 
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, unwrap_vec_normalize
+from typing_extensions import Unpack
 
 from torchrl_video._checks import whole_number
+from torchrl_video._help import lists_options
+from torchrl_video.adapters.keywords import VecEnvKeywords
 from torchrl_video.adapters.wrappers import vec_envs
 from torchrl_video.adapters.wrappers.env_recorder import (
     check_render_mode,
+    chooses_episodes,
     follows_episodes,
     refuse_batch_options,
     renders,
@@ -24,12 +28,15 @@ from torchrl_video.sinks.video.wrapper_schedule import NextClip
 from torchrl_video.stores.urls import is_url
 
 
+@lists_options(VecEnvKeywords)
 class VecVideoRecorder(Filming, VecEnvWrapper):
     """Takes the place of Stable-Baselines3's ``VecVideoRecorder``, and writes the same files.
 
     Args:
-        **options: As for `RecordVideo`. With ``per_env=True``, each step at which the trigger
-            fires has every env's next episode filmed whole, and ``video_length`` is not used.
+        record_video_trigger: Says from its number whether a step starts a video; an int is every
+            n-th. With ``per_env=True``, each env's next episode is then filmed whole, and
+            ``video_length`` is not used. With ``keep`` or ``episodes``, it defaults to every step.
+        **options: See below. ``in_keys`` films observations, and not what is rendered.
     """
 
     _HOOKS = "_start_recording", "_stop_recording"
@@ -38,10 +45,10 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         self,
         venv: VecEnv,
         video_folder: str | os.PathLike[str],
-        record_video_trigger: Trigger | int,
+        record_video_trigger: Trigger | int | None = None,
         video_length: int = 200,
         name_prefix: str = "rl-video",
-        **options: Any,
+        **options: Unpack[VecEnvKeywords],
     ) -> None:
         if not isinstance(venv, VecEnv):
             raise TypeError(
@@ -52,8 +59,13 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         self._normalizer = unwrap_vec_normalize(venv)
         if renders(options):
             check_render_mode(venv.render_mode)
+        if record_video_trigger is None and chooses_episodes(options):
+            record_video_trigger = 1
         if (trigger := parse_trigger("record_video_trigger", record_video_trigger)) is None:
-            raise TypeError("record_video_trigger must say at which steps to record, got None.")
+            raise TypeError(
+                "record_video_trigger must say at which steps to record, as 1000 does for every "
+                "1,000th. Only with keep or episodes may it be left out."
+            )
         self.env, self.record_video_trigger, self.step_id = venv, trigger, 0
         self.video_length = whole_number("video_length", video_length, 1)
         refuse_batch_options(options, "num_envs", "autoreset")
@@ -73,7 +85,7 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
             options.setdefault("grid_cols", math.ceil(count / math.ceil(math.sqrt(count))))
         self._start_filming(
             *(video_folder, name_prefix, metadata.get("render_fps") or 30, venv.action_space),
-            options | {"num_envs": venv.num_envs, "autoreset": "same_step"},
+            {**options, "num_envs": venv.num_envs, "autoreset": "same_step"},
         )
         self._actions: Any = None
         self._is_monitored = vec_envs.has_subenvs(venv) and all(venv.env_is_wrapped(Monitor))
