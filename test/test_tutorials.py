@@ -1,6 +1,5 @@
 import json
 import re
-from collections import Counter
 from pathlib import Path
 
 import nbformat
@@ -19,12 +18,10 @@ pytestmark = pytest.mark.slow
 def test_cartpole(is_tiny):
     output = tutorial("cartpole.py", smaller={"150": "12"} if is_tiny else {})
     clips, page = list_clips("runs/demo"), Path("runs/demo/gallery.html").absolute()
-    assert Counter(clip.tag for clip in clips) == {"episode": 20, "grid": 5}
-    assert {clip.episode_return for clip in clips if clip.step == 4000} == {
-        12 if is_tiny else 150,
-        None,
-    }
-    assert all(clip.path.name in output and clip.path.name in page.read_text() for clip in clips)
+    assert {clip.step for clip in clips} == set(range(0, 5000, 1000))
+    assert {clip.episode_return for clip in clips if clip.step == 4000} == {12 if is_tiny else 150}
+    assert all(clip.path.name in page.read_text() for clip in clips)
+    assert re.search(r"^eval +4000 +8 +100.0%", output, re.MULTILINE)
     assert output.splitlines()[-1].endswith(page.as_uri())
 
 

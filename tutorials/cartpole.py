@@ -1,4 +1,4 @@
-"""Record CartPole: one video for each episode, a grid of all four envs, and their gallery.
+"""Evaluate a CartPole policy five times. Count all episodes, and film the best and the worst.
 
 python tutorials/cartpole.py [RUN_FOLDER]
 """
@@ -14,7 +14,7 @@ os.environ.setdefault("SDL_AUDIODRIVER", "dummy")
 import torch
 from torchrl.envs import GymEnv, SerialEnv, StepCounter
 
-from torchrl_video import PixelRenderTransform, VideoRecorder
+from torchrl_video import Best, PixelRenderTransform, VideoRecorder, Worst
 
 
 def shaky_policy(noise, td):
@@ -28,22 +28,26 @@ def make_env():
 
 
 def main(run):
-    env = SerialEnv(4, make_env).append_transform(PixelRenderTransform(on_demand=True))
-    env.append_transform(StepCounter(150))
-    step = 0
-    options = {"overlay": ["step", "return", "action"], "step_fn": lambda: step}
-    env.append_transform(VideoRecorder(run, "episode", per_env=True, **options))
-    env.append_transform(VideoRecorder(run, "grid", resize=0.5, **options))
+    recorder = VideoRecorder(
+        run,
+        "eval",
+        per_env=True,  # Each env's episodes are clips of their own, and not a grid.
+        keep=[Best(1), Worst(1)],
+        success_key="truncated",  # To last until the time limit is to succeed.
+        overlay=["step", "return", "action"],
+        skip=2,
+    )
+    env = SerialEnv(8, make_env).append_transform(StepCounter(150))
+    env.append_transform(PixelRenderTransform(on_demand=True)).append_transform(recorder)
     env.set_seed(0)
     torch.manual_seed(0)
 
-    for noise in (2.0, 0.8, 0.5, 0.3, 0.1):
+    for number, noise in enumerate((2.0, 0.8, 0.5, 0.3, 0.1)):
         env.rollout(150, partial(shaky_policy, noise), break_when_all_done=True)
-        env.transform.dump()
-        step += 1000
+        recorder.dump(step=1000 * number)
     env.close()
 
-    for command in ("ls", "gallery"):  # The same as `torchrl-video ls RUN` in a shell.
+    for command in ("summary", "gallery"):  # The same as `torchrl-video summary RUN` in a shell.
         subprocess.run([sys.executable, "-m", "torchrl_video", command, run], check=True)
 
 
