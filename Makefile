@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test quick test-long test-oldest test-newest test-lerobot test-simulators test-windows gpu check bench dist clean
+.PHONY: demo test quick test-long test-oldest test-newest test-lerobot test-simulators test-windows gpu check bench pictures dist clean
 
 demo: $(VENV)/.demo
 	$(BIN)/python tutorials/cartpole.py
@@ -36,6 +36,9 @@ check: $(VENV)/.check node_modules/.stamp
 
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+pictures: $(VENV)/.test
+	for script in docs/images/*.py; do $(BIN)/python $$script || exit; done
 
 dist: $(VENV)/.dist
 	rm -rf dist

@@ -4,7 +4,7 @@ import pytest
 
 from test.helpers import ROOT, has, run_script
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 NEEDS = {
     "Evaluator": "torchrl.collectors:Evaluator",
     "stable_baselines3": "stable_baselines3",

@@ -100,7 +100,7 @@ def test_what_cannot_be_filmed_is_refused(run, env, options, message):
 
 
 def test_the_recipe_of_the_manual_on_the_stand_in():
-    page = (ROOT / "docs/any-loop.md").read_text()
+    page = (ROOT / "docs/batched.md").read_text()
     (code,) = (c for c in re.findall(r"```python\n(.*?)```", page, re.S) if "def film(" in c)
     exec(code, names := {})
     names["film"](StandIn([[3]] * 4, 3), lambda observation: None, 3)

@@ -254,7 +254,7 @@ def test_the_step_reaches_clips_in_workers(run):
 @pytest.mark.filterwarnings("ignore")
 def test_the_manuals_recipes_give_a_trainers_step(run):
     page = (ROOT / "docs/pipelines.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[1], recipes := {})
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[2], recipes := {})
     env = PaintedEnv([3]).append_transform(VideoRecorder(run, "train", per_env=True))
     trainer = Trainer(
         collector=Collector(env, env.rand_action, frames_per_batch=6, total_frames=12),
