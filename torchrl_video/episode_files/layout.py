@@ -16,7 +16,7 @@ from torchrl_video.media.pixels import Pixels
 
 ROWS = "rows.bin"
 
-_MIN_SIDE = 8  # Anything smaller is more likely a table than a picture.
+LEAST_SIDE = 8  # Of a picture. Anything smaller is more likely a table, as MiniGrid's view is.
 
 
 class Column(NamedTuple):
@@ -52,7 +52,7 @@ class Image(NamedTuple):
         layout = guess_layout(shape, "hwc")
         channels = -1 if layout == "hwc" else -3 if layout == "chw" and shape[-3] == 3 else None
         image = cls(key, tuple(shape), channels)
-        fits = min(image.planes[-2:]) >= _MIN_SIDE and max(image.size) <= MAX_SIDE
+        fits = min(image.planes[-2:]) >= LEAST_SIDE and max(image.size) <= MAX_SIDE
         return image if fits else None
 
     @property

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import Key, quoted
+from torchrl_video.episode_files.layout import LEAST_SIDE
 from torchrl_video.episode_files.manifest import Manifest
 from torchrl_video.episodes.pictures import observations
 from torchrl_video.episodes.stored import StoredEpisode
@@ -21,7 +22,6 @@ from torchrl_video.frames.styles import KeyStyles
 from torchrl_video.media import lettering
 from torchrl_video.media.pixels import Pixels
 
-_LEAST_SIDE = 8
 _LEAST_BARE_SIDE = 32  # Numbers without channels are more often a table than a picture.
 
 
@@ -89,7 +89,7 @@ def _is_likely_image(key: Key, shape: tuple[int, ...]) -> bool:
         return False
     size = _views(torch.empty(0, *shape), None, "").shape[2:4]
     is_bare = len(shape) == 2 and not names_depth(key)
-    return min(size) >= (_LEAST_BARE_SIDE if is_bare else _LEAST_SIDE)
+    return min(size) >= (_LEAST_BARE_SIDE if is_bare else LEAST_SIDE)
 
 
 def _bounds(manifest: Manifest, key: Key) -> Bounds | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import Key, as_key, outside_next, parse_keys, quoted
-from torchrl_video.episode_files.layout import Image
+from torchrl_video.episode_files.layout import LEAST_SIDE, Image
 from torchrl_video.episodes.export.roles import Roles, names
 from torchrl_video.episodes.export.source import Source, Values
 
@@ -26,7 +26,6 @@ _RESERVED = {"timestamp", TASK, *INDICES} | {
 _OF_A_POLICY = ("observation", "action")  # It takes and gives all that begins so, and all videos.
 TASK_NAMES = (TASK, "instruction", "language_instruction", "mission")
 _LARGEST_STATE = 64  # Of an entry with several dimensions, such as a matrix.
-_LEAST_SIDE = 8  # Of a picture. Anything smaller is a table, as MiniGrid's view is.
 _MOST_DIMS = 6  # Of a column, with its rows.
 _LEAST_DEPTH_SIDE = 16  # HEVC's limit.
 
@@ -199,7 +198,7 @@ def _default_name(source: Source, key: Key, like: Values, lossless: bool, taken:
     if is_picture or (camera and not lossless and "depth" in name.lower()):
         usual = _CAMERAS + name.removeprefix("images.").removeprefix("pixels.")
         return own if own and is_picture else usual
-    return table if len(sides) == 2 or sorted(sides)[-2] < _LEAST_SIDE else ""
+    return table if len(sides) == 2 or sorted(sides)[-2] < LEAST_SIDE else ""
 
 
 def _camera(source: Source, key: Key, like: Values) -> Camera | None:
