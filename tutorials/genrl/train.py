@@ -100,7 +100,7 @@ def teach(seed, run, effort, is_pretrained):
         agent = GenRLAgent(make_world_model(spec), encoder, spec, hidden_size=HIDDEN, **settings)
         batch = partial(sample, 16, 2 * CHUNK)
         train(agent.update_wm, batch, effort.model_updates, logger, step, "model")
-        logger.add(agent.report(held_out, nvid=6))
+        logger.add(agent.report(held_out, nvid=4))
         logger.write()
         errors = agent.report(held_out, nvid=HELD_OUT)
 
