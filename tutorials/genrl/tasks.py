@@ -47,7 +47,7 @@ def scripted(task, env):
 
 
 def judge(env, policy, steps=48, ignored=8):
-    """Each task's measure, as a mean over the envs and the steps, less the first few and the last."""
+    """Each task's measure, as a mean over envs and steps, less the first few and the last."""
     measures = []
 
     def measure(*_):
