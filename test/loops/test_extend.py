@@ -92,6 +92,10 @@ def compare(tmp_path, seed, is_later):
     info = {"gap": rng.random((60, envs)), "success": rng.random((60, envs)) < 0.1}
     bounds = [0, *sorted(rng.integers(0, 60, 2)), 60]
     between = rng.choice(["nothing", "nothing", "dump", "dump ended", "pause"], 3)
+    finals = None
+    if mode == "same_step" and seed % 2:
+        lasts = np.add(who[:-1], [0, 0, 1])
+        finals = lasts if is_later else painted(lasts)
     for name in ("steps", "whole"):
         options = some_options(random.Random(seed).choice, is_later)
         options |= {"render_later": draw} if is_later else {}
@@ -101,7 +105,11 @@ def compare(tmp_path, seed, is_later):
 
         def step(time, recorder=recorder):
             said = {key: values[time] for key, values in info.items()}
-            recorder.step(frames[time + 1], *(each[time] for each in results), info=said)
+            given, final = (
+                (each[time] for each in results),
+                finals[time] if finals is not None else None,
+            )
+            recorder.step(frames[time + 1], *given, info=said, final_frames=final)
 
         recorder.reset(frames[0])
         for start, stop, then in zip(bounds, bounds[1:], between, strict=False):
@@ -111,7 +119,9 @@ def compare(tmp_path, seed, is_later):
                 start += 1
             if name == "whole":
                 given = (torch.from_numpy(each[start:stop]) for each in (frames[1:], *results))
-                recorder.extend(*given, info={key: each[start:stop] for key, each in info.items()})
+                said = {key: each[start:stop] for key, each in info.items()}
+                final = None if finals is None else finals[start:stop]
+                recorder.extend(*given, info=said, final_frames=final)
             for time in range(start, stop) if name == "steps" else ():
                 step(time)
             if then.startswith("dump"):

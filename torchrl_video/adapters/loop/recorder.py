@@ -125,11 +125,13 @@ class Recorder(Loop):
         truncated: Any = None,
         *,
         info: Any = None,
+        final_frames: Any = None,
     ) -> None:
         """Record a whole rollout, with the same result as a `step` for each of its steps.
 
         Each argument is a ``(steps, num_envs, ...)`` array or a dict of such, as ``jax.lax.scan``
-        gives them. Episodes go on from one call to the next.
+        gives them. Episodes go on from one call to the next. ``final_frames`` are read only
+        where an episode has ended.
         """
         if frames is None or callable(frames) or self._core.options.later is True:
             raise TypeError(
@@ -138,7 +140,10 @@ class Recorder(Loop):
             )
         if isinstance(frames, Mapping):  # Whatever else it holds is none of our business.
             frames = arrays.select(frames, self._setting.keys) or frames
-        stacks = Stacks(self._envs, (reward, terminated, truncated), info, frames=frames)
+        if isinstance(final_frames, Mapping):
+            final_frames = arrays.select(final_frames, self._setting.keys) or final_frames
+        results = reward, terminated, truncated
+        stacks = Stacks(self._envs, results, info, frames=frames, final_frames=final_frames)
         with self._extending(stacks.done):
             for times in stacks.stretches(self._mode):
                 self._step_at(stacks, times[0])  # It settles what a dump or a gap has left open.
@@ -157,8 +162,8 @@ class Recorder(Loop):
         return self._core.dump(label, optional_step(step), wait, splits=split)
 
     def _step_at(self, stacks: Stacks, time: int) -> None:
-        arguments, info = stacks.at(time)
-        self.step(*arguments, info=info)
+        (frames, final, *results), info = stacks.at(time)
+        self.step(frames, *results, info=info, final_frames=final)
 
     def _add_stretch(self, stacks: Stacks, times: range) -> None:
         began, stream, start = perf_counter(), self._stream(), 0

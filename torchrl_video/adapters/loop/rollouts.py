@@ -108,7 +108,9 @@ class Stacks:
         return {field: on_host(values).reshape(done.shape) for field, values, _ in step.columns}
 
     def _stack(self, data: Any, what: str, convert: Callable[[Any, str], Array]) -> Any:
-        if isinstance(data, tuple) and (what == "frames" or convert is _on_host):  # Of steps.
+        if isinstance(data, tuple) and (
+            what.endswith("frames") or convert is _on_host
+        ):  # Of steps.
             data = list(data)
 
         def checked(leaf: Any) -> Array:
