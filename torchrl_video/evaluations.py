@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
+from torchrl_video._checks import optional_whole_number
 from torchrl_video._records import changed
 from torchrl_video._warnings import warn
 from torchrl_video.episode_files.clips import clips_of
@@ -27,7 +28,11 @@ def read_outcomes(run: AnyPath) -> tuple[Outcomes, list[Clip]]:
 
 
 def summarize(
-    run: str | os.PathLike[str], *, by: str | None = None, tag: str | None = None
+    run: str | os.PathLike[str],
+    *,
+    by: str | None = None,
+    tag: str | None = None,
+    every: int | None = None,
 ) -> list[dict[str, Any]]:
     """Return the success rate, return and length of a run's episodes, for each tag and step.
 
@@ -37,9 +42,10 @@ def summarize(
         by: A name in ``info_keys``, or a field of `Clip` such as ``"seed"``. Each of its values
             gets rows of its own.
         tag: Leave out all other tags.
+        every: Take so many steps together, under the first of them.
     """
     outcomes, _ = read_outcomes(existing_run(run))
-    rows = summarize_tables(outcomes.tables(), by, tag)
+    rows = summarize_tables(outcomes.tables(), by, tag, optional_whole_number("every", every, 1))
     for problem in outcomes.problems:
         warn(problem)
     return rows

@@ -2,6 +2,7 @@ import json
 import math
 import shutil
 
+import numpy as np
 import pytest
 
 from test.cli.runs import record_troubles
@@ -65,3 +66,18 @@ def test_what_a_run_lacks_is_named(cli, run, tmp_path):
     output = cli("summary", run, other, "--by", "task")
     assert "push 0" in output.out
     assert f"{other}: No episode has 'task'" in output.err
+
+
+def test_training_episodes_are_taken_together_in_ranges_of_steps(cli, run):
+    frame, rewards = np.zeros((8, 8, 3), np.uint8), np.random.default_rng(0).normal(size=60)
+    with Recorder(run, "train", episode_trigger=1000) as recorder:
+        for reward in rewards:  # The episodes end at steps 1 to 60.
+            recorder.reset(frame)
+            recorder.step(frame, reward, terminated=True)
+    assert "--every" in cli("summary", run).err
+    ranges = summarize(run, every=25)
+    assert rows(cli, run, "--every", "25") == ranges
+    assert [row["step"] for row in ranges] == [0, 25, 50]
+    for row, own in zip(ranges, np.split(rewards, [24, 49]), strict=True):
+        found = row["episodes"], row["return_mean"], row["return_std"]
+        assert found == pytest.approx((len(own), own.mean(), own.std()))

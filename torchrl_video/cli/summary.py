@@ -9,7 +9,7 @@ import math
 from collections import defaultdict
 from typing import Any
 
-from torchrl_video.cli.terminal import cell, complain, complain_of, print_table, progress
+from torchrl_video.cli.terminal import cell, complain, complain_of, count, print_table, progress
 from torchrl_video.evaluations import read_outcomes
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.index_reader import existing_run
@@ -19,6 +19,7 @@ from torchrl_video.runs.summary import summarize_tables
 from torchrl_video.runs.sweep import find_runs
 
 _OF_A_SWEEP = ("setting", "seeds", "success_spread", "return_spread")
+_MANY_STEPS = 50
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,6 +28,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--by", metavar="FIELD", help="a row for each value of a name in info_keys, or of seed"
     )
     parser.add_argument("--tag", help="only the episodes with this tag")
+    parser.add_argument(
+        "--every", metavar="STEPS", type=count, help="a row for each range of so many steps"
+    )
     parser.add_argument("--json", action="store_true", help="print a JSON list of the rows")
 
 
@@ -34,24 +38,27 @@ def run(options: argparse.Namespace) -> bool:
     runs = find_runs([existing_run(run).resolve() for run in options.runs])
     if len(runs) > 1 and options.by in _OF_A_SWEEP:
         raise ValueError(f"A sweep's rows have their own {options.by!r}. Pass one run at a time.")
-    summaries = _summarize(runs, options.by, options.tag)
+    summaries = _summarize(runs, options)
     rows = summaries[0] if len(runs) == 1 else _by_setting(runs, summaries, options.by)
     if options.json:
         entries = [{name: _strict(value) for name, value in row.items()} for row in rows]
         print(json.dumps(entries, indent=2, allow_nan=False))
     elif rows:
         _print(rows, options.by, is_sweep=len(runs) > 1)
+        if options.every is None and len({row["step"] for row in rows}) > _MANY_STEPS:
+            complain("For fewer rows, take steps together with --every STEPS, or choose a --tag.")
     return True
 
 
-def _summarize(runs: list[AnyPath], by: str | None, tag: str | None) -> list[list[Row]]:
+def _summarize(runs: list[AnyPath], options: argparse.Namespace) -> list[list[Row]]:
     """A run that lacks the tag or the field is named, and fails the command only if all do."""
     summaries: list[list[Row]] = []
     refusals, empty = [], []
     for run in progress(runs, "run"):
         outcomes, _ = read_outcomes(run)
         try:
-            summaries.append(summarize_tables(outcomes.tables(), by, tag))
+            tables = outcomes.tables()
+            summaries.append(summarize_tables(tables, options.by, options.tag, options.every))
             empty += [] if summaries[-1] else [f"{run} has no episodes that count."]
         except ValueError as error:
             summaries.append([])

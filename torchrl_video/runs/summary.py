@@ -50,7 +50,7 @@ class Totals(NamedTuple):
 
 
 def summarize_tables(
-    tables: Iterable[Table], by: str | None = None, tag: str | None = None
+    tables: Iterable[Table], by: str | None = None, tag: str | None = None, every: int | None = None
 ) -> list[dict[str, Any]]:
     if by is not None and (not isinstance(by, str) or by in FIELDS):
         raise ValueError(f"by must be a name in info_keys, or one of {_OWN}; got {by!r}.")
@@ -63,7 +63,7 @@ def summarize_tables(
             column = None if by is None else table.column(by)
             is_known |= column is not None
             for value, places in places_by_value(column, table.is_counted):
-                groups[table.tag, value].append(_totals(table, places))
+                groups[table.tag, value].append(_totals(table, places, every or 1))
     if tags and tag not in (None, *tags):
         raise ValueError(f"No episode has the tag {tag!r}. The tags are: {_listed(tags)}.")
     if tags and not is_known:
@@ -99,9 +99,9 @@ def places_by_value(column: Any, is_counted: NDArray[np.bool_]) -> Iterator[tupl
     yield from zip(numbers, np.split(places[codes.argsort(kind="stable")], ends), strict=True)
 
 
-def _totals(table: Table, places: NDArray[np.intp]) -> Totals:
+def _totals(table: Table, places: NDArray[np.intp], every: int) -> Totals:
     rows, ones = table.rows, np.ones(len(places))
-    steps = np.where(table.is_pending, _PENDING, table.steps)[places]
+    steps = np.where(table.is_pending, _PENDING, table.steps // every * every)[places]
     returns, lengths, success = (rows[name][places] for name in ("return", "length", "success"))
     judged = ones * table.is_judged[places]
     scored = has_return(returns)
