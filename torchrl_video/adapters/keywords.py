@@ -112,7 +112,7 @@ class RecorderKeywords(FilmKeywords, total=False):
     """The options of the video recorders that are not a library's wrappers.
 
     Args:
-        fps: Defaults to the logger's ``video_fps``, else the env's real time, else 30.
+        fps: Defaults to the logger's ``video_fps``, else the real time of any env, else 30.
         episode_trigger: Says from its number whether to film an episode; an int is every n-th.
         step_trigger: Says from its number whether a step starts a clip; an int is every n-th.
         video_length: The steps in a triggered clip. By default it lasts until its episode ends.

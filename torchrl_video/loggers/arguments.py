@@ -13,7 +13,8 @@ _RECORDER_ARGUMENTS = (
     *("dump_on_done", "layout", "value_range", "colormap", "resize", "grid_cols", "grid_padding"),
     *("overlay", "dump_on_reset", "per_env", "env_indices", "episode_trigger", "step_trigger"),
     *("video_length", "keep", "step_fn", "success_key", "info_keys", "reward_key", "success_at"),
-    *("episodes", "curves", "mosaic", "font", "render_later", *_FOR_ANY_LOGGER),
+    *("episodes", "curves", "mosaic", "font", "render_later", "num_envs", "autoreset"),
+    *_FOR_ANY_LOGGER,
 )
 
 

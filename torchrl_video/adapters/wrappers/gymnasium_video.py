@@ -144,6 +144,10 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
     Frames are encoded in another process as they come, and ``video_folder`` is a run folder.
 
     Args:
+        episode_trigger: Says from its number whether to film an episode; an int is every n-th.
+            Without any trigger, episodes 0, 1, 8, 27 and so on are filmed.
+        step_trigger: Says from its number whether a step starts a video; an int is every n-th.
+        video_length: The steps in a video. With 0 it lasts until its episode ends.
         disable_logger: Has no effect, as there is no progress bar.
         gc_trigger: Has no effect, as no frames are held.
         **options: See below. ``in_keys`` films observations, and not what is rendered. With

@@ -35,7 +35,8 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
     Args:
         record_video_trigger: Says from its number whether a step starts a video; an int is every
             n-th. With ``per_env=True``, each env's next episode is then filmed whole, and
-            ``video_length`` is not used. With ``keep`` or ``episodes``, it defaults to every step.
+            ``video_length`` is not used. ``keep``, ``episodes`` or ``episode_trigger`` may
+            choose the episodes in its place.
         **options: See below. ``in_keys`` films observations, and not what is rendered.
     """
 
@@ -59,12 +60,21 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         self._normalizer = unwrap_vec_normalize(venv)
         if renders(options):
             check_render_mode(venv.render_mode)
-        if record_video_trigger is None and chooses_episodes(options):
-            record_video_trigger = 1
+        if follows_episodes(options):
+            if record_video_trigger is None and (
+                chooses_episodes(options) or options.get("episode_trigger") is not None
+            ):
+                record_video_trigger = 1
+        elif unused := [n for n in ("episode_trigger", "step_trigger") if options.get(n)]:
+            raise ValueError(
+                f"VecVideoRecorder starts its videos by record_video_trigger, so {unused[0]} would "
+                "do nothing. To choose episodes, pass per_env=True with episode_trigger."
+            )
         if (trigger := parse_trigger("record_video_trigger", record_video_trigger)) is None:
             raise TypeError(
                 "record_video_trigger must say at which steps to record, as 1000 does for every "
-                "1,000th. Only with keep or episodes may it be left out."
+                "1,000th. To choose episodes instead, pass per_env=True with "
+                "episode_trigger or keep."
             )
         self.env, self.record_video_trigger, self.step_id = venv, trigger, 0
         self.video_length = whole_number("video_length", video_length, 1)
