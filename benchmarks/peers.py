@@ -68,9 +68,9 @@ def mimsave(workload, folder):
     return workload.make().append_transform(collect), save
 
 
+BASELINES = {"no pixels": bare, "no recorder": nothing}
 RECORDERS = {
-    "no pixels": bare,
-    "no recorder": nothing,
+    **BASELINES,
     "torchrl_video": ours,
     "TorchRL": torchrl,
     "mimsave": mimsave,

@@ -11,7 +11,7 @@ import torch
 from tensordict import TensorDict
 
 from benchmarks.measure import added_memory, psnr
-from benchmarks.peers import RECORDERS, Collect
+from benchmarks.peers import BASELINES, RECORDERS, Collect
 from benchmarks.tables import print_table, seconds
 from benchmarks.workloads import WORKLOADS, loop, start
 from torchrl_video import VideoRecorder
@@ -45,7 +45,7 @@ def footage(workload, partial_resets=True):
 
 
 def compare(title, repeats):
-    """From the first reset until the video is there, beside loops that record nothing."""
+    """From the first step until the video is there, beside loops that record nothing."""
     workload = WORKLOADS[title]
     frames = footage(workload)
     # Ours adds no frame for a partial reset, so in a grid it has a reference of its own.
@@ -54,7 +54,8 @@ def compare(title, repeats):
     for name in RECORDERS:  # This round warms everything up, and is not timed.
         with tempfile.TemporaryDirectory() as folder:
             record(name, workload, folder, workload.steps)
-            for path in Path(folder).rglob("*.mp4"):
+            if name not in BASELINES:
+                (path,) = Path(folder).rglob("*.mp4")
                 decibels, _ = psnr(path, own_frames if name == "torchrl_video" else frames)
                 if decibels < 20:
                     raise RuntimeError(f"The {title} env did not draw the same footage again.")
@@ -68,7 +69,7 @@ def compare(title, repeats):
         totals, stalls = zip(*turns, strict=True)
         megabytes, _ = added_memory(record_for_memory, name, workload, workload.steps)
         costs = (*seconds(totals), f"{1e3 * median(stalls):.0f} ms", f"{megabytes:.0f} MB")
-        rows.append((name, *costs, *files.get(name, "--")))
+        rows.append((name, *costs, *files.get(name, ("-", "-"))))
     header = ("Whole time", "Range", "Wait at the end", "Added memory", "Size", "PSNR")
     print_table((f"{title}, {workload.steps} steps", *header), rows)
 
