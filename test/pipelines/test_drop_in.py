@@ -57,6 +57,17 @@ def test_a_checkpoint_loads_whatever_records(run, saver, loader):
     assert new.reset()["norm"].tolist() == [5, 5, 5]
 
 
+def test_a_recorder_that_moves_another_transform_renames_its_entries(run):
+    """The manual gives these two as the exceptions."""
+    state, norm = normalised().state_dict(), normalised().transform[0].clone
+    before = PaintedEnv([3]).append_transform(Compose(VideoRecorder(run, "t"), norm()))
+    assert before.state_dict().keys() != state.keys()
+    lone = PaintedEnv([3]).append_transform(norm())
+    assert set(lone.state_dict()) != set(
+        lone.append_transform(VideoRecorder(run, "t")).state_dict()
+    )
+
+
 class Still(torch.nn.Linear):
     def __init__(self):
         super().__init__(1, 1)
