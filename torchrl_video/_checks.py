@@ -8,6 +8,8 @@ from contextlib import suppress
 from types import FunctionType
 from typing import Any, TypeVar
 
+from torchrl_video._warnings import warn
+
 Kind = TypeVar("Kind", bound=type)
 
 _READ_LIMIT = "TORCHRL_VIDEO_READ_GIB"
@@ -36,7 +38,10 @@ def parse_step(step: Any, name: str = "step") -> int:
     return number
 
 
-def optional_step(step: Any) -> int | None:
+def optional_step(step: Any, suffix: Any = None) -> int | None:
+    """``suffix`` is that of a dump, whose first argument is easily taken for the step."""
+    if step is None and hasattr(suffix, "__index__"):
+        warn(f"The first argument of dump is a suffix, and not the step. Use dump(step={suffix}).")
     return None if step is None else parse_step(step)
 
 
@@ -77,6 +82,11 @@ def text(name: str, value: Any) -> str:
     if not value.strip("/"):
         raise ValueError(f"{name} must not be empty, got {value!r}.")
     return value
+
+
+def check_path(name: str, value: Any, remedy: str) -> None:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be a path, got {type(value).__name__}. {remedy}")
 
 
 def printable(text: object) -> str:

@@ -11,7 +11,7 @@ from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip, episode_of, file_of
 from torchrl_video.runs.clip_ledgers import ClipLedger
-from torchrl_video.runs.index_reader import existing_run, read_index
+from torchrl_video.runs.index_reader import existing_run, read_index, warn_if_no_run
 from torchrl_video.runs.outcomes import Outcomes
 from torchrl_video.runs.summary import summarize_tables
 
@@ -38,10 +38,12 @@ def summarize(
             gets rows of its own.
         tag: Leave out all other tags.
     """
-    outcomes, _ = read_outcomes(existing_run(run))
+    outcomes, _ = read_outcomes(folder := existing_run(run))
     rows = summarize_tables(outcomes.tables(), by, tag)
     for problem in outcomes.problems:
         warn(problem)
+    if not rows:
+        warn_if_no_run(folder)
     return rows
 
 
@@ -50,7 +52,7 @@ def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
 
     ``path`` is ``None`` for one that has no video. For millions of episodes, use `summarize`.
     """
-    outcomes, clips = read_outcomes(existing_run(run))
+    outcomes, clips = read_outcomes(folder := existing_run(run))
     videos: dict[str | None, Clip] = {}
     for clip in clips:
         if file_of(clip).exists() and (episode_of(clip) not in videos or _is_first(clip, videos)):
@@ -65,6 +67,8 @@ def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
             episodes.append(episode)
     for problem in outcomes.problems:
         warn(problem)
+    if not episodes:
+        warn_if_no_run(folder)
     return sorted(episodes, key=lambda episode: (episode.pending, episode.step))
 
 

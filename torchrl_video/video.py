@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from typing_extensions import Self
 
-from torchrl_video._checks import parse_fps
+from torchrl_video._checks import check_path, parse_fps
 from torchrl_video.frames.sequence import FrameConverter, rgb_frames
 from torchrl_video.media.draft import Draft, try_encoding
 from torchrl_video.media.encoding import FORMATS, parse_encoding
@@ -48,6 +48,7 @@ class VideoWriter:
         value_range: tuple[float, float] | str | None = None,
         **options: Any,
     ) -> None:
+        check_path("path", path, "The path comes first, as in write_video(path, video).")
         self._target = remote(path) if is_url(path) else Path(path).expanduser().absolute()
         self.path = self._target if isinstance(self._target, Path) else str(self._target)
         format = self._target.suffix.lower().removeprefix(".")
@@ -144,6 +145,7 @@ def written(
 
 def read_video(path: str | os.PathLike[str]) -> Tensor:
     """Return the frames of a video file as a uint8 ``(T, 3, H, W)`` tensor."""
+    check_path("path", path, "For a Clip, use clip.read().")
     return torch.from_numpy(read_frames(readable(path))).permute(0, 3, 1, 2)
 
 

@@ -47,7 +47,9 @@ def run(options: argparse.Namespace) -> bool:
         _print(clips, everyone, waiting, top)
     if not clips:
         tagged = "" if options.tag is None else f" with the tag {options.tag!r}"
-        complain(f"{top} has no clips{tagged}{' that pass --where' * bool(options.where)}.")
+        passing = " that pass --where" * bool(options.where)
+        when = " An open clip appears when its recorder is dumped or closed." * (not everyone)
+        complain(f"{top} has no clips{tagged}{passing}.{when}")
     problems = [problem for contents in runs for problem in contents.problems]
     complain_of(problems + [problem for own in results for problem in own.problems])
     return True

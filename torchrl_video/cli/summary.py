@@ -19,6 +19,7 @@ from torchrl_video.runs.summary import summarize_tables
 from torchrl_video.runs.sweep import find_runs
 
 _OF_A_SWEEP = ("setting", "seeds", "success_spread", "return_spread")
+_WHEN = "An episode appears when it ends, or when its recorder is closed."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -52,7 +53,7 @@ def _summarize(runs: list[AnyPath], by: str | None, tag: str | None) -> list[lis
         outcomes, _ = read_outcomes(run)
         try:
             summaries.append(summarize_tables(outcomes.tables(), by, tag))
-            empty += [] if summaries[-1] else [f"{run} has no episodes that count."]
+            empty += [] if summaries[-1] else [f"{run} has no episodes that count. {_WHEN}"]
         except ValueError as error:
             summaries.append([])
             refusals.append(f"{run}: {error}")

@@ -56,7 +56,7 @@ class ColumnReader:
         self._is_success_named = key is not None
         self._ranked = [ranking.by for ranking in rankings_of(keep)]
         self._declared = {*info.observation_keys, *info.reward_keys}
-        self._observed = info.observation_keys
+        self._observed, self._info_remedy = info.observation_keys, info.info_remedy
         self._lost = info.observation_keys if info.loses_last else ()
         self._keys: set[Key] = set()
         self._unfit: set[Field] = set()
@@ -206,6 +206,7 @@ class ColumnReader:
         keys = ", ".join(sorted(map(quoted, self._keys))) or "none"
         remedy = (
             "Correct it, or declare it in the env's observation_spec, before the recorder."
+            + self._info_remedy
             if self._observed
             else "Correct it, or have every episode give it in its info. What the policy writes "
             "is for curves and overlay."

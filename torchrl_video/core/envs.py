@@ -75,6 +75,15 @@ class EnvInfo:
     worker: int | None = None
     trial_steps: int = 1
 
+    @property
+    def info_remedy(self) -> str:
+        """Ends a message on a missing key. Only TorchRL's envs declare their observations."""
+        return (
+            " TorchRL drops a Gymnasium env's info, unless you call "
+            "env.set_info_dict_reader(default_info_dict_reader([key])) on the GymEnv. That "
+            "reader takes NumPy values."
+        ) * bool(self.observation_keys)
+
     def origin(self, key: Key) -> Origin:
         origin = self.origins.get(key, UNKNOWN)
         return origin._replace(bounds=self.bounds.get(key), is_depth=names_depth(key))
@@ -96,6 +105,8 @@ class EnvSelection:
             raise ValueError(
                 f"env_indices has {max(env_indices)}, but the batch of shape {tuple(shape)} has "
                 f"the envs 0 to {self.total - 1}."
+                + " For a batch in a plain loop, pass num_envs."
+                * (not shape)
             )
         self.indices = range(self.total) if env_indices is None else env_indices
         self.size = len(self.indices)

@@ -128,5 +128,8 @@ def parse_keep(keep: Any, info_names: Iterable[str]) -> Keep:
     names = [*_OWN_FIELDS, *info_names]
     for by in (ranking.by for ranking in rankings):
         if isinstance(by, str) and by not in names:
-            raise ValueError(f"keep ranks by {by!r}, and a clip has {names}. Add it to info_keys.")
+            raise ValueError(
+                f"keep ranks by {by!r}, and a clip has {names}. Add it to info_keys, or pass one "
+                "of those as by."
+            )
     return keep if isinstance(keep, Ranking) else rankings

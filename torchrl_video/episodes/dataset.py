@@ -17,6 +17,7 @@ import numpy as np
 import torch
 from typing_extensions import Self
 
+from torchrl_video._checks import check_path
 from torchrl_video._warnings import warn
 from torchrl_video.arrays.keys import as_key, parse_keys
 from torchrl_video.compat.start_method import same_start_method
@@ -72,9 +73,11 @@ class EpisodeDataset:
             if not (folder := readable(given) / FOLDER).is_dir():
                 raise FileNotFoundError(
                     f"{folder.parent} holds no stored episodes. Pass the directory that an "
-                    "EpisodeRecorder was given."
+                    "EpisodeRecorder, RecordEpisodes or EpisodeWriter was given, or a list of "
+                    "those. For the run of a video recorder, use list_clips."
                 )
-            folders = episode_folders(folder)
+            if not (folders := episode_folders(folder)):
+                warn(f"{folder.parent} has no episodes yet. Close or flush its recorder first.")
             fetch_all(episode / NAME for episode in folders)
             self._episodes += _with_outcomes(folder.parent, list(map(StoredEpisode, folders)))
 
@@ -161,6 +164,7 @@ class EpisodeDataset:
         The other arguments are as for `VideoRecorder`. A mosaic without ``in_keys`` has all images.
         The overlay may also name what is in the episode's ``info``.
         """
+        check_path("path", path, "The episode's number comes first, and then the path.")
         if key is not None and in_keys is not None:
             raise ValueError("Pass either key or in_keys.")
         named = in_keys if key is None else [key]

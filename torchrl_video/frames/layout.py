@@ -56,7 +56,8 @@ def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
     if len(shape) < 2 or 0 in shape:
         raise ValueError(
             f"{what} has shape {shape}, which is not an image. "
-            "An image is (H, W), (H, W, C) or (C, H, W)."
+            "An image is (H, W), (H, W, C) or (C, H, W). If this is an env's state, record what "
+            "the env renders in its place."
         )
     if layout is not None:
         if layout not in fitting_layouts(shape):

@@ -24,6 +24,11 @@ class FrameConverter:
 
     def frames_of(self, video: Any) -> Any:
         """An iterable of its frames. If they are all at hand, they all decide the range."""
+        if self._layout != "hw" and is_rgb_frame(video):
+            raise ValueError(
+                f"The video has shape {tuple(video.shape)}, which is one frame. Pass a list or "
+                "a stack of frames, or layout='hw' for a grey video that is 3 pixels wide."
+            )
         if hasattr(video, "shape") or isinstance(video, list | tuple):
             for frame in _split(video) if not isinstance(self._style.value_range, tuple) else ():
                 if (image := self._image(frame)).dtype in (torch.uint8, torch.bool):
@@ -63,7 +68,19 @@ def rgb_frames(video: Any, layout: str | None = None) -> Iterator[Pixels]:
     converter.to_rgb.levels.warn_of_range()
 
 
+def is_rgb_frame(images: Any) -> bool:
+    return tuple(getattr(images, "shape", ()))[2:] == (3,)
+
+
+def refuse_tensordict(video: Any) -> None:
+    if hasattr(video, "batch_size") and hasattr(video, "keys"):
+        raise TypeError("A tensordict is not a video. Pass its images, as in rollout['pixels'].")
+
+
 def _split(video: Any) -> Any:
+    refuse_tensordict(video)
+    if hasattr(video, "write_video"):
+        raise TypeError("A dataset is not one video. Use dataset.write_video(index, path).")
     if not hasattr(video, "shape"):
         if not isinstance(video, Iterable):
             raise TypeError(f"A video is a tensor, array or list of frames, got {video!r:.80}.")

@@ -23,10 +23,15 @@ _LARGEST_MEAN = 2.5  # Before the tanh. Far beyond that, an action would lose it
 
 
 class Actor(nn.Module):
-    """Its actions are vectors, as the world model takes them, and have gradients."""
+    """Its actions are vectors, as the world model takes them, and have gradients.
+
+    Attributes:
+        frame_shape: That of the frames which the world model has learnt from, as ``[C, H, W]``.
+    """
 
     low: Tensor
     high: Tensor
+    frame_shape: list[int] | None = None
 
     def __init__(self, inputs: int, hidden: int, spec: Any) -> None:
         super().__init__()
@@ -62,6 +67,15 @@ class Actor(nn.Module):
         if self.is_discrete:
             return torch.sum(-actions * self.network(features).log_softmax(-1), dim=-1)
         return torch.mean((2 * (self(features)[0] - actions) / (self.high - self.low)) ** 2, dim=-1)
+
+    def check_frames(self, shape: tuple[int, ...], what: str) -> None:
+        """Their channels may be first or last."""
+        if (own := self.frame_shape) is not None and list(shape) not in (own, [*own[1:], own[0]]):
+            raise ValueError(
+                f"{what} frames of shape {tuple(shape)}, and the agent has learnt from "
+                f"{tuple(own)}. Give the env the transforms that the training data had, such as "
+                "Resize."
+            )
 
     def for_env(self, action: Tensor) -> Tensor:
         chosen = action.argmax(-1) if self._is_index else action
@@ -107,8 +121,9 @@ class Policy(TensorDictModule):
         return self
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
-        if tensordict.get(key := self.in_keys[0], None) is None:
+        if (image := tensordict.get(key := self.in_keys[0], None)) is None:
             raise KeyError(f"The policy sees no {key!r}. Name the images in the world model's key.")
+        self.module.actor.check_frames(image.shape[-3:], "The policy sees")
         if tensordict.get("is_init", None) is None:
             warn(
                 "The policy cannot tell when an episode begins, so it may remember the last one. "

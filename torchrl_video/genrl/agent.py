@@ -103,7 +103,6 @@ class GenRLAgent(nn.Module):
         }
         self._seed, self._updates = int(torch.randint(1 << 62, ())), 0
         self._prompt: Tensor | None = None
-        self._frame_shape: list[int] | None = None
         self._is_finetuning, self._imitates = False, imitate
 
     @property
@@ -134,7 +133,7 @@ class GenRLAgent(nn.Module):
 
     def update_wm(self, data: Any) -> dict[str, float]:
         """Train the world model, and then the connector, on one batch of ``(B, T)`` sequences."""
-        sequences = Sequences(data, self._model.rssm.key)
+        sequences = self._sequences(data, self._model.rssm.key)
         sequences = sequences.with_rewards() if self._is_finetuning else sequences
         embeddings = None if self._is_finetuning else self._embeddings(sequences)
         with self._update():
@@ -159,7 +158,7 @@ class GenRLAgent(nn.Module):
         """
         if self._prompt is None and not self._is_finetuning:
             return {}
-        sequences = Sequences(data, self._model.rssm.key)
+        sequences = self._sequences(data, self._model.rssm.key)
         with self._update():
             with not_training(self._model):
                 seen = self._model.observe(sequences)
@@ -183,7 +182,7 @@ class GenRLAgent(nn.Module):
         """
         model = self._model.rssm
         options: dict[str, Any] = {"key": model.key if key is None else key, "nvid": nvid}
-        sequences = Sequences(data, options["key"])
+        sequences = self._sequences(data, options["key"])
         with eval_mode(self):
             report = rollouts.open_loop_report(model, data, **options)
             if (connector := self.connector) is None:
@@ -226,6 +225,20 @@ class GenRLAgent(nn.Module):
                     f"{tuple(ours.shape)}. Build the agent as the saved one was built."
                 )
         super()._load_from_state_dict(state, prefix, *rest)
+
+    @property
+    def _frame_shape(self) -> list[int] | None:
+        """The actor keeps it, so that a policy which was taken earlier knows it too."""
+        return self._behaviour.actor.frame_shape
+
+    @_frame_shape.setter
+    def _frame_shape(self, shape: list[int] | None) -> None:
+        self._behaviour.actor.frame_shape = shape
+
+    def _sequences(self, data: Any, key: NestedKey) -> Sequences:
+        sequences = Sequences(data, key)
+        self._behaviour.actor.check_frames(sequences.frame_shape, "The data has")
+        return sequences
 
     @property
     def _like(self) -> Tensor:

@@ -15,6 +15,12 @@ _RECORDER_ARGUMENTS = (
     *("video_length", "keep", "step_fn", "success_key", "info_keys", "reward_key", "success_at"),
     *("episodes", "curves", "mosaic", "font", "render_later", *_FOR_ANY_LOGGER),
 )
+_OF_OTHERS = {
+    "step": "Pass it to dump(step=), or pass a function that returns it as step_fn.",
+    "name_prefix": "Only the wrappers take that. Here the tag names the clips.",
+    "record_video_trigger": "Only VecVideoRecorder takes that. Here it is step_trigger.",
+    **dict.fromkeys(("num_envs", "autoreset"), "The env tells the recorder, so leave it out."),
+}
 
 
 def check_for_files(names: Iterable[str]) -> None:
@@ -22,6 +28,8 @@ def check_for_files(names: Iterable[str]) -> None:
     for name in names:
         if name not in _FOR_ANY_LOGGER:
             _refuse_near_miss(name)
+            if name in _OF_OTHERS:
+                raise TypeError(f"Unknown argument {name!r}. {_OF_OTHERS[name]}")
             check_argument_names([name])
 
 

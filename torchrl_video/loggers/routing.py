@@ -8,14 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any, cast
 
-from torchrl_video._checks import parse_fps
+from torchrl_video._checks import check_path, parse_fps
+from torchrl_video._warnings import warn
 from torchrl_video.compat.loggers import CSV_LOGGER
 from torchrl_video.loggers import mlflow, sb3, tensorboard, trackio, wandb
 from torchrl_video.loggers.arguments import check_for_files, check_for_logger
 from torchrl_video.loggers.destination import Destination, drop
 from torchrl_video.loggers.tensor_files import store_tensor
 from torchrl_video.loggers.unwrap import Unwrapped, unwrap
-from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS
+from torchrl_video.media.encoding import FORMATS, RAW, TENSOR_FORMATS, VIDEO_SUFFIXES
 from torchrl_video.runs.clip import Clip
 from torchrl_video.runs.folder import destined, make_run_folder, publish
 
@@ -42,6 +43,8 @@ def find_destination(logger: Any, kwargs: Mapping[str, Any], describe: bool = Fa
         )
     if isinstance(logger, str | os.PathLike):
         check_for_files(kwargs)
+        if str(logger).endswith(VIDEO_SUFFIXES):
+            warn(f"{logger} will be a folder of clips. For a single file, use a VideoWriter.")
         return replace(_to_folder(make_run_folder(logger), format or "mp4"), also_takes=FORMATS)
     inner = unwrap(logger)
     found = (route(inner, format) for route in _ROUTES)
@@ -84,6 +87,7 @@ def find_destinations(loggers: Any, kwargs: Mapping[str, Any]) -> Destination:
 
 def as_folder(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
     """For an argument that can only be a folder, whatever its name."""
+    check_path("video_folder", path, "Pass a folder there, and any tracker as logger=.")
     return Path(path) if str(path).lower() in _TRACKER_NAMES else path
 
 
@@ -127,6 +131,12 @@ _ROUTES = (_to_run_folder, tensorboard.route, wandb.route, mlflow.route, trackio
 
 def _to_tensor_logger(logger: Unwrapped, kwargs: Mapping[str, Any], describe: bool) -> Destination:
     if not callable(getattr(logger.handle, "log_video", None)):
+        if hasattr(logger.handle, "reset") and hasattr(logger.handle, "step"):
+            raise TypeError(
+                "The first argument is a folder or a logger, and not the env. In TorchRL, use "
+                "env.append_transform(VideoRecorder(folder, tag)); in Gymnasium, "
+                "RecordVideo(env, folder)."
+            )
         raise TypeError(
             "logger must be an object with a log_video method, a SummaryWriter, a W&B or Trackio "
             "run, Stable-Baselines3's Logger, the path of a folder, or None; "

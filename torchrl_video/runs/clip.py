@@ -119,8 +119,9 @@ class Clip:
 
         if (path := self._file) is None:
             raise ValueError(
-                f"The clip {self.tag!r} has no file: it was not filmed, or went to a logger. "
-                "To keep files, record into a folder or a CSVLogger."
+                f"The clip {self.tag!r} has no file: it was not filmed, went to a logger, or was "
+                "stored without images. To keep files, record into a folder or a CSVLogger. To "
+                "store images, use an env that observes them, or RecordEpisodes(..., render=True)."
             )
         if self._pictures is not None:
             return stacked(self._pictures(path), self.num_frames, path)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from torchrl_video._checks import check_path
 from torchrl_video._warnings import warn
 from torchrl_video.paths import AnyPath, fetch_all
 from torchrl_video.runs.bounds import astray, leads_astray
@@ -13,7 +14,10 @@ from torchrl_video.runs.clip import Clip, file_of
 from torchrl_video.runs.fields import DAMAGE, NewerFormat
 from torchrl_video.runs.index import Correction, Timed, parse_line
 from torchrl_video.runs.labels import Labels
+from torchrl_video.runs.sweep import find_runs
 from torchrl_video.stores.reading import readable
+
+_PLAIN_VIDEOS = ("*.mp4", "videos/*.mp4")
 
 
 class _IndexFile:
@@ -157,6 +161,10 @@ def list_clips(run: str | os.PathLike[str]) -> list[Clip]:
     labels = Labels(folder)
     for problem in problems + labels.problems:
         warn(problem)
+    if not clips:
+        warn_if_no_run(folder)
+        if any(folder.glob("episodes/*/episode.json")):
+            warn(f"{folder} has stored episodes and no clips. Open it with EpisodeDataset.")
     return [labels.applied(clip) for clip in clips if file_of(clip).exists()]
 
 
@@ -171,7 +179,19 @@ def read_index(run: AnyPath) -> tuple[list[Clip], list[str]]:
     return clips, [*index.lines.problems, *map(astray, sorted(strays, key=str))]
 
 
+def warn_if_no_run(folder: AnyPath) -> None:
+    """Call it when nothing was found. An empty folder may yet become a run, and passes."""
+    if runs := [run for run in find_runs([folder]) if run != folder]:
+        warn(f"{folder} is not itself a run, so nothing was found. Pass one such as {runs[0]}.")
+    elif not any(folder.glob("index/*")) and any(any(folder.glob(p)) for p in _PLAIN_VIDEOS):
+        warn(
+            f"No recorder of this package has indexed the videos in {folder}, so nothing was "
+            "found. Look at them with torchrl-video ls or torchrl-video gallery."
+        )
+
+
 def existing_run(run: str | os.PathLike[str]) -> AnyPath:
+    check_path("run", run, "Pass the one folder that the recorder was given.")
     folder = readable(run)
     if not folder.is_dir():
         raise FileNotFoundError(

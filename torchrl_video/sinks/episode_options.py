@@ -1,5 +1,6 @@
 """The arguments of the recorders that store episodes."""
 
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -43,7 +44,11 @@ class EpisodeOptions(DataOptions):
         episodes: Any = None,
         fps: Any = None,
         step_fn: Any = None,
+        **unknown: Any,
     ) -> "EpisodeOptions":
+        for name in unknown:
+            known = ", ".join(list(inspect.signature(cls.parse).parameters)[1:-1])
+            raise TypeError(f"Unknown argument {name!r}. Stored episodes take {known}.")
         summary = SummaryOptions.parse(success_key, info_keys, reward_key, success_at, episodes)
         return cls(
             summary=summary,

@@ -158,6 +158,7 @@ class RowSink(Sink[RowOptions], Follower):
                 names = ", ".join(sorted(map(quoted, found)))
                 raise KeyError(
                     f"in_keys has {quoted(key)}, which a step lacks. Its keys are: {names}."
+                    + self.info.info_remedy
                 )
         self._is_checked = True
 

@@ -55,6 +55,7 @@ class TransitionBuilder:
         self._needed = {*info.action_keys, *info.reward_keys, *needed}
         self.settable = frozenset({*info.action_keys, *info.state_keys})
         self._reward_keys, self._is_kept = info.reward_keys, is_kept
+        self._info_remedy = info.info_remedy
         self._seen = Entries()
         self._reset_keys: set[Key] = set()
         self._unseen: Mask | None = None  # The rows whose observation the input must give.
@@ -151,5 +152,6 @@ class TransitionBuilder:
                 raise KeyError(
                     f"in_keys has {key}, which is neither in the first step's input nor in its "
                     "result. Correct it, or have it written in every step, before the recorder."
+                    + self._info_remedy
                 )
         self._is_checked = True

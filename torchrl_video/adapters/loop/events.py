@@ -294,6 +294,11 @@ class Loop:
             return None
         if not self._envs.shape and isinstance(value, _FLAGS):
             return self._envs.everyone if value else None
+        if type(value) is dict:
+            raise TypeError(
+                f"{what} is a dict, and must be one flag for each env. Pass an info by name, as "
+                "info=. Reduce the flags of several agents to one."
+            )
         return unless_empty(arrays.column(value, self._envs, what) != 0)
 
 

@@ -84,6 +84,7 @@ class Recorder(Loop):
         """Begin new episodes: in all envs, or in those of ``mask``. ``frames`` are of all envs."""
         rows = self._reset_rows(mask)
         if not self._has_begun:
+            self._refuse_non_frames(frames)
             self._learn(frames)
         said = Info(self._envs, info)
         self._reset(self._frames(frames, said), rows, said)
@@ -151,7 +152,7 @@ class Recorder(Loop):
     ) -> list[Clip]:
         """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
         label = None if suffix is None else str(suffix)
-        return self._core.dump(label, optional_step(step), wait, splits=split)
+        return self._core.dump(label, optional_step(step, suffix), wait, splits=split)
 
     def _step_at(self, stacks: Stacks, time: int) -> None:
         arguments, info = stacks.at(time)
@@ -178,6 +179,20 @@ class Recorder(Loop):
     def _adapted(self, options: VideoOptions) -> VideoOptions:
         """For a wrapper to change them."""
         return options
+
+    def _refuse_non_frames(self, frames: Any) -> None:
+        if self._core.options.later is True:
+            return
+        is_pair = isinstance(frames, tuple) and len(frames) == 2 and isinstance(frames[1], Mapping)
+        if is_pair and not (self._envs.total == 2 and isinstance(frames[0], Mapping)):
+            raise TypeError(
+                "frames is the (observation, info) of an env's reset. Pass the image alone, such "
+                "as env.render(), and the info as info=."
+            )
+        if hasattr(frames, "render") and not callable(frames):
+            raise TypeError(
+                "frames is the env itself. Pass env.render, or the image that it gives."
+            )
 
     def _learn(self, frames: Any) -> None:
         """The first frames say which cameras there are, and whether they render on demand."""

@@ -180,7 +180,7 @@ class EpisodeWriter(Loop):
         split: bool = True,
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._core.dump(None, optional_step(step), wait, splits=split)
+        self._core.dump(None, optional_step(step, suffix), wait, splits=split)
 
     def discard(self, mask: Any = None) -> None:
         """Throw away the running episodes, of all envs or of those in ``mask``.
@@ -199,6 +199,12 @@ class EpisodeWriter(Loop):
     def _check_shapes(
         self, first: dict[str, tuple[int, ...]], now: dict[str, tuple[int, ...]]
     ) -> None:
+        if first and now and first.keys().isdisjoint(now):
+            raise ValueError(
+                f"The observation has {', '.join(now)}, and at the reset it had "
+                f"{', '.join(first)}. Pass the observation alone, and not the (observation, info) "
+                "of an env's reset."
+            )
         if any(now.get(key, shape) != shape for key, shape in first.items()):
             raise ValueError(
                 f"The observation has the shapes {now}, and at the reset it had {first}. "

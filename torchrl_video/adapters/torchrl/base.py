@@ -70,11 +70,15 @@ class RecorderTransform(StrictTransform):
         handle, stream = self._handle, self._handle.find(self)
         # Closing one env leaves the recorder's other envs alone.
         handle.core.close(None if env_of(self) is None else [stream] if stream else [])
-        if handle.is_unused and not is_probing():
-            handle.is_unused = False
+        self._warn_if_unused("closed")
+
+    def _warn_if_unused(self, how: str) -> None:
+        if self._handle.is_unused and not is_probing():
+            self._handle.is_unused = False
             warn(
-                f"This {type(self).__name__} was closed without having seen a frame, so it has "
-                "recorded nothing. Append it to the env that is reset and stepped."
+                f"This {type(self).__name__} was {how} without having seen a frame, so it has "
+                "recorded nothing. Append it to the env that is reset and stepped, and keep the "
+                "result: env = env.append_transform(recorder)."
             )
 
     @contextmanager

@@ -83,7 +83,8 @@ class EpisodeRecorder(RecorderTransform):
         Each is replaced by the whole episode when that ends. With ``split=False`` they are not
         stored until then. The episodes since the last dump get ``step``, and ignore ``suffix``.
         """
-        self._handle.core.dump(None, optional_step(step), wait, splits=split)
+        self._warn_if_unused("dumped")
+        self._handle.core.dump(None, optional_step(step, suffix), wait, splits=split)
 
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""

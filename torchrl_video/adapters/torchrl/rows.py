@@ -96,7 +96,9 @@ class TensorDictRecorder(RecorderTransform, TorchRLTensorDictRecorder):
         A name that is taken gets a number. If saving fails, the rows are kept. A ``step`` is saved
         with each row, as ``"training_step"``. ``wait`` and ``split`` change nothing.
         """
-        return self._handle.core.dump(None if suffix is None else str(suffix), optional_step(step))
+        self._warn_if_unused("dumped")
+        label = None if suffix is None else str(suffix)
+        return self._handle.core.dump(label, optional_step(step, suffix))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Keep a tensordict as a row, without an env."""

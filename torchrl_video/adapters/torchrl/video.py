@@ -214,8 +214,9 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
             RuntimeError: A write or a delivery has failed since the last call. What could be kept
                 is kept, and a later call delivers it.
         """
+        self._warn_if_unused("dumped")
         label = None if suffix is None else str(suffix)
-        return self._handle.core.dump(label, optional_step(step), wait, splits=split)
+        return self._handle.core.dump(label, optional_step(step, suffix), wait, splits=split)
 
     def flush(self) -> None:
         """Deliver the clips that have ended, and end none."""

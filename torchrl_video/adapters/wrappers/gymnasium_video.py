@@ -175,8 +175,9 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
         RecordConstructorArgs.__init__(self, _disable_deepcopy=True, **arguments, **copyable)
         if not isinstance(env, gymnasium.Env):
             raise TypeError(
-                f"RecordVideo wraps a single Gymnasium env, not a {type(env).__name__}. There are "
-                "also RecordVectorVideo, VecVideoRecorder and, for TorchRL, VideoRecorder."
+                f"RecordVideo wraps a single Gymnasium env, not a {type(env).__name__}. Pass what "
+                "gymnasium.make returns; or use RecordVectorVideo for a vector env, "
+                "VecVideoRecorder for a VecEnv, and VideoRecorder for TorchRL."
             )
         gymnasium.Wrapper.__init__(self, env)
         if renders(options):
@@ -277,7 +278,13 @@ class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
         if not isinstance(env, gymnasium.vector.VectorEnv):
             raise TypeError(
                 f"RecordVectorVideo wraps a VectorEnv, not a {type(env).__name__}. Use RecordVideo "
-                "for a single env, and Recorder(..., num_envs=) for any other batch."
+                "for a single env, VecVideoRecorder for a VecEnv, and Recorder(..., num_envs=) for "
+                "any other batch."
+            )
+        if not hasattr(video_aspect_ratio, "__getitem__"):
+            raise TypeError(
+                f"The third argument is video_aspect_ratio, a pair; got {video_aspect_ratio!r}. "
+                "Pass a trigger by name, as episode_trigger= or step_trigger=."
             )
         RecordConstructorArgs.__init__(self)
         VectorWrapper.__init__(self, env)

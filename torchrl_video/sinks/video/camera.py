@@ -136,7 +136,8 @@ class Camera:
         overlay = self._lay_out(envs, views, size, sent) if self._fields else None
         check_size(
             sent if overlay is None else overlay.size,
-            "Record fewer envs with env_indices, or smaller images with resize.",
+            "Record fewer envs with env_indices, or smaller images with resize, which takes "
+            "(height, width) or a factor.",
         )
         self._doubt_size(sent if overlay is None else overlay.size)
         is_rgb = layout == "hwc" and values.shape[1:] == (height, width, 3)

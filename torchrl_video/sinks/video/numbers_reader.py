@@ -95,7 +95,8 @@ class NumbersReader:
                 self._warn(
                     UserWarning(
                         f"{self._argument(key)} names {quoted(key)}, which is not in the data, so "
-                        f"it is empty until it is. The keys are: {', '.join(sorted(found))}."
+                        f"it is empty until it is. The keys are: "
+                        f"{', '.join(sorted(found)) or 'none'}.{self._info.info_remedy}"
                     )
                 )
 
