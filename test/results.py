@@ -17,7 +17,7 @@ def results(run, leave_out=None):
     lines = (line for file in run.glob("index/*.jsonl") for line in file.read_text().splitlines())
     curves = sorted({name for line in lines for name in json.loads(line).get("curves", ())})
     found = []
-    for clip in list_clips(run):
+    for clip in list_clips(run) if (run / "index").is_dir() else ():
         numbers = {"rewards": clip.rewards(), **{name: _curve(clip, name) for name in curves}}
         numbers = {name: repr(each.tolist()) for name, each in numbers.items() if each is not None}
         name = clip.path.name if clip.path.parent == run else None  # Others go by tag and step.
