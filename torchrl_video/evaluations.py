@@ -12,7 +12,7 @@ from torchrl_video.episode_files.names import FOLDER, episode_folders
 from torchrl_video.paths import AnyPath
 from torchrl_video.runs.clip import Clip, episode_of, file_of
 from torchrl_video.runs.clip_ledgers import ClipLedger
-from torchrl_video.runs.index_reader import existing_run, read_index
+from torchrl_video.runs.index_reader import existing_run, read_index, warn_if_no_run
 from torchrl_video.runs.outcomes import Outcomes
 from torchrl_video.runs.summary import summarize_tables
 
@@ -44,10 +44,12 @@ def summarize(
         tag: Leave out all other tags.
         every: Take so many steps together, under the first of them.
     """
-    outcomes, _ = read_outcomes(existing_run(run))
+    outcomes, _ = read_outcomes(folder := existing_run(run))
     rows = summarize_tables(outcomes.tables(), by, tag, optional_whole_number("every", every, 1))
     for problem in outcomes.problems:
         warn(problem)
+    if not rows:
+        warn_if_no_run(folder)
     return rows
 
 
@@ -56,7 +58,7 @@ def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
 
     ``path`` is ``None`` for one that has no video. For millions of episodes, use `summarize`.
     """
-    outcomes, clips = read_outcomes(existing_run(run))
+    outcomes, clips = read_outcomes(folder := existing_run(run))
     videos: dict[str | None, Clip] = {}
     for clip in clips:
         if file_of(clip).exists() and (episode_of(clip) not in videos or _is_first(clip, videos)):
@@ -71,6 +73,8 @@ def list_episodes(run: str | os.PathLike[str]) -> list[Clip]:
             episodes.append(episode)
     for problem in outcomes.problems:
         warn(problem)
+    if not episodes:
+        warn_if_no_run(folder)
     return sorted(episodes, key=lambda episode: (episode.pending, episode.step))
 
 

@@ -20,6 +20,7 @@ from torchrl_video.runs.sweep import find_runs
 
 _OF_A_SWEEP = ("setting", "seeds", "success_spread", "return_spread")
 _MANY_STEPS = 50
+_WHEN = "An episode appears when it ends, or when its recorder is closed."
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +60,7 @@ def _summarize(runs: list[AnyPath], options: argparse.Namespace) -> list[list[Ro
         try:
             tables = outcomes.tables()
             summaries.append(summarize_tables(tables, options.by, options.tag, options.every))
-            empty += [] if summaries[-1] else [f"{run} has no episodes that count."]
+            empty += [] if summaries[-1] else [f"{run} has no episodes that count. {_WHEN}"]
         except ValueError as error:
             summaries.append([])
             refusals.append(f"{run}: {error}")

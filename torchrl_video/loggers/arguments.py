@@ -16,6 +16,12 @@ _RECORDER_ARGUMENTS = (
     *("episodes", "curves", "mosaic", "font", "render_later", "num_envs", "autoreset"),
     *_FOR_ANY_LOGGER,
 )
+_OF_OTHERS = {
+    "step": "Pass it to dump(step=), or pass a function that returns it as step_fn.",
+    "name_prefix": "Only the wrappers take that. Here the tag names the clips.",
+    "record_video_trigger": "Only VecVideoRecorder takes that. Here it is step_trigger.",
+    **dict.fromkeys(("num_envs", "autoreset"), "The env tells the recorder, so leave it out."),
+}
 
 
 def check_for_files(names: Iterable[str]) -> None:
@@ -23,6 +29,8 @@ def check_for_files(names: Iterable[str]) -> None:
     for name in names:
         if name not in _FOR_ANY_LOGGER:
             _refuse_near_miss(name)
+            if name in _OF_OTHERS:
+                raise TypeError(f"Unknown argument {name!r}. {_OF_OTHERS[name]}")
             check_argument_names([name])
 
 
