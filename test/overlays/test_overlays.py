@@ -281,6 +281,7 @@ def test_bad_overlays(options, message):
 
 
 def test_numbers_are_short_and_right_to_two_digits():
+    assert format_number(-0.0) == "0"
     rng = np.random.default_rng(0)
     for value in (rng.standard_normal(2000) * 10.0 ** rng.integers(-12, 12, 2000)).tolist():
         assert len(text := format_number(value)) <= 8

@@ -16,7 +16,7 @@ def format_number(value: float) -> str:
     """At most eight characters."""
     size = abs(value)
     if size < 1e7 and (value.is_integer() or size >= 1e4):
-        return f"{value:.0f}"
+        return f"{value + 0.0:.0f}"  # The sum takes the sign off a negative zero.
     if 1e-3 <= size < 1e4:
         return f"{value:.{3 if size < 1 else 2 if size < 100 else 1}f}"
     return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
@@ -26,7 +26,7 @@ def format_briefly(value: float) -> str:
     """At most five characters, unless it is huge or tiny."""
     size = abs(value)
     if size < 1e4 and (value.is_integer() or size >= 99.95):
-        return f"{value:.0f}"
+        return f"{value + 0.0:.0f}"
     if 0.005 <= size < 100:
         return f"{value:.{2 if size < 9.995 else 1}f}"
     return f"{value:.0e}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
