@@ -245,7 +245,6 @@ WARNINGS = {
     "env not kept": (drop_the_transformed_env, "without having seen", "env = env.append_transform"),
     "step as suffix": (lambda: Recorder("run", "eval").dump(5), "a suffix", "dump(step=5)"),
     "file as folder": (lambda: RecordVideo(Task(), "a.mp4"), "will be a folder", "VideoWriter"),
-    "idle trigger": (lambda: sb3_recorder(vec_env(), episode_trigger=2), "no effect", "per_env"),
     "summary of parent": (lambda: beside_a_run(summarize, "runs"), "not itself a run", "ppo."),
     "episodes of parent": (lambda: beside_a_run(list_episodes, "runs"), "not itself a run", "ppo."),
     "clips of subfolder": (

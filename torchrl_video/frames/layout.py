@@ -57,7 +57,7 @@ def find_layout(shape: Sequence[int], layout: str | None, what: str) -> str:
         raise ValueError(
             f"{what} has shape {shape}, which is not an image. "
             "An image is (H, W), (H, W, C) or (C, H, W). If this is an env's state, record what "
-            "the env renders in its place."
+            "the env renders in its place, or pass render_later."
         )
     if layout is not None:
         if layout not in fitting_layouts(shape):

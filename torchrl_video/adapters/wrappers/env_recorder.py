@@ -95,9 +95,6 @@ class EnvRecorder(Recorder):
             raise TypeError("A wrapper's clips go by its name_prefix. Pass that in place of tag.")
         if taken := [name for name in ("dump_on_done", "dump_on_reset") if options.get(name)]:
             raise ValueError(f"A wrapper ends its clips by its own schedule. Leave out {taken[0]}.")
-        for name in ("episode_trigger", "step_trigger"):
-            if self.follows_library and options.get(name) is not None:
-                warn(f"{name} has no effect without per_env=True. Use record_video_trigger.")
         super().__init__([as_folder(folder), *loggers], prefix, **options)
         parsed = self._core.options
         if parsed.timing.keep is not None and self._envs.size > 1 and not parsed.timing.per_env:
