@@ -26,9 +26,11 @@ class Leftovers:
         self._is_ending = threading.Event()
 
     def look_beside(self, draft: Path) -> None:
-        if draft.name.startswith(DRAFT) and draft.parent not in self._seen:
-            self._seen.add(draft.parent)
-            self._threads.append(threading.Thread(target=self._finish_all, args=[draft.parent]))
+        """Call it before the draft is made. Windows cannot remove one that we are looking at."""
+        if draft.name.startswith(DRAFT) and (folder := draft.parent) not in self._seen:
+            self._seen.add(folder)
+            drafts = [found for found in find_drafts(folder) if found.parent == folder]
+            self._threads.append(threading.Thread(target=self._finish_all, args=[folder, drafts]))
             self._threads[-1].start()
 
     def close(self) -> None:
@@ -36,9 +38,8 @@ class Leftovers:
         for thread in self._threads:
             thread.join()
 
-    def _finish_all(self, folder: Path) -> None:
+    def _finish_all(self, folder: Path, drafts: list[Path]) -> None:
         sweep(folder)
-        drafts = [draft for draft in find_drafts(folder) if draft.parent == folder]
         unsure = list(_finish_dead(drafts))
         if unsure and not self._is_ending.wait(SILENT_SECONDS):
             list(_finish_dead(unsure))
