@@ -38,11 +38,15 @@ def parse_step(step: Any, name: str = "step") -> int:
     return number
 
 
-def optional_step(step: Any, suffix: Any = None) -> int | None:
-    """``suffix`` is that of a dump, whose first argument is easily taken for the step."""
+def optional_step(step: Any) -> int | None:
+    return None if step is None else parse_step(step)
+
+
+def dump_step(suffix: Any, step: Any) -> int | None:
+    """A dump's first argument is easily taken for its step."""
     if step is None and hasattr(suffix, "__index__"):
         warn(f"The first argument of dump is a suffix, and not the step. Use dump(step={suffix}).")
-    return None if step is None else parse_step(step)
+    return optional_step(step)
 
 
 def positive_number(name: str, value: Any) -> float:

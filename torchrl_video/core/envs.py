@@ -78,11 +78,13 @@ class EnvInfo:
     @property
     def info_remedy(self) -> str:
         """Ends a message on a missing key. Only TorchRL's envs declare their observations."""
+        if not self.observation_keys:
+            return ""
         return (
             " TorchRL drops a Gymnasium env's info, unless you call "
             "env.set_info_dict_reader(default_info_dict_reader([key])) on the GymEnv. That "
             "reader takes NumPy values."
-        ) * bool(self.observation_keys)
+        )
 
     def origin(self, key: Key) -> Origin:
         origin = self.origins.get(key, UNKNOWN)
@@ -102,11 +104,10 @@ class EnvSelection:
         self.shape = shape
         self.total = math.prod(shape)
         if env_indices is not None and max(env_indices) >= self.total:
+            hint = "" if shape else " For a batch in a plain loop, pass num_envs."
             raise ValueError(
                 f"env_indices has {max(env_indices)}, but the batch of shape {tuple(shape)} has "
-                f"the envs 0 to {self.total - 1}."
-                + " For a batch in a plain loop, pass num_envs."
-                * (not shape)
+                f"the envs 0 to {self.total - 1}.{hint}"
             )
         self.indices = range(self.total) if env_indices is None else env_indices
         self.size = len(self.indices)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Unpack
 
-from torchrl_video._checks import optional_step
+from torchrl_video._checks import dump_step
 from torchrl_video._help import lists_options
 from torchrl_video.adapters.keywords import RecorderKeywords
 from torchrl_video.adapters.loop import arrays
@@ -160,7 +160,7 @@ class Recorder(Loop):
     ) -> list[Clip]:
         """End the open clips and return them once delivered, as `VideoRecorder.dump` does."""
         label = None if suffix is None else str(suffix)
-        return self._core.dump(label, optional_step(step, suffix), wait, splits=split)
+        return self._core.dump(label, dump_step(suffix, step), wait, splits=split)
 
     def _step_at(self, stacks: Stacks, time: int) -> None:
         (frames, final, *results), info = stacks.at(time)

@@ -8,7 +8,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from torchrl_video._checks import optional_step
+from torchrl_video._checks import dump_step
 from torchrl_video._help import lists_options
 from torchrl_video.adapters.keywords import EpisodeKeywords
 from torchrl_video.adapters.loop import arrays
@@ -185,7 +185,7 @@ class EpisodeWriter(Loop):
         split: bool = True,
     ) -> None:
         """Store the running episodes as far as they have come, as `EpisodeRecorder.dump` does."""
-        self._core.dump(None, optional_step(step, suffix), wait, splits=split)
+        self._core.dump(None, dump_step(suffix, step), wait, splits=split)
 
     def discard(self, mask: Any = None) -> None:
         """Throw away the running episodes, of all envs or of those in ``mask``.

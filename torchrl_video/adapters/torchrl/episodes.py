@@ -6,7 +6,7 @@ from typing import Any
 
 from tensordict.utils import NestedKey
 
-from torchrl_video._checks import optional_step
+from torchrl_video._checks import dump_step
 from torchrl_video._help import lists_options
 from torchrl_video.adapters.keywords import EpisodeKeywords
 from torchrl_video.adapters.torchrl.base import RecorderTransform
@@ -81,7 +81,7 @@ class EpisodeRecorder(RecorderTransform):
         stored until then. The episodes since the last dump get ``step``, and ignore ``suffix``.
         """
         self._warn_if_unused("dumped")
-        self._handle.core.dump(None, optional_step(step, suffix), wait, splits=split)
+        self._handle.core.dump(None, dump_step(suffix, step), wait, splits=split)
 
     def flush(self) -> None:
         """Return once the episodes that have ended are on disk."""

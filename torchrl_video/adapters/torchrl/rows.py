@@ -10,7 +10,7 @@ from tensordict.utils import NestedKey, unravel_key
 from torchrl.envs import Transform
 from torchrl.record import TensorDictRecorder as TorchRLTensorDictRecorder
 
-from torchrl_video._checks import optional_step, whole_number
+from torchrl_video._checks import dump_step, whole_number
 from torchrl_video.adapters.torchrl.base import RecorderTransform
 from torchrl_video.adapters.torchrl.saving import save_rows
 from torchrl_video.arrays.keys import outside_next, parse_keys
@@ -98,7 +98,7 @@ class TensorDictRecorder(RecorderTransform, TorchRLTensorDictRecorder):
         """
         self._warn_if_unused("dumped")
         label = None if suffix is None else str(suffix)
-        return self._handle.core.dump(label, optional_step(step, suffix))
+        return self._handle.core.dump(label, dump_step(suffix, step))
 
     def forward(self, tensordict: TensorDictBase) -> TensorDictBase:
         """Keep a tensordict as a row, without an env."""

@@ -13,7 +13,7 @@ from torchrl.data import TensorSpec
 from torchrl.envs import ObservationTransform
 from torchrl.record import VideoRecorder as TorchRLVideoRecorder
 
-from torchrl_video._checks import optional_step
+from torchrl_video._checks import dump_step
 from torchrl_video._help import lists_options
 from torchrl_video._warnings import warn
 from torchrl_video.adapters.keywords import RecorderKeywords
@@ -179,7 +179,7 @@ class VideoRecorder(RecorderTransform, TorchRLVideoRecorder):
         """
         self._warn_if_unused("dumped")
         label = None if suffix is None else str(suffix)
-        return self._handle.core.dump(label, optional_step(step, suffix), wait, splits=split)
+        return self._handle.core.dump(label, dump_step(suffix, step), wait, splits=split)
 
     def flush(self) -> None:
         """Deliver the clips that have ended, and end none."""

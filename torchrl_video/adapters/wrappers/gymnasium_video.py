@@ -139,7 +139,7 @@ class _Schedule(Filming):
 
 @lists_options(GymnasiumKeywords)
 class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstructorArgs):
-    """Takes the place of ``gymnasium.wrappers.RecordVideo``, and writes the same files.
+    """Takes the place of ``gymnasium.wrappers.RecordVideo``, with the same file names.
 
     Frames are encoded in another process as they come, and ``video_folder`` is a run folder.
 
@@ -262,7 +262,7 @@ class RecordVideo(_Schedule, gymnasium.Wrapper[Any, Any, Any, Any], RecordConstr
 
 @lists_options(GymnasiumKeywords)
 class RecordVectorVideo(_Schedule, VectorWrapper, RecordConstructorArgs):
-    """Takes the place of ``gymnasium.wrappers.vector.RecordVideo``, and writes the same files.
+    """Takes the place of ``gymnasium.wrappers.vector.RecordVideo``, with the same file names.
 
     With ``per_env=True`` each env's own episodes become clips, and only the envs that are being
     filmed are rendered. The other arguments are as for `RecordVideo`.

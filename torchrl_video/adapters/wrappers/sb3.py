@@ -30,7 +30,7 @@ from torchrl_video.stores.urls import is_url
 
 @lists_options(VecEnvKeywords)
 class VecVideoRecorder(Filming, VecEnvWrapper):
-    """Takes the place of Stable-Baselines3's ``VecVideoRecorder``, and writes the same files.
+    """Takes the place of Stable-Baselines3's ``VecVideoRecorder``, with the same file names.
 
     Args:
         record_video_trigger: Says from its number whether a step starts a video; an int is every
@@ -60,16 +60,15 @@ class VecVideoRecorder(Filming, VecEnvWrapper):
         self._normalizer = unwrap_vec_normalize(venv)
         if renders(options):
             check_render_mode(venv.render_mode)
-        if follows_episodes(options):
-            if record_video_trigger is None and (
-                chooses_episodes(options) or options.get("episode_trigger") is not None
-            ):
-                record_video_trigger = 1
-        elif unused := [n for n in ("episode_trigger", "step_trigger") if options.get(n)]:
+        unused = [name for name in ("episode_trigger", "step_trigger") if options.get(name)]
+        if unused and not follows_episodes(options):
             raise ValueError(
                 f"VecVideoRecorder starts its videos by record_video_trigger, so {unused[0]} would "
                 "do nothing. To choose episodes, pass per_env=True with episode_trigger."
             )
+        has_choice = chooses_episodes(options) or options.get("episode_trigger") is not None
+        if record_video_trigger is None and has_choice and follows_episodes(options):
+            record_video_trigger = 1
         if (trigger := parse_trigger("record_video_trigger", record_video_trigger)) is None:
             raise TypeError(
                 "record_video_trigger must say at which steps to record, as 1000 does for every "
