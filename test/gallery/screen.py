@@ -1,6 +1,7 @@
 """What a person sees of the page. Pictures are read from screenshots."""
 
 import io
+import threading
 from contextlib import contextmanager
 
 import numpy as np
@@ -43,10 +44,13 @@ def frozen_screen(page):
     session = page.context.browser.new_browser_cdp_session()
     processes = session.send("SystemInfo.getProcessInfo")["processInfo"]
     [drawing] = [psutil.Process(each["id"]) for each in processes if each["type"] == "GPU"]
+    thaw = threading.Timer(5, drawing.resume)  # A page that waits for it would hang the test.
     drawing.suspend()
+    thaw.start()
     try:
         yield
     finally:
+        thaw.cancel()
         drawing.resume()
 
 
